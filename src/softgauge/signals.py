@@ -1,0 +1,110 @@
+"""The values that every package passes around: tags, times, samples and quality."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from softgauge.errors import UserError, nearest_names
+
+Floats = NDArray[np.float64]
+Floats32 = NDArray[np.float32]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+SECOND = 10**9
+"""Times and durations are whole nanoseconds."""
+
+BAD = np.inf
+"""A reading that its source reported as bad. NaN is different: no entry was made at that time."""
+
+_UNITS = {"d": 86400 * SECOND, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND, "ms": SECOND // 1000}
+
+
+class Quality(StrEnum):
+    GOOD = "good"
+    UNCERTAIN = "uncertain"
+    BAD = "bad"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Samples in time order.
+
+    times: [rows], strictly increasing nanoseconds since 1970.
+    values: [rows, tags], with NaN for no entry and `BAD` for a bad reading.
+    """
+
+    times: Ints
+    values: Floats
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice | Bools | Ints) -> "Block":
+        return Block(self.times[rows], self.values[rows])
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A table as it was read: a block with its tag names, and what the reader learned on the way."""
+
+    block: Block
+    tags: tuple[str, ...]
+    utc: bool = False
+    """Times are UTC, because the source or `--timezone` gave a zone. Otherwise they are as written."""
+    timed: bool = True
+    """False when the source had no times, so that rows were numbered at a period."""
+    on_change: bool = False
+    """Each tag has entries of its own (a long or paired layout), so its value holds between them."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    """Inferences and counts to announce to the user, one sentence each."""
+
+    def select(self, names: Iterable[str]) -> Block:
+        """The named tags' columns, in the order given."""
+        columns = [self.tags.index(find_tag(name, self.tags)) for name in names]
+        return Block(self.block.times, self.block.values[:, columns])
+
+
+def fold_tag(name: str) -> str:
+    """The form in which tag names are compared: case and stray spaces do not count."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def match_tag(name: str, tags: Iterable[str]) -> str | None:
+    """The tag that `name` refers to, if any. An exact spelling wins."""
+    matches = [tag for tag in tags if fold_tag(tag) == fold_tag(name)]
+    return name if name in matches else next(iter(matches), None)
+
+
+def find_tag(name: str, tags: Iterable[str]) -> str:
+    """The tag that `name` refers to, or an error that offers the nearest names."""
+    tags = list(tags)
+    if (tag := match_tag(name, tags)) is None:
+        raise UserError(f"The data has no tag {name!r}. {nearest_names(name, tags)}")
+    return tag
+
+
+def parse_duration(text: str) -> int:
+    """Nanoseconds in a duration such as `10s`, `15min`, `2h` or `1h30min`."""
+    part = r"\s*(\d{1,9}(?:\.\d+)?)\s*(ms|s|min|h|d)"
+    lowered = text.strip().lower()
+    if lowered != "0" and not re.fullmatch(f"(?:{part})+", lowered):
+        raise UserError(f"{text!r} is not a duration. Write it like 10s, 15min, 2h or 7d.")
+    total = sum(round(float(number) * _UNITS[unit]) for number, unit in re.findall(part, lowered))
+    if total > 36500 * _UNITS["d"]:
+        raise UserError(f"The duration {text!r} is over 100 years. Give a shorter one.")
+    return total
+
+
+def format_duration(nanoseconds: int) -> str:
+    """A duration in the largest unit that shows it exactly, in the form `parse_duration` reads."""
+    for unit, size in _UNITS.items():
+        if nanoseconds >= size and nanoseconds % size == 0:
+            return f"{nanoseconds // size}{unit}"
+    return f"{nanoseconds / SECOND:g}s"
