@@ -1,0 +1,29 @@
+"""The `softgauge` command. Each command imports its machinery when chosen, so `--help` answers at once."""
+
+import sys
+
+import typer
+
+from softgauge.errors import UserError
+
+app = typer.Typer(
+    help="Soft sensors for mineral processing: a historian export in, a validated sensor out.",
+    epilog="Example: softgauge fit plant.csv --target feed_density --out density",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _group() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
