@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from softgauge.cli.convert import convert
 from softgauge.errors import UserError
 
 app = typer.Typer(
@@ -14,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(convert)
 
 
 @app.callback()
