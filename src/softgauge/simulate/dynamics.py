@@ -1,0 +1,73 @@
+"""What every simulated plant is built from: a clock, disturbances, mixing and dead time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+from softgauge.errors import UserError
+from softgauge.signals import Floats
+
+MINUTE_S = 60
+HOUR_S = 3600
+DAY_S = 86400
+MAX_ROWS = 2_000_000
+START = pd.Timestamp("2025-01-06")
+
+
+@dataclass(frozen=True)
+class Run:
+    """One simulation's clock and its source of chance. Every series is [rows]."""
+
+    rows: int
+    period_s: int
+    rng: np.random.Generator
+
+    @classmethod
+    def seeded(cls, rows: int, period_s: int, seed: int) -> "Run":
+        if not 1 <= rows <= MAX_ROWS:
+            raise UserError(f"Cannot simulate {rows:,} rows. Ask for 1 to {MAX_ROWS:,}.")
+        if seed < 0:
+            raise UserError(f"The seed {seed} is negative. Give 0 or more.")
+        return cls(rows, period_s, np.random.default_rng(seed))
+
+    def seconds(self) -> Floats:
+        return np.arange(self.rows, dtype=float) * self.period_s
+
+    def times(self) -> pd.DatetimeIndex:
+        return pd.date_range(START, periods=self.rows, freq=f"{self.period_s}s", unit="ns")
+
+    def wander(self, spread: float, memory_s: float) -> Floats:
+        """A disturbance about zero with this standard deviation, which forgets its past over `memory_s`."""
+        keep = np.exp(-self.period_s / memory_s)
+        kicks = self.rng.standard_normal(self.rows)
+        kicks[1:] *= np.sqrt(1 - keep**2)  # The first kick is whole, so the spread is right from row 0.
+        return lfilter([spread], [1, -keep], kicks)
+
+    def moves(self, reach: float, every_s: float) -> Floats:
+        """An operator's setpoint: held, then moved within +-`reach`, on average once in `every_s`."""
+        move = np.cumsum(self.rng.random(self.rows) < self.period_s / every_s)
+        return self.rng.uniform(-reach, reach, move[-1] + 1)[move]
+
+    def spells(self, every_s: float, lasting_s: float) -> Floats:
+        """1 during upsets that come at random, otherwise 0. Both times are means."""
+        upset = np.zeros(self.rows)
+        count = self.rng.poisson(self.rows * self.period_s / every_s)
+        lengths = np.ceil(self.rng.exponential(lasting_s / self.period_s, count)).astype(int)
+        for start, length in zip(self.rng.integers(self.rows, size=count), lengths, strict=True):
+            upset[start : start + length] = 1
+        return upset
+
+    def daily(self, amplitude: float, peak_hour: float = 15) -> Floats:
+        return amplitude * np.cos(2 * np.pi * (self.seconds() - peak_hour * HOUR_S) / DAY_S)
+
+    def mix(self, inflow: Floats, residence_s: float) -> Floats:
+        """What leaves a stirred tank that starts in balance. All that goes in comes out."""
+        keep = np.exp(-self.period_s / residence_s)
+        return inflow[0] + lfilter([1 - keep], [1, -keep], inflow - inflow[0])
+
+    def delay(self, inflow: Floats, dead_time_s: float) -> Floats:
+        """What leaves a belt or a pipe that starts in balance."""
+        shift = min(round(dead_time_s / self.period_s), self.rows)
+        return np.concatenate([np.full(shift, inflow[0]), inflow[: self.rows - shift]])

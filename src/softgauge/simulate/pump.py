@@ -1,0 +1,32 @@
+"""A simulated thickener feed pump with a density gauge to learn from."""
+
+import numpy as np
+import pandas as pd
+
+from softgauge import slurry
+from softgauge.simulate.dynamics import Run
+from softgauge.simulate.instruments import AMMETER, DRIVE_FREQUENCY, FLOWMETER, Instrument
+from softgauge.simulate.machine import IMPELLER_LIFE_S, Pump
+from softgauge.simulate.sump import SOLIDS_SG, plant_feed, pump_out
+
+PERIOD_S = 10
+_DENSITY_GAUGE = Instrument(noise=0.2, drift=0.004, decimals=2, spikes=False)
+
+
+def simulate_pump(rows: int = 8640, seed: int = 0) -> pd.DataFrame:
+    """`time`, `pump_current` (A), `pump_frequency` (Hz), `flow_rate` (m3/h), `feed_density` (% solids)."""
+    run = Run.seeded(rows, PERIOD_S, seed)
+    feed = plant_feed(run)
+    wear = (run.rng.uniform(0.1, 0.6) + run.seconds() / IMPELLER_LIFE_S) % 1
+    state = pump_out(run, feed, Pump(), wear, running=np.ones(rows, bool))
+    # The gauge measures SG, and shows it as percent solids for the assumed ore.
+    gauged = slurry.percent_solids(state.pulp_sg, SOLIDS_SG)
+    return pd.DataFrame(
+        {
+            "time": run.times(),
+            "pump_current": AMMETER.read(state.current_a, run),
+            "pump_frequency": DRIVE_FREQUENCY.read(state.frequency_hz, run),
+            "flow_rate": FLOWMETER.read(state.flow_m3h / (1 - feed.air), run),
+            "feed_density": _DENSITY_GAUGE.read(gauged, run),
+        }
+    )

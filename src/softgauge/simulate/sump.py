@@ -1,0 +1,111 @@
+"""A stirred sump, emptied up a pipeline by a pump whose speed holds the level."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from softgauge import slurry
+from softgauge.signals import Bools, Floats
+from softgauge.simulate.dynamics import DAY_S, HOUR_S, MINUTE_S, Run
+from softgauge.simulate.machine import FULL_SPEED_HZ, Pump, derating
+
+SOLIDS_SG = 2.7
+"""The figure that the plant assumes. The ore's own wanders about it."""
+AREA_M2 = 14.0
+LEVEL_SETPOINT_M = 2.2
+LIFT_M = 16.0
+"""From the sump's floor to the end of the pipe."""
+PIPE_FRICTION = 7.0 / 420**2
+"""Metres of head per (m3/h)^2."""
+
+_SPEED_PER_M = 0.16
+_RESET_S = 900.0
+_MIN_SPEED = 0.5
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What arrives at the sump, each [rows]. No instrument sees any of it."""
+
+    flow_m3h: Floats
+    percent_solids: Floats
+    solids_sg: Floats
+    coarseness: Floats
+    air: Floats
+    """Froth that reaches the pump, as a share of the volume."""
+
+
+@dataclass(frozen=True)
+class Pumping:
+    """The true state of the sump and its running pump, each [rows]."""
+
+    level_m: Floats
+    frequency_hz: Floats
+    current_a: Floats
+    flow_m3h: Floats
+    """Pulp only. A flowmeter also counts the air."""
+    percent_solids: Floats
+    pulp_sg: Floats
+
+
+def plant_feed(run: Run, throughput: Floats | float = 1.0) -> Feed:
+    """Ore and water that vary on their own, so that a high flow may be either rich or dilute."""
+    tonnage = run.moves(0.14, 3 * HOUR_S) + run.wander(0.06, 2 * HOUR_S) + run.wander(0.04, 15 * MINUTE_S)
+    solids_tph = 170 * np.exp(run.mix(tonnage, 6 * MINUTE_S))
+    dilution = run.moves(0.10, 2 * HOUR_S) + run.wander(0.05, HOUR_S) + run.wander(0.02, 3 * MINUTE_S)
+    hosing_m3h = 45 * run.spells(every_s=8 * HOUR_S, lasting_s=15 * MINUTE_S)
+    water_m3h = (270 + 0.5 * solids_tph) * np.exp(run.mix(dilution, 2 * MINUTE_S)) + hosing_m3h
+    solids_tph, water_m3h = solids_tph * throughput, water_m3h * (0.6 + 0.4 * throughput)
+    solids_sg = SOLIDS_SG + run.wander(0.03, 2 * DAY_S)
+    return Feed(
+        flow_m3h=water_m3h + solids_tph / solids_sg,
+        percent_solids=100 * solids_tph / (solids_tph + water_m3h),
+        solids_sg=solids_sg,
+        coarseness=np.exp(run.wander(0.15, 8 * HOUR_S)),
+        air=0.012 * np.exp(run.wander(0.3, 3 * HOUR_S)),
+    )
+
+
+def pump_out(run: Run, feed: Feed, pump: Pump, wear: Floats, running: Bools) -> Pumping:
+    """Run the sump. While `running` is false, nothing arrives and the pump stands still."""
+    inflow_sg = slurry.pulp_sg(feed.percent_solids, feed.solids_sg)
+    # Solids change the head little, so the feed's density stands in for the sump's in the level loop.
+    head_ratio, _ = derating(run.mix(feed.percent_solids, 4 * MINUTE_S), feed.coarseness, wear)
+    head_ratio *= 1 - 1.5 * feed.air
+    friction = PIPE_FRICTION * np.exp(run.wander(0.05, 2 * DAY_S))  # Scale and settled sand come and go.
+    level_m, speed, flow_m3h, sg = _hold_level(
+        run.period_s,
+        inflow_m3h=feed.flow_m3h * running,
+        inflow_sg=inflow_sg,
+        shutoff_m=head_ratio * pump.shutoff_head_m,
+        resistance=head_ratio * pump.droop + friction,
+    )
+    solids = slurry.percent_solids(sg, feed.solids_sg)
+    head_ratio, efficiency_ratio = derating(solids, feed.coarseness, wear)
+    drag = 1 + run.wander(0.004, 6 * HOUR_S) + run.daily(0.002)  # Gland, belts and winding temperature.
+    load = sg * (1 - feed.air) * head_ratio / efficiency_ratio * drag
+    current_a = pump.current_a(speed, flow_m3h, load)
+    return Pumping(level_m, speed * FULL_SPEED_HZ, current_a, flow_m3h, solids, sg)
+
+
+def _hold_level(
+    period_s: float, inflow_m3h: Floats, inflow_sg: Floats, shutoff_m: Floats, resistance: Floats
+) -> Floats:
+    """Step a PI level controller and the sump's balances. Returns [4, rows]: level, speed, flow and SG."""
+    level, sg = LEVEL_SETPOINT_M, float(inflow_sg[0])
+    reset = math.sqrt((LIFT_M - level + resistance[0] * inflow_m3h[0] ** 2) / shutoff_m[0])
+    metres_per_m3h = period_s / HOUR_S / AREA_M2
+    history = np.empty((len(inflow_m3h), 4))
+    series = (map(float, values) for values in (inflow_m3h, inflow_sg, shutoff_m, resistance))
+    for row, (inflow, arriving_sg, shutoff, losses) in enumerate(zip(*series, strict=True)):
+        speed = flow = 0.0
+        if inflow > 0:
+            push = _SPEED_PER_M * (level - LEVEL_SETPOINT_M)
+            speed = min(max(reset + push, _MIN_SPEED), 1.0)
+            reset += (speed - reset) * period_s / _RESET_S  # Following the limited speed prevents windup.
+            flow = math.sqrt(max(shutoff * speed**2 - (LIFT_M - level), 0.0) / losses)
+        history[row] = level, speed, flow, sg
+        level += (inflow - flow) * metres_per_m3h
+        sg += (arriving_sg - sg) * inflow * metres_per_m3h / level
+    return history.T

@@ -1,0 +1,97 @@
+"""Slurry arithmetic: percent solids by mass, pulp SG and dry tonnage.
+
+Every function takes numbers or arrays. A density that no such slurry can have gives NaN.
+"""
+
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from softgauge.signals import Floats
+
+DensityUnit = Literal["percent_solids", "pulp_sg", "kg/m3"]
+FlowUnit = Literal["m3/h", "m3/min", "m3/s", "L/s", "L/min", "usgpm"]
+
+_M3H_PER_UNIT: dict[FlowUnit, float] = {
+    "m3/h": 1.0,
+    "m3/min": 60.0,
+    "m3/s": 3600.0,
+    "L/s": 3.6,
+    "L/min": 0.06,
+    "usgpm": 0.003785411784 * 60,
+}
+_KG_M3_PER_SG = 1000.0
+
+
+def pulp_sg(percent_solids: ArrayLike, solids_sg: float | Floats, liquid_sg: float = 1.0) -> Floats:
+    """The SG of a pulp that holds this percentage of solids by mass."""
+    fraction = _within(percent_solids, 0.0, 100.0) / 100
+    sg = 1 / (fraction / solids_sg + (1 - fraction) / liquid_sg)
+    return np.clip(sg, liquid_sg, solids_sg)  # Rounding must not carry 0% or 100% out of range.
+
+
+def percent_solids(pulp_sg: ArrayLike, solids_sg: float | Floats, liquid_sg: float = 1.0) -> Floats:
+    """The percentage of solids by mass in a pulp of this SG."""
+    sg = _within(pulp_sg, liquid_sg, solids_sg)
+    return 100 * ((1 / liquid_sg - 1 / sg) / (1 / liquid_sg - 1 / solids_sg))
+
+
+def dry_tph(
+    percent_solids: ArrayLike, flow_m3h: ArrayLike, solids_sg: float | Floats, liquid_sg: float = 1.0
+) -> Floats:
+    """Dry tonnes per hour in a flow of pulp. A reverse flow gives a negative tonnage."""
+    solids_t_m3 = pulp_sg(percent_solids, solids_sg, liquid_sg) * np.asarray(percent_solids, float) / 100
+    return solids_t_m3 * _finite(flow_m3h)
+
+
+class Slurry(BaseModel):
+    """A stream's solids, and the units of its density and flow. A guessed unit would misstate tonnage."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    density_unit: DensityUnit
+    flow_unit: FlowUnit
+    # No mineral is denser than osmium, so a larger figure was typed in kg/m3.
+    solids_sg: float = Field(gt=0, le=23)
+    liquid_sg: float = Field(default=1.0, gt=0)
+
+    @model_validator(mode="after")
+    def _solids_sink(self) -> Self:
+        if self.solids_sg <= self.liquid_sg:
+            raise ValueError(
+                f"solids_sg ({self.solids_sg:g}) must be above liquid_sg ({self.liquid_sg:g}). "
+                "Give both as specific gravities, such as 2.7 and 1.0"
+            )
+        return self
+
+    def dry_tph(self, density: ArrayLike, flow: ArrayLike) -> Floats:
+        """Dry t/h from a density and a flow, each in this slurry's own unit."""
+        solids = self._percent_solids(density, self.density_unit)
+        flow_m3h = np.asarray(flow, float) * _M3H_PER_UNIT[self.flow_unit]
+        return dry_tph(solids, flow_m3h, self.solids_sg, self.liquid_sg)
+
+    def convert(self, value: ArrayLike, from_unit: DensityUnit) -> Floats:
+        """A density given in `from_unit`, in this slurry's own density unit."""
+        solids = self._percent_solids(value, from_unit)
+        if self.density_unit == "percent_solids":
+            return solids
+        sg = pulp_sg(solids, self.solids_sg, self.liquid_sg)
+        return sg * _KG_M3_PER_SG if self.density_unit == "kg/m3" else sg
+
+    def _percent_solids(self, density: ArrayLike, unit: DensityUnit) -> Floats:
+        if unit == "percent_solids":
+            return _within(density, 0.0, 100.0)
+        per_sg = {"pulp_sg": 1.0, "kg/m3": _KG_M3_PER_SG}[unit]
+        return percent_solids(np.asarray(density, float) / per_sg, self.solids_sg, self.liquid_sg)
+
+
+def _within(values: ArrayLike, low: float, high: float | Floats) -> Floats:
+    array = np.asarray(values, float)
+    # Indexing with () turns a 0-d array back into a number.
+    return np.where((array >= low) & (array <= high), array, np.nan)[()]
+
+
+def _finite(values: ArrayLike) -> Floats:
+    return np.where(np.isfinite(values), values, np.nan)
