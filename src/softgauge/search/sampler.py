@@ -1,0 +1,103 @@
+"""What the samplers share: each proposes a point from earlier trials, and keeps no state of its own."""
+
+import abc
+import math
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.study import Study, StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from softgauge.errors import UserError
+from softgauge.search.encoding import Point, decode
+from softgauge.search.seeds import generator_for
+
+POINT = "softgauge:point"
+VELOCITY = "softgauge:velocity"
+
+
+@dataclass(frozen=True)
+class History:
+    """A study's trials, in order. `sign` times a value is a loss, whichever the study's direction."""
+
+    trials: list[FrozenTrial]
+    sign: float
+
+    def before(self, number: int) -> "History":
+        return History([trial for trial in self.trials if trial.number < number], self.sign)
+
+    def scored(self) -> list[FrozenTrial]:
+        """The trials that finished, or were pruned, with a finite value."""
+        return [
+            trial
+            for trial in self.trials
+            if trial.state in (TrialState.COMPLETE, TrialState.PRUNED) and math.isfinite(self.loss(trial))
+        ]
+
+    def loss(self, trial: FrozenTrial) -> float:
+        return math.inf if trial.value is None else self.sign * trial.value
+
+    def best_first(self, trials: Iterable[FrozenTrial]) -> list[FrozenTrial]:
+        """Pruned trials come last, the further they got the better: their values are not final ones."""
+
+        def rank(trial: FrozenTrial) -> tuple[float, float, int]:
+            reached = (trial.last_step or 0) if trial.state == TrialState.PRUNED else math.inf
+            return -reached, self.loss(trial), trial.number
+
+        return sorted(trials, key=rank)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointSampler(BaseSampler):
+    """Proposes a whole point as a trial starts, and decodes each coordinate when the objective asks.
+
+    So the space need not be known beforehand, and a range may depend on another parameter.
+    A parameter that the point lacks is drawn uniformly.
+    """
+
+    seed: int = field(default_factory=lambda: secrets.randbits(32))
+
+    def __post_init__(self) -> None:
+        if self.seed is None:  # Optuna's own samplers take None to mean any seed.
+            object.__setattr__(self, "seed", secrets.randbits(32))
+
+    @abc.abstractmethod
+    def propose(self, history: History, number: int) -> dict[str, Point]:
+        """What to note on the trial with this number: its POINT, and anything that later trials need."""
+
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        if len(study.directions) > 1:
+            raise UserError(f"{type(self).__name__} takes one objective. For several, use NSGAIISampler.")
+        # Optuna gives samplers no public way to write to a trial; its own use the storage too.
+        trials = study._storage.get_all_trials(study._study_id, deepcopy=False)
+        history = History(trials, 1.0 if study.direction == StudyDirection.MINIMIZE else -1.0)
+        for key, note in self.propose(history, trial.number).items():
+            study._storage.set_trial_system_attr(trial._trial_id, key, note)
+
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return {}
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        return {}
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        coordinate = trial.system_attrs.get(POINT, {}).get(param_name)
+        if coordinate is None:
+            coordinate = generator_for(self.seed, "uniform", trial.number, param_name).random()
+        return decode(coordinate, param_distribution)
+
+
+def require_range(name: str, value: float, low: float, high: float = math.inf) -> None:
+    """Refuse a constant outside its range. An integer `low` asks for a whole number."""
+    whole = isinstance(low, int)
+    if not low <= value <= high or (whole and not hasattr(value, "__index__")):
+        bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise UserError(f"The search's {name} is {value!r}. Give a {'whole ' * whole}number {bounds}.")
