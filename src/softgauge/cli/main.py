@@ -5,6 +5,7 @@ import sys
 import typer
 
 from softgauge.cli.convert import convert
+from softgauge.cli.simulate import simulate
 from softgauge.errors import UserError
 
 app = typer.Typer(
@@ -16,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(convert)
+app.command()(simulate)
 
 
 @app.callback()

@@ -16,6 +16,11 @@ MAX_ROWS = 2_000_000
 START = pd.Timestamp("2025-01-06")
 
 
+def check_rows(rows: int) -> None:
+    if not 1 <= rows <= MAX_ROWS:
+        raise UserError(f"Cannot simulate {rows:,} rows. Ask for 1 to {MAX_ROWS:,}.")
+
+
 @dataclass(frozen=True)
 class Run:
     """One simulation's clock and its source of chance. Every series is [rows]."""
@@ -26,8 +31,7 @@ class Run:
 
     @classmethod
     def seeded(cls, rows: int, period_s: int, seed: int) -> "Run":
-        if not 1 <= rows <= MAX_ROWS:
-            raise UserError(f"Cannot simulate {rows:,} rows. Ask for 1 to {MAX_ROWS:,}.")
+        check_rows(rows)
         if seed < 0:
             raise UserError(f"The seed {seed} is negative. Give 0 or more.")
         return cls(rows, period_s, np.random.default_rng(seed))

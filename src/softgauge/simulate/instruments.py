@@ -1,8 +1,9 @@
 """How an instrument departs from the truth: drift, noise, spikes, dropouts and rounding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from softgauge.signals import Floats
 from softgauge.simulate.dynamics import DAY_S, HOUR_S, Run
@@ -32,6 +33,22 @@ class Instrument:
         return np.clip(reading, 0, self.top).round(self.decimals)
 
 
+@dataclass(frozen=True)
+class Panel:
+    """Collects a plant's readings, so that each true series can be dropped once it has been read."""
+
+    run: Run
+    readings: dict[str, Floats] = field(default_factory=dict)
+
+    def record(self, tag: str, truth: Floats, instrument: Instrument) -> None:
+        self.readings[tag] = instrument.read(truth, self.run)
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame({"time": self.run.times(), **self.readings}, copy=False)
+
+
 AMMETER = Instrument(noise=0.6, drift=0.003, decimals=1)
 DRIVE_FREQUENCY = Instrument(noise=0.02, drift=0.0, decimals=2, spikes=False)
+LEVEL = Instrument(noise=0.6, drift=0.005, decimals=1, top=100)
+DENSITY_GAUGE = Instrument(noise=0.2, drift=0.004, decimals=2, spikes=False, top=100)
 FLOWMETER = Instrument(noise=4.0, drift=0.007, decimals=1)

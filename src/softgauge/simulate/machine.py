@@ -15,10 +15,10 @@ IMPELLER_LIFE_S = 75 * DAY_S
 class Pump:
     """Curves for water at full speed with a new impeller, and the motor's nameplate."""
 
-    shutoff_head_m: float = 40.0
+    shutoff_head_m: float = 43.0
     best_flow_m3h: float = 520.0
-    best_head_m: float = 32.0
-    best_power_kw: float = 60.0
+    best_head_m: float = 35.0
+    best_power_kw: float = 65.0
     motor_kw: float = 90.0
     full_load_a: float = 160.0
     magnetising_a: float = 55.0
@@ -27,6 +27,10 @@ class Pump:
     def droop(self) -> float:
         """Head lost per (m3/h)^2: on water, head = shutoff_head_m * speed^2 - droop * flow^2."""
         return (self.shutoff_head_m - self.best_head_m) / self.best_flow_m3h**2
+
+    def speed_for(self, flow_m3h: Floats, head_m: Floats, head_ratio: Floats) -> Floats:
+        """The speed at which the pump delivers this flow against this head."""
+        return np.sqrt((head_m / head_ratio + self.droop * flow_m3h**2) / self.shutoff_head_m)
 
     def power_kw(self, speed: Floats, flow_m3h: Floats, load: Floats) -> Floats:
         """Shaft power. `load` is SG * head ratio / efficiency ratio, which is 1 on water."""

@@ -5,12 +5,11 @@ import pandas as pd
 
 from softgauge import slurry
 from softgauge.simulate.dynamics import Run
-from softgauge.simulate.instruments import AMMETER, DRIVE_FREQUENCY, FLOWMETER, Instrument
+from softgauge.simulate.instruments import AMMETER, DENSITY_GAUGE, DRIVE_FREQUENCY, FLOWMETER, Panel
 from softgauge.simulate.machine import IMPELLER_LIFE_S, Pump
 from softgauge.simulate.sump import SOLIDS_SG, plant_feed, pump_out
 
 PERIOD_S = 10
-_DENSITY_GAUGE = Instrument(noise=0.2, drift=0.004, decimals=2, spikes=False)
 
 
 def simulate_pump(rows: int = 8640, seed: int = 0) -> pd.DataFrame:
@@ -19,14 +18,10 @@ def simulate_pump(rows: int = 8640, seed: int = 0) -> pd.DataFrame:
     feed = plant_feed(run)
     wear = (run.rng.uniform(0.1, 0.6) + run.seconds() / IMPELLER_LIFE_S) % 1
     state = pump_out(run, feed, Pump(), wear, running=np.ones(rows, bool))
+    panel = Panel(run)
+    panel.record("pump_current", state.current_a, AMMETER)
+    panel.record("pump_frequency", state.frequency_hz, DRIVE_FREQUENCY)
+    panel.record("flow_rate", state.flow_m3h / (1 - feed.air), FLOWMETER)
     # The gauge measures SG, and shows it as percent solids for the assumed ore.
-    gauged = slurry.percent_solids(state.pulp_sg, SOLIDS_SG)
-    return pd.DataFrame(
-        {
-            "time": run.times(),
-            "pump_current": AMMETER.read(state.current_a, run),
-            "pump_frequency": DRIVE_FREQUENCY.read(state.frequency_hz, run),
-            "flow_rate": FLOWMETER.read(state.flow_m3h / (1 - feed.air), run),
-            "feed_density": _DENSITY_GAUGE.read(gauged, run),
-        }
-    )
+    panel.record("feed_density", slurry.percent_solids(state.pulp_sg, SOLIDS_SG), DENSITY_GAUGE)
+    return panel.frame()

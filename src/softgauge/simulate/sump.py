@@ -14,6 +14,7 @@ SOLIDS_SG = 2.7
 """The figure that the plant assumes. The ore's own wanders about it."""
 AREA_M2 = 14.0
 LEVEL_SETPOINT_M = 2.2
+BRIM_M = 4.5
 LIFT_M = 16.0
 """From the sump's floor to the end of the pipe."""
 PIPE_FRICTION = 7.0 / 420**2
@@ -106,6 +107,6 @@ def _hold_level(
             reset += (speed - reset) * period_s / _RESET_S  # Following the limited speed prevents windup.
             flow = math.sqrt(max(shutoff * speed**2 - (LIFT_M - level), 0.0) / losses)
         history[row] = level, speed, flow, sg
-        level += (inflow - flow) * metres_per_m3h
+        level = min(level + (inflow - flow) * metres_per_m3h, BRIM_M)
         sg += (arriving_sg - sg) * inflow * metres_per_m3h / level
     return history.T
