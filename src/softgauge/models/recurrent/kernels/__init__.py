@@ -1,0 +1,1 @@
+"""Compiled training and estimation: one set of Numba kernels serves every shape of network."""

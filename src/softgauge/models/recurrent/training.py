@@ -1,0 +1,194 @@
+"""Training a network: starting weights, epochs, validation and early stopping."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from softgauge.models.recurrent.kernels.adam import Rates
+from softgauge.models.recurrent.learner import WINDOWS_PER_CALL, Learner
+from softgauge.models.recurrent.network import Architecture, Network
+from softgauge.signals import Floats, Floats32, Ints
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int = 30
+    batch: int = 32
+    learning_rate: float = 1e-3
+    dropout: float = 0.0
+    """The share of each recurrent layer's outputs that is dropped."""
+    clip_norm: float = 1.0
+    weight_decay: float = 0.0
+    """Decoupled, as in AdamW. Biases do not decay."""
+    patience: int | None = 6
+    """Stop after this many epochs without a better validation error."""
+    max_windows: int | None = None
+    """Per epoch, drawn afresh each time."""
+    huber: float | None = None
+    """The error, in the targets' units, beyond which the loss grows as a line; None for squared error."""
+    zero_output: bool = False
+    """Start the output layer at zero, for fitting a residual."""
+    average: float = 0.0
+    """If positive, validate and return a moving average of the weights with this many epochs' memory."""
+    input_noise: float = 0.0
+    """The standard deviation of an offset drawn for each window and channel, which stands for drift."""
+
+    def __post_init__(self) -> None:
+        for name in "epochs", "batch", "learning_rate", "clip_norm", "patience", "max_windows", "huber":
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise ValueError(f"{name} must be positive, not {value}.")
+        for name in "dropout", "weight_decay", "average", "input_noise":
+            limit = 1 if name == "dropout" else math.inf
+            if not 0 <= (value := getattr(self, name)) < limit:
+                raise ValueError(f"{name} must be at least 0 and below {limit}, not {value}.")
+
+
+@dataclass(frozen=True)
+class Examples:
+    ends: Ints
+    """The last row of each window."""
+    targets: Floats
+    weights: Floats | None = None
+    """Each example's relative share in the loss and the RMSE."""
+
+    def __post_init__(self) -> None:
+        if not self.ends.shape == self.targets.shape == self.shares().shape:
+            raise ValueError("Each window needs one target, and one weight if any has.")
+
+    def shares(self) -> Floats:
+        """The weights, scaled to a mean of one."""
+        if self.weights is None or not len(self.weights):
+            return np.ones(len(self.ends))
+        if not (self.weights.min() >= 0 and 0 < self.weights.mean() < math.inf):
+            raise ValueError("Weights must be finite, not negative, and not all zero.")
+        return self.weights / self.weights.mean()
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: Network
+    train_rmse: tuple[float, ...]
+    """Per epoch, of the estimates made while learning, so with dropout and noise."""
+    valid_rmse: tuple[float, ...]
+    """Per epoch; empty without validation."""
+    best_epoch: int
+    """The epoch, from 1, whose weights `network` has."""
+    stopped: bool
+    """`keep_going` ended the training."""
+    valid_estimates: Floats
+    """By `network`; empty without validation."""
+
+
+class Diverged(Exception):
+    """The loss or the weights stopped being finite."""
+
+
+def train(
+    architecture: Architecture,
+    schedule: Schedule,
+    series: Floats32,
+    training: Examples,
+    validation: Examples | None,
+    seed: int,
+    keep_going: Callable[[int, float], bool] | None = None,
+) -> Trained:
+    """Train on windows of `series` [rows, channels], and return the epoch that validated best, or the last.
+
+    `keep_going(epoch, valid_rmse)` is called after each epoch, with NaN if there is no validation.
+    """
+    if not len(training.ends):
+        raise ValueError("There are no training windows.")
+    validation = validation if validation is not None and len(validation.ends) else None
+    random = np.random.default_rng(seed)
+    mean = None if schedule.zero_output else float(np.mean(training.targets * training.shares()))
+    network = starting_network(architecture, series.shape[-1], mean, random)
+    for examples in filter(None, (training, validation)):
+        network.check_windows(series, examples.ends)
+    learner = Learner(network, series, _rates(schedule, len(training.ends)))
+    train_rmse: list[float] = []
+    valid_rmse: list[float] = []
+    best_epoch, best_estimates, stopped = 0, np.empty(0), False
+    for epoch in range(1, schedule.epochs + 1):
+        train_rmse.append(_epoch(learner, schedule, training, network.channels, random))
+        estimates, score = np.empty(0), math.nan
+        if validation is not None:
+            estimates = learner.estimate(validation.ends)
+            score = math.sqrt(
+                _squared_error(estimates, validation.targets, validation.shares()) / len(estimates)
+            )
+            valid_rmse.append(score)
+        if not (np.isfinite([train_rmse[-1], *valid_rmse[-1:]]).all() and np.isfinite(learner.state).all()):
+            raise Diverged(f"Training diverged in epoch {epoch}.")
+        if validation is None or epoch == 1 or score < valid_rmse[best_epoch - 1]:
+            network, best_epoch, best_estimates = learner.network(), epoch, estimates
+        stopped = keep_going is not None and not keep_going(epoch, score)
+        if stopped or epoch - best_epoch == schedule.patience:
+            break
+    return Trained(network, tuple(train_rmse), tuple(valid_rmse), best_epoch, stopped, best_estimates)
+
+
+def estimate_fast(network: Network, series: Floats32, ends: Ints) -> Floats:
+    """`Network.estimate` by the kernels: several times faster, in single precision."""
+    return Learner(network, series).estimate(ends)
+
+
+def starting_network(
+    architecture: Architecture, channels: int, mean: float | None, random: np.random.Generator
+) -> Network:
+    """Glorot-uniform matrices and open forget gates. The output starts near `mean`, or at zero if None."""
+    weights: list[Floats] = []
+    for depth, shapes in enumerate(architecture.layer_shapes(channels)):
+        for shape in shapes:
+            limit = math.sqrt(6 / sum(shape))
+            weights.append(random.uniform(-limit, limit, shape) if len(shape) == 2 else np.zeros(shape))
+        if depth < len(architecture.units) and architecture.cell != "gru":
+            weights[-1].reshape(4, -1)[1] = 1.0
+    if mean is None:
+        weights[-2][:] = 0.0
+    else:
+        weights[-1][:] = mean
+    return Network(architecture, tuple(array.astype(np.float32) for array in weights))
+
+
+def _rates(schedule: Schedule, windows: int) -> Rates:
+    batches = math.ceil(min(windows, schedule.max_windows or windows) / schedule.batch)
+    return Rates(
+        learning=schedule.learning_rate,
+        clip_norm=schedule.clip_norm,
+        decay=schedule.learning_rate * schedule.weight_decay,
+        averaging=-math.expm1(-1 / (schedule.average * batches)) if schedule.average else 0.0,
+    )
+
+
+def _epoch(
+    learner: Learner, schedule: Schedule, examples: Examples, channels: int, random: np.random.Generator
+) -> float:
+    """Learn from the examples in a random order, and return the RMSE on the way."""
+    count = len(examples.ends)
+    order = random.choice(count, min(count, schedule.max_windows or count), replace=False)
+    shares, squared_error = examples.shares(), 0.0
+    per_call = max(1, WINDOWS_PER_CALL // schedule.batch) * schedule.batch
+    for start in range(0, len(order), per_call):
+        some = order[start : start + per_call]
+        offsets = None
+        if schedule.input_noise:
+            offsets = random.standard_normal((len(some), channels), np.float32) * schedule.input_noise
+        estimates = learner.learn(
+            examples.ends[some],
+            examples.targets[some],
+            shares[some],
+            schedule.batch,
+            huber=schedule.huber or math.inf,
+            dropout=schedule.dropout,
+            dropout_key=int(random.integers(2**32)),
+            offsets=offsets,
+        )
+        squared_error += _squared_error(estimates, examples.targets[some], shares[some])
+    return math.sqrt(squared_error / (shares[order].sum() or 1.0))
+
+
+def _squared_error(estimates: Floats, targets: Floats, shares: Floats) -> float:
+    with np.errstate(over="ignore", invalid="ignore"):  # The caller reports divergence.
+        return float(np.sum(shares * (estimates - targets) ** 2))

@@ -1,0 +1,133 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from softgauge.models.recurrent.kernels.sweep import sweep
+from softgauge.models.recurrent.network import Architecture
+from softgauge.models.recurrent.training import Diverged, Examples, Schedule, estimate_fast, train
+
+SERIES = np.random.default_rng(0).normal(size=(1500, 3)).astype(np.float32)
+SMALL = Architecture("lstm", 5, (8,), (4,))
+SHORT = Schedule(epochs=3, learning_rate=0.01)
+
+
+def examples(start, stop):
+    """A delayed tag plus a product of two others, which no linear model can follow."""
+    ends = np.arange(start, stop)
+    return Examples(ends, 5.0 + SERIES[ends - 3, 0] + (SERIES[ends, 1] * SERIES[ends - 1, 2]).astype(float))
+
+
+TRAINING, VALIDATION = examples(10, 1200), examples(1200, 1500)
+
+
+def run(schedule=SHORT, training=TRAINING, validation=VALIDATION, seed=0, series=SERIES, keep_going=None):
+    return train(SMALL, schedule, series, training, validation, seed, keep_going)
+
+
+def bits(trained):
+    return b"".join(array.tobytes() for array in trained.network.weights)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "peephole"])
+def test_learns_a_delay_and_a_product(cell):
+    architecture = Architecture(cell, 5, (24,), (16,))
+    trained = train(architecture, Schedule(40, learning_rate=0.01), SERIES, TRAINING, VALIDATION, 0)
+    error = trained.network.estimate(SERIES, VALIDATION.ends) - VALIDATION.targets
+    assert np.sqrt(np.mean(error**2)) < 0.3 * VALIDATION.targets.std()
+
+
+@pytest.mark.parametrize("average", [0.0, 1.0])
+def test_returns_the_best_epoch_and_runs_out_of_patience(average):
+    noise = replace(examples(10, 70), targets=np.random.default_rng(1).normal(5, 3, 60))
+    trained = run(Schedule(200, learning_rate=0.03, patience=4, average=average), noise)
+    assert trained.best_epoch == np.argmin(trained.valid_rmse) + 1 == len(trained.valid_rmse) - 4
+    assert not trained.stopped
+    assert np.array_equal(trained.valid_estimates, estimate_fast(trained.network, SERIES, VALIDATION.ends))
+    error = trained.valid_estimates - VALIDATION.targets
+    assert np.sqrt(np.mean(error**2)) == pytest.approx(min(trained.valid_rmse))
+
+
+def test_without_validation_the_last_epoch_is_returned():
+    seen = []
+    trained = run(replace(SHORT, patience=1), validation=None, keep_going=lambda *now: not seen.append(now))
+    assert [epoch for epoch, score in seen if math.isnan(score)] == [1, 2, 3]
+    assert (trained.best_epoch, trained.valid_rmse, len(trained.valid_estimates)) == (3, (), 0)
+    assert bits(trained) == bits(run())
+
+
+def test_the_callback_stops_training():
+    trained = run(keep_going=lambda epoch, _: epoch < 2)
+    assert trained.stopped
+    assert trained.valid_rmse == run().valid_rmse[:2]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"dropout": 0.2},
+        {"input_noise": 0.1},
+        {"max_windows": 100},
+        {"huber": 0.5},
+        {"average": 2},
+        {"weight_decay": 0.1},
+        {"clip_norm": 0.01},
+        {"batch": 5000},
+    ],
+    ids=str,
+)
+def test_each_option_acts_and_repeats_with_its_seed(option):
+    schedule = replace(SHORT, **option)
+    assert bits(run(schedule)) == bits(run(schedule))
+    assert len({bits(run(schedule)), bits(run(schedule, seed=1)), bits(run())}) == 3
+
+
+@pytest.mark.parametrize("windows", [1, 20, 33])
+def test_tiny_sets_are_learned(windows):
+    trained = run(Schedule(200, learning_rate=0.02), examples(10, 10 + windows), None)
+    assert trained.train_rmse[-1] < 0.2
+
+
+def test_the_output_starts_at_the_mean_or_at_zero():
+    still = Schedule(1, learning_rate=1e-12)
+    assert run(still).network.weights[-1] == pytest.approx(TRAINING.targets.mean())
+    assert run(replace(still, zero_output=True)).valid_estimates == pytest.approx(0.0, abs=1e-8)
+
+
+def test_examples_without_weight_change_nothing():
+    weights = np.arange(len(TRAINING.ends)) % 2.0
+    spoiled = Examples(TRAINING.ends, np.where(weights, TRAINING.targets, 1e3), 4 * weights)
+    assert bits(run(training=spoiled)) == bits(run(training=replace(TRAINING, weights=weights)))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_loss_that_is_not_finite_is_reported(value):
+    with pytest.raises(Diverged):
+        run(training=replace(TRAINING, targets=np.append(TRAINING.targets[1:], value)))
+
+
+def test_runaway_weights_are_reported():
+    with pytest.raises(Diverged):
+        run(replace(SHORT, learning_rate=1e30))
+
+
+def test_windows_outside_the_series_never_reach_the_kernel():
+    for end in 3, len(SERIES):
+        outside = Examples(np.array([end]), np.zeros(1))
+        with pytest.raises(ValueError, match="whole window"):
+            run(validation=outside)
+        with pytest.raises(ValueError, match="whole window"):
+            estimate_fast(run().network, SERIES, outside.ends)
+
+
+def test_one_compiled_kernel_serves_any_kind_of_array():
+    other = Examples(np.repeat(TRAINING.ends, 2).astype(np.int32)[::2], TRAINING.targets)
+    assert bits(run(training=other, series=np.asfortranarray(SERIES, float))) == bits(run())
+    assert len(sweep.signatures) == 1
+
+
+@pytest.mark.parametrize("option", [{"epochs": 0}, {"batch": 0}, {"dropout": 1.0}, {"average": math.nan}])
+def test_impossible_schedules_are_refused(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        Schedule(**option)
