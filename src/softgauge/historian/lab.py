@@ -1,21 +1,45 @@
 """Lab sheets: a few results, each with the time its sample was taken."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from softgauge.errors import UserError, nearest_names
+from softgauge.historian import long_layout, quality, stamps, words
+from softgauge.historian.merge import duplicate_notes, tag_name
+from softgauge.historian.numerals import holds_numbers, read_numbers, tag_values
 from softgauge.historian.options import ReadOptions
-from softgauge.historian.read import Source, read_samples
-from softgauge.signals import Floats, Ints
+from softgauge.historian.read import read_each
+from softgauge.historian.sources import Source, open_table
+from softgauge.historian.stamps import DAY, NO_TIME
+from softgauge.historian.table import (
+    Reading,
+    Table,
+    Unsettled,
+    count,
+    distinct,
+    filled,
+    is_text,
+    listed,
+    matches,
+)
+from softgauge.historian.time_columns import TimeColumn, find_times, named_column, timed_rows
+from softgauge.historian.times import to_utc
+from softgauge.signals import Bools, Floats, Ints, match_tag
 
-NOT_GIVEN = int(np.iinfo(np.int64).min)
+NOT_GIVEN = NO_TIME
 """In `LabSheet.available`: the sheet does not say when this result arrived."""
+
+_SAMPLING = re.compile("sampl|taken|collect|probe|muestr|amostr|采样|取样|отбор")
+_STREAM = re.compile("(sample|sampling)?(point|stream|location)")
 
 
 @dataclass(frozen=True)
 class LabSheet:
     sampled: Ints
+    """[results], strictly increasing."""
     values: Floats
     available: Ints | None = None
     unit: str | None = None
@@ -30,8 +54,216 @@ def read_lab(
     utc: bool,
     fallback: ReadOptions | None = None,
 ) -> LabSheet:
-    """The target's results, in order of sampling time."""
-    samples = read_samples(source, options, fallback)
-    block = samples.select(samples.tags if len(samples.tags) == 1 else [target])
-    block = block[np.isfinite(block.values[:, 0])]
-    return LabSheet(block.times, block.values[:, 0])
+    """The target's results, on the clock of plant data whose times are UTC or as written.
+
+    One set of options serves the plant data and the sheet, so here they count only where they apply.
+    """
+    hints = options.over(fallback)
+    given = ReadOptions(timezone=hints.timezone if utc else None)
+
+    def read(each: Source, reading: Reading) -> LabSheet:
+        try:
+            return _read_sheet(open_table(each, reading, target), target, utc, reading)
+        except Unsettled:
+            if options.decimal is None or reading.hints.decimal is None:
+                raise
+        insisting = replace(reading, given=given.model_copy(update={"decimal": options.decimal}))
+        return _read_sheet(open_table(each, insisting, target), target, utc, insisting)
+
+    sheets, notes, _ = read_each(source, given, hints.model_copy(update={"timezone": None}), read)
+    units = [sheet.unit for sheet in sheets if sheet.unit]
+    if other := next((unit for unit in units if not words.same_unit(unit, units[0])), None):
+        raise UserError(
+            f"The lab sheets give {target!r} in {units[0]} and in {other}. Convert them to one unit."
+        )
+    sampled = np.concatenate([sheet.sampled for sheet in sheets])
+    order = np.argsort(sampled, kind="stable")
+    sampled, values = sampled[order], np.concatenate([sheet.values for sheet in sheets])[order]
+    last = np.r_[sampled[1:] != sampled[:-1], True][: len(sampled)]
+    repeats = int((values == values[last][np.cumsum(last) - last])[~last].sum())
+    notes += [f"Lab: {note}" for note in duplicate_notes(repeats, int((~last).sum()) - repeats)]
+    available = None
+    if any(sheet.available is not None for sheet in sheets):
+        arrivals = [
+            np.full(len(s.sampled), NOT_GIVEN) if s.available is None else s.available for s in sheets
+        ]
+        available = np.concatenate(arrivals)[order][last]
+    return LabSheet(sampled[last], values[last], available, units[0] if units else None, tuple(notes))
+
+
+def _read_sheet(table: Table, target: str, utc: bool, reading: Reading) -> LabSheet:
+    """In the order written."""
+    times, about_time = find_times(table, reading)
+    arrival = [index for index, name in enumerate(table.names) if words.key(name).startswith("available")]
+    rest = [index for index in range(len(table.names)) if index not in (*about_time, *arrival)]
+    index, own = _results(table, rest, target, reading)
+    time = _sampling_time(table, [each for each in times if each.columns[0] not in arrival], index, reading)
+    numbers = read_numbers(table, index, reading, one_unit=bool(own.all()))
+    values = tag_values(numbers.values)
+    for flags in rest:
+        if words.key(table.names[flags]) in words.QUALITY and quality.is_quality(table, flags):
+            values = np.where(quality.bad_rows(table, flags, reading), np.inf, values)
+    own &= timed_rows(table, time, [index], reading)
+    own = _usable(table, index, own, values, reading)
+    _check_one_stream(table.keep(own), rest, time.wall[own])
+    if not (time.wall[own] % DAY).any():
+        reading.note(f"{table.place} gives no times of day, so the samples count as taken at midnight.")
+    rows = np.flatnonzero(own)
+    sampled = _on_plant_clock(table, time, rows, utc, reading)
+    rows, sampled = rows[sampled != NO_TIME], sampled[sampled != NO_TIME]
+    available = None
+    if arrival:
+        arrived = next((each for each in times if each.columns[0] in arrival), None)
+        available = _arrivals(
+            table, arrived or _same_day(table, arrival[0], time), rows, sampled, utc, reading
+        )
+    unit = table.units.get(index) or numbers.unit or words.split_unit(table.names[index])[1]
+    for column in (each for each in rest if words.key(table.names[each]) in words.UNIT):
+        unit = long_layout.one_unit(table, column, rows, target) or unit
+    return LabSheet(sampled, values[rows], available, unit)
+
+
+def _usable(table: Table, index: int, own: Bools, values: Floats, reading: Reading) -> Bools:
+    """Results such as `<0.5` or `lost` are left out, since no number stands for them."""
+    unusable, usable = own & np.isinf(values), own & np.isfinite(values)
+    row = int(unusable.argmax())
+    if not usable.any():
+        finding = f", only cells such as {table.cell(row, index)!r}" if unusable.any() else ""
+        raise UserError(
+            f"{table.place} has no results under {table.name(index)!r}{finding}. Write plain numbers."
+        )
+    if unusable.any():
+        reading.note(
+            f"{table.at(row)}: left out {count(unusable.sum(), 'lab result')} without a usable number, "
+            f"such as {table.cell(row, index)!r}."
+        )
+    return usable
+
+
+def _is_target(name: str, target: str) -> bool:
+    (stem, unit), (wanted, wanted_unit) = words.split_unit(tag_name(name)), words.split_unit(target)
+    return words.key(stem) == words.key(wanted) and (
+        not unit or not wanted_unit or words.same_unit(unit, wanted_unit)
+    )
+
+
+def _results(table: Table, rest: Sequence[int], target: str, reading: Reading) -> tuple[int, Bools]:
+    """The column of results, and the rows that are about the target."""
+    own = np.ones(len(table), dtype=bool)
+    named = [index for index in rest if match_tag(target, [tag_name(table.names[index])])]
+    named = named or [
+        index for index in rest if table.names[index] and _is_target(table.names[index], target)
+    ]
+    if len(named) == 1:
+        return named[0], own
+    if named:
+        raise UserError(
+            f"{table.place} has {len(named)} columns named {target!r}. Keep one, or rename the others."
+        )
+    keys = {index: words.key(table.names[index]) for index in rest}
+    for index in (index for index in rest if is_text(table.columns[index])):
+        cells, codes = distinct(table.columns[index])
+        if found := [code for code, cell in enumerate(cells) if _is_target(cell, target)]:
+            own = np.isin(codes, found)
+            break
+        if keys[index] in words.TAG - {"name"} and len(set(map(words.key, cells))) > 1:
+            raise UserError(
+                f"{table.place} has no results for {target!r} under {table.name(index)!r}. "
+                + nearest_names(target, cells)
+            )
+    numeric = [
+        index
+        for index in rest
+        if holds_numbers(column := table.columns[index])
+        and (matches(column, "[0-9]") if is_text(column) else filled(column)).any()
+        and keys[index] not in words.COUNTER | words.QUALITY
+        and table.names[index] not in ("#", "№")
+    ]
+    numeric = [index for index in numeric if keys[index] in words.VALUE] or numeric
+    if len(numeric) != 1:
+        raise UserError(
+            f"{table.place} has no column {target!r}, and {len(numeric) or 'no'} columns of numbers. "
+            f"Name the column of results as the target. {nearest_names(target, map(table.name, rest))}"
+        )
+    if own.all():
+        reading.note(f"{table.place}: took {table.name(numeric[0])!r} as the results for {target!r}.")
+    return numeric[0], own
+
+
+def _sampling_time(table: Table, times: Sequence[TimeColumn], results: int, reading: Reading) -> TimeColumn:
+    times = [each for each in times if each.dated and (each.wall != NO_TIME).any()]
+    if not times:
+        raise UserError(
+            f"{table.place} has no sampling dates. Add a column with times like 2024-03-14 08:00."
+        )
+    if len(times) == 1:
+        return times[0]
+    named = named_column(table, reading)
+    sampling = [each for each in times if _SAMPLING.search(words.key(table.names[each.columns[0]]))]
+    times = sampling or [each for each in times if named in each.columns] or times
+    left = [each for each in times if each.columns[0] < results]
+    after = [max(each.columns) + 1 for each in times]
+    if left and all(i < len(table.columns) and holds_numbers(table.columns[i]) for i in after):
+        chosen = left[-1]  # Each assay has its own times.
+    else:
+        # A sample is taken before it is received, analysed or reported.
+        precise = [each for each in times if (each.wall[each.wall != NO_TIME] % DAY).any()] or times
+        chosen = min(precise, key=lambda each: float(np.median(each.wall[each.wall != NO_TIME])))
+    reading.note(f"{table.place}: took {table.name(chosen.columns[0])!r} as the sampling time.")
+    return chosen
+
+
+def _check_one_stream(table: Table, columns: Sequence[int], times: Ints) -> None:
+    for index in (index for index in columns if is_text(table.columns[index])):
+        key = words.key(table.names[index])
+        names = list({words.key(cell): repr(cell) for cell in distinct(table.columns[index])[0]}.values())
+        about_people = re.search("operator|analyst|comment|remark|rep|shift", key)
+        split = not about_people and not holds_numbers(table.columns[index])
+        if len(names) > 1 and (
+            _STREAM.fullmatch(key) or (split and long_layout.tells_apart(table, index, times))
+        ):
+            raise UserError(
+                f"{table.place}: {table.name(index)!r} shows results for {listed(names, 5)}. "
+                "Keep only the rows of the sensor's stream, or delete that column if they are all one stream."
+            )
+
+
+def _on_plant_clock(table: Table, time: TimeColumn, rows: Ints, utc: bool, reading: Reading) -> Ints:
+    times, zoned = to_utc(time.wall[rows], time.offset_s[rows], lambda row: table.at(rows[row]), reading)
+    if zoned != utc:
+        sheet, plant = ("a zone", "none") if zoned else ("no zone", "one")
+        raise UserError(
+            f"{table.place}: its times have {sheet}, but the plant data's have {plant}, so they could be "
+            "hours apart. Give the zone of the local times with --timezone, such as Australia/Perth or UTC."
+        )
+    return times
+
+
+def _same_day(table: Table, index: int, sampling: TimeColumn) -> TimeColumn:
+    """Arrivals that are written as a clock time alone: the first such time after sampling."""
+    column = table.columns[index]
+    clock_ns = stamps.from_column(column).clock_ns if is_text(column) else np.full(len(table), np.nan)
+    known = ~np.isnan(clock_ns) & (sampling.wall != NO_TIME)
+    start = np.where(known, sampling.wall, 0)
+    wall = start + (np.nan_to_num(clock_ns).astype(np.int64) - start) % DAY
+    return TimeColumn((index,), np.where(known, wall, NO_TIME), sampling.offset_s)
+
+
+def _arrivals(table: Table, time: TimeColumn, rows: Ints, sampled: Ints, utc: bool, reading: Reading) -> Ints:
+    index, known = time.columns[0], time.wall[rows] != NO_TIME
+    available = np.full(len(rows), NOT_GIVEN)
+    if known.any():
+        available[known] = _on_plant_clock(table, time, rows[known], utc, reading)
+    column = table.columns[index]
+    written = (matches(column, "[0-9]") if is_text(column) else filled(column))[rows]
+    for wrong, finding in (
+        (written & ~known, "is not a date and time"),
+        ((available != NOT_GIVEN) & (available < sampled), "is before the sample was taken"),
+    ):
+        if wrong.any():
+            row = rows[wrong.argmax()]
+            raise UserError(
+                f"{table.at(row)}: {table.cell(row, index)!r} under {table.name(index)!r} {finding}. "
+                "Write when the result arrived, like 2024-03-14 10:30, or leave the cell empty."
+            )
+    return available

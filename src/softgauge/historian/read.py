@@ -1,47 +1,129 @@
 """One reader for every source of plant data."""
 
-from collections.abc import Sequence
-from os import PathLike
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
-import numpy as np
-import pandas as pd
+import pyarrow as pa
 
+from softgauge.errors import UserError
+from softgauge.historian.layouts import Contents, read_contents
+from softgauge.historian.merge import Series, merge
 from softgauge.historian.options import ReadOptions
-from softgauge.signals import Block, Samples, parse_duration
+from softgauge.historian.sources import Source, list_sources, open_table
+from softgauge.historian.table import Reading, Unsettled
+from softgauge.historian.time_columns import ORIGIN
+from softgauge.signals import SECOND, Samples, fold_tag, parse_duration
 
-Source = str | PathLike[str] | pd.DataFrame
+__all__ = ["Source", "read_each", "read_samples", "read_settled"]
+
 _OPEN = ReadOptions()
+_UNPROVED = {"day_first": None, "decimal": None}
+_LONGEST = 150 * 365 * 86400 * SECOND
+_Result = TypeVar("_Result")
 
 
 def read_samples(
     source: Source | Sequence[Source], options: ReadOptions = _OPEN, fallback: ReadOptions | None = None
 ) -> Samples:
-    """Read files, folders, database URLs or frames as one table."""
+    """Read files, folders, database URLs or frames as one table.
+
+    `fallback` holds the options saved with a sensor. They count only where they apply and the source
+    leaves the question open.
+    """
     return read_settled(source, options, fallback)[0]
 
 
 def read_settled(
     source: Source | Sequence[Source], options: ReadOptions = _OPEN, fallback: ReadOptions | None = None
 ) -> tuple[Samples, ReadOptions]:
-    """The samples, and the options completed with what the source proved."""
-    sources = [source] if isinstance(source, str | PathLike | pd.DataFrame) else list(source)
-    frames = [
-        each
-        if isinstance(each, pd.DataFrame)
-        else (pd.read_parquet if str(each).endswith(".parquet") else pd.read_csv)(each)
-        for each in sources
-    ]
-    frame = pd.concat(frames)
-    if isinstance(frame.index, pd.DatetimeIndex):
-        frame = frame.rename_axis("time").reset_index()
-    timed, utc = "time" in frame, False
-    if timed:
-        stamps = pd.DatetimeIndex(pd.to_datetime(frame.pop("time"), format="ISO8601")).as_unit("ns")
-        times, utc = stamps.asi8, stamps.tz is not None
-    else:
-        period = parse_duration(options.over(fallback).period or "1min")
-        times = pd.Timestamp("2000-01-01").value + period * np.arange(len(frame))
-    times, rows = np.unique(times, return_index=True)
-    block = Block(times, frame.to_numpy(dtype=float)[rows])
-    tags = tuple(map(str, frame.columns))
-    return Samples(block, tags, utc, timed, units=frame.attrs.get("units", {})), options
+    """The samples, and the options completed with the day order and decimal mark that the source proved."""
+    tables, notes, proved = read_each(
+        source, options, fallback, lambda each, reading: read_contents(open_table(each, reading), reading)
+    )
+    pa.default_memory_pool().release_unused()
+    _check_one_clock(tables)
+    series = [each for table in tables for each in table.series]
+    if tables[0].numbered:
+        period = options.over(fallback).period or "1min"
+        series = _numbered(tables, parse_duration(period))
+        notes.append(f"The data has no times, so its rows are {period} apart from 2000-01-01; see --period.")
+    samples = merge(series, tables[0].place if len(tables) == 1 else "The data", tables[0].utc)
+    samples = replace(
+        samples,
+        timed=tables[0].timed,
+        on_change=any(table.on_change for table in tables),
+        notes=(*notes, *samples.notes),
+    )
+    return samples, options.over(proved)
+
+
+def read_each(
+    source: Source | Sequence[Source],
+    options: ReadOptions,
+    fallback: ReadOptions | None,
+    read: Callable[[Source, Reading], _Result],
+) -> tuple[list[_Result], list[str], ReadOptions]:
+    """Each source's result, the notes, and what the sources agree in proving.
+
+    Of a month's daily files, those after the 12th settle the dates of the others.
+    """
+    sources = list_sources(source)
+    hints = (fallback or _OPEN).model_copy(update=_UNPROVED if len(sources) > 1 else {})
+    readings = [Reading(options, hints) for _ in sources]
+    results: dict[int, _Result] = {}
+    for index, each in enumerate(sources):
+        try:
+            results[index] = read(each, readings[index])
+        except Unsettled:
+            if len(sources) == 1:
+                raise
+    answers: dict[str, set[Any]] = {
+        name: {each.proved[name] for each in readings if name in each.proved} for name in _UNPROVED
+    }
+    proved = ReadOptions(**{name: found.pop() for name, found in answers.items() if len(found) == 1})
+    for index, each in enumerate(sources):
+        if index not in results:
+            readings[index] = Reading(options, proved.over(fallback))
+            results[index] = read(each, readings[index])
+    notes = list(dict.fromkeys(note for each in readings for note in each.notes))
+    return [results[index] for index in range(len(sources))], notes, proved
+
+
+def _check_one_clock(tables: Sequence[Contents]) -> None:
+    first = tables[0]
+    for other in tables[1:]:
+        if (other.timed, other.numbered) != (first.timed, first.numbered):
+            lacking = other if first.timed or other.numbered else first
+            raise UserError(
+                f"{lacking.place} has no dates, so it cannot join the other data. Add a time column."
+            )
+        if other.utc != first.utc:
+            zoned, local = (first, other) if first.utc else (other, first)
+            raise UserError(
+                f"{zoned.place} has times with a zone, and {local.place} has times without. "
+                "Give their zone with --timezone."
+            )
+
+
+def _numbered(tables: Sequence[Contents], period: int) -> list[Series]:
+    """Tables without times follow one another; those with other tags and as many rows lie side by side."""
+    ends: dict[str, int] = {}
+    result = []
+    for table in tables:
+        (series,) = table.series
+        tags = [fold_tag(tag) for tag in series.tags]
+        start = max(ends.get(tag, 0) for tag in tags)
+        end = start + len(series.times)
+        if start == 0 and ends and end not in ends.values():
+            raise UserError(
+                f"{table.place} has no times, other tags and another length than the data before it, "
+                "so their rows cannot be matched. Add a time column."
+            )
+        if end * period > _LONGEST:
+            raise UserError(
+                f"{table.place}: at this --period the rows span over 150 years. Give a shorter one."
+            )
+        ends |= dict.fromkeys(tags, end)
+        result.append(replace(series, times=ORIGIN + (start + series.times) * period))
+    return result

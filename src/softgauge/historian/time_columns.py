@@ -1,0 +1,246 @@
+"""Find the columns that hold a table's times, and join dates to their clock times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from softgauge.errors import UserError, nearest_names
+from softgauge.historian import dates, day_order, stamps, words
+from softgauge.historian.numerals import holds_numbers, read_numbers
+from softgauge.historian.stamps import DAY, NO_TIME, Stamps
+from softgauge.historian.table import Reading, Table, count, filled, is_text, matches, sample
+from softgauge.signals import SECOND, Bools, Floats, Ints, match_tag
+
+ORIGIN = pd.Timestamp("2000-01-01").value
+"""Where the times of data without dates begin."""
+
+_ELAPSED_NS = {"ms": 1e6, "s": 1e9, "sec": 1e9, "seconds": 1e9, "min": 60e9, "h": 3600e9}
+_CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+_MILLISECONDS = ("ms", "msec", "millitm", "millisecond", "milliseconds")
+
+
+@dataclass(frozen=True)
+class TimeColumn:
+    columns: tuple[int, ...]
+    """Those that it was read from."""
+    wall: Ints
+    """[rows], as written, with `NO_TIME` for a row without one."""
+    offset_s: Floats
+    dated: bool = True
+    """False for clock times or elapsed times, which are counted from `ORIGIN`."""
+
+
+def find_times(table: Table, reading: Reading) -> tuple[list[TimeColumn], set[int]]:
+    """The table's times from left to right, and every column that is about time and so is no tag."""
+    indices = range(len(table.columns))
+    named = named_column(table, reading)
+    written = {i: stamps.from_column(table.columns[i]) for i in indices if _holds_times(table, i, i == named)}
+    dated = any(each.dated for each in written.values())
+    numbers = {
+        i: read_numbers(table, i, reading).values
+        for i in indices
+        if i not in written and _may_be_time(table, i, named, dated) and holds_numbers(table.columns[i])
+    }
+    tried = {i: _numeric_time(table, i, values, named) for i, values in numbers.items()}
+    counted = {i: each for i, each in tried.items() if each is not None}
+    if dated and named not in counted:
+        found = day_order.settle(table, written, list(counted.values()), reading)
+    else:
+        found = day_order.settle(table, written, [], reading) | counted
+    if not any(each.dated for each in found.values()) and (parts := _from_calendar(table, reading)):
+        return [parts], set(parts.columns)
+    spare = {i: values for i, values in numbers.items() if i not in counted}
+    times = _join(table, dict(sorted(found.items())), spare, reading) or _elapsed(table, spare, reading)
+    if named is not None and not any(named in each.columns for each in times):
+        _refuse(table, named)
+    about_time = {i for i in spare if words.names_time(table.names[i])}
+    if not times:
+        for index in indices:
+            if words.names_time(table.names[index]) and index not in numbers:
+                _refuse(table, index)
+    if unused := sorted(about_time.difference(*(each.columns for each in times))):
+        reading.note(f"{table.place}: left out {table.name(unused[0])!r}, which holds no dates or times.")
+    return times, {*found, *counted, *about_time}.union(*(each.columns for each in times))
+
+
+def named_column(table: Table, reading: Reading) -> int | None:
+    """The column that `--time-column` names."""
+    names = [table.name(index) for index in range(len(table.names))]
+    if (wanted := reading.either.time_column) is None:
+        return None
+    if (name := match_tag(wanted, names)) is None and reading.given.time_column:
+        raise UserError(
+            f"{table.place} has no column {wanted!r} for --time-column. {nearest_names(wanted, names)}"
+        )
+    return None if name is None else names.index(name)
+
+
+def timed_rows(table: Table, time: TimeColumn, columns: Sequence[int], reading: Reading) -> Bools:
+    """The rows that have a time. Footers are left out, but many readings without a time are an error."""
+    timed = time.wall != NO_TIME
+    if timed.all():
+        return timed
+    lost = ~timed & np.logical_or.reduce([filled(table.columns[i]) for i in (*columns, time.columns[0])])
+    cells = table.columns[time.columns[0]]
+    inside = np.arange(len(table)) < (np.flatnonzero(timed)[-1] if timed.any() else len(table))
+    unreadable = lost & (matches(cells, "^[0-9]+[-./:]") | (inside & ~matches(cells, words.SUMMARY)))
+    unreadable &= np.logical_or.reduce(
+        [
+            matches(each, "[0-9]") if is_text(each) else filled(each)
+            for each in (table.columns[i] for i in columns)
+        ]
+    )
+    if unreadable.sum() > 0.01 * timed.sum():
+        row = int(unreadable.argmax())
+        cell = " ".join(table.cell(row, index) for index in time.columns).strip()
+        finding = f"{cell!r} is not a full date and time" if cell else "this row has readings but no time"
+        raise UserError(f"{table.at(row)}: {finding}. Write it like 2024-03-14 08:00, or delete the row.")
+    if lost.any():
+        first = int((unreadable if unreadable.any() else lost).argmax())
+        reading.note(f"{table.at(first)}: left out {count(lost.sum(), 'row')} without a readable time.")
+    return timed
+
+
+def _refuse(table: Table, index: int) -> None:
+    row = int(filled(table.columns[index]).argmax())
+    raise UserError(
+        f"{table.at(row)}: {table.cell(row, index)!r} under {table.name(index)!r} is not a date and time. "
+        "Write times like 2024-03-14 08:00, or name another column with --time-column."
+    )
+
+
+def _holds_times(table: Table, index: int, named: bool) -> bool:
+    column = table.columns[index]
+    if not is_text(column):
+        return pa.types.is_timestamp(column.type)
+    cells = [cell for cell in sample(column, 40) if not words.is_state(cell)]
+    times = sum(map(dates.looks_like_time, cells))
+    return times > (0 if named or words.names_time(table.names[index]) else len(cells) / 2)
+
+
+def _may_be_time(table: Table, index: int, named: int | None, dated: bool) -> bool:
+    name = table.names[index]
+    if index == named or words.names_time(name) or words.key(name) in ("hour", *_MILLISECONDS):
+        return True
+    return not dated and (index == 0 or words.mentions_time(name) or words.tokens(name)[-1:] == ["at"])
+
+
+def _numeric_time(table: Table, index: int, values: Floats, named: int | None) -> Stamps | None:
+    name, given = table.names[index], values[np.isfinite(values)]
+    if not len(given) or (_elapsed_unit(table, index) and np.median(given) < 3e8):
+        return None
+    found = stamps.from_numbers(values)
+    if found is None or not found.dated or index == named or words.names_time(name):
+        return found if found is not None and found.dated else None
+    # Under any other name it could be a flow or a totaliser, so it must also move like a clock.
+    steps = np.diff(found.nanoseconds()[np.isfinite(values)])
+    steps = steps[steps != 0]
+    if not len(steps) or max(np.mean(steps > 0), np.mean(steps < 0)) < 0.9:
+        return None
+    regular = len(steps) > 2 and np.mean(steps == np.sort(steps)[len(steps) // 2]) > 0.5
+    return found if regular or words.mentions_time(name) or words.tokens(name)[-1:] == ["at"] else None
+
+
+def _join(
+    table: Table, found: dict[int, Stamps], spare: dict[int, Floats], reading: Reading
+) -> list[TimeColumn]:
+    """Each date with the clock time beside it."""
+    clocks = {i: each for i, each in found.items() if not each.dated or np.nanmax(each.days) < -25000}
+    days = {i: each for i, each in found.items() if i not in clocks}
+    for index, values in spare.items():
+        if days and (clock_ns := _numeric_clock(table.names[index], values)) is not None:
+            clocks[index] = Stamps(values * np.nan, clock_ns, values * np.nan)
+    times = []
+    for index, each in days.items():
+        columns: tuple[int, ...] = (index,)
+        if clocks and not np.nan_to_num(each.clock_ns).any():
+            near = min(clocks, key=lambda other: (abs(other - index), other < index))
+            if abs(near - index) == 1 or len(days) == 1:
+                clock, columns = clocks.pop(near), (index, near)
+                each = replace(each, clock_ns=clock.clock_ns, offset_s=np.fmax(clock.offset_s, each.offset_s))
+        for other in spare:
+            if other == max(columns) + 1 and words.key(table.names[other]) in _MILLISECONDS:
+                each, columns = replace(each, clock_ns=each.clock_ns + spare[other] * 1e6), (*columns, other)
+        wall = _carry_dates(table, columns, each, reading).nanoseconds()
+        if len(columns) > 1:
+            wall[np.isnan(each.clock_ns)] = NO_TIME
+        times.append(TimeColumn(columns, wall, each.offset_s))
+    if clocks and not days:
+        return [_from_clock(table, index, each, reading) for index, each in clocks.items()]
+    return times
+
+
+def _numeric_clock(name: str, values: Floats) -> Floats | None:
+    """A fraction of a day, an hour, or hours and minutes as 0630 or 6.30."""
+    values = np.where(np.isfinite(values) & (values >= 0), values, np.nan)
+    given = values[~np.isnan(values)]
+    if not len(given) or words.key(name) in _MILLISECONDS:
+        return None
+    if given.max() <= 1:
+        return stamps.day_fractions(values)
+    digits = np.round(values * 100, 6) if given.max() <= 24 else values
+    hours, minutes = np.divmod(digits, 100)
+    # 6.5 may be half past six, so only the quarters count as minutes after a point.
+    wrong = (minutes % 15 > 0) if given.max() <= 24 else (minutes % 1 > 0) | (minutes >= 60) | (hours > 24)
+    if np.nanmax(values) > 2400:
+        return None
+    return np.where(wrong, np.nan, (hours * 60 + minutes) * 60 * SECOND)
+
+
+def _carry_dates(table: Table, columns: tuple[int, ...], each: Stamps, reading: Reading) -> Stamps:
+    """A date that is written only on the day's first row holds for the rows below."""
+    dated = ~np.isnan(each.days)
+    bare = ~dated & ~np.isnan(each.clock_ns)
+    if not bare.any():
+        return each
+    cells = table.columns[columns[0]]
+    if len(columns) > 1:
+        bare &= ~filled(cells) | matches(cells, r"^([\"'〃″-]+|ditto)$")
+    else:
+        bare &= matches(cells, "^[0-9]{1,2}[:h ]")
+    above = np.maximum.accumulate(np.where(dated | (filled(cells) & ~bare), np.arange(len(dated)), 0))
+    back = bare & (np.diff(pd.Series(each.clock_ns).ffill(), prepend=np.nan) < 0)
+    back[1:] &= ~np.isnan(each.clock_ns[:-1]) | ~dated[:-1]
+    midnights = np.cumsum(back) - np.cumsum(back)[above]
+    if np.sign(np.diff(each.days[dated])).sum() < 0 or back.sum() > max(1, bare.sum() / 2):
+        midnights[:] = 0  # Newest first.
+    if bare.any():
+        after = ", or the next day after midnight" if midnights[bare].any() else ""
+        reading.note(f"{table.place}: rows without a date take the date above them{after}.")
+    return replace(each, days=np.where(bare, each.days[above] + midnights, each.days))
+
+
+def _from_clock(table: Table, index: int, each: Stamps, reading: Reading) -> TimeColumn:
+    steps = np.nan_to_num(np.diff(pd.Series(each.clock_ns).ffill(), prepend=np.nan))
+    days = ORIGIN // DAY - np.cumsum(np.round(steps / DAY)) + 0 * each.clock_ns
+    reading.note(f"{table.place}: {table.name(index)!r} has no dates, so its first day is 2000-01-01.")
+    return TimeColumn((index,), replace(each, days=days).nanoseconds(), days * np.nan, dated=False)
+
+
+def _elapsed_unit(table: Table, index: int) -> float | None:
+    spelled = [*words.tokens(table.names[index]), table.units.get(index, "")]
+    return next((_ELAPSED_NS[word] for word in spelled if word in _ELAPSED_NS), None)
+
+
+def _elapsed(table: Table, spare: dict[int, Floats], reading: Reading) -> list[TimeColumn]:
+    for index, values in spare.items():
+        if words.names_time(table.names[index]) and (unit := _elapsed_unit(table, index)):
+            days, rest = np.divmod(np.round(np.where(np.isinf(values), np.nan, values) * unit, -3), DAY)
+            reading.note(f"{table.place}: {table.name(index)!r} is elapsed time, counted from 2000-01-01.")
+            each = Stamps(days + ORIGIN // DAY, rest, days * np.nan)
+            return [TimeColumn((index,), each.nanoseconds(), each.offset_s, dated=False)]
+    return []
+
+
+def _from_calendar(table: Table, reading: Reading) -> TimeColumn | None:
+    """A column each for the year, month, day and so on."""
+    found = {words.key(name): i for i, name in enumerate(table.names) if words.key(name) in _CALENDAR}
+    if not found.keys() >= set(_CALENDAR[:3]):
+        return None
+    parts = pd.DataFrame({part: read_numbers(table, index, reading).values for part, index in found.items()})
+    times = pd.to_datetime(parts.where(parts.abs() < 10_000), errors="coerce")
+    each = stamps.from_column(pa.chunked_array([pa.array(times)]))
+    return TimeColumn(tuple(found.values()), each.nanoseconds(), each.offset_s)
