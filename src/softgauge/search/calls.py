@@ -20,8 +20,8 @@ class Pool(Protocol):
     def start(self, shared: object, calls: dict[int, bytes]) -> None:
         """Give each numbered call to an idle worker, after `shared` if that worker lacks it."""
 
-    def wait(self) -> tuple[int, bytes | None]:
-        """The number and the reply of the next call to end. There is no reply if its worker died."""
+    def wait(self, timeout_s: float) -> tuple[int, bytes | None] | None:
+        """The number and the reply of a call that ends in time. There is no reply if its worker died."""
 
     def abandon(self) -> None:
         """Drop the calls that are still running."""

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from softgauge.errors import UserError, import_extra
@@ -37,6 +38,7 @@ class DaskPool:
         self._workers: list[str] = []
         try:
             self.size()
+            self._check_installed()
         except BaseException:
             self.close()
             raise
@@ -68,13 +70,14 @@ class DaskPool:
                 self._busy[index] = worker, future
                 future.add_done_callback(lambda ended, index=index: self._ended.put((index, ended)))
 
-    def wait(self) -> tuple[int, bytes | None]:
-        while True:
-            with suppress(queue.Empty):
-                index, future = self._ended.get(timeout=0.2)
-                if index in self._busy and self._busy[index][1] is future:
-                    break
+    def wait(self, timeout_s: float) -> tuple[int, bytes | None] | None:
+        try:
+            index, future = self._ended.get(timeout=timeout_s)
+        except queue.Empty:
             self._check_connected()
+            return None
+        if index not in self._busy or self._busy[index][1] is not future:  # It was abandoned.
+            return None
         worker, _ = self._busy.pop(index)
         with suppress(CancelledError, OSError, import_extra("distributed", "cluster").KilledWorker):
             if future is not None:
@@ -96,7 +99,21 @@ class DaskPool:
             self._copies[worker] = self._client.scatter(
                 _Parcel(self._shared), workers=[worker], hash=False, direct=False, timeout=PATIENCE_S
             )
-        return self._client.submit(_answer, self._copies[worker], call, workers=[worker], pure=False)
+        # A worker that retires hands its data on, and the call must be free to follow.
+        return self._client.submit(
+            _answer, self._copies[worker], call, workers=[worker], allow_other_workers=True, pure=False
+        )
+
+    def _check_installed(self) -> None:
+        def installed() -> bool:  # Nested, so that it travels by value to where softgauge is missing.
+            return find_spec("softgauge") is not None
+
+        places = {self._address: self._client.run_on_scheduler(installed)} | self._client.run(installed)
+        if missing := [address for address, found in places.items() if not found]:
+            raise UserError(
+                f"softgauge is not installed where Dask runs at {', '.join(missing)}. "
+                "Install the same version for the scheduler and every worker, and restart them."
+            )
 
     def _list_workers(self) -> list[str]:
         self._check_connected()

@@ -36,6 +36,8 @@ class LocalPool:
         return self._count
 
     def start(self, shared: object, calls: dict[int, bytes]) -> None:
+        # A process that died while idle is no fault of the next call.
+        self._idle = [process for process in self._idle if process.is_alive()]
         # Sending blocks until a process is up, so all are launched before the first is spoken to.
         for index in calls:
             self._busy[index] = self._idle.pop() if self._idle else _Process()
@@ -43,11 +45,10 @@ class LocalPool:
             with suppress(ConnectionError):  # `wait` reports the death.
                 self._busy[index].send(shared, call)
 
-    def wait(self) -> tuple[int, bytes | None]:
+    def wait(self, timeout_s: float) -> tuple[int, bytes | None] | None:
         by_pipe: dict[object, int] = {process.pipe: index for index, process in self._busy.items()}
-        # Windows delivers Ctrl-C only between waits.
-        while not (ready := wait([process.pipe for process in self._busy.values()], timeout=0.2)):
-            pass
+        if not (ready := wait([process.pipe for process in self._busy.values()], timeout_s)):
+            return None
         index = by_pipe[ready[0]]
         try:
             reply = self._busy[index].pipe.recv_bytes()
@@ -86,6 +87,9 @@ class _Process:
         if is_new:
             _send_shared(self.pipe, shared)
             self._holds = shared
+
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
 
     def stop(self) -> None:
         self._process.terminate()

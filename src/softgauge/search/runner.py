@@ -151,10 +151,9 @@ class _Search:
         def jobs() -> Iterator[Job]:
             # Made as a worker falls free, and given a span of time, so that no two clocks need agree.
             for candidate in candidates:
-                if (seconds_left := self._seconds_left()) <= 0:
-                    raise _TimeUp
+                self._check_time()
                 setting = candidate.setting
-                yield Job(setting, seed_for(self._plan.seed, setting), limits, seconds_left)
+                yield Job(setting, seed_for(self._plan.seed, setting), limits, self._seconds_left())
 
         def on_done(index: int, outcome: Outcome | None) -> None:
             if outcome is None:
@@ -163,7 +162,7 @@ class _Search:
             self._report()
 
         if candidates:
-            self._workers.map(train, self._objective, jobs(), on_done)
+            self._workers.map(train, self._objective, jobs(), on_done, self._check_time)
 
     def _keep(self, candidate: _Candidate, outcome: Outcome) -> None:
         self._journal.finish(candidate.number, outcome)
@@ -179,6 +178,10 @@ class _Search:
             self._journal.finish(candidate.number, replace(outcome, curve=(), seconds=0.0))
         state = optuna.trial.TrialState.FAIL if outcome.score is None else optuna.trial.TrialState.COMPLETE
         self._study.tell(candidate.number, outcome.score, state)
+
+    def _check_time(self) -> None:
+        if self._seconds_left() <= 0:
+            raise _TimeUp
 
     def _seconds_left(self) -> float:
         return math.inf if self._best_score is None else self._ends_at - time.monotonic()

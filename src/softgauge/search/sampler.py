@@ -5,6 +5,7 @@ import math
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from typing import Any
 
 from optuna.distributions import BaseDistribution
@@ -98,6 +99,6 @@ class PointSampler(BaseSampler):
 def require_range(name: str, value: float, low: float, high: float = math.inf) -> None:
     """Refuse a constant outside its range. An integer `low` asks for a whole number."""
     whole = isinstance(low, int)
-    if not low <= value <= high or (whole and not hasattr(value, "__index__")):
+    if not (isinstance(value, Integral if whole else Real) and low <= float(value) <= high):
         bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise UserError(f"The search's {name} is {value!r}. Give a {'whole ' * whole}number {bounds}.")

@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ATTEMPTS = 3
+_POLL_S = 0.2  # Windows delivers Ctrl-C only between waits.
 
 
 class Workers:
@@ -43,12 +44,14 @@ class Workers:
         shared: Shared,
         items: Iterable[Item],
         on_done: Callable[[int, Result], object] | None = None,
+        while_waiting: Callable[[], object] = lambda: None,
     ) -> list[Result]:
         """`function(shared, item)` for every item, in item order, each with one BLAS thread.
 
         A worker keeps `shared` until it is given another object, so do not change it in place. An item is
         drawn when a worker is free for it. `on_done(index, result)` is called here as each one finishes.
-        An exception, from `function` or `on_done`, drops the remaining items and is raised here.
+        `while_waiting()` is called several times a second while other processes work.
+        An exception from any of the three drops the remaining items and is raised here.
         """
         results: dict[int, Result] = {}
 
@@ -62,8 +65,9 @@ class Workers:
                 for index, item in enumerate(items):
                     keep(index, function(shared, item))
         else:
+            calls = enumerate(pack_call(function, item) for item in items)
             try:
-                _spread(self._pool, shared, enumerate(pack_call(function, item) for item in items), keep)
+                _spread(self._pool, shared, calls, keep, while_waiting)
             finally:
                 self._pool.abandon()
         return [results[index] for index in range(len(results))]
@@ -80,7 +84,11 @@ def open_workers(count: int | None = None, scheduler: str | None = None) -> Work
 
 
 def _spread(
-    pool: Pool, shared: object, fresh: Iterator[tuple[int, bytes]], keep: Callable[[int, Any], None]
+    pool: Pool,
+    shared: object,
+    fresh: Iterator[tuple[int, bytes]],
+    keep: Callable[[int, Any], None],
+    while_waiting: Callable[[], object],
 ) -> None:
     """Keep the pool busy until every call has a reply, running a dead worker's call again."""
     running: dict[int, bytes] = {}
@@ -94,7 +102,9 @@ def _spread(
         running |= calls
         if not running:
             return
-        index, reply = pool.wait()
+        while (ended := pool.wait(_POLL_S)) is None:
+            while_waiting()
+        index, reply = ended
         call = running.pop(index)
         if reply is not None:
             keep(index, unpack_reply(reply))
