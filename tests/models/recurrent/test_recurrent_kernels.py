@@ -69,7 +69,7 @@ def test_every_gradient_matches_finite_differences(cell):
     weights = np.linspace(0.0, 2.0, len(ends))
 
     def loss(network):
-        return np.mean(weights * (network.estimate(series, ends) - targets) ** 2)
+        return np.mean(weights * (network.estimate(series.astype(float), ends) - targets) ** 2)
 
     for index, found in enumerate(gradients(network, series, ends, targets, weights)):
         directions = np.eye(found.size).reshape(-1, *found.shape)
@@ -83,7 +83,7 @@ def test_gradients_of_any_shape_with_huber_loss(architecture, channels, windows,
     network, series, ends, targets = problem(architecture, channels, windows)
 
     def loss(network):
-        error = np.abs(network.estimate(series, ends) - targets)
+        error = np.abs(network.estimate(series.astype(float), ends) - targets)
         return np.mean(np.where(error < huber, error**2, huber * (2 * error - huber)))
 
     random = np.random.default_rng(1)
@@ -151,3 +151,11 @@ def test_steps_are_adam_with_clipping_decay_and_an_average():
             average[k] = 0.7 * average[k] + 0.3 * weights[k]
     for found, expected in zip(learner.network().weights, average, strict=True):
         assert found == pytest.approx(expected / (1 - 0.7**3), abs=1e-5)
+
+
+def test_activations_are_accurate_over_their_whole_range():
+    # With only the candidate's input weight set, one GRU step gives tanh(x) / 2.
+    arrays = [[0], [0], [1]], [[0], [0], [0]], [0, 0, 0], [0, 0, 0], [[2]], [0]
+    network = Network(Architecture("gru", 1, (1,)), tuple(np.array(array, np.float32) for array in arrays))
+    x = np.linspace(-12, 12, 20001, dtype=np.float32)
+    assert np.abs(estimate_fast(network, x[:, None], np.arange(len(x))) - np.tanh(x)).max() < 1.5e-6

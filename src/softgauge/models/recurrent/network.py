@@ -6,13 +6,13 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from softgauge.models.recurrent.cells import STEPS, Cell, CellWeights
+from softgauge.models.recurrent.cells import STEPS, Cell, CellWeights, Values, affine, join
 from softgauge.signals import Floats, Floats32, Ints
 
 Shape = tuple[int, ...]
 
-_WINDOWS_AT_ONCE = 128
-"""Enough to hide NumPy's cost per call, and few enough for one step's arrays to stay in the CPU's cache."""
+_VALUES_AT_ONCE = 6144
+"""Windows times units: enough to hide NumPy's cost per call, and few enough to stay in the CPU's cache."""
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,9 @@ class Network:
         return self.weights[0].shape[1]
 
     @cached_property
-    def layers(self) -> tuple[list[CellWeights], list[tuple[Floats, Floats]]]:
-        """The recurrent layers, and the (matrix, bias) of each dense layer and the output.
-
-        In double precision, because single-precision BLAS rounds differently for each number of windows.
-        """
-        arrays = (array.astype(np.float64, order="F") for array in self.weights)
+    def layers(self) -> tuple[list[CellWeights], list[tuple[Floats32, Floats32]]]:
+        """The recurrent layers, and the (matrix, bias) of each dense layer and the output."""
+        arrays = iter(self.weights)
         groups = [tuple(islice(arrays, len(layer))) for layer in self.architecture.layer_shapes(0)]
         depth = len(self.architecture.units)
         return [CellWeights(*group) for group in groups[:depth]], [(m, b) for m, b in groups[depth:]]
@@ -95,22 +92,23 @@ class Network:
         """One estimate for each window of `series` [rows, channels] that ends at a row in `ends`."""
         self.check_windows(series, ends)
         estimates = np.empty(len(ends))
-        for start in range(0, len(ends), _WINDOWS_AT_ONCE):
-            some = slice(start, start + _WINDOWS_AT_ONCE)
+        at_once = max(64, _VALUES_AT_ONCE // max(self.architecture.units))
+        for start in range(0, len(ends), at_once):
+            some = slice(start, start + at_once)
             estimates[some] = self._estimate(series, ends[some])
         return estimates
 
-    def _estimate(self, series: Floats32, ends: Ints) -> Floats:
-        shape = self.architecture
+    def _estimate(self, series: Floats32, ends: Ints) -> Values:
+        shape, precision = self.architecture, np.result_type(series, np.float32)
         step = STEPS[shape.cell]
         recurrent, dense = self.layers
-        states = [(np.zeros((len(ends), units)), np.zeros((len(ends), units))) for units in shape.units]
+        zeros = (np.zeros((units, len(ends)), precision) for units in shape.units)
+        states = [(zero, zero) for zero in zeros]
         for rows_back in range(shape.reach, -1, -shape.stride):
-            x = series[ends - rows_back].astype(np.float64)
+            x = series[ends - rows_back].T.astype(precision, copy=False)
             for depth, weights in enumerate(recurrent):
                 states[depth] = step(weights, x, states[depth])
                 x = states[depth][0]
-        for matrix, bias in dense[:-1]:
-            x = np.maximum(x @ matrix.T + bias, 0.0)
-        matrix, bias = dense[-1]
-        return x @ matrix[0] + bias
+        for layer in dense[:-1]:
+            x = np.maximum(affine(join(*layer), x), 0.0)
+        return affine(join(*dense[-1]), x)[0]

@@ -23,7 +23,7 @@ Numbers = Any
 
 
 def _has_avx512() -> bool:
-    features = config.CPU_FEATURES
+    features = config.CPU_FEATURES  # type: ignore[attr-defined]
     if features is None:
         try:
             features = binding.get_host_cpu_features().flatten()
@@ -39,21 +39,24 @@ FLOAT = ir.FloatType()
 VECTOR = ir.VectorType(FLOAT, LANES)
 _INT = ir.IntType(32)
 
-kernel = register_jitable(error_model="numpy")
+# Unless it is stated, a function inherits `forceinline` from its first caller.
+kernel = register_jitable(error_model="numpy", forceinline=False)
 inlined = register_jitable(error_model="numpy", forceinline=True)
+emitted: Any = intrinsic
+"""Marks a function that emits LLVM code. Kernels call it without its first argument."""
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
+class _LanesType(types.Type):
     def __init__(self) -> None:
         super().__init__("Lanes")
 
 
-class _PointerType(types.CPointer):  # type: ignore[misc]
+class _PointerType(types.CPointer):
     """Numba's pointer, under a type of our own so that giving it `+` affects nobody else."""
 
 
 @register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, VECTOR)
 
@@ -168,7 +171,7 @@ def _offset(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 def _pointer_to(element: Any) -> Any:
-    @intrinsic
+    @emitted
     def point(_: Any, source: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             address = values[0]
@@ -187,7 +190,7 @@ as_numbers = _pointer_to(types.float32)
 """The start of an array, or the same place as some `Rows`, as `Numbers`."""
 
 
-@intrinsic
+@emitted
 def total(_: Any, x: Any) -> Any:
     """The sum of the lanes."""
 
@@ -197,7 +200,7 @@ def total(_: Any, x: Any) -> Any:
     return types.float32(_LANES), emit
 
 
-@intrinsic
+@emitted
 def uniform(_: Any, counter: Any) -> Any:
     """Random numbers in [0, 1) that depend only on `counter`, so a dropout mask need not be stored."""
     integers = ir.VectorType(_INT, LANES)
@@ -212,18 +215,3 @@ def uniform(_: Any, counter: Any) -> Any:
         return builder.fmul(top, VECTOR([2.0**-24] * LANES))
 
     return _LANES(types.int64), emit
-
-
-@inlined
-def tanh(x: Lanes) -> Lanes:
-    """A minimax ratio of polynomials, within 1.5e-6 of tanh everywhere."""
-    x = at_least(at_most(x, 7.0), -7.0)
-    s = x * x
-    above = ((3.99367391e-06 * s + 0.00229266085) * s + 0.123216899) * s + 1.0
-    below = ((0.000143935166 * s + 0.0211498154) * s + 0.45654352) * s + 1.0
-    return x * above / below
-
-
-@inlined
-def sigmoid(x: Lanes) -> Lanes:
-    return 0.5 + 0.5 * tanh(0.5 * x)

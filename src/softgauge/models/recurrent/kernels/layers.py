@@ -4,15 +4,8 @@ A backward pass starts from `layer.errors`, leaves the gradients of the sums in 
 weights' gradients to `layer.gradients`. The state before the first step is zero, so its products are skipped.
 """
 
-from softgauge.models.recurrent.kernels.lanes import (
-    at_least,
-    flush,
-    kernel,
-    sigmoid,
-    spread,
-    tanh,
-    where_positive,
-)
+from softgauge.models.recurrent.kernels.activations import sigmoid, tanh
+from softgauge.models.recurrent.kernels.lanes import at_least, flush, kernel, spread, where_positive
 from softgauge.models.recurrent.kernels.layout import DENSE, Layer
 from softgauge.models.recurrent.kernels.products import correlate, multiply
 

@@ -69,8 +69,20 @@ class Layer(NamedTuple):
     """[units], the gradient of the LSTM's memory."""
 
 
+class Net(NamedTuple):
+    """A whole network inside a kernel."""
+
+    plans: Any
+    """From `Layout.table`."""
+    work: Rows
+    weights: Numbers
+    gradients: Numbers
+
+
 @inlined
-def open_layer(plan: Any, work: Rows, weights: Numbers, gradients: Numbers) -> Layer:
+def open_layer(net: Net, index: int) -> Layer:
+    plans, work, weights, gradients = net
+    plan = plans[index]
     return Layer(
         plan.kind,
         plan.steps,

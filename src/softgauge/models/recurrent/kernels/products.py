@@ -9,7 +9,6 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from softgauge.models.recurrent.kernels.lanes import (
     FLOAT,
@@ -18,6 +17,7 @@ from softgauge.models.recurrent.kernels.lanes import (
     Numbers,
     Rows,
     broadcast,
+    emitted,
     kernel,
     multiply_add,
     shuffle,
@@ -80,7 +80,7 @@ def _at(builder: Any, pointer: Any, index: Any, step: Any = None) -> Any:
     return builder.gep(pointer, [index if step is None else builder.mul(index, step)])
 
 
-@intrinsic
+@emitted
 def _multiply_block(  # type: ignore[no-untyped-def]
     _, out, height, weights, out_step, in_step, x, inputs, add
 ):
@@ -106,7 +106,7 @@ def _multiply_block(  # type: ignore[no-untyped-def]
     return types.void(out, height, weights, out_step, in_step, x, inputs, add), generate
 
 
-@intrinsic
+@emitted
 def _correlate_block(  # type: ignore[no-untyped-def]
     _, out, pitch, x, height, x_span, d, width, d_span, steps
 ):

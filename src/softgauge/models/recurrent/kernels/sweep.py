@@ -6,21 +6,10 @@ from typing import Any, NamedTuple
 
 from numba import njit
 
-from softgauge.models.recurrent.kernels import layers
 from softgauge.models.recurrent.kernels.adam import GRADIENTS, Rates, adam_step
-from softgauge.models.recurrent.kernels.lanes import (
-    LANES,
-    Rows,
-    as_numbers,
-    as_rows,
-    inlined,
-    kernel,
-    spread,
-    uniform,
-    where_positive,
-)
-from softgauge.models.recurrent.kernels.layout import DENSE, GRU, LSTM, Layer, open_layer
-from softgauge.models.recurrent.kernels.products import multiply
+from softgauge.models.recurrent.kernels.lanes import LANES, as_numbers, as_rows, kernel, spread
+from softgauge.models.recurrent.kernels.layout import Layer, Net, open_layer
+from softgauge.models.recurrent.kernels.passes import backward, forward
 from softgauge.signals import Floats, Floats32, Ints
 
 
@@ -56,34 +45,22 @@ def _compile(sources: str) -> Any:
         """
         # Numba's cache notices edits to this file alone, but its key includes a closure's contents.
         sources  # noqa: B018
-        count, learning, last = len(estimates), len(lesson.targets) > 0, len(plans) - 1
         rows, weights = as_rows(work), as_numbers(state)
-        gradients = weights + GRADIENTS * state.shape[1]
-        bottom = open_layer(plans[0], rows, weights, gradients)
-        top = open_layer(plans[last], rows, weights, gradients)
-        key, step = lesson.dropout_key, lesson.steps_taken
-        for batch_start in range(0, count, lesson.batch):
-            batch_stop = min(batch_start + lesson.batch, count)
+        net = Net(plans, rows, weights, weights + GRADIENTS * state.shape[1])
+        bottom, top = open_layer(net, 0), open_layer(net, len(plans) - 1)
+        learning, key, step = len(lesson.targets) > 0, lesson.dropout_key, lesson.steps_taken
+        for batch_start in range(0, len(estimates), lesson.batch):
+            batch_stop = min(batch_start + lesson.batch, len(estimates))
             for start in range(batch_start, batch_stop, LANES):
                 live = min(LANES, batch_stop - start)
                 key += len(work)
                 _gather(bottom, windows, start, live)
-                layer = bottom
-                for index in range(last + 1):
-                    below, layer = layer, open_layer(plans[index], rows, weights, gradients)
-                    if index:
-                        _hand_up(below, layer, lesson.dropout, key + plans[index].stack)
-                    _forward(layer)
+                forward(net, lesson.dropout, key)
                 for lane in range(live):
                     estimates[start + lane] = as_numbers(top.gates)[lane]
-                if not learning:
-                    continue
-                _start_errors(top, lesson, start, live, batch_stop - batch_start)
-                for index in range(last, -1, -1):
-                    above, layer = layer, open_layer(plans[index], rows, weights, gradients)
-                    if index < last:
-                        _hand_down(above, layer, lesson.dropout, key + plans[index + 1].stack)
-                    _backward(layer)
+                if learning:
+                    _start_errors(top, lesson, start, live, batch_stop - batch_start)
+                    backward(net, lesson.dropout, key)
             if learning:
                 step += 1
                 adam_step(as_rows(state), state.shape[1] // LANES, step, lesson.rates)
@@ -118,62 +95,6 @@ def _start_errors(top: Layer, lesson: Lesson, start: int, live: int, batch: int)
         errors[lane] = (
             2.0 * lesson.weights[start + lane] * min(max(error, -lesson.huber), lesson.huber) / batch
         )
-
-
-@inlined
-def _forward(layer: Layer) -> None:
-    if layer.kind == LSTM:
-        layers.lstm_forward(layer)
-    elif layer.kind == GRU:
-        layers.gru_forward(layer)
-    else:
-        layers.dense_forward(layer)
-
-
-@inlined
-def _backward(layer: Layer) -> None:
-    if layer.kind == LSTM:
-        layers.lstm_backward(layer)
-    elif layer.kind == GRU:
-        layers.gru_backward(layer)
-    else:
-        layers.dense_backward(layer)
-
-
-@kernel
-def _hand_up(below: Layer, above: Layer, dropout: float, key: int) -> None:
-    """Copy a layer's outputs into the next one's stack. A dense layer takes only the last step."""
-    skipped = below.steps - above.steps
-    for t in range(above.steps):
-        outputs = below.gates
-        if below.kind != DENSE:
-            state = below.inputs + (2 if below.kind == GRU else 1)
-            outputs = below.stack + ((skipped + t + 1) * below.stack_span + state)
-        _drop(above.stack + t * above.stack_span, outputs, below, dropout, key + t * below.units)
-
-
-@kernel
-def _hand_down(above: Layer, below: Layer, dropout: float, key: int) -> None:
-    """The gradient of a layer's outputs, from that of the next one's sums."""
-    n, skipped = below.units, below.steps - above.steps
-    for j in range(skipped * n):
-        below.errors[j] = spread(0.0)
-    for t in range(above.steps):
-        errors, gates = below.errors + (skipped + t) * n, above.gates + t * above.gate_span
-        multiply(errors, n, above.weights, above.pitch, 1, gates, above.sums, False)
-        _drop(errors, errors, below, dropout, key + t * n)
-
-
-@kernel
-def _drop(out: Rows, values: Rows, layer: Layer, dropout: float, key: int) -> None:
-    """Copy one step's values, with dropout if the layer is recurrent. The same key gives the same mask."""
-    if dropout and layer.kind != DENSE:
-        scale = spread(1.0 / (1.0 - dropout))
-        for j in range(layer.units):
-            out[j] = where_positive(uniform(key + j) - dropout, values[j] * scale)
-    else:
-        for j in range(layer.units):
-            out[j] = values[j]
 
 
 def _digest_sources() -> str:
