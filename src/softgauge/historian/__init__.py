@@ -1,0 +1,1 @@
+"""Files, databases and frames to samples, and tables back to files."""

@@ -74,13 +74,19 @@ def find_header(head: Sequence[Row], place: str) -> Header:
         )
     line = _names_row(rows[:start], kinds)
     above = tuple(row for row in rows[:start] if any(row))
+    if Kind.TIME not in kinds and any(row[1:].count(Kind.TIME) > max(2, width / 2) for row in cells[:start]):
+        raise UserError(
+            f"{place}: the times run along a row. Transpose the table, so that each tag is a column."
+        )
     if line is None:
         return Header(start, ("",) * width, {}, kinds, above)
-    if beyond := [i for i in range(len(head[line]), width) if kinds[i] in VALUES]:
+    named = len(head[line])
+    if any(rows[start][named:]):
         raise UserError(
-            f"{place} line {line + 1}: the header names {len(head[line])} columns, but the rows have "
-            f"{beyond[-1] + 1}. Name each column, and put quotes around cells that hold the separator."
+            f"{place} line {start + 1}: the header names {named} columns, but this row has "
+            f"{len(head[start])}. Name each column, and put quotes around cells that hold the separator."
         )
+    kinds = (*kinds[:named], *[Kind.BLANK] * (width - named))
     names = _with_groups(rows[line], rows[line - 1] if line else [""] * width)
     units = next((row for row in rows[line + 1 : start] if _is_units(row, kinds, guess=True)), [])
     by_column = {i: unit.strip("[]()") for i, unit in enumerate(units) if unit.strip("[]()-")}
@@ -156,7 +162,7 @@ def _first_data_row(
     if first is None:
         return None
     # Export details such as `From:, 2024-03-14` can pass for data, but then the names are still to come.
-    names = next((row for row in range(first, min(first + 30, len(rows))) if is_names(row)), None)
+    names = next((row for row in range(first + 1, min(first + 30, len(rows))) if is_names(row)), None)
     if names is not None:
         breadth = [sum(map(bool, row)) for row in rows[: names + 1]]
         if max(breadth[:-1]) < breadth[-1] or (
@@ -209,7 +215,7 @@ def _is_units(row: Row, kinds: Sequence[Kind], guess: bool = False) -> bool:
     if any(words.key(cell) in words.UNIT for cell in row[:2]) and not any(map(words.names_time, row)):
         return True
     known = sum(words.is_unit(cell.strip("[]()")) or cell[0] + cell[-1] in ("[]", "()") for cell in cells)
-    return known > 0 and (3 if guess else 2) * known >= len(cells)
+    return known > 0 and (3 * known >= len(cells) if guess else 2 * known > len(cells))
 
 
 def _with_groups(names: Row, groups: Row) -> Row:

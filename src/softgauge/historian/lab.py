@@ -33,6 +33,7 @@ NOT_GIVEN = NO_TIME
 """In `LabSheet.available`: the sheet does not say when this result arrived."""
 
 _SAMPLING = re.compile("sampl|taken|collect|probe|muestr|amostr|采样|取样|отбор")
+_ARRIVAL = re.compile(r"available(at|on|from|date|time|utc\d*)*")
 _STREAM = re.compile("(sample|sampling)?(point|stream|location)")
 
 
@@ -94,7 +95,7 @@ def read_lab(
 def _read_sheet(table: Table, target: str, utc: bool, reading: Reading) -> LabSheet:
     """In the order written."""
     times, about_time = find_times(table, reading)
-    arrival = [index for index, name in enumerate(table.names) if words.key(name).startswith("available")]
+    arrival = [index for index, name in enumerate(table.names) if _ARRIVAL.fullmatch(words.key(name))]
     rest = [index for index in range(len(table.names)) if index not in (*about_time, *arrival)]
     index, own = _results(table, rest, target, reading)
     time = _sampling_time(table, [each for each in times if each.columns[0] not in arrival], index, reading)

@@ -87,8 +87,7 @@ def _groups(
     chosen = [each for each in times if named in each.columns]
     if not chosen and len(times) > 1:
         numbers = [index for index in rest if holds_numbers(table.columns[index])]
-        # A column such as `Last calibrated` repeats itself, and times nothing.
-        own = [each for each in times if 2 * len(np.unique(each.wall)) > (each.wall != NO_TIME).sum()]
+        own = [each for each in times if _times_rows(table, each)]
         starts = np.array([min(each.columns) for each in own])
         trailing = bool(len(own) and numbers and numbers[0] < starts[0] and numbers[-1] < starts[-1])
         owners = np.maximum(np.searchsorted(starts, rest) - (not trailing), 0)
@@ -96,7 +95,7 @@ def _groups(
             (each, [i for i, at in zip(rest, owners, strict=True) if at == n]) for n, each in enumerate(own)
         ]
         groups = [(each, columns) for each, columns in groups if not set(columns).isdisjoint(numbers)]
-        if len(groups) > 1 and not any(words.key(table.names[index]) in words.TAG for index in rest):
+        if len(groups) > 1 and not any(words.key(table.names[i]) in words.TAG for i in {*rest} - {*numbers}):
             return groups
         first = own[0] if own else max(times, key=lambda each: len(np.unique(each.wall)))
         chosen = [first]
@@ -104,6 +103,14 @@ def _groups(
             f"{table.place}: took the times from {table.name(first.columns[0])!r}; see --time-column."
         )
     return [((chosen or times)[0], list(rest))]
+
+
+def _times_rows(table: Table, time: TimeColumn) -> bool:
+    """False for a column such as `Last calibrated`, which mostly repeats itself."""
+    name = table.names[time.columns[-1]]
+    if words.names_time(name) or words.tokens(name)[-1:] in (["time"], ["timestamp"]):
+        return True
+    return bool(2 * len(np.unique(time.wall)) > (time.wall != NO_TIME).sum())
 
 
 def _wide(table: Table, columns: Sequence[int], rows: Ints, reading: Reading, paired: bool = False) -> Series:
@@ -135,7 +142,7 @@ def _counts_rows(table: Table, index: int, values: Floats) -> bool:
     unnamed = not words.key(name) and index == 0 and any(table.names)
     return (
         (unnamed or words.key(name) in words.COUNTER)
-        and len(values) > 2
+        and len(values) > 1
         and bool((np.diff(values) == 1).all())
     )
 

@@ -37,7 +37,9 @@ def tag_column(table: Table, columns: Sequence[int], times: Ints) -> int | None:
         generic = (
             not remark and not words.VALUE.isdisjoint(keys.values()) and not table.columns[index].null_count
         )
-        if (lone and (index in named or generic)) or tells_apart(table, index, times):
+        # `Name` may as well be an operator's.
+        surely = index in named and keys[index] != "name" and len(distinct(table.columns[index])[0]) > 1
+        if (lone and (surely or generic)) or tells_apart(table, index, times):
             return index
     return None
 

@@ -112,7 +112,7 @@ def _from_text(text: Column) -> Stamps:
     clocks, codes = distinct(parts["clock"])
     seconds = np.array([*map(_seconds, clocks), np.nan])[codes]
     seconds += np.where((afternoon == 1) & (seconds < 43200), 43200, 0)
-    seconds -= np.where((afternoon == 0) & (seconds // 3600 == 12), 43200, 0)
+    seconds -= np.where((afternoon == 0) & (seconds >= 43200) & (seconds < 46800), 43200, 0)
     fraction = pc.utf8_rpad(pc.utf8_slice_codeunits(parts["fraction"], 0, 9), 9, "0").cast("float64")
     wrong = np.isinf(seconds) | np.isnan(by_order)
     clock_ns = seconds * SECOND + fraction.to_numpy()

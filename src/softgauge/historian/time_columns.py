@@ -1,5 +1,6 @@
 """Find the columns that hold a table's times, and join dates to their clock times."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ ORIGIN = pd.Timestamp("2000-01-01").value
 """Where the times of data without dates begin."""
 
 _ELAPSED_NS = {"ms": 1e6, "s": 1e9, "sec": 1e9, "seconds": 1e9, "min": 60e9, "h": 3600e9}
+_ZONE = re.compile(r"(?:UTC|GMT|Utc|(?<![a-z])utc)(?![a-z]) ?(?:([+-])(\d\d?):?(\d\d)?)?")
 _CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 _MILLISECONDS = ("ms", "msec", "millitm", "millisecond", "milliseconds")
 
@@ -52,7 +54,7 @@ def find_times(table: Table, reading: Reading) -> tuple[list[TimeColumn], set[in
         found = day_order.settle(table, written, [], reading) | counted
     if not any(each.dated for each in found.values()) and (parts := _from_calendar(table, reading)):
         return [parts], set(parts.columns)
-    spare = {i: values for i, values in numbers.items() if i not in counted}
+    spare = {i: values for i, values in numbers.items() if i not in found}
     times = _join(table, dict(sorted(found.items())), spare, reading) or _elapsed(table, spare, reading)
     if named is not None and not any(named in each.columns for each in times):
         _refuse(table, named)
@@ -61,7 +63,7 @@ def find_times(table: Table, reading: Reading) -> tuple[list[TimeColumn], set[in
         for index in indices:
             if words.names_time(table.names[index]) and index not in numbers:
                 _refuse(table, index)
-    if unused := sorted(about_time.difference(*(each.columns for each in times))):
+    if unused := sorted(about_time.difference(counted, *(each.columns for each in times))):
         reading.note(f"{table.place}: left out {table.name(unused[0])!r}, which holds no dates or times.")
     return times, {*found, *counted, *about_time}.union(*(each.columns for each in times))
 
@@ -115,7 +117,7 @@ def _refuse(table: Table, index: int) -> None:
 def _holds_times(table: Table, index: int, named: bool) -> bool:
     column = table.columns[index]
     if not is_text(column):
-        return pa.types.is_timestamp(column.type)
+        return pa.types.is_timestamp(column.type) and column.null_count < len(column)
     cells = [cell for cell in sample(column, 40) if not words.is_state(cell)]
     times = sum(map(dates.looks_like_time, cells))
     return times > (0 if named or words.names_time(table.names[index]) else len(cells) / 2)
@@ -167,27 +169,37 @@ def _join(
         wall = _carry_dates(table, columns, each, reading).nanoseconds()
         if len(columns) > 1:
             wall[np.isnan(each.clock_ns)] = NO_TIME
-        times.append(TimeColumn(columns, wall, each.offset_s))
+        times.append(TimeColumn(columns, wall, _offsets(table, columns, each)))
     if clocks and not days:
         return [_from_clock(table, index, each, reading) for index, each in clocks.items()]
     return times
 
 
 def _numeric_clock(name: str, values: Floats) -> Floats | None:
-    """A fraction of a day, an hour, or hours and minutes as 0630 or 6.30."""
+    """A fraction of a day, an hour, or a clock time as 6.30, 0630 or 063000."""
     values = np.where(np.isfinite(values) & (values >= 0), values, np.nan)
     given = values[~np.isnan(values)]
-    if not len(given) or words.key(name) in _MILLISECONDS:
+    if not len(given) or words.key(name) in _MILLISECONDS or given.max() > 240_000:
         return None
-    if given.max() <= 1:
-        return stamps.day_fractions(values)
-    digits = np.round(values * 100, 6) if given.max() <= 24 else values
-    hours, minutes = np.divmod(digits, 100)
+    if given.max() <= 1 or (given.min() > 2400 and (given % 1).any()):
+        return stamps.day_fractions(values % 1)
+    scale = 10_000 if given.max() <= 24 else 100 if given.max() <= 2400 else 1
+    hours, rest = np.divmod(np.round(values * scale, 3), 10_000)
+    minutes, seconds = np.divmod(rest, 100)
     # 6.5 may be half past six, so only the quarters count as minutes after a point.
-    wrong = (minutes % 15 > 0) if given.max() <= 24 else (minutes % 1 > 0) | (minutes >= 60) | (hours > 24)
-    if np.nanmax(values) > 2400:
-        return None
-    return np.where(wrong, np.nan, (hours * 60 + minutes) * 60 * SECOND)
+    wrong = (
+        (minutes >= 60) | (seconds >= (60 if scale == 1 else 1)) | ((scale == 10_000) & (minutes % 15 > 0))
+    )
+    return np.where(wrong, np.nan, (hours * 3600 + minutes * 60 + seconds) * SECOND)
+
+
+def _offsets(table: Table, columns: tuple[int, ...], each: Stamps) -> Floats:
+    """A header such as `Time (UTC+8)` gives the zone of the times below it."""
+    heading = " ".join(f"{table.names[index]} {table.units.get(index, '')}" for index in columns)
+    if not (zone := _ZONE.search(heading)):
+        return each.offset_s
+    offset_s = (int(zone[2] or 0) * 3600 + int(zone[3] or 0) * 60) * (-1 if zone[1] == "-" else 1)
+    return np.where(np.isnan(each.offset_s), offset_s, each.offset_s)
 
 
 def _carry_dates(table: Table, columns: tuple[int, ...], each: Stamps, reading: Reading) -> Stamps:

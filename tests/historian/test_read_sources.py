@@ -1,0 +1,208 @@
+"""Formats, several files, frames, limits and writing."""
+
+import datetime as dt
+import gzip
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import xlwt
+
+from softgauge.errors import UserError
+from softgauge.historian import limits
+from softgauge.historian.options import ReadOptions
+from softgauge.historian.read import read_samples
+from softgauge.historian.write import to_frame, write_table
+from softgauge.signals import BAD
+
+A, B = dt.datetime(2024, 3, 14, 8), dt.datetime(2024, 3, 14, 8, 0, 10)
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_mixes_true_numbers_and_text(tmp_path, shown):
+    rows = [
+        ["Report"],
+        [],
+        ["Date", "Time", "SG"],
+        [A.date(), A.time(), 1.245],
+        ["14/03/2024", "08:00:10", "1,25"],
+    ]
+    samples = read_samples(workbook(tmp_path / "a.xlsx", Notes=[["Exported", A]], Data=rows))
+    assert shown(samples.block.times) == [str(A), str(B)]
+    assert samples.block.values.tolist() == [[1.245], [1.25]]
+
+
+def test_several_sheets_need_a_choice(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", Pump=[["time", "a"], [A, 1]], Mill=[["time", "b"], [A, 2]])
+    with pytest.raises(UserError, match=r"'Pump', 'Mill'.*--sheet"):
+        read_samples(path)
+    with pytest.raises(UserError, match="Did you mean 'Mill'"):
+        read_samples(path, ReadOptions(sheet="Mil"))
+    assert read_samples(path, ReadOptions(sheet="mill")).tags == ("b",)
+    assert read_samples(path, ReadOptions(sheet="2")).tags == ("b",)
+    assert read_samples(path, fallback=ReadOptions(sheet="Pump")).tags == ("a",)
+
+
+def test_xls(tmp_path, shown):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Data")
+    for row, (time, value) in enumerate([("time", "a"), (A, 1.5), (B, "Bad Input")]):
+        sheet.write(row, 0, time, xlwt.easyxf(num_format_str="DD/MM/YY hh:mm"))
+        sheet.write(row, 1, value)
+    book.save(tmp_path / "a.xls")
+    samples = read_samples(tmp_path / "a.xls")
+    assert (shown(samples.block.times), samples.block.values.tolist()) == ([str(A), str(B)], [[1.5], [BAD]])
+
+
+@pytest.mark.parametrize(
+    ("tag", "encoding", "told"),
+    [
+        ("Плотность пульпы", "cp1251", None),
+        ("Débit d'entrée", "cp1252", None),
+        ("给矿浓度", "gb18030", None),
+        ("밀도 🙂", "utf-16", None),
+        ("Gęstość", "cp1250", "cp1250"),
+        ("Flow", "utf-16-le", "utf-16-le"),
+    ],
+)
+def test_code_pages_in_gzip(tag, encoding, told, tmp_path):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(f"time,{tag}\n{A},1\n".encode(encoding)))
+    assert read_samples(tmp_path / "a.csv.gz", ReadOptions(encoding=told)).tags == (tag,)
+
+
+def test_a_folder_of_overlapping_files_with_different_tags(save, tmp_path, shown):
+    save("time,Flow\n12/03/2024 08:00,1\n12/03/2024 09:00,2\n", "day9.csv")
+    save("time;FLOW ;Level\n12/03/2024 09:00;2,5;7\n13/03/2024 08:00;3;8\n", "day10.csv")
+    save("Excel's lock", "~$day10.xlsx")
+    samples = read_samples(tmp_path)
+    assert samples.tags == ("Flow", "Level")
+    assert shown(samples.block.times) == ["2024-03-12 08:00:00", "2024-03-12 09:00:00", "2024-03-13 08:00:00"]
+    np.testing.assert_array_equal(samples.block.values, [[1, np.nan], [2.5, 7], [3, 8]])
+
+
+def test_files_without_times_follow_one_another(save):
+    samples = read_samples([save("a,b\n1,2\n", "1.csv"), save("b,a\n4,3\n", "2.csv")])
+    assert samples.block.values.tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (f"time,a\n{B}Z,1\n", "--timezone"),
+        ("a,b\n1,2\n", "2.csv has no dates"),
+        (f"time,a\n,kW\n{B},1\n", "kW"),
+    ],
+)
+def test_files_that_do_not_fit_together(other, message, save):
+    with pytest.raises(UserError, match=message):
+        read_samples([save(f"time,a\n,A\n{A},1\n", "1.csv"), save(other, "2.csv")])
+
+
+@pytest.mark.parametrize(
+    "content", [b"PK\3\4 cut", b"\xd0\xcf\x11\xe0 cut", b"PAR1\0 cut", b"\x1f\x8b\x08 cut"]
+)
+def test_damaged_files(content, tmp_path):
+    (tmp_path / "a.dat").write_bytes(content)
+    with pytest.raises(UserError, match=r"a\.dat"):
+        read_samples(tmp_path / "a.dat")
+
+
+def test_a_missing_file_offers_its_neighbour(save, tmp_path):
+    save("", "plant.csv")
+    with pytest.raises(UserError, match=r"Did you mean 'plant\.csv'"):
+        read_samples(tmp_path / "plnt.csv")
+
+
+def test_frames(shown):
+    frame = pd.DataFrame(
+        {
+            "on": [True, False],
+            "n": pd.array([1, None], dtype="Int64"),
+            "mixed": [1.245, "Bad"],
+            "state": pd.Categorical(["Open", "Closed"]),
+            7: ["1.5", None],
+        },
+        index=pd.DatetimeIndex([A, B], tz="Australia/Perth"),
+    )
+    before = frame.copy()
+    for source in (frame, frame.reset_index(), frame.set_axis(frame.index.astype(str))):
+        samples = read_samples(source)
+        assert (samples.tags, samples.utc) == (("on", "n", "mixed", "state", "7"), True)
+        assert shown(samples.block.times) == ["2024-03-14 00:00:00", "2024-03-14 00:00:10"]
+        np.testing.assert_array_equal(
+            samples.block.values, [[1, 1, 1.245, 1, 1.5], [0, np.nan, BAD, 0, np.nan]]
+        )
+    pd.testing.assert_frame_equal(frame, before)
+    assert len(read_samples(pd.DataFrame({"a": [1, np.nan, 3]})).block) == 3
+
+
+@pytest.mark.parametrize("text", [f"tag,time,value,unit\na,{A}Z,1,A\nb,{B}Z,2,Hz\n", "a,b\nA,Hz\n1,2\n3,4\n"])
+def test_frames_and_parquet_keep_what_the_reader_learned(text, read, tmp_path):
+    first = read(text)
+    write_table(to_frame(first), tmp_path / "a.parquet")
+    for again in (read_samples(to_frame(first)), read_samples(tmp_path / "a.parquet")):
+        assert (again.utc, again.timed, again.on_change) == (first.utc, first.timed, first.on_change)
+        assert again.units == {"a": "A", "b": "Hz"}
+        np.testing.assert_array_equal(again.block.times, first.block.times)
+        np.testing.assert_array_equal(again.block.values, first.block.values)
+
+
+def test_no_formula_is_written_and_names_come_back(tmp_path):
+    tags = ("=SUM(A1)", "+x", "-dP", "@home", 'a,"b"')
+    frame = pd.DataFrame({"time": [A]} | {tag: [-1.5] for tag in tags} | {"reason": ["=cmd"]})
+    write_table(frame, tmp_path / "a.csv")
+    written = pd.read_csv(tmp_path / "a.csv")
+    assert not any(text[0] in "=+-@" for text in (*written.columns, written["reason"][0]))
+    assert written.iloc[0, 1] == -1.5
+    assert read_samples(tmp_path / "a.csv").tags == tags
+
+
+@pytest.mark.parametrize("name", ["plant.csv/inside.csv", "folder.csv", "out.xlsx"])
+def test_an_unwritable_path_leaves_nothing_behind(name, save, tmp_path):
+    save("kept")
+    (tmp_path / "folder.csv").mkdir()
+    with pytest.raises(UserError, match=name.split("/")[-1]):
+        write_table(pd.DataFrame({"a": [1]}), tmp_path / name)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["folder.csv", "plant.csv"]
+
+
+def test_archives_that_swell_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "ALWAYS_FITS", 10**6)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"0" * 10**7))
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings.xml", b"0" * 10**7)
+    for name in ("a.gz", "a.xlsx"):
+        with pytest.raises(UserError, match="200 times"):
+            read_samples(tmp_path / name)
+
+
+def test_a_cell_in_the_far_corner_of_a_sheet_is_refused(tmp_path):
+    book = openpyxl.load_workbook(workbook(tmp_path / "a.xlsx", Data=[["time", "a"], [A, 1]]))
+    book["Data"]["XFD1048576"] = 1
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(UserError, match="stray cells"):
+        read_samples(tmp_path / "a.xlsx")
+
+
+def test_a_sparse_long_table_is_not_pivoted():
+    rows = np.arange(300_000)
+    frame = pd.DataFrame({"time": pd.to_datetime(rows + 17e8, unit="s"), "tag": rows % 500, "value": 1.0})
+    with pytest.raises(UserError, match="only 300,000 entries"):
+        read_samples(frame)
+
+
+def test_an_endless_line_is_refused(read):
+    with pytest.raises(UserError, match="line over the limit"):
+        read("1," * limits.MAX_LINE_CHARS)
