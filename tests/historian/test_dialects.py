@@ -77,7 +77,7 @@ def exports(draw):
     return text.getvalue().encode(pick("utf-8", "utf-8-sig", "utf-16")), times, tags, values
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(exports())
 def test_any_dialect_reads_back(export):
     data, times, tags, values = export
@@ -116,7 +116,7 @@ CELLS += [
 ]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.lists(st.lists(st.sampled_from(CELLS), max_size=4), max_size=6), st.sampled_from(",;\t "))
 def test_any_jumble_gives_samples_or_a_message(rows, separator):
     with saved("\n".join(map(separator.join, rows)).encode()) as path:

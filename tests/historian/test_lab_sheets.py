@@ -82,6 +82,8 @@ def test_the_plant_files_options_count_only_where_they_apply(lab, shown):
         (f"time,feed_density,available_at\n{B},31,{A}\n", "line 2.*before the sample"),
         (f"time,feed_density,available_at\n{A},31,{B}\n{B},31,2024-03-41 08:00\n", "line 3.*not a date"),
         ("Date,Time,feed_density\n2024-03-14,08:00,31\n2024-03-14,night,32\n", "line 3"),
+        ("Date,Time,feed_density\n2024-03-14,08:00-10:00,31\n", "line 2"),
+        ("Date,Shift,feed_density\n2024-03-14,Day,31\n2024-03-14,Night,32\n", "no times of day"),
         (f"time,Stream,feed_density\n{A},Feed,31\n{B},Underflow,60\n", "'Feed', 'Underflow'"),
         (f"time,Test,Result\n{A},pH,7\n{B},Cu,1\n", "no results for 'feed_density'"),
     ],

@@ -181,6 +181,12 @@ def test_data_without_dates_says_so(text, options, last, read, shown):
 def test_tags_that_resemble_times_stay_tags(read):
     samples = read("Flow,Residence time\n45365.2,12\n45371.9,13\n45360.4,11\n45390.0,12\n")
     assert (samples.timed, samples.tags) == (False, ("Flow", "Residence time"))
+    assert read("date,MS,TS\n2024-03-14,12,4\n2024-03-15,13,5\n").tags == ("MS", "TS")
+
+
+def test_a_column_of_milliseconds(read, shown):
+    samples = read("Date,Time,Millitm,Tagname,Value\n3/14/2024,08:00:00,250,a,1\n")
+    assert shown(samples.block.times) == ["2024-03-14 08:00:00.250000"]
 
 
 def test_the_time_column_can_be_named(read, shown):

@@ -1,6 +1,5 @@
 """Tell a sheet's titles, names and units from its data."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -13,14 +12,14 @@ import pyarrow.compute as pc
 
 from softgauge.errors import UserError
 from softgauge.historian import dates, words
-from softgauge.historian.numerals import spelling
+from softgauge.historian.numerals import SIMPLE, spelling
 from softgauge.historian.table import PADDING, Table, filled, flags, is_text
 from softgauge.signals import Bools
 
 HEAD_ROWS = 300
 """The data must begin within this many rows."""
 
-_SIMPLE = re.compile(r"-?\d+([.,]\d+)?")
+_NAMELESS = words.TIME | words.VALUE | words.QUALITY | {""}
 Row = Sequence[str]
 
 
@@ -52,7 +51,7 @@ class Header:
 def kind_of(cell: str) -> Kind:
     if not cell:
         return Kind.BLANK
-    if _SIMPLE.fullmatch(cell) or spelling(cell):
+    if SIMPLE.fullmatch(cell) or spelling(cell):
         return Kind.NUMBER
     return Kind.TIME if dates.looks_like_time(cell) else Kind.WORD
 
@@ -87,7 +86,8 @@ def find_header(head: Sequence[Row], place: str) -> Header:
             f"{len(head[start])}. Name each column, and put quotes around cells that hold the separator."
         )
     kinds = (*kinds[:named], *[Kind.BLANK] * (width - named))
-    names = _with_groups(rows[line], rows[line - 1] if line else [""] * width)
+    groups = [*rows[line - 1][:named], *[""] * (width - named)] if line else [""] * width
+    names = _with_groups(rows[line], groups, kinds)
     units = next((row for row in rows[line + 1 : start] if _is_units(row, kinds, guess=True)), [])
     by_column = {i: unit.strip("[]()") for i, unit in enumerate(units) if unit.strip("[]()-")}
     by_column = {i: unit for i, unit in by_column.items() if words.key(unit) not in words.UNIT}
@@ -99,8 +99,15 @@ def without_repeats(table: Table, header: Header) -> Table:
     keep = np.ones(len(table), dtype=bool)
     if all(column.null_count for column in table.columns):
         keep = np.logical_or.reduce([filled(column) for column in table.columns])
+    keys = set(map(words.key, header.names))
     for row in header.above:
-        keep &= ~_equal_rows(table, row)
+        repeats = _equal_rows(table, row)
+        keep &= ~repeats
+        if repeats.any() and len(header.above) > 1 and keys & words.VALUE and keys <= _NAMELESS:
+            raise UserError(
+                f"{table.at(int(repeats.argmax()))}: another table begins here, perhaps of another tag. "
+                "Put the tables side by side, with each tag's name in its header."
+            )
     names = pa.array([name for name in header.names if kind_of(name) is Kind.WORD], pa.string())
     kinds = header.kinds
     probe = kinds.index(Kind.TIME if Kind.TIME in kinds else Kind.NUMBER)
@@ -182,32 +189,30 @@ def _first_data_row(
 
 
 def _names_row(above: Sequence[Row], kinds: Sequence[Kind]) -> int | None:
+    """The row that best names the columns, among titles, groups, descriptions and units."""
     used = [i for i, kind in enumerate(kinds) if kind is not Kind.BLANK]
     tags = [i for i in used if kinds[i] is not Kind.TIME]
-    best: tuple[tuple[int, ...], int] | None = None
-    blanks, covered = 0, False
+    scores: dict[int, tuple[int, ...]] = {}
+    blanks, named, surely_named = 0, False, False
     for line, row in enumerate(above):
         blanks += not any(row)
         names = [row[i] for i in tags if row[i] and kind_of(row[i]) is not Kind.TIME]
-        given = sum(bool(row[i]) for i in used)
+        given, first = sum(bool(row[i]) for i in used), row[used[0]]
+        timely = any(words.names_time(row[i]) for i in used)
         lone_tag = len(tags) == 1 and names and line == len(above) - 1
-        if (given < min(2, len(used)) and not lone_tag) or (covered and _is_units(row, kinds)):
+        detail = given == 2 and first.endswith(":") and not timely
+        units = (surely_named if timely else named) and _is_units(row, kinds)
+        if (given < min(2, len(used)) and not lone_tag) or detail or units:
             continue
-        if row[used[0]].endswith(":") and not words.names_time(row[used[0]]) and given == 2:
-            continue
-        covered |= len(names) == len(tags)
-        wordy = sum(kind_of(name) is Kind.WORD for name in set(names))
-        score = (
-            len(names) > len(tags) / 2,
-            wordy,
-            len(names),
-            any(map(words.names_time, row)),
-            blanks,
-            -line,
-        )
-        if best is None or score > best[0]:
-            best = score, line
-    return None if best is None else best[1]
+        if len(names) == len(tags):
+            named = True
+            surely_named |= timely or not first or words.key(first) in words.TAG
+        telling = {name for name in names if words.key(name) not in words.VALUE}
+        wordy = sum(kind_of(name) is Kind.WORD for name in telling)
+        # `Time, Value, Value` does not outrank a row of tags above it.
+        heads_times = timely and len(telling) > len(names) / 2
+        scores[line] = (len(names) > len(tags) / 2, heads_times, wordy, len(names), timely, blanks, -line)
+    return max(scores, key=scores.__getitem__, default=None)
 
 
 def _is_units(row: Row, kinds: Sequence[Kind], guess: bool = False) -> bool:
@@ -215,14 +220,17 @@ def _is_units(row: Row, kinds: Sequence[Kind], guess: bool = False) -> bool:
     if any(words.key(cell) in words.UNIT for cell in row[:2]) and not any(map(words.names_time, row)):
         return True
     known = sum(words.is_unit(cell.strip("[]()")) or cell[0] + cell[-1] in ("[]", "()") for cell in cells)
+    if guess:
+        known += sum(len(cell) <= 12 and not {*cell}.isdisjoint("/°%") for cell in cells)
     return known > 0 and (3 * known >= len(cells) if guess else 2 * known > len(cells))
 
 
-def _with_groups(names: Row, groups: Row) -> Row:
+def _with_groups(names: Row, groups: Row, kinds: Sequence[Kind]) -> Row:
     """Names that repeat under group names, such as `Current` under `Pump 1` and `Pump 2`, take them on."""
     tally, group, joined = Counter(names), "", []
-    for name, above in zip(names, groups, strict=True):
+    for name, above, kind in zip(names, groups, kinds, strict=True):
         group = above or group
-        joined.append(f"{group} {name}".strip() if name and tally[name] > 1 else name or above)
+        alone = name or (above if kind is not Kind.BLANK else "")
+        joined.append(f"{group} {name}".strip() if name and tally[name] > 1 else alone)
     apart = len(set(filter(None, joined))) == len(list(filter(None, joined)))
     return joined if apart and sum(map(bool, groups)) > 1 else names

@@ -108,6 +108,10 @@ def _read_sheet(table: Table, target: str, utc: bool, reading: Reading) -> LabSh
     own = _usable(table, index, own, values, reading)
     _check_one_stream(table.keep(own), rest, time.wall[own])
     if not (time.wall[own] % DAY).any():
+        if len({*zip(time.wall[own], values[own], strict=True)}) > len(np.unique(time.wall[own])):
+            raise UserError(
+                f"{table.place} has several results a day but no times of day. Add a Time column."
+            )
         reading.note(f"{table.place} gives no times of day, so the samples count as taken at midnight.")
     rows = np.flatnonzero(own)
     sampled = _on_plant_clock(table, time, rows, utc, reading)
@@ -142,6 +146,9 @@ def _usable(table: Table, index: int, own: Bools, values: Floats, reading: Readi
 
 
 def _is_target(name: str, target: str) -> bool:
+    stem, _, last = name.rpartition(" ")
+    if len(last) > 1 and words.is_unit(last) and words.key(stem) == words.key(target):
+        return True
     (stem, unit), (wanted, wanted_unit) = words.split_unit(tag_name(name)), words.split_unit(target)
     return words.key(stem) == words.key(wanted) and (
         not unit or not wanted_unit or words.same_unit(unit, wanted_unit)
@@ -192,7 +199,8 @@ def _results(table: Table, rest: Sequence[int], target: str, reading: Reading) -
 
 
 def _sampling_time(table: Table, times: Sequence[TimeColumn], results: int, reading: Reading) -> TimeColumn:
-    times = [each for each in times if each.dated and (each.wall != NO_TIME).any()]
+    dated = [each for each in times if each.dated]
+    times = [each for each in dated if (each.wall != NO_TIME).any()] or dated[:1]
     if not times:
         raise UserError(
             f"{table.place} has no sampling dates. Add a column with times like 2024-03-14 08:00."

@@ -143,7 +143,7 @@ def _counts_rows(table: Table, index: int, values: Floats) -> bool:
     return (
         (unnamed or words.key(name) in words.COUNTER)
         and len(values) > 1
-        and bool((np.diff(values) == 1).all())
+        and bool((values == values[0] + np.arange(len(values))).all() and values[0] < BAD)
     )
 
 

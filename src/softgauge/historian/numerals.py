@@ -25,6 +25,7 @@ from softgauge.historian.table import (
 from softgauge.signals import BAD, Floats
 
 PLAIN = {mark: rf"^[+-]?([0-9]+([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?$" for mark in ".,"}
+SIMPLE = re.compile(r"-?\d+([.,]\d+)?")
 _EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}($|[^0-9.,eE][^.,]*$)"
 _DIGITS = {
     mark: re.compile(
@@ -83,8 +84,10 @@ def holds_numbers(column: Column) -> bool:
     """Whether a column is a tag's readings, however many are bad, rather than names or remarks."""
     if not is_text(column):
         return pa.types.is_floating(column.type)
-    cells = [cell for cell in sample(column) if not words.is_blank(cell)]
-    others = [cell for cell in cells if spelling(cell) is None and not words.is_state(cell)]
+    cells = [cell for cell in sample(column) if SIMPLE.fullmatch(cell) or not words.is_blank(cell)]
+    others = [
+        cell for cell in cells if not (SIMPLE.fullmatch(cell) or spelling(cell) or words.is_state(cell))
+    ]
     if 2 * len(others) <= len(cells):
         return True
     # A few state words that are not on our list may outnumber the readings of a failed instrument.
@@ -153,6 +156,9 @@ def _column_marks(column: Column) -> set[str]:
 def _decimal_mark(table: Table, index: int, reading: Reading) -> str:
     """The column's own proof counts first, then the user's word, the other columns and the saved mark."""
     column = table.columns[index]
+    usual = table.decimal if reading.given.decimal in (None, table.decimal) else None
+    if usual and not pc.any(pc.match_substring(column, "," if usual == "." else ".")).as_py():
+        return usual
     own = _column_marks(column)
     if len(own) == 1:
         reading.proved.setdefault("decimal", *own)

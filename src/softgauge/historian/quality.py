@@ -22,7 +22,8 @@ def is_quality(table: Table, index: int) -> bool:
     codes = [_code(cell) for cell in cells]
     if None not in codes:
         return _OPC_GOOD in codes
-    return any(words.key(str(cell)).startswith(("good", "uncertain")) for cell in cells)
+    keys = {words.key(str(cell)) for cell in cells}
+    return keys >= {"ok", "bad"} or any(key.startswith(("good", "uncertain")) for key in keys)
 
 
 def bad_rows(table: Table, index: int, reading: Reading) -> Bools:
@@ -67,6 +68,8 @@ def _good_codes(codes: np.ndarray, counts: np.ndarray, table: Table, index: int,
         return (codes >= 0) & (codes & 0xC0 == 0xC0) & (codes < 2**16)  # OPC DA: both quality bits set.
     if (np.abs(codes) >= 2**30).any():
         return (codes >= 0) & (codes < 2**30)  # OPC UA: both severity bits clear.
+    if codes.max() == 100:
+        return codes == 100  # Percent good.
     # Systems disagree on whether 0 or 1 is good, but a plant's readings are mostly good.
     usual = codes[counts.argmax()]
     if counts.max() < 0.7 * counts.sum():

@@ -115,6 +115,8 @@ def _from_text(text: Column) -> Stamps:
     seconds -= np.where((afternoon == 0) & (seconds >= 43200) & (seconds < 46800), 43200, 0)
     fraction = pc.utf8_rpad(pc.utf8_slice_codeunits(parts["fraction"], 0, 9), 9, "0").cast("float64")
     wrong = np.isinf(seconds) | np.isnan(by_order)
+    if (offset_s < 0).any():
+        wrong |= matches(text, r"(^| )[0-9]+:[0-9]+ ?- ?[0-9]+:[0-9]+$")  # 08:00-10:00 is a span, not a zone.
     clock_ns = seconds * SECOND + fraction.to_numpy()
     for each in (day_first, month_first, year_first, clock_ns):
         each[wrong] = np.nan

@@ -64,7 +64,8 @@ def read_text(data: bytes, place: str, reading: Reading) -> Table:
     if separator == SPACES:
         _check_spaced_header(header, place)
     limits.check_cells(place, 1, len(header.names))
-    body = pa.py_buffer(data).slice(sum(len(line.encode("utf-8")) for line in lines[:skipped]))
+    start = sum(len(line.encode("utf-8")) for line in lines[:skipped])
+    end = _footer_start(data, start, separator, len(head[header.start]))
 
     marks = proved_marks(cell for row in head[header.start :][:20] for cell in row)
     mark = next(iter(marks)) if len(marks) == 1 else None
@@ -73,8 +74,9 @@ def read_text(data: bytes, place: str, reading: Reading) -> Table:
     columns = None
     if separator != SPACES and not any(f'{separator} "' in line for line in lines):
         typed = _number_columns(head[header.start :], header, mark, separator, reading)
+        body = pa.py_buffer(data).slice(start, end - start)
         columns = _read_regular(body, separator, len(head[header.start]), typed, mark or ".")
-    if columns is not None and b'"' in data and len(columns[0]) + skipped < data.count(b"\n"):
+    if columns is not None and b'"' in data and len(columns[0]) + skipped < data.count(b"\n", 0, end):
         columns = None  # A cell spans lines, perhaps because a quote was never closed.
     if columns is None:
         rows = itertools.islice(split_rows(_lines(data, place), separator, place, width), header.start, None)
@@ -118,6 +120,17 @@ def _lines(data: bytes, place: str) -> Iterator[str]:
                 "Export a table with a row for each time."
             )
         yield line
+
+
+def _footer_start(data: bytes, start: int, separator: str, width: int) -> int:
+    """Closing lines of plain text are set aside, so that they do not cost a large file its fast reading."""
+    end = len(data)
+    for line in reversed(data[max(start, end - 4000) :].splitlines(keepends=True)[1:]):
+        cells = line.decode("utf-8").split(separator)
+        if len(cells) >= width or b'"' in line or any(kind_of(cell.strip()) in VALUES for cell in cells):
+            break
+        end -= len(line)
+    return end
 
 
 def _check_spaced_header(header: Header, place: str) -> None:

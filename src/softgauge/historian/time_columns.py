@@ -125,7 +125,7 @@ def _holds_times(table: Table, index: int, named: bool) -> bool:
 
 def _may_be_time(table: Table, index: int, named: int | None, dated: bool) -> bool:
     name = table.names[index]
-    if index == named or words.names_time(name) or words.key(name) in ("hour", *_MILLISECONDS):
+    if index == named or _names_clock(name) or words.key(name) in _MILLISECONDS:
         return True
     return not dated and (index == 0 or words.mentions_time(name) or words.tokens(name)[-1:] == ["at"])
 
@@ -143,7 +143,11 @@ def _numeric_time(table: Table, index: int, values: Floats, named: int | None) -
     if not len(steps) or max(np.mean(steps > 0), np.mean(steps < 0)) < 0.9:
         return None
     regular = len(steps) > 2 and np.mean(steps == np.sort(steps)[len(steps) // 2]) > 0.5
-    return found if regular or words.mentions_time(name) or words.tokens(name)[-1:] == ["at"] else None
+    return (
+        found
+        if regular or len(name) < 2 or words.mentions_time(name) or words.tokens(name)[-1:] == ["at"]
+        else None
+    )
 
 
 def _join(
@@ -153,7 +157,7 @@ def _join(
     clocks = {i: each for i, each in found.items() if not each.dated or np.nanmax(each.days) < -25000}
     days = {i: each for i, each in found.items() if i not in clocks}
     for index, values in spare.items():
-        if days and (clock_ns := _numeric_clock(table.names[index], values)) is not None:
+        if days and _names_clock(table.names[index]) and (clock_ns := _numeric_clock(values)) is not None:
             clocks[index] = Stamps(values * np.nan, clock_ns, values * np.nan)
     times = []
     for index, each in days.items():
@@ -163,9 +167,8 @@ def _join(
             if abs(near - index) == 1 or len(days) == 1:
                 clock, columns = clocks.pop(near), (index, near)
                 each = replace(each, clock_ns=clock.clock_ns, offset_s=np.fmax(clock.offset_s, each.offset_s))
-        for other in spare:
-            if other == max(columns) + 1 and words.key(table.names[other]) in _MILLISECONDS:
-                each, columns = replace(each, clock_ns=each.clock_ns + spare[other] * 1e6), (*columns, other)
+        if (after := max(columns) + 1) in spare and _holds_milliseconds(table.names[after], spare[after]):
+            each, columns = replace(each, clock_ns=each.clock_ns + spare[after] * 1e6), (*columns, after)
         wall = _carry_dates(table, columns, each, reading).nanoseconds()
         if len(columns) > 1:
             wall[np.isnan(each.clock_ns)] = NO_TIME
@@ -175,11 +178,21 @@ def _join(
     return times
 
 
-def _numeric_clock(name: str, values: Floats) -> Floats | None:
+def _holds_milliseconds(name: str, values: Floats) -> bool:
+    """`MS` is likelier a mill's speed."""
+    given = values[~np.isnan(values)]
+    return words.key(name) in _MILLISECONDS and name != "MS" and bool(np.isin(given, np.arange(1000)).all())
+
+
+def _names_clock(name: str) -> bool:
+    return words.names_time(name) or words.key(name) == "hour"
+
+
+def _numeric_clock(values: Floats) -> Floats | None:
     """A fraction of a day, an hour, or a clock time as 6.30, 0630 or 063000."""
     values = np.where(np.isfinite(values) & (values >= 0), values, np.nan)
     given = values[~np.isnan(values)]
-    if not len(given) or words.key(name) in _MILLISECONDS or given.max() > 240_000:
+    if not len(given) or given.max() > 240_000:
         return None
     if given.max() <= 1 or (given.min() > 2400 and (given % 1).any()):
         return stamps.day_fractions(values % 1)
@@ -240,7 +253,7 @@ def _elapsed_unit(table: Table, index: int) -> float | None:
 def _elapsed(table: Table, spare: dict[int, Floats], reading: Reading) -> list[TimeColumn]:
     for index, values in spare.items():
         if words.names_time(table.names[index]) and (unit := _elapsed_unit(table, index)):
-            days, rest = np.divmod(np.round(np.where(np.isinf(values), np.nan, values) * unit, -3), DAY)
+            days, rest = np.divmod(np.round(np.where(np.abs(values) < 1e15, values, np.nan) * unit, -3), DAY)
             reading.note(f"{table.place}: {table.name(index)!r} is elapsed time, counted from 2000-01-01.")
             each = Stamps(days + ORIGIN // DAY, rest, days * np.nan)
             return [TimeColumn((index,), each.nanoseconds(), each.offset_s, dated=False)]

@@ -9,7 +9,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 TIME = _words(
-    "time times date dates datetime timestamp timestamps stamp ts tstamp timestring epoch unix unixtime "
+    "time times date dates datetime timestamp timestamps stamp tstamp timestring epoch unix unixtime "
     "sampled zeit datum uhrzeit zeitstempel zeitpunkt fecha hora fechahora datahora tiempo heure horodatage "
     "temps tijd tid 时间 日期 时刻 时间戳 日期时间 采样时间 時間 日時 время дата"
 )
@@ -71,7 +71,8 @@ def tokens(name: str) -> list[str]:
 
 
 def mentions_time(name: str) -> bool:
-    return key(name) in TIME or not TIME.isdisjoint(tokens(name))
+    """`ts` may be a timestamp or total solids, so it mentions time but does not name it."""
+    return key(name) in TIME or key(name) == "ts" or not TIME.isdisjoint(tokens(name))
 
 
 def names_time(name: str) -> bool:
