@@ -66,6 +66,7 @@ def main() -> None:
         cases = [("pandas", small), ("softgauge", small), ("softgauge", large)]
         runs = [[apart(measure, *case, tiny) for case in cases] for _ in range(arguments.repeats)]
     peer, ours, tenfold = np.median(runs, axis=0)
+    best = np.min(runs, axis=0)
     print(f"{'median of ' + str(arguments.repeats):32}{'clock s':>9}{'CPU s':>9}{'MB':>9}")
     for label, figures in (
         (f"pandas, {arguments.rows:,} rows", peer),
@@ -73,6 +74,7 @@ def main() -> None:
         (f"softgauge, {10 * arguments.rows:,} rows", tenfold),
         ("softgauge / pandas", ours / peer),
         ("ten times the rows / once", tenfold / ours),
+        ("  the same, best of each", best[2] / best[1]),
     ):
         print(f"{label:32}" + "".join(f"{figure:9.2f}" for figure in figures))
 
