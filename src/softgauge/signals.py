@@ -5,16 +5,18 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
 from softgauge.errors import UserError, nearest_names
+from softgauge.packing import StoredArray
 
-Floats = NDArray[np.float64]
-Floats32 = NDArray[np.float32]
-Ints = NDArray[np.int64]
-Bools = NDArray[np.bool_]
+Floats = Annotated[NDArray[np.float64], StoredArray]
+Floats32 = Annotated[NDArray[np.float32], StoredArray]
+Ints = Annotated[NDArray[np.int64], StoredArray]
+Bools = Annotated[NDArray[np.bool_], StoredArray]
 
 SECOND = 10**9
 """Times and durations are whole nanoseconds."""

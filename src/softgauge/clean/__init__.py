@@ -1,0 +1,1 @@
+"""Backward-looking steps from raw samples to model inputs. Each has `start()` and `apply(state, ...)`."""

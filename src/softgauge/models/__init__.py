@@ -1,0 +1,1 @@
+"""Estimators over windows of cleaned inputs. What a saved sensor runs here needs only NumPy."""

@@ -1,0 +1,150 @@
+"""Arithmetic and conditions over tags, as users type them. The text is parsed, and never executed."""
+
+import ast
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from softgauge.errors import UserError
+from softgauge.signals import Floats, find_tag
+
+MAX_LENGTH = 1000
+
+_QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_SPELLINGS = {"=": "==", "<>": "!=", "^": "**", "&&": " and ", "&": " and ", "||": " or ", "|": " or "}
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Not: lambda value: 1 - _truth(value),
+}
+_COMPARISONS: dict[type, np.ufunc] = {
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+}
+_FUNCTIONS: dict[str, np.ufunc] = {"abs": np.abs, "sqrt": np.sqrt, "log": np.log, "exp": np.exp}
+_EXTREMES: dict[str, np.ufunc] = {"min": np.minimum, "max": np.maximum}
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    """Python's expression syntax, with every tag as a quoted string."""
+
+    @cached_property
+    def _tree(self) -> ast.expr:
+        return ast.parse(self.text, mode="eval").body
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        constants = (node.value for node in ast.walk(self._tree) if isinstance(node, ast.Constant))
+        return tuple(dict.fromkeys(value for value in constants if isinstance(value, str)))
+
+    def evaluate(self, columns: Mapping[str, Floats]) -> Floats:
+        """A value for each row: 1 or 0 for a condition, and NaN where it cannot be known."""
+        with np.errstate(all="ignore"):
+            value = _evaluate(self._tree, columns)
+        return np.where(np.isfinite(value), value, np.nan)
+
+
+def parse_expression(text: str, tags: Iterable[str]) -> Expression:
+    """Check what the user typed, and resolve its tag names, which may be bare, quoted or in backticks."""
+    tags = list(tags)
+    if len(text) > MAX_LENGTH:
+        raise UserError(f"An expression may have {MAX_LENGTH} characters, and {text[:30]!r}... has more.")
+    try:
+        tree = ast.parse(_as_python(text, tags).strip(), mode="eval")
+        expression = Expression(ast.unparse(_TagResolver(tags).visit(tree)))
+        expression.evaluate(dict.fromkeys(tags, np.ones(1)))
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
+        raise UserError(
+            f"Cannot read the expression {text!r}. Use tags, numbers, + - * / **, comparisons, and, or, not, "
+            "A if CONDITION else B, min, max, abs, sqrt, log and exp, as in: flow > 20 and current > 5"
+        ) from None
+    if not expression.tags:
+        raise UserError(f"The expression {text!r} names no tag. Write it like: flow > 20")
+    return expression
+
+
+def _as_python(text: str, tags: list[str]) -> str:
+    """Quote bare tags that are no Python names, such as FIT-101.PV, and accept a spreadsheet's operators."""
+    awkward = [tag for tag in tags if not tag.isidentifier() and re.search(r"[^\d.]", tag)]
+    bare = "|".join(re.escape(tag) for tag in sorted(awkward, key=len, reverse=True)) or "(?!)"
+    pattern = (
+        rf"(?P<quoted>{_QUOTED})|(?P<tag>(?<!\w)(?:{bare})(?!\w))"
+        r"|\b(?:and|or|not|if|else)\b|<>|[<>!=]?=|\^|&&?|\|\|?"
+    )
+
+    def respell(match: re.Match[str]) -> str:
+        word = match.group()
+        if match.lastgroup == "quoted":
+            return repr(word[1:-1]) if word[0] == "`" else word
+        return repr(word) if match.lastgroup == "tag" else _SPELLINGS.get(word, word.lower())
+
+    return re.sub(pattern, respell, text, flags=re.IGNORECASE)
+
+
+class _TagResolver(ast.NodeTransformer):
+    def __init__(self, tags: list[str]) -> None:
+        self.tags = tags
+
+    def visit_Name(self, node: ast.Name) -> ast.Constant:
+        return ast.Constant(find_tag(node.id, self.tags))
+
+    def visit_Constant(self, node: ast.Constant) -> ast.Constant:
+        return ast.Constant(find_tag(node.value, self.tags)) if isinstance(node.value, str) else node
+
+    def visit_Call(self, node: ast.Call) -> ast.Call:
+        return ast.Call(node.func, [self.visit(argument) for argument in node.args], node.keywords)
+
+
+def _truth(value: Floats) -> Floats:
+    return np.abs(np.sign(value))
+
+
+def _settled_by(decisive: int, parts: list[Floats]) -> Floats:
+    """`or` (decisive 1) and `and` (decisive 0): one decisive part settles it, even if others are unknown."""
+    truths = np.array(np.broadcast_arrays(*map(_truth, parts)))
+    return np.where((truths == decisive).any(axis=0), decisive, truths.max(axis=0))
+
+
+def _evaluate(node: ast.expr, columns: Mapping[str, Floats]) -> Any:
+    def each(*nodes: ast.expr) -> list[Any]:
+        return [_evaluate(child, columns) for child in nodes]
+
+    match node:
+        case ast.Constant(str(tag)):
+            return columns[tag]
+        case ast.Constant(int(number) | float(number)):
+            return np.float64(number)
+        case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+            return _ARITHMETIC[type(op)](*each(left, right))
+        case ast.UnaryOp(op, operand) if type(op) in _ARITHMETIC:
+            return _ARITHMETIC[type(op)](*each(operand))
+        case ast.BoolOp(op, values):
+            return _settled_by(int(isinstance(op, ast.Or)), each(*values))
+        case ast.Compare(left, ops, rights) if all(type(op) in _COMPARISONS for op in ops):
+            sides = each(left, *rights)
+            pairs = zip(ops, sides, sides[1:], strict=False)
+            tests = [np.where(np.isnan(a + b), np.nan, _COMPARISONS[type(op)](a, b)) for op, a, b in pairs]
+            return _settled_by(0, tests)
+        case ast.IfExp(test, body, orelse):
+            condition, chosen, other = each(test, body, orelse)
+            return np.where(np.isnan(condition), np.nan, np.where(condition != 0, chosen, other))
+        case ast.Call(ast.Name(name), [argument], []) if name.lower() in _FUNCTIONS:
+            return _FUNCTIONS[name.lower()](*each(argument))
+        case ast.Call(ast.Name(name), [_, _, *_] as arguments, []) if name.lower() in _EXTREMES:
+            return reduce(_EXTREMES[name.lower()], each(*arguments))
+    raise ValueError(ast.dump(node))

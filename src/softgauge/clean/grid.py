@@ -1,0 +1,129 @@
+"""Samples at any times onto rows at one period. Row t holds each tag's last entry in (t - period, t]."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from softgauge.clean.runs import latest
+from softgauge.errors import UserError
+from softgauge.signals import SECOND, Block, Bools, Floats, Ints, format_duration
+
+BRIDGED_ROWS = 5
+"""A silence this short is bridged by holding values, whatever the data's habits."""
+
+MAX_ROWS = 20_000_000
+
+_ROUND_PERIODS = SECOND * np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600, 86400])
+
+
+@dataclass(frozen=True)
+class GridState:
+    last_sample: int | None
+    last_row: int | None
+    """The number of the last row given out, counted in periods from the origin."""
+    open_row: Floats
+    """Entries [tags] of the row that `last_sample` falls in, while that row can still gain samples."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    period: int
+    origin: int
+    max_gap: int
+    """The most empty rows that are bridged. A longer gap gets no rows, and starts a new stretch."""
+
+    def row_number(self, times: Ints) -> Ints:
+        return -((self.origin - times) // self.period)
+
+    def row_time(self, times: Ints) -> Ints:
+        """The time of the row that each sample belongs to."""
+        return self.origin + self.row_number(times) * self.period
+
+    def start(self, tags: int) -> GridState:
+        return GridState(None, None, np.full(tags, np.nan))
+
+    def apply(self, state: GridState, block: Block) -> tuple[GridState, Block, Bools]:
+        """The rows that `block` completes, and which of them start a stretch.
+
+        A row is complete once a sample at or after its time has arrived.
+        """
+        if not len(block):
+            return state, block, np.zeros(0, bool)
+        if state.last_sample is not None:
+            if block.times[0] <= state.last_sample:
+                raise UserError("A sample is not later than the one before it. Send samples in time order.")
+            if (state.last_sample - self.origin) % self.period:
+                block = Block(
+                    np.r_[state.last_sample, block.times], np.vstack([state.open_row, block.values])
+                )
+        numbers, values = _last_entries(self.row_number(block.times), block.values)
+        previous = numbers[0] - self.max_gap - 2 if state.last_row is None else state.last_row
+        steps = np.diff(numbers, prepend=previous)
+        starts = steps > self.max_gap + 1
+        steps[starts] = 1
+        places = np.cumsum(steps) - 1
+        rows = np.repeat(numbers - places, steps) + np.arange(places[-1] + 1)
+        table = np.full((len(rows), values.shape[1]), np.nan)
+        table[places] = values
+        first = np.zeros(len(rows), bool)
+        first[places] = starts
+        times = self.origin + rows * self.period
+        done = len(rows) - int(times[-1] > block.times[-1])
+        last_row = int(rows[done - 1]) if done else state.last_row
+        after = GridState(int(block.times[-1]), last_row, table[-1].copy())
+        return after, Block(times[:done], table[:done]), first[:done]
+
+    def closed(self, block: Block) -> Block:
+        """The block with an empty sample that completes its last row: for the end of a file."""
+        if not len(block) or (end := self.row_time(block.times[-1:]))[0] == block.times[-1]:
+            return block
+        empty = np.full(block.values.shape[1], np.nan)
+        return Block(np.r_[block.times, end], np.vstack([block.values, empty]))
+
+    def check_size(self, times: Ints) -> None:
+        steps = np.diff(self.row_number(times))
+        if (rows := int(np.where(steps > self.max_gap + 1, 1, steps).sum())) > MAX_ROWS:
+            raise UserError(
+                f"At a period of {format_duration(self.period)} the data makes {rows:,} rows, and the limit "
+                f"is {MAX_ROWS:,}. Use a shorter span of data, or fit with a longer --period."
+            )
+
+
+def _last_entries(numbers: Ints, values: Floats) -> tuple[Ints, Floats]:
+    """The distinct row numbers, with each tag's last entry in each."""
+    last = np.r_[numbers[1:] != numbers[:-1], True]
+    if last.all():
+        return numbers, values
+    entered = ~np.isnan(values)
+    entry_row = latest(np.broadcast_to(numbers[:, None], values.shape), entered, numbers[:1] - 1)[last]
+    entry = latest(values, entered, np.array(np.nan))[last]
+    return numbers[last], np.where(entry_row == numbers[last, None], entry, np.nan)
+
+
+def learn_grid(block: Block, on_change: bool, period: int | None = None) -> Grid:
+    """The grid that suits these samples. It follows the faster tags, unless `period` is given."""
+    if len(block) < 2:
+        raise UserError(f"The data has {len(block)} rows, too few to find its period. Export a longer span.")
+    period = period or _usual_period(block)
+    # A log of changes is silent whenever the plant is steady, so it takes a rarer silence to be an outage.
+    silence = np.quantile(np.diff(block.times), 0.99 if on_change else 0.9, method="lower")
+    return Grid(period, _origin(block.times, period), max(BRIDGED_ROWS, int(4 * silence / period)))
+
+
+def _usual_period(block: Block) -> int:
+    entries = (block.times[~np.isnan(column)] for column in block.values.T)
+    medians = [np.quantile(np.diff(times), 0.5, method="lower") for times in entries if len(times) > 1]
+    period = int(np.quantile(medians or np.diff(block.times), 0.25, method="lower"))
+    if np.mean(np.diff(block.times) == period) > 0.9:
+        return period
+    nearest = int(_ROUND_PERIODS[np.argmin(np.abs(np.log(_ROUND_PERIODS / period)))])
+    return nearest if abs(nearest / period - 1) < 0.05 else period
+
+
+def _origin(times: Ints, period: int) -> int:
+    """The samples' own phase. Where they jitter, the late edge of it, so that each gets a row of its own."""
+    phases, counts = np.unique(times % period, return_counts=True)
+    if counts.max() > 0.9 * len(times):
+        return int(phases[counts.argmax()])
+    room = np.diff(phases, append=phases[0] + period)
+    return int(phases[room.argmax()]) if room.max() > period / 4 else 0

@@ -1,0 +1,123 @@
+"""Spike filters. A spike is replaced by the value before it; a change that lasts is let through."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from softgauge.clean.runs import latest, run_length
+from softgauge.clean.scale import Scale, learn_scale
+from softgauge.signals import Bools, Floats, Ints
+
+OutlierRule = Literal["none", "3-sigma", "moving-median", "learned"]
+
+LONGEST_SPIKE = 3
+"""Rows. A reading that stays out for longer is a new level."""
+
+
+@dataclass(frozen=True)
+class ThreeSigma:
+    """Equation 14 of the HGA-LSTM paper: more than three standard deviations from the training mean."""
+
+    kind: Literal["3-sigma"] = "3-sigma"
+
+    @property
+    def window(self) -> int:
+        return 0
+
+    def suspects(self, scores: Floats) -> Bools:
+        return np.abs(scores) > 3
+
+
+@dataclass(frozen=True)
+class MovingMedian:
+    """The PSO-GRU paper's rule, on a window that trails and leaves out the sample under test."""
+
+    window: int = 70
+    deviations: float = 5.0
+    kind: Literal["moving-median"] = "moving-median"
+
+    def suspects(self, scores: Floats) -> Bools:
+        """Flags for the rows of z-scores [window + rows, tags] that follow the first window."""
+        known = np.nan_to_num(scores)
+        count, total, squares = (self._trailing_sum(part) for part in (~np.isnan(scores), known, known**2))
+        mean = total / np.maximum(count, 1)
+        # The floor keeps the first step of a flat, coarsely read tag from being a spike.
+        deviation = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0.02**2))
+        now = scores[self.window :]
+        # A median lies within one deviation of the mean, so few cells need theirs worked out.
+        flags = (np.abs(now - mean) > (self.deviations - 1) * deviation) & (count >= self.window // 4)
+        if flags.any():
+            median = np.nanmedian(sliding_window_view(scores[:-1], self.window, axis=0)[flags], axis=1)
+            flags[flags] = np.abs(now[flags] - median) > self.deviations * deviation[flags]
+        return flags
+
+    def _trailing_sum(self, values: Floats | Bools) -> Floats:
+        sums = np.zeros(values.shape)
+        np.cumsum(values[:-1], axis=0, out=sums[1:])
+        return sums[self.window :] - sums[: -self.window]
+
+
+@dataclass(frozen=True)
+class SpikeState:
+    recent: Floats
+    """Z-scores [window, tags], NaN before the stretch began."""
+    accepted: Floats
+    suspect_rows: Ints
+
+
+@dataclass(frozen=True)
+class SpikeFilter:
+    rule: ThreeSigma | MovingMedian
+    scale: Scale
+    watched: Bools
+    """The tags that the filter applies to."""
+
+    def start(self) -> SpikeState:
+        tags = int(self.watched.sum())
+        recent = np.full((self.rule.window, tags), np.nan)
+        return SpikeState(recent, np.full(tags, np.nan), np.zeros(tags, np.int64))
+
+    def apply(self, state: SpikeState, values: Floats) -> tuple[SpikeState, Floats, Bools]:
+        """The values [rows, tags] of one stretch with spikes held over, and where that was done."""
+        spikes = np.zeros(values.shape, bool)
+        if not self.watched.any():
+            return state, values, spikes
+        own = values[:, self.watched]
+        # Clipping keeps a wild reading from swamping the precision of the running sums.
+        scores = np.vstack([state.recent, np.clip(self.scale.apply(values)[:, self.watched], -100, 100)])
+        length = run_length(self.rule.suspects(scores), state.suspect_rows)
+        short = (length > 0) & (length <= LONGEST_SPIKE)
+        accepted = latest(own, ~short, state.accepted)
+        spikes[:, self.watched] = short & ~np.isnan(accepted)
+        cleaned = values.copy()
+        cleaned[:, self.watched] = np.where(np.isnan(accepted), own, accepted)
+        return (
+            SpikeState(scores[len(values) :].copy(), accepted[-1].copy(), length[-1].copy()),
+            cleaned,
+            spikes,
+        )
+
+
+def learn_spike_filter(values: Floats, rule: OutlierRule) -> SpikeFilter:
+    """The filter for training `values` [rows, tags]. The `learned` rule watches only tags that do spike."""
+    scale = learn_scale(values, "z-score")
+    watched = np.full(values.shape[1], rule != "none")
+    if rule == "learned":
+        watched = np.array([_spikes(column) for column in scale.apply(values[-200_000:]).T])
+    return SpikeFilter(ThreeSigma() if rule == "3-sigma" else MovingMedian(), scale, watched)
+
+
+def _spikes(scores: Floats) -> bool:
+    """Whether most of a tag's sudden jumps come straight back. If not, holding them would only add delay."""
+    rule = MovingMedian()
+    if len(scores) <= rule.window + LONGEST_SPIKE:
+        return False
+    scores = np.clip(scores, -100, 100)
+    flags = rule.suspects(scores[:-LONGEST_SPIKE, None])[:, 0]
+    jumps = rule.window + np.flatnonzero(flags & ~np.r_[False, flags[:-1]])
+    size = np.abs(scores[jumps] - scores[jumps - 1])
+    left = np.abs(scores[jumps + LONGEST_SPIKE] - scores[jumps - 1])
+    returned = left < 0.3 * size
+    return bool(returned.sum() >= 2 and np.nansum(size[returned]) > 0.6 * np.nansum(size))

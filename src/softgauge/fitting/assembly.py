@@ -1,0 +1,73 @@
+"""Puts a sensor together from a cleaner and what a method learned."""
+
+import numpy as np
+
+from softgauge.clean.cleaner import Cleaner
+from softgauge.fitting.calibration import calibrate_errors
+from softgauge.fitting.dataset import Dataset, Sources
+from softgauge.fitting.influence import measure_influence
+from softgauge.fitting.method import Learned
+from softgauge.fitting.problem import Problem
+from softgauge.fitting.settings import Settings
+from softgauge.models.blend import Blend
+from softgauge.sensor.correction import Correction
+from softgauge.sensor.drift import loadings
+from softgauge.sensor.habits import learn_habits
+from softgauge.sensor.origin import Origin, sample_interval
+from softgauge.sensor.sensor import Sensor
+from softgauge.signals import parse_duration
+
+_EXTRAPOLATION = 0.25
+"""How far past the training targets a member may go, as a share of their range."""
+_PLAUSIBLE = 0.5
+
+
+def assemble(
+    sources: Sources,
+    dataset: Dataset,
+    settings: Settings,
+    cleaner: Cleaner,
+    problem: Problem,
+    learned: Learned,
+) -> Sensor:
+    """A sensor whose verdict is still to be given."""
+    blend = Blend(learned.members, *_around(problem, _EXTRAPOLATION))
+    members = np.clip(learned.estimates, blend.low, blend.high)
+    errors = problem.targets[learned.held_out] - members @ blend.weights
+    maintenance = tuple(sorted({sources.time(text) for text in settings.maintenance}))
+    times, loading = problem.times[learned.held_out], loadings(members, blend.weights)
+    drift, intervals = calibrate_errors(
+        times, loading, errors, problem.period, maintenance, settings.interval
+    )
+    trained = (
+        (int(problem.times[0]) - problem.period, int(problem.times[-1])) if dataset.samples.timed else None
+    )
+    lab_window, plausible = parse_duration(settings.lab_window), _around(problem, _PLAUSIBLE)
+    return Sensor(
+        target=dataset.target,
+        cleaner=cleaner,
+        blend=blend,
+        correction=Correction(
+            drift, intervals, problem.scale, plausible, problem.period, lab_window, trained
+        ),
+        influence=measure_influence(blend, problem, cleaner.scale, float(np.sqrt(np.mean(errors**2)))),
+        habits=learn_habits(problem.scale.invert(problem.targets)),
+        maintenance=maintenance,
+        lab_delay=None if settings.lab_delay is None else parse_duration(settings.lab_delay),
+        origin=_origin(sources, dataset, cleaner.wiring.tags),
+        settings=settings.of_the_sensor(),
+        verdict="",
+    )
+
+
+def _around(problem: Problem, margin: float) -> tuple[float, float]:
+    low, high = float(problem.targets.min()), float(problem.targets.max())
+    return low - margin * (high - low), high + margin * (high - low)
+
+
+def _origin(sources: Sources, dataset: Dataset, tags: tuple[str, ...]) -> Origin:
+    samples = dataset.samples
+    units = {tag: unit for tag, unit in samples.units.items() if tag in tags}
+    if unit := dataset.measured.unit:
+        units[dataset.target] = unit
+    return Origin(sources.reading, samples.utc, samples.on_change, units, sample_interval(samples))

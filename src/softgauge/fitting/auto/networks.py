@@ -1,0 +1,106 @@
+"""The recurrent members: small networks, searched by particle swarm on out-of-block error.
+
+They train for a set number of epochs with averaged weights, so no block that scores them has stopped them.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from softgauge.fitting.auto.crossfit import folds_and_whole
+from softgauge.fitting.auto.ridge import LinearPath
+from softgauge.fitting.problem import FOLDS, Problem
+from softgauge.models.recurrent.network import Architecture, Network
+from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Trained, estimate_fast, train
+from softgauge.models.windows import trailing_means
+from softgauge.search.training import KeepGoing, Setting
+from softgauge.signals import Floats, Floats32
+
+_WINDOWS_PER_EPOCH = 4096
+_MOST_STEPS = 24
+
+
+def space_for(problem: Problem) -> dict[str, BaseDistribution]:
+    return {
+        "linear_path": CategoricalDistribution([False, True]),
+        "cell": CategoricalDistribution(["gru", "lstm"]),
+        "window": IntDistribution(4, max(5, problem.reach // 2), log=True),
+        "units": IntDistribution(16, 40, step=8),
+        "epochs": IntDistribution(8, 28, step=4),
+        "input_noise": FloatDistribution(0.08, 1.0, log=True),
+        "weight_decay": FloatDistribution(0.03, 1.0, log=True),
+    }
+
+
+def first_settings(problem: Problem) -> list[Setting]:
+    """Where the swarm starts: cautious and freer networks, with and without the linear path."""
+    common = {"cell": "gru", "window": int(np.clip(problem.reach // 2, 4, 32)), "units": 24}
+    cautious = {"epochs": 12, "input_noise": 0.6, "weight_decay": 0.05}
+    freer = {"epochs": 24, "input_noise": 0.15, "weight_decay": 0.2}
+    return [common | kind | {"linear_path": path} for kind in (cautious, freer) for path in (True, False)]
+
+
+@dataclass(frozen=True)
+class NetworkTrainer:
+    """Trains on a fold, and is the search's objective."""
+
+    problem: Problem
+    linear: LinearPath
+
+    def canonical(self, params: dict[str, Any]) -> Setting:
+        shape = _architecture(params)
+        rounded = {name: float(f"{params[name]:.2g}") for name in ("input_noise", "weight_decay")}
+        return params | rounded | {"window": shape.window * shape.stride}
+
+    def __call__(self, setting: Setting, seed: int, keep_going: KeepGoing) -> float:
+        series = self.series(setting)
+        try:
+            estimates = [self.fit(setting, fold, seed + fold, series)[1] for fold in range(FOLDS)]
+        except Diverged:
+            return np.nan
+        score = float(self.problem.error(np.concatenate(estimates))) * self.problem.scale.span.item()
+        keep_going(1, score)
+        return score
+
+    def series(self, setting: Setting) -> Floats32:
+        return trailing_means(self.problem.history, _architecture(setting).stride)
+
+    def fit(self, setting: Setting, fold: int, seed: int, series: Floats32) -> tuple[Network, Floats]:
+        """A network from one of `folds_and_whole`, and its estimates for that fold's block."""
+        valid = folds_and_whole(self.problem)[fold][1]
+        network = self._train(setting, fold, seed, series, watched=False).network
+        own = estimate_fast(network, series, self.problem.ends[valid]) if len(valid) else 0.0
+        return network, self._under(setting, fold)[valid] + own
+
+    def watch(self, setting: Setting, seed: int) -> Trained:
+        """A training that scores the last block after every epoch, for the learning curve alone."""
+        return self._train(setting, FOLDS - 1, seed, self.series(setting), watched=True)
+
+    def _under(self, setting: Setting, fold: int) -> Floats:
+        return self.linear.by_fold[fold] * setting["linear_path"]
+
+    def _train(self, setting: Setting, fold: int, seed: int, series: Floats32, watched: bool) -> Trained:
+        problem, left = self.problem, self.problem.targets - self._under(setting, fold)
+        train_on, valid = folds_and_whole(problem)[fold]
+        schedule = Schedule(
+            epochs=setting["epochs"],
+            learning_rate=3e-3,
+            weight_decay=setting["weight_decay"],
+            patience=None,
+            max_windows=_WINDOWS_PER_EPOCH,
+            huber=1.0,
+            zero_output=setting["linear_path"],
+            average=2.0,
+            input_noise=setting["input_noise"],
+        )
+        training = Examples(problem.ends[train_on], left[train_on], problem.recency()[train_on])
+        validation = Examples(problem.ends[valid], left[valid]) if watched else None
+        return train(_architecture(setting), schedule, series, training, validation, seed)
+
+
+def _architecture(setting: Setting) -> Architecture:
+    """A long window is covered by averaging rows into steps, so it costs no more than a short one."""
+    stride = -(-setting["window"] // _MOST_STEPS)
+    return Architecture(setting["cell"], setting["window"] // stride, (setting["units"],), (16,), stride)

@@ -1,0 +1,115 @@
+"""Learns how a model's error drifts, and how wide its intervals must be, from held-out errors.
+
+The lab schedule of service is unknown here. So the held-out targets are replayed as lab results on a
+few schedules, and one filter is fitted to predict the errors well on all of them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from softgauge.sensor.drift import Drift
+from softgauge.sensor.intervals import Intervals, calibrate
+from softgauge.signals import SECOND, Floats, Ints
+
+_SCHEDULES = ((2, 4), (12, 6), (60, 12))
+"""For a densely logged target: rows between results, and rows of delay."""
+_MOST_RESULTS = 1200
+_MOST_SCORED = 6000
+_HOUR = 3600 * SECOND
+
+
+@dataclass(frozen=True)
+class _Replay:
+    """Which errors serve as results, which are scored, and how many results each of those has seen."""
+
+    results: Ints
+    scored: Ints
+    seen: Ints
+
+
+@dataclass(frozen=True)
+class _Errors:
+    times: Ints
+    loading: Floats
+    errors: Floats
+
+    def corrected(self, drift: Drift, replay: _Replay) -> Floats:
+        """What is left of the scored errors [filters, scored]."""
+        beliefs = [drift.start(int(self.times[0]))]
+        for i in replay.results:
+            beliefs.append(drift.update(beliefs[-1], int(self.times[i]), self.loading[i], self.errors[i]))
+        times = np.array([belief.time for belief in beliefs])[replay.seen]
+        means = np.array([belief.mean for belief in beliefs])[replay.seen]
+        fade = np.exp((times - self.times[replay.scored])[:, None, None] / drift.memory)
+        bias = np.einsum("sfp,sp->fs", means * fade, self.loading[replay.scored])
+        return self.errors[replay.scored] - bias
+
+    def scores(self, drift: Drift, replay: _Replay) -> Floats:
+        """Each scored error's size over its expected size, for one filter."""
+        belief, scores = drift.start(int(self.times[0])), []
+        groups = np.split(replay.scored, replay.seen.searchsorted(np.arange(len(replay.results)) + 1))
+        for rows, result in zip(groups, [*replay.results, None], strict=True):
+            bias, deviation = drift.forecast(belief, self.times[rows], self.loading[rows])
+            scores.append(np.abs(self.errors[rows] - bias) / deviation)
+            if result is not None:
+                belief = drift.update(
+                    belief, int(self.times[result]), self.loading[result], self.errors[result]
+                )
+        return np.concatenate(scores)
+
+
+def calibrate_errors(
+    times: Ints, loading: Floats, errors: Floats, period: int, resets: tuple[int, ...], level: float
+) -> tuple[Drift, Intervals]:
+    """From held-out errors in time order, with their `drift.loadings`."""
+    spacing = max(period, int(np.median(np.diff(times)))) if len(times) > 1 else period
+    # A year's pause makes the filter forget, as a maintenance event does.
+    times = times + 8760 * _HOUR * np.searchsorted(resets, times, side="right")
+    held_out = _Errors(times, loading, errors)
+    replays = _replays(times, spacing, period)
+    size = float(np.mean(errors**2)) + 1e-10
+    noise = 0.1 if spacing < 5 * period else 0.5
+    memories = max(1000 * period, 24 * _HOUR, 50 * spacing), max(20 * period, 2 * spacing)
+    prior = np.log([0.3, 0.5, noise, 0.03, 0.05, memories[0], memories[1], memories[0] / 2])
+
+    def drift_of(logs: Floats) -> Drift:
+        """Logs [..., 8] of: the slow, fast and noise shares; gain and weight variances; three memories."""
+        values, weights = np.exp(logs), loading.shape[1] - 3
+        shares = size * values[..., :3] / values[..., :3].sum(axis=-1, keepdims=True)
+        variance = np.concatenate([shares[..., :2], values[..., [3, *[4] * weights]]], axis=-1)
+        return Drift(variance, values[..., [5, 6, *[7] * (weights + 1)]], shares[..., 2:])
+
+    caution = 0.003 + 2 / len(errors)
+
+    def loss_and_slope(logs: Floats) -> tuple[float, Floats]:
+        nudged = logs + 1e-4 * np.eye(len(logs) + 1, len(logs), k=-1)
+        left = [held_out.corrected(drift_of(nudged), replay) for replay in replays]
+        losses = np.mean([np.log(np.mean(each**2, axis=1) + 1e-12) / 2 for each in left], axis=0)
+        losses += caution * np.mean((nudged - prior) ** 2, axis=1)
+        return losses[0], (losses[1:] - losses[0]) / 1e-4
+
+    bounds = list(zip(prior - 6, prior + 5, strict=True))
+    logs = minimize(loss_and_slope, prior, jac=True, bounds=bounds, options={"maxfun": 12}).x
+    drift = drift_of(logs)
+    without_lab = np.abs(errors) / drift.forecast(drift.start(int(times[0])), times, loading)[1]
+    with_lab = np.concatenate([held_out.scores(drift, replay) for replay in replays[-2:]])
+    return drift, calibrate(level, without_lab, with_lab)
+
+
+def _replays(times: Ints, spacing: int, period: int) -> list[_Replay]:
+    """Sparse results are replayed as they came. Dense ones are thinned, up to a result every hour or two."""
+    schedules = [(1, 1)]
+    if spacing < 5 * period or spacing < _HOUR // 12:
+        schedules = [(every, delay * spacing) for every, delay in _SCHEDULES]
+        schedules += [(_HOUR // spacing, _HOUR // 4)] * (_HOUR // spacing > 100)
+        schedules = schedules[:1] + [each for each in schedules[1:] if len(times) >= 10 * each[0]]
+    replays = []
+    for every, delay in schedules:
+        results = np.arange(0, len(times), every)[-_MOST_RESULTS:]
+        scored = np.arange(results[0], len(times), 1 + (len(times) - results[0]) // _MOST_SCORED)
+        replays.append(
+            _Replay(results, scored, (times[results] + delay).searchsorted(times[scored], "right"))
+        )
+    return replays

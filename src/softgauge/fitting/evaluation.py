@@ -1,0 +1,59 @@
+"""Scores a saved sensor on data that it may not have seen."""
+
+from dataclasses import dataclass
+
+from softgauge.errors import UserError
+from softgauge.fitting.assessment import Assessment, Terms, assess
+from softgauge.fitting.dataset import Sources, target_column
+from softgauge.fitting.method import Progress, silent
+from softgauge.fitting.settings import Settings
+from softgauge.historian.holds import real_results
+from softgauge.historian.lab import LabSheet
+from softgauge.sensor.origin import require_times
+from softgauge.sensor.sensor import Sensor
+from softgauge.signals import parse_duration
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    sensor: Sensor
+    assessment: Assessment
+    settings: Settings
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def evaluate_sensor(
+    sensor: Sensor, sources: Sources, settings: Settings, progress: Progress = silent
+) -> Evaluation:
+    """Where the data runs on past what the sensor learned from, only that later part is scored."""
+    samples, measured = sources.samples, sources.lab
+    notes = [*samples.notes, *sensor.origin.differences(samples), *(measured.notes if measured else ())]
+    if measured is None:
+        measured = target_column(samples, sensor.target)
+        real, note = real_results(measured.sampled, measured.values)
+        measured = LabSheet(measured.sampled[real], measured.values[real])
+        notes += [f"{sensor.target}: {note}"] if note else []
+    else:
+        require_times(samples)
+    if not len(measured.values):
+        raise UserError(f"The data has no value of {sensor.target!r} to score against. Give them with --lab.")
+    times = sensor.cleaner.grid.row_time(measured.sampled)
+    test_from, warnings = int(times[0]), []
+    if (trained := sensor.correction.trained) and (
+        seen := (times >= trained[0]) & (times <= trained[1])
+    ).any():
+        if times[-1] > trained[1]:
+            test_from = int(times[times > trained[1]][0])
+            notes.append(
+                f"The sensor learned from the time of {seen.sum():,} results. Only later ones are scored."
+            )
+        else:
+            warnings.append(
+                f"The sensor learned from the time of {seen.sum():,} of these {len(seen):,} results, so the "
+                "figures flatter it. Evaluate on later data, or see the report of its fit."
+            )
+    delay = None if settings.lab_delay is None else parse_duration(settings.lab_delay)
+    terms = Terms(test_from, delay, parse_duration(settings.lab_every), settings.tolerance)
+    assessment = assess(sensor, samples, measured, terms, lambda _: {}, progress)
+    return Evaluation(sensor, assessment, settings, tuple(warnings), (*notes, *assessment.notes))

@@ -1,0 +1,118 @@
+"""What a method learns from: cleaned history, and the target at the rows where windows end."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from softgauge.clean.cleaner import Flag, Rows
+from softgauge.clean.scale import Scale, Scaling, learn_scale
+from softgauge.errors import UserError
+from softgauge.models.windows import padded
+from softgauge.signals import SECOND, Bools, Floats, Floats32, Ints
+
+FOLDS = 5
+_FEWEST_EXAMPLES = 20
+_PURGED_ROWS = 64
+
+Fold = tuple[Ints, Ints]
+"""The examples to train on, and those to validate on."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Examples in time order. It holds nothing from the test period."""
+
+    history: Floats32
+    """Scaled inputs [rows, inputs], padded so that a window of `reach` rows fits before every end."""
+    reach: int
+    ends: Ints
+    times: Ints
+    targets: Floats
+    scale: Scale
+    """From the target's units to `targets`."""
+    valid_from: int
+    """Where the examples divide, for methods that validate on one block."""
+    period: int
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    @property
+    def inputs(self) -> int:
+        return self.history.shape[1]
+
+    @property
+    def holdout(self) -> Fold:
+        return np.arange(self.valid_from), np.arange(self.valid_from, len(self))
+
+    def folds(self) -> list[Fold]:
+        """Each block of time in turn, with the training examples next to it purged."""
+        purge = min(_PURGED_ROWS, (self.ends[-1] - self.ends[0]) // (8 * FOLDS), len(self) // (8 * FOLDS))
+        return [
+            (
+                np.flatnonzero(
+                    (self.ends < self.ends[b[0]] - purge) | (self.ends > self.ends[b[-1]] + purge)
+                ),
+                b,
+            )
+            for b in np.array_split(np.arange(len(self)), FOLDS)
+        ]
+
+    def recency(self) -> Floats:
+        """Plants drift, so the oldest example counts a quarter of the newest."""
+        return 0.25 ** np.linspace(1, 0, len(self))
+
+    def error(self, estimates: Floats) -> Floats:
+        """The RMSE of estimates [..., examples], weighted by recency."""
+        return np.sqrt(np.average((estimates - self.targets) ** 2, axis=-1, weights=self.recency()))
+
+    def thinned(self, most: int) -> "Problem":
+        """At most so many examples, evenly spread. Neighbours in dense data add little."""
+        step = -(-len(self) // most)
+        kept = slice(None, None, step)
+        examples = {name: getattr(self, name)[kept] for name in ("ends", "times", "targets")}
+        return replace(self, valid_from=-(-self.valid_from // step), **examples)
+
+
+def longest_window(rows: int, period: int) -> int:
+    """Long enough for an hour of dead time at a fast scan, and short beside the data."""
+    return int(np.clip(rows // 6, 4, np.clip(3600 * SECOND // period, 256, 1024)))
+
+
+def places(rows: Rows, times: Ints) -> tuple[Ints, Bools]:
+    """The row of each row time, and whether it can be learned from: running, with half its inputs."""
+    index = np.minimum(rows.times.searchsorted(times), len(rows) - 1)
+    present = ((rows.flags[index] & int(Flag.LOST)) != 0).mean(axis=1) <= 0.5
+    return index, (rows.times[index] == times) & (rows.running[index] == 1) & present
+
+
+def slips(values: Floats) -> Bools:
+    """Lone values far outside the rest, such as 310 for 31.0."""
+    low, high = np.quantile(values, [0.05, 0.95])
+    far = np.abs(values - (low + high) / 2) > (3.5 * (high - low) if high > low else np.inf)
+    steps = np.abs(np.diff(values, prepend=values[1], append=values[-2]))
+    return far & (np.minimum(steps[:-1], steps[1:]) > 2 * (high - low))
+
+
+def make_problem(
+    rows: Rows,
+    times: Ints,
+    values: Floats,
+    period: int,
+    scaling: Scaling,
+    valid_share: float,
+    window: int = 1,
+) -> Problem:
+    """From target values at row times. `window` is the longest that the method itself asks for."""
+    index, usable = places(rows, times)
+    if (usable := usable & ~slips(values)).sum() < _FEWEST_EXAMPLES:
+        raise UserError(
+            f"Only {usable.sum()} target values before the test period have their inputs, too few to train "
+            "on. Exclude the tags that are mostly missing, or give more data."
+        )
+    reach = max(window, longest_window(len(rows), period))
+    history, ends = padded(rows.inputs, rows.first, reach)
+    scale = learn_scale(values[usable, None], scaling)
+    valid_from = int(usable.sum()) - max(1, round(valid_share * usable.sum()))
+    targets = scale.apply(values[usable])
+    return Problem(history, reach, ends[index[usable]], times[usable], targets, scale, valid_from, period)

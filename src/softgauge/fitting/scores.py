@@ -1,0 +1,77 @@
+"""Errors in numbers, and whether one estimator's gain over another is more than luck."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from softgauge.sensor.habits import Habits
+from softgauge.signals import Floats
+
+_RESAMPLES = 1000
+_MOST_POINTS = 2000
+
+
+@dataclass(frozen=True)
+class Scores:
+    count: int
+    rmse: float
+    mae: float
+    mre: float | None
+    """The mean of |error / measured|, as a fraction. The papers also call it ARGE."""
+    mre_left_out: int
+    """Values too near zero to divide by."""
+    r2: float | None
+    within_tolerance: float | None
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The share by which an RMSE is below another, with a 95% interval."""
+
+    point: float
+    low: float
+    high: float
+
+
+def score(measured: Floats, estimates: Floats, habits: Habits, tolerance: float | None) -> Scores:
+    errors = np.abs(estimates - measured)
+    counted = ~habits.near_zero(measured) & (measured != 0)
+    return Scores(
+        count=len(errors),
+        rmse=float(np.sqrt(np.mean(errors**2))),
+        mae=float(errors.mean()),
+        mre=float(np.mean(errors[counted] / np.abs(measured[counted]))) if counted.any() else None,
+        mre_left_out=int((~counted).sum()),
+        r2=float(1 - np.mean(errors**2) / measured.var()) if np.ptp(measured) > 0 else None,
+        within_tolerance=None if tolerance is None else float(np.mean(errors <= tolerance)),
+    )
+
+
+def gain(errors: Floats, others: Floats) -> Gain:
+    """Neighbouring errors are alike, so the interval resamples whole blocks of time."""
+    squares = np.column_stack([errors**2, others**2])
+    ours, theirs = _resampled_means(squares, squares[:, 0] - squares[:, 1]).T
+    low, high = np.quantile(1 - np.sqrt(ours / (theirs + 1e-300)), [0.025, 0.975])
+    point = 1 - np.sqrt(squares[:, 0].mean() / (squares[:, 1].mean() + 1e-300))
+    return Gain(float(point), float(low), float(high))
+
+
+def follows(measured: Floats, estimates: Floats) -> bool:
+    """Whether the estimate rises and falls with the target, beyond luck. A lucky offset does not count."""
+    products = (measured - measured.mean()) * (estimates - estimates.mean())
+    changes = np.diff(measured) * np.diff(estimates)
+    # Two slow drifts match by chance too easily, so the levels must agree in nearly every resample.
+    return any(np.quantile(_resampled_means(each[:, None], each), 0.002) > 0 for each in (products, changes))
+
+
+def _resampled_means(columns: Floats, series: Floats) -> Floats:
+    """Circular block bootstrap [resamples, columns], with blocks as long as the memory of `series`."""
+    step = 1 + len(series) // _MOST_POINTS
+    starts = np.arange(0, len(series), step)
+    columns, series = np.add.reduceat(columns, starts) / step, np.add.reduceat(series, starts)
+    count, centred = len(series), series - series.mean()
+    faded = np.correlate(centred, centred, "full")[count - 1 :] <= 0.1 * (centred @ centred)
+    length = int(max(1, min(max(2 * faded.argmax(), count ** (1 / 3)), count // 5)))
+    sums = np.cumsum(np.vstack([np.zeros_like(columns[:1]), columns, columns[:length]]), axis=0)
+    blocks = (sums[length:] - sums[:-length])[:count] / length
+    return blocks[np.random.default_rng(0).integers(count, size=(_RESAMPLES, count // length))].mean(axis=1)

@@ -1,0 +1,59 @@
+"""The verdict in plain words: does the sensor beat guessing the mean, and holding the last lab result?"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from softgauge.fitting.scores import Gain
+
+Grade = Literal["skill", "not proven", "no skill"]
+
+FEWEST_TO_JUDGE = 8
+_NEGLIGIBLE = 0.02
+
+
+@dataclass(frozen=True)
+class Verdict:
+    grade: Grade
+    text: str
+    over_mean: Gain | None = None
+    """From the inputs alone."""
+    over_last_lab: Gain | None = None
+    """With lab correction, from the same results."""
+
+
+def too_few(count: int, rows: str) -> Verdict:
+    return Verdict(
+        "not proven",
+        f"Not proven: the data is not enough. The test has {count} results{rows}, "
+        f"and a verdict needs {FEWEST_TO_JUDGE}.",
+    )
+
+
+def give_verdict(over_mean: Gain, over_last_lab: Gain, follows: bool, count: int, rows: str) -> Verdict:
+    """`rows` says which results are meant, such as " on running rows"."""
+    grade: Grade
+    if over_mean.point <= _NEGLIGIBLE:
+        grade, finding = "no skill", f"does not beat guessing the mean ({_amount(over_mean)})"
+    elif not follows and over_last_lab.low <= 0 and count >= 10 * FEWEST_TO_JUDGE:
+        grade, finding = "no skill", "sits nearer than the mean but does not follow the target's moves"
+    elif over_mean.low <= 0 or not follows:
+        grade, finding = "not proven", f"has {_amount(over_mean)} than guessing the mean, which could be luck"
+    else:
+        grade, finding = "skill", f"beats guessing the mean, with {_amount(over_mean)}"
+    if over_last_lab.low > 0:
+        with_lab = f"it beats holding the last lab result, with {_amount(over_last_lab)}"
+    elif over_last_lab.point > 0:
+        with_lab = f"its gain over holding the last lab result is not proven ({_amount(over_last_lab)})"
+    else:
+        with_lab = f"it does not beat holding the last lab result ({_amount(over_last_lab)})"
+    opening = "The" if grade == "skill" else f"{grade.capitalize()}: the"
+    text = f"{opening} sensor {finding}{rows}. With lab correction, {with_lab}."
+    if grade == "not proven" and count < 5 * FEWEST_TO_JUDGE:
+        text += f" The data is not enough to tell: the test has only {count} results."
+    return Verdict(grade, text, over_mean, over_last_lab)
+
+
+def _amount(gain: Gain) -> str:
+    if gain.point < -9:
+        return "over ten times the error"
+    return f"{abs(gain.point):.0%} {'less' if gain.point > 0 else 'more'} error"

@@ -1,0 +1,73 @@
+"""A sensor's model: members, and the weights that mix their estimates."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Discriminator
+
+from softgauge.models.linear import Linear
+from softgauge.models.recurrent.network import Network
+from softgauge.models.trees import Trees
+from softgauge.models.windows import batches, trailing_means
+from softgauge.signals import Floats, Floats32, Ints
+
+
+@dataclass(frozen=True)
+class Recurrent:
+    """The mean of networks of one shape, added to the linear path under them, if there is one.
+
+    Each of a network's steps is the mean of `stride` rows.
+    """
+
+    networks: tuple[Network, ...]
+    under: Linear | None = None
+    kind: Literal["recurrent"] = "recurrent"
+
+    @property
+    def window(self) -> int:
+        shape = self.networks[0].architecture
+        return max(shape.window * shape.stride, self.under.window if self.under else 1)
+
+    def estimate(self, history: Floats32, ends: Ints) -> Floats:
+        estimates = self.under.estimate(history, ends) if self.under else np.zeros(len(ends))
+        for group, rows in batches(ends, self.window):
+            series = trailing_means(history[rows], self.networks[0].architecture.stride)
+            for network in self.networks:
+                estimates[group] += network.estimate(series, ends[group] - rows.start) / len(self.networks)
+        return estimates
+
+
+Model = Annotated[Linear | Trees | Recurrent, Discriminator("kind")]
+"""Each has a `window` in rows, and estimates the scaled target at rising `ends` of a padded history."""
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    weight: float
+    model: Model
+
+
+@dataclass(frozen=True)
+class Blend:
+    members: tuple[Member, ...]
+    low: float
+    high: float
+    """Each member's estimate is held within these bounds, which limits extrapolation."""
+
+    @property
+    def window(self) -> int:
+        return max(member.model.window for member in self.members)
+
+    @property
+    def weights(self) -> Floats:
+        return np.array([member.weight for member in self.members])
+
+    def member_estimates(self, history: Floats32, ends: Ints) -> Floats:
+        """[ends, members]."""
+        estimates = [member.model.estimate(history, ends) for member in self.members]
+        return np.clip(np.column_stack(estimates), self.low, self.high)
+
+    def estimate(self, history: Floats32, ends: Ints) -> Floats:
+        return self.member_estimates(history, ends) @ self.weights

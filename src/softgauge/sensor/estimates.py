@@ -1,0 +1,51 @@
+"""What a sensor gives out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pandas as pd
+
+from softgauge.historian.write import time_column
+from softgauge.sensor.correction import Outcome
+from softgauge.sensor.quality import Words
+from softgauge.signals import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Arrays are [rows], in the target's units, with NaN where the quality is bad."""
+
+    times: Ints
+    estimate: Floats
+    lower: Floats
+    upper: Floats
+    uncorrected: Floats
+    """The estimate from the inputs alone. Its difference from `estimate` is the bias."""
+    quality: Words
+    reason: Words
+    flags: np.ndarray
+    """`clean.cleaner.Flag` bits [rows, inputs]."""
+    outcomes: tuple[Outcome, ...]
+    """The lab results that came due in these rows."""
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def since(self, time: int) -> "Estimates":
+        start = self.times.searchsorted(time)
+        arrays = {name: getattr(self, name)[start:] for name in _ARRAYS}
+        return Estimates(**arrays, outcomes=tuple(each for each in self.outcomes if each.time >= time))
+
+    def frame(self, utc: bool) -> pd.DataFrame:
+        columns = {name: getattr(self, name) for name in ("estimate", "lower", "upper", "quality", "reason")}
+        frame = pd.DataFrame({"time": time_column(self.times, utc), **columns})
+        return frame.astype({"quality": "str", "reason": "str"})
+
+
+_ARRAYS = [field.name for field in fields(Estimates) if field.name != "outcomes"]
+
+
+def joined(parts: Sequence[Estimates]) -> Estimates:
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
+    return Estimates(**arrays, outcomes=tuple(outcome for part in parts for outcome in part.outcomes))

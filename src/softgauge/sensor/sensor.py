@@ -1,0 +1,215 @@
+"""The sensor, and the one step that turns samples into estimates in files, tests and live service alike."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from softgauge.clean.cleaner import Cleaner, CleanerState, Rows, chunks
+from softgauge.historian.lab import read_lab
+from softgauge.historian.options import ReadOptions
+from softgauge.historian.read import Source, read_samples
+from softgauge.models.blend import Blend
+from softgauge.models.windows import padded
+from softgauge.sensor.correction import Correction, CorrectionState, Outcome
+from softgauge.sensor.drift import loadings
+from softgauge.sensor.estimates import Estimates, joined
+from softgauge.sensor.habits import Habits
+from softgauge.sensor.origin import Origin, require_times
+from softgauge.sensor.quality import Influence, judge
+from softgauge.sensor.results import NO_RESULTS, Results, arrivals
+from softgauge.sensor.storage import load_sensor, save_sensor
+from softgauge.signals import SECOND, Block, Floats32, Quality, Samples, parse_duration
+from softgauge.validation import validated
+
+Data = Source | Sequence[Source]
+
+_HELD_ON_CHANGE = 86400 * SECOND
+
+
+@dataclass(frozen=True)
+class State:
+    cleaner: CleanerState
+    recent: Floats32
+    """The last `window - 1` rows of cleaned inputs, padded at the start of a stretch."""
+    age: int
+    """How many rows the current stretch has had."""
+    correction: CorrectionState
+
+
+@dataclass(frozen=True, repr=False)
+class Sensor:
+    target: str
+    cleaner: Cleaner
+    blend: Blend
+    correction: Correction
+    influence: Influence
+    habits: Habits
+    maintenance: tuple[int, ...]
+    """Times of events, such as a new impeller, that reset the correction."""
+    lab_delay: int | None
+    origin: Origin
+    settings: Mapping[str, Any]
+    """What the fit was asked for, as `fitting.settings.Settings` takes it, so that it can be done again."""
+    verdict: str
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """The plant tags that it reads, in the order of a block's columns."""
+        return self.cleaner.wiring.tags
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The model's inputs: plant tags and derived ones."""
+        return self.cleaner.wiring.inputs
+
+    @property
+    def period(self) -> int:
+        return self.cleaner.grid.period
+
+    @property
+    def unit(self) -> str:
+        return self.origin.units.get(self.target, "")
+
+    @property
+    def recipe(self) -> str:
+        return str(self.settings["recipe"])
+
+    def __repr__(self) -> str:
+        return f"<Sensor for {self.target} from {len(self.tags)} tags ({self.recipe}). {self.verdict}>"
+
+    def start(self) -> State:
+        recent = np.zeros((self.blend.window - 1, len(self.inputs)), np.float32)
+        return State(self.cleaner.start(), recent, 0, self.correction.start(self.maintenance))
+
+    def step(self, state: State, block: Block) -> tuple[State, Estimates]:
+        """Estimates for the rows that `block` completes. Any division into blocks gives the same ones."""
+        cleaner, rows = self.cleaner.apply(state.cleaner, block)
+        if not len(rows):
+            none, words = np.zeros(0), np.zeros(0, object)
+            empty = Estimates(rows.times, none, none, none, none, words, words, rows.flags, ())
+            return replace(state, cleaner=cleaner), empty
+        history, ends = padded(rows.inputs, rows.first, self.blend.window)
+        history, ends = np.concatenate([state.recent, history]), ends + len(state.recent)
+        number = np.arange(len(rows))
+        age = number - np.maximum.accumulate(np.where(rows.first, number, -state.age))
+        correction, estimates = self._estimate(state.correction, rows, history, ends, age)
+        recent = history[len(history) - len(state.recent) :].copy()
+        return State(cleaner, recent, int(age[-1]) + 1, correction), estimates
+
+    def receive(self, state: State, results: Results) -> State:
+        """Hand over lab results. Each is applied in the first row at or after its `available` time."""
+        return replace(
+            state, correction=replace(state.correction, waiting=state.correction.waiting + results)
+        )
+
+    def withdraw(self, state: State, sampled: int) -> State:
+        """Take back the lab results that were sampled at that time."""
+        return replace(state, correction=self.correction.withdraw(state.correction, sampled))
+
+    def maintain(self, state: State, time: int) -> State:
+        """Record a maintenance event: from `time`, earlier lab results no longer count."""
+        resets = tuple(sorted({*state.correction.resets, time}))
+        return replace(state, correction=replace(state.correction, resets=resets))
+
+    def run(
+        self, state: State, block: Block, on_rows: Callable[[int], object] = lambda _: None
+    ) -> tuple[State, Estimates]:
+        """`step` over a block of any length, in bounded memory. `on_rows` counts the samples done."""
+        self.cleaner.grid.check_size(block.times)
+        parts = []
+        for chunk in chunks(block):
+            state, estimates = self.step(state, chunk)
+            parts.append(estimates)
+            on_rows(len(chunk))
+        return state, joined(parts)
+
+    def replay(
+        self,
+        samples: Samples,
+        results: Results = NO_RESULTS,
+        on_rows: Callable[[int], object] = lambda _: None,
+    ) -> Estimates:
+        """Estimates for a whole export, from a fresh start."""
+        sensor = self.suited_to(samples)
+        block = self.cleaner.grid.closed(samples.select(self.tags))
+        return sensor.run(sensor.receive(sensor.start(), results), block, on_rows)[1]
+
+    def suited_to(self, samples: Samples) -> "Sensor":
+        """For a log of changes, where ages learned from scanned data would call a steady tag lost."""
+        if not samples.on_change or self.origin.on_change:
+            return self
+        fill = replace(self.cleaner.fill, max_age=np.maximum(self.cleaner.fill.max_age, _HELD_ON_CHANGE))
+        return replace(self, cleaner=replace(self.cleaner, fill=fill))
+
+    def read(
+        self, data: Data, lab: Data | None, lab_delay: str | None, reading: ReadOptions
+    ) -> tuple[Samples, Results, list[str]]:
+        """New data and lab results, read as those of the fit were, with the notes that users should see."""
+        samples = read_samples(data, reading, self.origin.reading)
+        notes = [*samples.notes, *self.origin.differences(samples)]
+        if lab is None:
+            return samples, NO_RESULTS, notes
+        require_times(samples)
+        sheet = read_lab(lab, self.target, reading, utc=samples.utc, fallback=self.origin.reading)
+        delay = self.lab_delay if lab_delay is None else parse_duration(lab_delay)
+        results, rule = arrivals(sheet, delay, samples.utc)
+        return samples, results, [*notes, *sheet.notes, *rule]
+
+    def predict(
+        self, data: Data, lab: Data | None = None, lab_delay: str | None = None, **reading: object
+    ) -> pd.DataFrame:
+        """`time, estimate, lower, upper, quality, reason` for each period with data.
+
+        `data` and `lab` are frames or paths. `reading` takes the options of `softgauge.read`.
+        What the command line would print as notes is in the frame's `attrs["notes"]`.
+        """
+        samples, results, notes = self.read(data, lab, lab_delay, validated(ReadOptions, reading))
+        frame = self.replay(samples, results).frame(samples.utc)
+        frame.attrs["notes"] = notes
+        return frame
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        save_sensor(self, Path(folder))
+
+    def _estimate(
+        self, state: CorrectionState, rows: Rows, history: Floats32, ends: np.ndarray, age: np.ndarray
+    ) -> tuple[CorrectionState, Estimates]:
+        usual_error = float(
+            np.sqrt(self.correction.drift.variance[:2].sum() + self.correction.drift.noise[0])
+        )
+        judged = judge(rows, age, self.inputs, self.influence, usual_error)
+        usable = judged.quality != Quality.BAD.value
+        members = np.full((len(rows), len(self.blend.members)), np.nan)
+        members[usable] = self.blend.member_estimates(history, ends[usable])
+        weights = self.blend.weights
+        state, estimate, half_width, outcomes = self.correction.apply(
+            state, rows.times, loadings(members, weights), judged.widening
+        )
+        _mention_rejections(outcomes, rows, judged.reason)
+        values = self.correction.scale.invert(
+            np.array([estimate, estimate - half_width, estimate + half_width, members @ weights])
+        )
+        floor = self.habits.floor
+        estimate, lower, upper, uncorrected = values if floor is None else np.maximum(values, floor)
+        judgement = judged.quality, judged.reason
+        return state, Estimates(
+            rows.times, estimate, lower, upper, uncorrected, *judgement, rows.flags, (*outcomes,)
+        )
+
+
+def load(folder: str | PathLike[str]) -> Sensor:
+    """The sensor that `fit` or `Sensor.save` wrote into a folder."""
+    return load_sensor(Sensor, Path(folder))
+
+
+def _mention_rejections(outcomes: list[Outcome], rows: Rows, reason: np.ndarray) -> None:
+    for outcome in outcomes:
+        if outcome.rejection:
+            row = rows.times.searchsorted(outcome.time)
+            words = f"the lab result {outcome.value:g} was rejected: {outcome.rejection}"
+            reason[row] = words if reason[row] == "ok" else f"{reason[row]}; {words}"
