@@ -1,4 +1,4 @@
-"""The main jobs, from files or frames to a sensor and its report. The command line is a thin layer on these."""
+"""The main jobs, from files or frames to a sensor and its report. The command line calls these."""
 
 from dataclasses import dataclass
 from os import PathLike
@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from softgauge.fitting.dataset import Sources
-from softgauge.fitting.fit import Fit, fit_sensor
+from softgauge.fitting.fit import fit_sensor
 from softgauge.fitting.folder import claim, describe_job
 from softgauge.fitting.method import Progress, silent
 from softgauge.fitting.recipes import recipe_for
@@ -17,6 +17,8 @@ from softgauge.historian.lab import read_lab
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples, read_settled
 from softgauge.historian.write import to_frame
+from softgauge.report.files import write_report
+from softgauge.report.summary import Summary, summarise
 from softgauge.sensor.sensor import Data, Sensor, load
 from softgauge.validation import validated
 
@@ -24,7 +26,7 @@ from softgauge.validation import validated
 @dataclass(frozen=True)
 class Written:
     sensor: Sensor
-    fit: Fit | None
+    summary: Summary | None
     """None when the folder already held this fit, finished."""
     resumed: bool
 
@@ -85,7 +87,8 @@ def fit_into(
         if folder.finished:
             return Written(load(out), None, resumed=False)
         fitted = fit_sensor(sources, settings, folder.journal, progress, recipe)
-        # REPORT
         fitted.sensor.save(out)
+        summary = summarise(fitted)
+        write_report(summary, out)
         folder.record(finished=True)
-        return Written(fitted.sensor, fitted, folder.resumed)
+        return Written(fitted.sensor, summary, folder.resumed)

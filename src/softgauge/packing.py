@@ -1,7 +1,8 @@
 """Frozen dataclasses to plain data and back, with their arrays kept aside by name. Nothing is pickled."""
 
+from collections.abc import Hashable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,9 +40,9 @@ def _adapter(kind: Any) -> Any:
 def pack(value: Any) -> tuple[Any, Arrays]:
     """Data that JSON can hold, and the arrays that it names."""
     arrays: Arrays = {}
-    return _adapter(type(value)).dump_python(value, mode="json", context=arrays), arrays
+    return _adapter(cast(Hashable, type(value))).dump_python(value, mode="json", context=arrays), arrays
 
 
 def unpack(kind: type[Value], data: Any, arrays: Arrays) -> Value:
     """The inverse of `pack`. Raises ValueError or KeyError where the data does not fit the type."""
-    return _adapter(kind).validate_python(data, context=arrays)
+    return _adapter(cast(Hashable, kind)).validate_python(data, context=arrays)

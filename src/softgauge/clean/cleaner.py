@@ -126,7 +126,9 @@ class Cleaner:
             parts.append(rows)
         return Rows(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Rows)))
 
-    def _clean(self, state: CleanerState, rows: Block) -> tuple[CleanerState, Floats, Floats, Ints]:
+    def _clean(
+        self, state: CleanerState, rows: Block
+    ) -> tuple[CleanerState, Floats, Floats, NDArray[np.uint8]]:
         fill, filled = self.fill.apply(state.fill, rows)
         values, running = self.wiring.apply(filled)
         lost = np.isnan(values)

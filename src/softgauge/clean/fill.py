@@ -47,7 +47,7 @@ class ForwardFill:
 
 
 def learn_fill(rows: Block, period: int, on_change: bool) -> ForwardFill:
-    """Ages from each tag's own habits on the grid: a scanned tag is soon lost, one logged on change is not."""
+    """Ages from each tag's habits on the grid: a scanned tag is soon lost, one logged on change is not."""
     ages = [
         _max_age_rows(np.flatnonzero(~np.isnan(column)), len(rows), on_change) for column in rows.values.T
     ]

@@ -1,6 +1,7 @@
 """Whether each input can be believed: not frozen, in its training range, and in step with the others."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from softgauge.clean.scale import Scale, learn_scale, plausible
 from softgauge.signals import Bools, Floats, Ints
 
 RANGE_MARGIN = 0.1
-"""How far past its training range, as a share of that range, an input may go before it is flagged and held."""
+"""How far past its training range, as a share of that range, an input may go before it is held."""
 
 _MIN_FROZEN_ROWS = 30
 _RESTING_VALUES = 4
@@ -102,6 +103,6 @@ def learn_envelope(values: Floats) -> Envelope:
     scale = learn_scale(values, "z-score")
     scores = np.nan_to_num(scale.apply(np.clip(values[:: 1 + len(values) // 100_000], low, high)))
     # The ridge keeps twin tags from making ordinary instrument drift look unusual.
-    precision = np.linalg.inv(scores.T @ scores / len(scores) + 0.02 * np.eye(len(low)))
+    precision: Any = np.linalg.inv(scores.T @ scores / len(scores) + 0.02 * np.eye(len(low)))
     distance = ((scores @ precision) * scores).sum(axis=1)
     return Envelope(low - margin, high + margin, scale, precision, 2 * float(np.quantile(distance, 0.999)))

@@ -1,0 +1,1 @@
+"""Thin commands. Each imports its machinery only when it is chosen."""

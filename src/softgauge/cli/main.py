@@ -1,10 +1,15 @@
 """The `softgauge` command. Each command imports its machinery when chosen, so `--help` answers at once."""
 
+import io
 import sys
 
 import typer
 
 from softgauge.cli.convert import convert
+from softgauge.cli.demo import demo
+from softgauge.cli.evaluate import evaluate
+from softgauge.cli.fit import fit
+from softgauge.cli.predict import predict
 from softgauge.cli.simulate import simulate
 from softgauge.errors import UserError
 
@@ -16,6 +21,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo)
+app.command()(fit)
+app.command()(predict)
+app.command()(evaluate)
 app.command()(convert)
 app.command()(simulate)
 
@@ -26,6 +35,8 @@ def _group() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A Windows pipe cannot hold every tag name.
     try:
         app()
     except UserError as error:

@@ -128,16 +128,13 @@ def _run(
     block = sensor.cleaner.grid.closed(samples.select(sensor.tags))
     fork = min(test_from, results.sampled.min(initial=test_from) - sensor.correction.lab_window)
     shared = max(0, int(block.times.searchsorted(fork - sensor.period)))
-    done, total = 0, 2 * len(block) - shared
 
-    def count(rows: int) -> None:
-        nonlocal done
-        done += rows
-        progress("Testing", done, total)
+    def after(earlier: int) -> Callable[[int], object]:
+        return lambda done: progress("Testing", earlier + done, 2 * len(block) - shared)
 
-    state, before = sensor.run(sensor.start(), block[:shared], count)
-    plain = sensor.run(state, block[shared:], count)[1]
-    corrected = sensor.run(sensor.receive(state, results), block[shared:], count)[1]
+    state, before = sensor.run(sensor.start(), block[:shared], after(0))
+    plain = sensor.run(state, block[shared:], after(shared))[1]
+    corrected = sensor.run(sensor.receive(state, results), block[shared:], after(len(block)))[1]
     return joined([before, plain]), corrected.since(test_from)
 
 

@@ -1,4 +1,4 @@
-"""The folder that a fit writes: one fit at a time, resumed if it is the same one, never mixed with another."""
+"""A fit's folder: one fit at a time, resumed if it is the same one, never mixed with another."""
 
 import hashlib
 import json
@@ -50,7 +50,7 @@ def describe_job(sources: Sources, settings: Settings, **more: Any) -> dict[str,
 
 @contextmanager
 def claim(path: Path, job: dict[str, Any], overwrite: bool, result: str = DESCRIPTION) -> Iterator[Folder]:
-    """Lock the folder for the job, whose main file is `result`. Old results stay until new ones replace them."""
+    """Lock the folder for the job, whose main file is `result`. Old results stay until replaced."""
     lock = FileLock(path / _LOCK)
     try:
         path.mkdir(parents=True, exist_ok=True)

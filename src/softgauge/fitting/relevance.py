@@ -1,5 +1,6 @@
 """Each input's dead time and relevance to the target, and which inputs are worth keeping."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -93,7 +94,8 @@ def _helpful(problem: Problem, inputs: list[int]) -> set[int]:
     path, folds = cross_fit_linear(problem, detrend=False), problem.folds()
     trees = [fit_trees(problem, fold, 0, rounds=40)[0] for fold in folds]
     helpful: set[int] = set()
-    for models in path.fold_models, trees:
+    families: list[Sequence[Linear | Trees]] = [path.fold_models, trees]
+    for models in families:
         rises = np.array(
             [_rises(m, problem, valid, inputs) for m, (_, valid) in zip(models, folds, strict=True)]
         )

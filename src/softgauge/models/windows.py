@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def batches(ends: Ints, window: int) -> list[tuple[slice, slice]]:
     edges = np.r_[0, np.flatnonzero(np.diff(ends // _BATCH_ROWS)) + 1, len(ends)] if len(ends) else []
     return [
         (slice(start, stop), slice(ends[start] - window + 1, ends[stop - 1] + 1))
-        for start, stop in zip(edges[:-1], edges[1:], strict=True)
+        for start, stop in pairwise(edges)
     ]
 
 

@@ -92,7 +92,7 @@ class Correction:
     def apply(
         self, state: CorrectionState, times: Ints, loading: Floats, widening: Floats
     ) -> tuple[CorrectionState, Floats, Floats, list[Outcome]]:
-        """Corrected estimates and interval half-widths for new rows, and the results that came due in them."""
+        """Corrected estimates and half-widths for new rows, and the results that came due in them."""
         known = len(state.trail.times)
         table = np.vstack([state.trail.table, np.hstack([np.zeros((len(times), _LOADINGS)), loading])])
         trail = Trail(np.concatenate([state.trail.times, times]), table)
@@ -157,7 +157,7 @@ class Correction:
         rejection = None
         if not (self.plausible[0] <= scaled <= self.plausible[1] or score <= _IMPLAUSIBLE_DEVIATIONS):
             rejection = (
-                f"it is far from the estimate of {estimate:.4g} and from past results; is it mistyped?"
+                f"it is far from the estimate of {estimate:.4g} and from past results, so it looks mistyped"
             )
         elif sampled < state.base.time:
             rejection = "it was sampled before the last maintenance event, or before too many later results"

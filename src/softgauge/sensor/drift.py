@@ -56,7 +56,7 @@ class Drift:
         return Belief(time, mean + gain * surprise, explained + gain[..., None] * link[..., None, :])
 
     def forecast(self, belief: Belief, times: Ints, loading: Floats) -> tuple[Floats, Floats]:
-        """The expected error and its standard deviation [rows], for one filter and `loading` [rows, parts]."""
+        """The expected error and its standard deviation, for one filter and `loading` [rows, parts]."""
         faded = loading * np.exp(np.minimum(belief.time - times, 0)[:, None] / self.memory)
         variance = loading**2 @ self.variance - ((faded @ belief.explained) * faded).sum(axis=1)
         return faded @ belief.mean, np.sqrt(variance + self.noise)

@@ -28,7 +28,7 @@ class Intervals:
     """Evenly spaced quantiles of the validation scores under lab correction."""
 
     def multiple(self, recent: Floats) -> float:
-        """The score that the next error should stay within, given recent lab results' scores, oldest first."""
+        """The score that the next error should stay within, given recent results' scores, oldest first."""
         scores = np.concatenate([self.with_lab, recent])
         weights = np.concatenate([self._table_weights, _FORGETTING ** np.arange(len(recent))[::-1]])
         order = scores.argsort(kind="stable")

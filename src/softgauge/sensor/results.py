@@ -39,7 +39,7 @@ def one_result(sampled: int, value: float, available: int) -> Results:
 
 
 def arrivals(sheet: LabSheet, delay: int | None, utc: bool = False) -> tuple[Results, tuple[str, ...]]:
-    """Each result counts from its own `available_at`, else after `delay`, else from the next sampling time."""
+    """A result counts from its `available_at`, else after `delay`, else from the next sampling time."""
     sampled = sheet.sampled
     given = np.full(len(sampled), NOT_GIVEN) if sheet.available is None else sheet.available
     open_ = given == NOT_GIVEN

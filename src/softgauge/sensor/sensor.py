@@ -119,13 +119,13 @@ class Sensor:
     def run(
         self, state: State, block: Block, on_rows: Callable[[int], object] = lambda _: None
     ) -> tuple[State, Estimates]:
-        """`step` over a block of any length, in bounded memory. `on_rows` counts the samples done."""
+        """`step` over a block of any length, in bounded memory. `on_rows` is told how many samples are done."""
         self.cleaner.grid.check_size(block.times)
-        parts = []
+        parts, done = [], 0
         for chunk in chunks(block):
             state, estimates = self.step(state, chunk)
             parts.append(estimates)
-            on_rows(len(chunk))
+            on_rows(done := done + len(chunk))
         return state, joined(parts)
 
     def replay(
@@ -169,8 +169,9 @@ class Sensor:
         What the command line would print as notes is in the frame's `attrs["notes"]`.
         """
         samples, results, notes = self.read(data, lab, lab_delay, validated(ReadOptions, reading))
-        frame = self.replay(samples, results).frame(samples.utc)
-        frame.attrs["notes"] = notes
+        estimates = self.replay(samples, results)
+        frame = estimates.frame(samples.utc)
+        frame.attrs["notes"] = [*notes, *estimates.lab_notes(len(results), samples.utc)]
         return frame
 
     def save(self, folder: str | PathLike[str]) -> None:

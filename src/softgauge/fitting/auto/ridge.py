@@ -69,7 +69,7 @@ def _detrended(table: Floats32, share: float, half_life: float) -> Floats32:
     if not share:
         return table
     keep = 0.5 ** (1 / half_life)
-    level, _ = lfilter(np.float32([0, 1 - keep]), np.float32([1, -keep]), table, axis=0, zi=table[:1])
+    level, _ = lfilter(*np.array([[0, 1 - keep], [1, -keep]], np.float32), table, axis=0, zi=table[:1])
     return table - np.float32(share) * level
 
 
