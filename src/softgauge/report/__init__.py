@@ -1,0 +1,1 @@
+"""What users read about a fit: one summary as data, then the terminal, JSON and HTML."""

@@ -1,0 +1,78 @@
+"""A summary as the page `report.html`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from softgauge.fitting.scores import Gain
+from softgauge.fitting.settings import Settings
+from softgauge.report import figures, training_figures
+from softgauge.report.page import Figure, render_page
+from softgauge.report.summary import Summary
+from softgauge.report.tables import coverage_sentence, refit_sentence, score_tables
+from softgauge.report.words import counted, fixed
+from softgauge.search.result import SearchResult
+
+_STATES = {
+    "complete": "trained in full",
+    "pruned": "stopped early",
+    "repeat": "repeated an earlier setting",
+    "failed": "failed",
+}
+
+
+def report_html(summary: Summary) -> str:
+    search = summary.training.search if summary.training else None
+    return render_page(
+        "report.html",
+        summary=summary,
+        judged=summary.running or summary.test,
+        tables=score_tables(summary),
+        figures=_figures(summary),
+        coverage=coverage_sentence(summary),
+        refit=refit_sentence(summary),
+        ratio=_ratio,
+        asked=_asked(summary.settings),
+        search=_search_sentence(search) if search else "",
+    )
+
+
+def _figures(summary: Summary) -> dict[str, Figure]:
+    made = {
+        "trend": figures.trend_figure(summary),
+        "parity": figures.parity_figure(summary),
+        "residuals": figures.residual_figure(summary),
+    }
+    if training := summary.training:
+        if training.curve:
+            made["curve"] = training_figures.curve_figure(training.curve, summary.unit)
+        if training.search:
+            made["search"] = training_figures.search_figure(training.search, summary.unit)
+        if training.dropout_sweep:
+            made["sweep"] = training_figures.sweep_figure(training.dropout_sweep, summary.unit)
+    return made
+
+
+def _search_sentence(search: SearchResult) -> str:
+    states: Counter[str] = Counter(each.state for each in search.trials)
+    outcomes = ", ".join(f"{states[state]:,} {text}" for state, text in _STATES.items() if states[state])
+    limit = " The time limit ended the search." if search.timed_out else ""
+    return f"{counted(len(search.trials), 'trial')}: {outcomes}.{limit}"
+
+
+def _ratio(gain: Gain) -> str:
+    return f"{fixed(1 - gain.point)} times (95% range {fixed(1 - gain.high)} to {fixed(1 - gain.low)})"
+
+
+def _asked(settings: Mapping[str, Any]) -> str:
+    """The settings that a reader needs to repeat the fit."""
+    usual = Settings(target=settings["target"]).of_the_sensor()
+    changed = {key: value for key, value in settings.items() if value != usual.get(key)}
+    shown = {key: settings[key] for key in ("recipe", "budget", "seed")} | changed
+    return "; ".join(f"{key.replace('_', ' ')}: {_flat(value)}" for key, value in shown.items())
+
+
+def _flat(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "(" + ", ".join(f"{key} = {_flat(each)}" for key, each in value.items()) + ")"
+    return ", ".join(map(_flat, value)) if isinstance(value, list | tuple) else str(value)

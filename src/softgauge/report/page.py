@@ -1,0 +1,63 @@
+"""The shell of every report: one HTML file with its styles, Plotly and its figures inside.
+
+A page's template extends `base.html`, fills the blocks `title` and `body`, and places a figure with
+`{{ plot(figure, "what it shows") }}`. Users' text goes into a figure only through `plain`.
+"""
+
+import html
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+from plotly.io.json import to_json_plotly
+from plotly.offline import get_plotlyjs
+
+from softgauge.report import words
+
+Figure = Mapping[str, Any]
+"""Plotly's `data` and `layout`. The page gives every figure the same fonts, margins and grid."""
+
+BLUE, ORANGE, GREEN, INK, GREY = "#1465b4", "#d9730d", "#16855b", "#222b35", "#8a96a3"
+COLOURS = (BLUE, ORANGE, GREEN, "#a0459b", "#c23b3b", "#1f9db3", "#8a6d1f")
+
+
+def render_page(template: str, **context: Any) -> str:
+    """Fill a template from `report/templates`."""
+    return _environment().get_template(template).render(context)
+
+
+def plain(text: str) -> str:
+    """Text that Plotly shows as it is, reading neither tags nor `%{...}` in it."""
+    return html.escape(text, quote=False).replace("%", "&#37;").replace("$", "&#36;")
+
+
+def axis(title: str, **more: Any) -> dict[str, Any]:
+    return {"title": {"text": plain(title)}, **more}
+
+
+def plot(figure: Figure, description: str) -> Markup:
+    """The figure's place on the page. `description` is for screen readers."""
+    data = Markup(to_json_plotly(dict(figure), engine="json").replace("<", "\\u003c"))
+    return Markup(
+        '<div class="plot" role="img" aria-label="{}"></div><script type="application/json">{}</script>'
+    ).format(description, data)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("softgauge.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        plot=plot, plotly_js=lambda: Markup(get_plotlyjs()), version=version("softgauge")
+    )
+    for each in words.number, words.fixed, words.share, words.counted, words.with_unit, words.setting_text:
+        environment.filters[each.__name__] = each
+    return environment

@@ -1,0 +1,103 @@
+"""Numbers, times and durations as a reader wants them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from softgauge.signals import SECOND
+
+NOTHING = "-"
+_DAY = 86400 * SECOND
+_UNITS = {"d": _DAY, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND}
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How the data's times are written."""
+
+    utc: bool
+    period: int
+    row_interval: int | None = None
+    """Set when the data had no times, so that a time stands for a row's number."""
+
+    def text(self, time: int) -> str:
+        if self.row_interval:
+            return f"row {self.row(time):,}"
+        form = "%Y-%m-%d %H:%M" + (":%S" if self.period < 60 * SECOND else "")
+        return pd.Timestamp(time).strftime(form) + (" UTC" if self.utc else "")
+
+    def span(self, first: int, last: int) -> str:
+        return f"{self.text(first).removesuffix(' UTC')} to {self.text(last)}"
+
+    def duration(self, nanoseconds: int) -> str:
+        return counted(nanoseconds // self.row_interval, "row") if self.row_interval else about(nanoseconds)
+
+    def exact(self, time: int) -> str | int:
+        """For programs: ISO 8601, or the row's number."""
+        if self.row_interval:
+            return self.row(time)
+        return pd.Timestamp(time, tz="UTC" if self.utc else None).isoformat()
+
+    def row(self, time: int) -> int:
+        return time // (self.row_interval or self.period) + 1
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """That many significant figures, with no exponent in the range of plant values."""
+    if value is None or not math.isfinite(value):
+        return NOTHING
+    if value == 0:
+        return "0"
+    size = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
+    return f"{value:,.{max(0, digits - 1 - size)}f}" if -5 < size < 9 else f"{value:.{digits - 1}e}"
+
+
+def fixed(value: float | None, decimals: int = 2) -> str:
+    """For a correlation or R2, where decimals matter and significant figures do not."""
+    if value is None or not abs(value) < 100:
+        return number(value)
+    return f"{round(value, decimals) + 0.0:.{decimals}f}"
+
+
+def share(value: float | None, decimals: int = 0) -> str:
+    """A percentage that never rounds to all or to nothing."""
+    if value is None or not math.isfinite(value):
+        return NOTHING
+    step = 10.0 ** (-2 - decimals)
+    if 0 < value < step / 2:
+        return f"<{step:.{decimals}%}"
+    if 1 - step / 2 <= value < 1:
+        return f">{1 - step:.{decimals}%}"
+    return f"{value:,.{decimals}%}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def about(nanoseconds: int) -> str:
+    """A duration, rounded for reading."""
+    for unit, size in _UNITS.items():
+        if nanoseconds >= 2 * size or nanoseconds == size:
+            return f"{round(nanoseconds / size, 1 if nanoseconds < 10 * size else 0):g} {unit}"
+    return f"{nanoseconds / SECOND:.3g} s"
+
+
+def with_unit(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name
+
+
+def setting_text(setting: Mapping[str, Any]) -> str:
+    """Hyperparameters on one line."""
+    return ", ".join(f"{name.replace('_', ' ')} {value_text(value)}" for name, value in setting.items())
+
+
+def value_text(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        return "+".join(map(value_text, value)) or "none"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
