@@ -1,57 +1,79 @@
 """One network of a given shape, trained until its validation error stops falling."""
 
-from collections.abc import Callable
+import math
+import time
 from dataclasses import asdict, dataclass
 
-import numpy as np
-
 from softgauge.errors import UserError
-from softgauge.fitting.method import Bench, Curve, Learned
-from softgauge.fitting.problem import Fold, Problem
+from softgauge.fitting.method import Bench, Curve, Learned, Progress
+from softgauge.fitting.problem import Problem
+from softgauge.fitting.settings import Settings
 from softgauge.models.blend import Member, Recurrent
 from softgauge.models.recurrent.network import Architecture
-from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Trained, train
+from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Trained, estimate_fast, train
 from softgauge.models.windows import trailing_means
+from softgauge.search.training import KeepGoing
+from softgauge.signals import SECOND, Floats32, parse_duration
 
 
 @dataclass(frozen=True)
 class FixedNetwork:
     architecture: Architecture
     schedule: Schedule
+    validation_windows: int = 8192
+    """The most that are scored after each epoch: evenly spread, and the same rows for every network."""
 
     @property
     def window(self) -> int:
         return self.architecture.window * self.architecture.stride
 
     def learn(self, problem: Problem, bench: Bench) -> Learned:
+        return self.learn_with(problem, bench.settings.seed, bench.progress, deadline(bench.settings))
+
+    def learn_with(
+        self, problem: Problem, seed: int, progress: Progress, ends_at: float = math.inf
+    ) -> Learned:
+        """`ends_at` is on the monotonic clock."""
         epochs = self.schedule.epochs
 
         def keep_going(epoch: int, _score: float) -> bool:
-            bench.progress("Training the network", epoch, epochs)
-            return True
+            progress("Training the network", epoch, epochs)
+            return time.monotonic() < ends_at
 
-        keep_going(0, np.nan)
+        keep_going(0, math.nan)
         try:
-            trained = self.train(problem, problem.holdout, bench.settings.seed, keep_going)
+            trained = self.train(problem, seed, keep_going)
         except Diverged as error:
             raise UserError(f"{error} Look for extreme values in the data, or use the recipe auto.") from None
-        keep_going(epochs, np.nan)
-        return self.learned(problem, trained)
+        keep_going(epochs, math.nan)
+        return self._learned(problem, trained)
 
-    def train(
-        self, problem: Problem, fold: Fold, seed: int, keep_going: Callable[[int, float], bool] | None = None
-    ) -> Trained:
-        training, validation = (Examples(problem.ends[part], problem.targets[part]) for part in fold)
-        series = trailing_means(problem.history, self.architecture.stride)
-        return train(self.architecture, self.schedule, series, training, validation, seed, keep_going)
+    def train(self, problem: Problem, seed: int, keep_going: KeepGoing | None = None) -> Trained:
+        return train(self.architecture, self.schedule, *self.examples(problem), seed, keep_going)
 
-    def learned(self, problem: Problem, trained: Trained) -> Learned:
-        """The result of training on the problem's holdout."""
-        name = self.architecture.cell
-        chosen = asdict(self.architecture) | {"dropout": self.schedule.dropout}
+    def examples(self, problem: Problem) -> tuple[Floats32, Examples, Examples]:
+        """The series, and its windows to train on and to validate on."""
+        train_on, valid = problem.holdout
+        valid = valid[:: math.ceil(len(valid) / self.validation_windows)]
+        training, validation = (
+            Examples(problem.ends[part], problem.targets[part]) for part in (train_on, valid)
+        )
+        return trailing_means(problem.history, self.architecture.stride), training, validation
+
+    def _learned(self, problem: Problem, trained: Trained) -> Learned:
+        name, held_out = self.architecture.cell, problem.holdout[1]
+        rates = {"dropout": self.schedule.dropout, "learning_rate": self.schedule.learning_rate}
         member = Member(name, 1.0, Recurrent((trained.network,)))
-        estimates = trained.valid_estimates[:, None]
-        return Learned((member,), problem.holdout[1], estimates, {name: chosen}, curve_of(trained, problem))
+        series = trailing_means(problem.history, self.architecture.stride)
+        estimates = estimate_fast(trained.network, series, problem.ends[held_out])[:, None]
+        chosen = {name: asdict(self.architecture) | rates}
+        return Learned((member,), held_out, estimates, chosen, curve_of(trained, problem))
+
+
+def deadline(settings: Settings) -> float:
+    """When a time limit that starts now is up, on the monotonic clock."""
+    limit_s = parse_duration(settings.time_limit) / SECOND if settings.time_limit else math.inf
+    return time.monotonic() + limit_s
 
 
 def curve_of(trained: Trained, problem: Problem) -> Curve:

@@ -1,15 +1,15 @@
 """The named ways to fit. Each is a cleaning, a split and a method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from softgauge.clean.learning import Cleaning
 from softgauge.errors import UserError, nearest_names
 from softgauge.fitting.auto.method import Auto
-from softgauge.fitting.fixed import FixedNetwork
 from softgauge.fitting.method import Method
-from softgauge.fitting.settings import Settings
+from softgauge.fitting.papers.design import Design
+from softgauge.fitting.settings import Ranges, Settings
 from softgauge.models.recurrent.network import Architecture
-from softgauge.models.recurrent.training import Schedule
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,70 @@ class Recipe:
     """Drop duplicate and useless tags. Dead ones always go."""
 
 
+class Blueprint(Protocol):
+    @property
+    def sections(self) -> tuple[str, ...]:
+        """Which of [network] and [search] bear on the method as it stands."""
+
+    def method(self, settings: Settings) -> Method: ...
+
+
+@dataclass(frozen=True)
+class Template:
+    """A recipe before the user's settings are applied to it."""
+
+    cleaning: Cleaning
+    split: Split
+    blueprint: Blueprint
+    selects_tags: bool = False
+
+    def recipe(self, settings: Settings) -> Recipe:
+        given = settings.cleaning.given() if settings.cleaning else {}
+        selects_tags = given.pop("select_tags", self.selects_tags)
+        return Recipe(
+            replace(self.cleaning, **given), self.split, self.blueprint.method(settings), selects_tags
+        )
+
+
+class _AutoBlueprint:
+    sections = ()
+
+    def method(self, settings: Settings) -> Method:
+        if settings.network or settings.search:
+            section = "network" if settings.network else "search"
+            raise UserError(
+                f"Settings: the recipe auto chooses its own networks, so [{section}] would have no effect. "
+                'Remove it, or name a recipe to start from: recipe = "hga-lstm".'
+            )
+        return Auto()
+
+
 _HGA_PAPER = Cleaning("3-sigma", "min-max"), Split(0.16, 0.2)
+_HGA_RANGES = Ranges(window=(1, 16), layers=(1, 2), units=(16, 96), dense_layers=(1, 2), dense_units=(16, 96))
+_LSTM = Architecture("lstm", 10, (90, 60), (80,))
+
 _PSO_PAPER = Cleaning("moving-median", "z-score"), Split(0.15, 0.15)
-_SCHEDULE = Schedule(epochs=30, dropout=0.2, max_windows=20_000)
+_PSO_RANGES = _HGA_RANGES.model_copy(
+    update={"window": (4, 24), "units": (16, 64), "learning_rate": (3e-4, 1e-2)}
+)
+_GRU = Architecture("gru", 20, (64, 64), (32,))
 
 RECIPES = {
-    "auto": Recipe(Cleaning("learned", "z-score"), Split(0.15, 0.15), Auto(), selects_tags=True),
-    "lstm": Recipe(*_HGA_PAPER, FixedNetwork(Architecture("lstm", 10, (90, 60), (80,)), _SCHEDULE)),
-    "gru": Recipe(*_PSO_PAPER, FixedNetwork(Architecture("gru", 20, (64, 64), (32,)), _SCHEDULE)),
+    "auto": Template(Cleaning("learned", "z-score"), Split(0.15, 0.15), _AutoBlueprint(), selects_tags=True),
+    "lstm": Template(*_HGA_PAPER, Design(_LSTM, "none", _HGA_RANGES)),
+    "ga-lstm": Template(*_HGA_PAPER, Design(_LSTM, "ga", _HGA_RANGES)),
+    "hga-lstm": Template(*_HGA_PAPER, Design(_LSTM, "hga", _HGA_RANGES)),
+    "gru": Template(*_PSO_PAPER, Design(_GRU, "none", _PSO_RANGES)),
+    "random-lstm": Template(*_PSO_PAPER, Design(_LSTM, "random", _PSO_RANGES), selects_tags=True),
+    "pso-gru": Template(*_PSO_PAPER, Design(_GRU, "pso", _PSO_RANGES), selects_tags=True),
 }
 
 
+def template_for(name: str) -> Template:
+    if name not in RECIPES:
+        raise UserError(f"There is no recipe {name!r}. {nearest_names(name, RECIPES)}")
+    return RECIPES[name]
+
+
 def recipe_for(settings: Settings) -> Recipe:
-    if settings.recipe not in RECIPES:
-        raise UserError(f"There is no recipe {settings.recipe!r}. {nearest_names(settings.recipe, RECIPES)}")
-    return RECIPES[settings.recipe]
+    return template_for(settings.recipe).recipe(settings)
