@@ -1,0 +1,122 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+
+from softgauge.api import read_sources
+from softgauge.fitting.comparison import compare
+from softgauge.fitting.comparison.runs import Run, held_back
+from softgauge.fitting.comparison.standings import rank
+from softgauge.fitting.dataset import make_dataset
+from softgauge.fitting.fit import fit_sensor
+from softgauge.fitting.settings import Settings
+from softgauge.historian.options import ReadOptions
+from softgauge.report.comparison_tables import comparison_tables, headline
+from tests import plants
+
+SHARED = ["plant.csv", "--target", "density", "--workers", "1", "--config", "tiny.toml"]
+COMPARE = ["compare", *SHARED, "--out", "c", "--seeds", "2"]
+
+
+def recipes(*names):
+    return [word for name in names for word in ("--recipe", name)]
+
+
+def read_json(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def test_recipes_share_the_firsts_split_and_score_as_their_own_fit_does(run):
+    printed = run(*COMPARE, *recipes("hga-lstm", "pso-gru", "lstm"))
+    assert "has the lowest test RMSE" in printed.splitlines()[0]
+    record = read_json("c/comparison.json")
+    every = record["recipes"] | record["baselines"]
+    assert list(every) == ["hga-lstm", "pso-gru", "lstm", "ridge", "pls", "lightgbm", "mean"]
+    assert {each["test"]["count"] for entry in every.values() for each in entry["runs"]} == {100}
+
+    run("fit", *SHARED, "--recipe", "hga-lstm", "--seed", "1", "--out", "alone")
+    alone = read_json("alone/metrics.json")
+    assert every["hga-lstm"]["runs"][1]["test"] == pytest.approx(alone["test"])
+    assert every["ridge"]["runs"][0]["test"] == pytest.approx(alone["baselines"]["ridge"])
+
+    rmse = pd.read_csv("c/comparison.csv").groupby("name")["rmse"]
+    mean, deviation = rmse.mean(), rmse.std()
+    gain = 1 - mean["lstm"] / mean["hga-lstm"]
+    assert deviation["lstm"] > 0
+    assert every["lstm"]["test"]["rmse"] == pytest.approx(
+        {"mean": mean["lstm"], "deviation": deviation["lstm"], "improvement": gain}
+    )
+
+
+def test_a_stopped_comparison_repeats_no_finished_run(run, monkeypatch):
+    fitted = []
+
+    def stop_at_the_third(sources, settings, *rest):
+        fitted.append((settings.recipe, settings.seed))
+        if len(fitted) == 3:
+            raise KeyboardInterrupt
+        return fit_sensor(sources, settings, *rest)
+
+    monkeypatch.setattr(compare, "fit_sensor", stop_at_the_third)
+    command = [*COMPARE, *recipes("ga-lstm", "gru")]
+    assert "resume" in run(*command, code=130)
+    assert "seeds was 2" in run(*command, "--seeds", "1", code=2)
+    first = run(*command)
+    assert fitted[3:] == [("ga-lstm", 1), ("gru", 1)]
+    again = run(*command)
+    assert "already held" in again
+    assert (again.splitlines()[:15], len(fitted)) == (first.splitlines()[:15], 5)
+    run(*command, "--seeds", "1", "--overwrite")
+    assert fitted[5:] == [("ga-lstm", 0), ("gru", 0)]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_file_is_compared_and_the_page_draws_three_plots_with_names_as_text(run):
+    target = "<img src=x onerror=alert(1)>"
+    plants.plant(500).rename(columns={"density": target}).to_csv("plant.csv", index=False)
+    Path("a&b.toml").write_text('recipe = "gru"\nsearch.method = "tpe"\nnetwork.cell = "peephole"', "utf-8")
+    run(*COMPARE, "--seeds", "1", "--target", target, *recipes("a&b.toml"))
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        page.goto(Path("c/comparison.html").resolve().as_uri())
+        page.wait_for_selector("body[data-drawn]")
+        assert page.locator(".plot:has(.trace)").count() == 3
+        assert (page.inner_text("h1"), page.locator("img").count()) == (f"Recipes compared for {target}", 0)
+        assert page.locator(".legendtext").all_text_contents() == ["Measured", "a&b", "a&b", "a&b"]
+        assert "cell peephole" in page.inner_text("main")
+
+
+def test_a_result_that_one_run_lacks_is_scored_for_none_and_stops_are_set_apart():
+    frame = plants.plant(500)
+    frame.loc[frame.index % 50 < 10, "density"] = 0.0
+    sources = read_sources(frame, None, "density", ReadOptions())
+    dataset = make_dataset(sources, Settings(target="density"), 0.2)
+    truth = held_back(dataset).values
+    shy = Run("shy", 0, np.r_[truth[:-5] + 1, [np.nan] * 5].tolist(), 1.0)
+    bold = replace(shy, name="bold", estimates=np.r_[truth[:-5] + 0.5, [99] * 5].tolist())
+    comparison = rank(dataset, [[shy], [bold]])
+    assert [each.scores[0].count for each in (*comparison.test, *comparison.running)] == [95] * 3 + [75] * 3
+    assert headline(comparison).startswith("bold has the lowest test RMSE on running rows, 0.500")
+    assert comparison_tables(comparison)[0].rows[1][:3] == ("bold", "0.500", "+50.0%")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (recipes("ga-lstm", "ga-lstm"), "twice"),
+        (recipes("ga-lstm", "pso-grew"), "Did you mean 'pso-gru'"),
+        (recipes("lstm", "auto"), "[search] bears on none"),
+        (recipes("absent.toml"), "Cannot read"),
+        (recipes("seeded.toml"), "may set only"),
+        ([*recipes("ga-lstm"), "--config", "seeded.toml"], "would make them alike"),
+    ],
+)
+def test_a_comparison_that_cannot_work_is_refused_before_any_is_trained(run, arguments, message):
+    Path("seeded.toml").write_text('recipe = "gru"\nseed = 3', encoding="utf-8")
+    assert message in run(*COMPARE, *arguments, code=2)
+    assert not Path("c").exists()
