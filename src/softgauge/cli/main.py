@@ -5,10 +5,12 @@ import sys
 
 import typer
 
+from softgauge.cli.compare import compare
 from softgauge.cli.convert import convert
 from softgauge.cli.demo import demo
 from softgauge.cli.evaluate import evaluate
 from softgauge.cli.fit import fit
+from softgauge.cli.inspect import inspect
 from softgauge.cli.predict import predict
 from softgauge.cli.simulate import simulate
 from softgauge.errors import UserError
@@ -22,9 +24,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo)
+app.command()(inspect)
 app.command()(fit)
 app.command()(predict)
 app.command()(evaluate)
+app.command()(compare)
 app.command()(convert)
 app.command()(simulate)
 

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_WIDEST_HEADING = 12
 _RULED = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
 
 
@@ -34,10 +35,8 @@ class Printer:
             if place in words:
                 table.add_column(self._text(name), overflow="fold")
             else:
-                width = max(map(len, [*name.split(), *(row[place] for row in rows), "0"]))
-                table.add_column(
-                    self._text(name), justify="right", overflow="fold", width=max(width, min(len(name), 11))
-                )
+                width = max([min(len(name), _WIDEST_HEADING), *(len(row[place]) for row in rows)])
+                table.add_column(self._text(name), justify="right", overflow="fold", width=width)
         for place, row in enumerate(rows):
             table.add_row(*map(self._text, row), style="bold" if place in bold else None)
         self._console.print(table)

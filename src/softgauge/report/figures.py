@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from softgauge.historian.time_columns import ORIGIN
 from softgauge.report.page import BLUE, GREEN, GREY, INK, Figure, axis
 from softgauge.report.series import Band, Line
 from softgauge.report.summary import Summary
@@ -15,7 +16,7 @@ _SHADES = {"validation": "rgba(217,115,13,0.07)", "test": "rgba(20,101,180,0.04)
 
 
 def trend_figure(summary: Summary) -> Figure:
-    """Opens on the test period. Each trace's `meta` says which of the page's two views it belongs to."""
+    """Opens on the test period. A trace's `meta` keeps it to one side of the page's lab correction switch."""
     trends, timeline = summary.trends, summary.trends.timeline
     interval = f"{summary.coverage.level * 100:g}% interval"
     alone, with_lab = {"meta": "alone"}, {"meta": "with lab", "visible": False}
@@ -23,7 +24,7 @@ def trend_figure(summary: Summary) -> Figure:
         _band_trace(trends.interval, timeline, interval, "rgba(20,101,180,0.2)") | alone,
         _band_trace(trends.corrected_interval, timeline, interval, "rgba(22,133,91,0.2)") | with_lab,
         measured_trace(trends.measured, timeline, trends.dense),
-        line_trace(trends.estimate, timeline, "Estimate", BLUE) | alone,
+        line_trace(trends.estimate, timeline, "Estimate", BLUE),
         line_trace(trends.corrected, timeline, "Estimate with lab correction", GREEN) | with_lab,
     ]
     layout = time_layout(timeline, summary.clock, summary.periods[-1].first)
@@ -61,8 +62,9 @@ def time_layout(timeline: Timeline, clock: Clock, opens_at: int) -> dict[str, An
     start_s = timeline.place_s(np.array([opens_at]))[0]
     margin_s = max(0.01 * (ends_s[-1] - start_s), clock.period / SECOND)
     views = {"test": [start_s - margin_s, ends_s[-1] + margin_s], "all": [-margin_s, ends_s[-1] + margin_s]}
+    starts_s = (timeline.starts - (ORIGIN if clock.row_interval else 0)) / SECOND
     meta = {
-        "spans": np.column_stack([timeline.places_s, ends_s, timeline.starts / SECOND]).tolist(),
+        "spans": np.column_stack([timeline.places_s, ends_s, starts_s]).tolist(),
         "row_s": clock.row_interval and clock.row_interval / SECOND,
         "views": views,
     }

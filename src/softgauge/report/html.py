@@ -10,7 +10,7 @@ from softgauge.report import figures, training_figures
 from softgauge.report.page import Figure, render_page
 from softgauge.report.summary import Summary
 from softgauge.report.tables import coverage_sentence, refit_sentence, score_tables
-from softgauge.report.words import counted, fixed
+from softgauge.report.words import counted, share
 from softgauge.search.result import SearchResult
 
 _STATES = {
@@ -31,7 +31,7 @@ def report_html(summary: Summary) -> str:
         figures=_figures(summary),
         coverage=coverage_sentence(summary),
         refit=refit_sentence(summary),
-        ratio=_ratio,
+        likely=_likely,
         asked=_asked(summary.settings),
         search=_search_sentence(search) if search else "",
     )
@@ -56,12 +56,18 @@ def _figures(summary: Summary) -> dict[str, Figure]:
 def _search_sentence(search: SearchResult) -> str:
     states: Counter[str] = Counter(each.state for each in search.trials)
     outcomes = ", ".join(f"{states[state]:,} {text}" for state, text in _STATES.items() if states[state])
+    if states["complete"] == len(search.trials):
+        outcomes = "all trained in full"
     limit = " The time limit ended the search." if search.timed_out else ""
-    return f"{counted(len(search.trials), 'trial')}: {outcomes}.{limit}"
+    return f"{counted(len(search.trials), 'trial')} ({outcomes}).{limit}"
 
 
-def _ratio(gain: Gain) -> str:
-    return f"{fixed(1 - gain.point)} times (95% range {fixed(1 - gain.high)} to {fixed(1 - gain.low)})"
+def _likely(gain: Gain) -> str:
+    low, high = (
+        "over ten times more" if end < -10 else f"{share(abs(end))} {'less' if end > 0 else 'more'}"
+        for end in (gain.low, gain.high)
+    )
+    return low if low == high else f"between {low} and {high}"
 
 
 def _asked(settings: Mapping[str, Any]) -> str:

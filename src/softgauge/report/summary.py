@@ -13,6 +13,7 @@ from softgauge.fitting.fit import Fit
 from softgauge.fitting.method import Curve
 from softgauge.fitting.relevance import Relevance
 from softgauge.fitting.verdict import Verdict
+from softgauge.historian.time_columns import ORIGIN
 from softgauge.report.trends import Trends, make_trends
 from softgauge.report.words import Clock
 from softgauge.search.result import SearchResult
@@ -101,7 +102,6 @@ class Summary:
 def summarise(result: Fit | Evaluation) -> Summary:
     fit, assessment = result if isinstance(result, Fit) else None, result.assessment
     sensor = fit.tested if fit else result.sensor
-    untimed = sensor.correction.trained is None
     quality = assessment.corrected.quality
     return Summary(
         target=sensor.target,
@@ -115,7 +115,7 @@ def summarise(result: Fit | Evaluation) -> Summary:
         coverage=Coverage(
             sensor.correction.intervals.level, assessment.coverage, assessment.coverage_with_lab
         ),
-        clock=Clock(sensor.origin.utc, sensor.period, sensor.origin.sample_interval if untimed else None),
+        clock=_clock(sensor, int(assessment.estimates.times[0])),
         periods=_periods(assessment, sensor, fit),
         rows=len(assessment.estimates),
         test_quality={each.value: int((quality == each.value).sum()) for each in Quality},
@@ -125,6 +125,12 @@ def summarise(result: Fit | Evaluation) -> Summary:
         trends=make_trends(assessment, sensor),
         training=_training(fit) if fit else None,
     )
+
+
+def _clock(sensor: Sensor, first_row: int) -> Clock:
+    """A sensor that was fitted on data without times can be evaluated on data that has them."""
+    numbered = sensor.correction.trained is None and 0 <= first_row - ORIGIN < sensor.period
+    return Clock(sensor.origin.utc, sensor.period, sensor.origin.sample_interval if numbered else None)
 
 
 def _periods(assessment: Assessment, sensor: Sensor, fit: Fit | None) -> tuple[Period, ...]:

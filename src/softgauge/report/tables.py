@@ -65,7 +65,7 @@ def refit_sentence(summary: Summary) -> str:
 def _table(title: str, table: Table, summary: Summary) -> ScoreTable:
     header = ["", with_unit("RMSE", summary.unit), with_unit("MAE", summary.unit), "MRE", "R2"]
     if summary.tolerance is not None:
-        header.append(f"Within {summary.tolerance:g}")
+        header.append(f"Within {summary.tolerance:g} {summary.unit}".strip())
     others = {name: _row(BASELINE_NAMES.get(name, name), each) for name, each in table.baselines.items()}
     last_lab = others.pop("last_lab")
     left_out = table.sensor.mre_left_out

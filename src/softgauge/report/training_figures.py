@@ -39,7 +39,7 @@ def search_figure(search: SearchResult, unit: str) -> Figure:
     if pruned := [each for each in search.trials if each.state == "pruned"]:
         data.insert(0, _trial_dots(pruned, "Stopped early", GREY))
     numbers = [*(each.number for each in finished), search.trials[-1].number]
-    best = np.minimum.accumulate([each.score for each in (*finished, search.best)])
+    best = np.minimum.accumulate(np.array([each.score for each in (*finished, search.best)], float))
     line = {"color": INK, "shape": "hv", "width": 1.5}
     data.append(
         {"x": numbers, "y": best, "name": "Best so far", "mode": "lines", "line": line, "hoverinfo": "skip"}

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from softgauge.historian.time_columns import ORIGIN
 from softgauge.signals import SECOND
 
 NOTHING = "-"
@@ -42,7 +43,7 @@ class Clock:
         return pd.Timestamp(time, tz="UTC" if self.utc else None).isoformat()
 
     def row(self, time: int) -> int:
-        return time // (self.row_interval or self.period) + 1
+        return (time - ORIGIN) // (self.row_interval or self.period) + 1
 
 
 def number(value: float | None, digits: int = 3) -> str:

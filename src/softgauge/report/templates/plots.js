@@ -38,17 +38,15 @@ function makeScalable(plot) {
   }
 }
 
-// The y range that holds what is drawn between two places.
+// The y range that holds what is drawn between two places. A moment of very wide interval may run off it.
 function rangeInView(plot, [left, right]) {
-  let low = Infinity, high = -Infinity;
-  for (const trace of plot.data.filter((each) => each.visible ?? true)) {
-    trace.y.forEach((y, i) => {
-      if (y === null || trace.x[i] < left || trace.x[i] > right) return;
-      low = Math.min(low, y);
-      high = Math.max(high, y);
-    });
-  }
-  return high > low ? { "yaxis.range": [low - 0.05 * (high - low), high + 0.05 * (high - low)] } : {};
+  const ends = plot.data.filter((trace) => trace.visible ?? true).flatMap((trace) => {
+    const ys = trace.y.filter((y, i) => y !== null && trace.x[i] >= left && trace.x[i] <= right).sort((a, b) => a - b);
+    const cut = trace.fill ? Math.floor(0.01 * ys.length) : 0;
+    return ys.length ? [ys.at(cut), ys.at(-1 - cut)] : [];
+  });
+  const low = Math.min(...ends), high = Math.max(...ends), margin = 0.05 * (high - low);
+  return high > low ? { "yaxis.range": [low - margin, high + margin] } : {};
 }
 
 async function followTime(plot) {

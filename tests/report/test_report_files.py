@@ -1,0 +1,90 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from softgauge.api import read_sources
+from softgauge.fitting.evaluation import evaluate_sensor
+from softgauge.historian.options import ReadOptions
+from softgauge.report.files import write_report
+from softgauge.report.summary import summarise
+from tests import plants
+
+
+def written(summary, folder):
+    write_report(summary, folder)
+    return json.loads((folder / "metrics.json").read_bytes(), parse_constant=pytest.fail)
+
+
+def evaluated(fit, frame):
+    sources = read_sources(frame, None, "density", ReadOptions())
+    return summarise(evaluate_sensor(fit.sensor, sources, fit.settings))
+
+
+def test_the_test_figures_are_those_of_predict_over_the_stated_period(plant_fit, tmp_path):
+    metrics, frame = written(summarise(plant_fit), tmp_path), plants.plant()
+    test = frame["time"].between(metrics["split"]["test"]["from"], metrics["split"]["test"]["to"])
+    errors = (plant_fit.tested.predict(frame)["estimate"] - frame["density"])[test]
+    assert metrics["test"]["count"] == metrics["split"]["test"]["results"] == test.sum()
+    assert metrics["test"]["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-4)
+    assert metrics["test"]["mre"] == pytest.approx((errors.abs() / frame["density"]).mean(), rel=1e-4)
+    assert set(metrics["baselines"]) == {"mean", "last_lab", "ridge", "pls", "lightgbm"}
+    assert all({"rmse", "mae", "mre", "r2"} <= set(each) for each in metrics["baselines"].values())
+    assert metrics["refitted"] is True
+
+
+def test_inputs_come_by_importance_with_their_sign_and_dead_time(plant_fit, tmp_path):
+    inputs = written(summarise(plant_fit), tmp_path)["inputs"]
+    assert list(inputs)[:2] == ["current", "flow"]
+    assert inputs["current"]["gain"] > 0 > inputs["flow"]["gain"]
+    assert inputs["current"]["dead_time_s"] == 60 * plants.DEAD_TIME
+
+
+def test_trials_list_the_search(plant_fit, tmp_path):
+    write_report(summarise(plant_fit), tmp_path)
+    trials, search = pd.read_csv(tmp_path / "trials.csv"), plant_fit.learned.search
+    assert len(trials) == len(search.trials)
+    [best] = trials[trials["best"]].to_dict("records")
+    assert best["validation_rmse"] == pytest.approx(search.best.score)
+    assert best["window"] == search.best.setting["window"]
+
+
+def test_a_fit_without_a_search_or_a_refit_says_so(awkward, tmp_path):
+    metrics = written(awkward, tmp_path)
+    assert pd.read_csv(tmp_path / "trials.csv").empty
+    assert (metrics["search"], metrics["refitted"]) == (None, False)
+    assert list(metrics["split"]) == ["training", "validation", "test"]
+    assert metrics["dropped"] == {"spare": "constant"}
+
+
+def test_stops_count_in_the_test_figures_and_not_in_the_running_ones(awkward, tmp_path):
+    metrics = written(awkward, tmp_path)
+    assert metrics["test"]["mre_left_out"] == 30
+    assert metrics["running"]["test"]["count"] == metrics["test"]["count"] - 30
+
+
+def test_numbers_that_json_lacks_are_null(awkward, tmp_path):
+    test = replace(awkward.test, sensor=replace(awkward.test.sensor, rmse=np.inf, r2=np.nan))
+    scores = written(replace(awkward, test=test), tmp_path)["test"]
+    assert (scores["rmse"], scores["r2"]) == (None, None)
+
+
+def test_an_evaluation_counts_what_cleaning_changed_and_has_no_trials(plant_fit, tmp_path):
+    frame = plants.later(plants.plant(300, seed=1))
+    frame.loc[100:119, "flow"] = np.nan
+    metrics = written(evaluated(plant_fit, frame), tmp_path)
+    cleaning = metrics["inputs"]["flow"]["cleaning"]
+    assert (cleaning["filled"], cleaning["lost"]) == (5, 15)
+    assert metrics["inputs"]["current"]["cleaning"]["lost"] == 0
+    assert list(metrics["split"]) == ["test"]
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["metrics.json", "report.html"]
+
+
+def test_a_single_result_is_reported_as_too_little(plant_fit, tmp_path):
+    frame = plants.later(plants.plant(50, seed=1))
+    frame.loc[frame.index != 40, "density"] = np.nan
+    metrics = written(evaluated(plant_fit, frame), tmp_path)
+    assert (metrics["test"]["count"], metrics["test"]["r2"]) == (1, None)
+    assert metrics["verdict"]["grade"] == "not proven"
