@@ -63,11 +63,13 @@ def _search_sentence(search: SearchResult) -> str:
 
 
 def _likely(gain: Gain) -> str:
-    low, high = (
-        "over ten times more" if end < -10 else f"{share(abs(end))} {'less' if end > 0 else 'more'}"
-        for end in (gain.low, gain.high)
-    )
-    return low if low == high else f"between {low} and {high}"
+    if gain.low > 0:
+        return f"{share(gain.low)} to {share(gain.high)} less"
+    if gain.low < -10:
+        return "perhaps over ten times more"
+    if gain.high < 0:
+        return f"{share(-gain.high)} to {share(-gain.low)} more"
+    return f"between {share(abs(gain.low))} more and {share(gain.high)} less"
 
 
 def _asked(settings: Mapping[str, Any]) -> str:

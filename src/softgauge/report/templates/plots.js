@@ -45,6 +45,7 @@ function rangeInView(plot, [left, right]) {
     const cut = trace.fill ? Math.floor(0.01 * ys.length) : 0;
     return ys.length ? [ys.at(cut), ys.at(-1 - cut)] : [];
   });
+  ends.push(...(plot.layout.shapes ?? []).filter((shape) => shape.xref === "paper").map((level) => level.y0));
   const low = Math.min(...ends), high = Math.max(...ends), margin = 0.05 * (high - low);
   return high > low ? { "yaxis.range": [low - margin, high + margin] } : {};
 }
