@@ -133,6 +133,12 @@ def test_every_chromosome_is_a_network_that_fits_the_declared_window(point):
     assert len(network.architecture.dense) == genes["dense_layers"]
 
 
+def test_only_a_pruned_search_gives_up_on_a_network_that_has_stopped_improving():
+    assert recipe("hga-lstm").method.chromosome.base.schedule.patience == 6
+    assert recipe("hga-lstm", "search.prune = false").method.chromosome.base.schedule.patience is None
+    assert recipe("lstm").method.schedule.patience is None
+
+
 def test_auto_takes_a_cleaning_and_a_search_can_be_turned_off():
     assert recipe("auto", 'cleaning.outliers = "none"').cleaning.outliers == "none"
     assert recipe("hga-lstm", 'search.method = "none"') == recipe("lstm")

@@ -1,4 +1,4 @@
-"""One network of a given shape, trained until its validation error stops falling."""
+"""One network of a given shape, kept as it was at the epoch that validated best."""
 
 import math
 import time

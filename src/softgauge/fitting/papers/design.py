@@ -23,6 +23,7 @@ class Size:
     dropout_sweep: tuple[float, ...]
 
 
+_PATIENCE = 6
 _SWEEP = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 SIZES = {
     "quick": Size(8, 4, 2048, 1024, (0.0, 0.2, 0.4)),
@@ -46,9 +47,12 @@ class Design:
         size = SIZES[settings.budget]
         fixed = settings.network.given() if settings.network else {}
         search = settings.search.given() if settings.search else {}
-        schedule = Schedule(epochs=30, dropout=0.2, max_windows=size.windows_per_epoch)
+        sampler = search.pop("method", self.sampler)
+        # One network is cheap, and its validation error can fall again after a long pause.
+        patience = _PATIENCE if sampler != "none" and search.get("prune", True) else None
+        schedule = Schedule(epochs=30, dropout=0.2, patience=patience, max_windows=size.windows_per_epoch)
         network = changed(FixedNetwork(self.shape, schedule, size.validation_windows), fixed)
-        if (sampler := search.pop("method", self.sampler)) == "none":
+        if sampler == "none":
             if search:
                 raise UserError(
                     f"Settings: search.{next(iter(search))} has no effect, since nothing is searched. "
