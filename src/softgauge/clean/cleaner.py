@@ -1,7 +1,7 @@
 """The cleaning steps in their order: grid, fill, derived tags, spikes, health, scale."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntFlag
 from itertools import pairwise
 
@@ -13,6 +13,7 @@ from softgauge.clean.fill import FillState, ForwardFill
 from softgauge.clean.grid import Grid, GridState
 from softgauge.clean.health import Envelope, FrozenCheck, FrozenState
 from softgauge.clean.outliers import SpikeFilter, SpikeState
+from softgauge.clean.runs import latest
 from softgauge.clean.scale import Scale
 from softgauge.signals import Block, Bools, Floats, Floats32, Ints
 
@@ -87,6 +88,8 @@ class CleanerState:
     fill: FillState
     spikes: SpikeState
     frozen: FrozenState
+    last_running: Floats
+    """The inputs before a stop, which stand in during it: a window after a restart never holds a stop."""
 
 
 @dataclass(frozen=True)
@@ -101,19 +104,20 @@ class Cleaner:
 
     def start(self) -> CleanerState:
         grid = self.grid.start(len(self.wiring.tags))
-        return CleanerState(grid, self.fill.start(), self.spikes.start(), self.frozen.start())
+        unknown = np.full(len(self.wiring.inputs), np.nan)
+        return CleanerState(grid, self.fill.start(), self.spikes.start(), self.frozen.start(), unknown)
 
     def apply(self, state: CleanerState, block: Block) -> tuple[CleanerState, Rows]:
         """The rows that samples of the wiring's tags complete."""
         grid, rows, first = self.grid.apply(state.grid, block)
-        state = CleanerState(grid, state.fill, state.spikes, state.frozen)
+        state = replace(state, grid=grid)
         shape = (len(rows), len(self.wiring.inputs))
         out = Rows(
             rows.times, first, np.ones(len(rows)), np.empty(shape, np.float32), np.empty(shape, np.uint8)
         )
         for piece in pieces(first):
             if first[piece.start]:
-                state = CleanerState(grid, state.fill, self.spikes.start(), self.frozen.start())
+                state = replace(self.start(), grid=grid, fill=state.fill)
             state, out.running[piece], out.inputs[piece], out.flags[piece] = self._clean(state, rows[piece])
         return state, out
 
@@ -139,12 +143,14 @@ class Cleaner:
             else np.isnan(self.wiring.apply(np.where(read, filled, np.nan))[0])
         )
         frozen_state, frozen = self.frozen.apply(state.frozen, values)
+        values = latest(values, np.broadcast_to(running[:, None] != 0, values.shape), state.last_running)
+        last_running = values[-1].copy()
         spike_state, values, spikes = self.spikes.apply(state.spikes, values)
         values, outside, unusual = self.envelope.apply(values)
         marks = (held & ~lost, spikes, lost, frozen, outside, unusual)
         flags = np.packbits(np.stack(marks, axis=-1), axis=-1, bitorder="little")[..., 0]
         scaled = np.round(self.scale.apply(values) / RESOLUTION) * RESOLUTION
-        return CleanerState(state.grid, fill, spike_state, frozen_state), running, scaled, flags
+        return CleanerState(state.grid, fill, spike_state, frozen_state, last_running), running, scaled, flags
 
 
 def pieces(first: Bools) -> Iterator[slice]:

@@ -17,6 +17,8 @@ _SCHEDULES = ((2, 4), (12, 6), (60, 12))
 """For a densely logged target: rows between results, and rows of delay."""
 _MOST_RESULTS = 1200
 _MOST_SCORED = 6000
+_LASTING_OFFSET = 1.0
+"""Standard deviations of the error."""
 _HOUR = 3600 * SECOND
 
 
@@ -69,6 +71,9 @@ def calibrate_errors(
     times = times + 8760 * _HOUR * np.searchsorted(resets, times, side="right")
     held_out = _Errors(times, loading, errors)
     replays = _replays(times, spacing, period)
+    # Held-out blocks lie inside the training span. In service the plant also moves away for good, so the
+    # filter is fitted on errors with a lasting offset added.
+    shifted = _Errors(times, loading, errors + _LASTING_OFFSET * np.copysign(errors.std(), errors.mean()))
     size = float(np.mean(errors**2)) + 1e-10
     noise = 0.1 if spacing < 5 * period else 0.5
     memories = max(1000 * period, 24 * _HOUR, 50 * spacing), max(20 * period, 2 * spacing)
@@ -85,7 +90,7 @@ def calibrate_errors(
 
     def loss_and_slope(logs: Floats) -> tuple[float, Floats]:
         nudged = logs + 1e-4 * np.eye(len(logs) + 1, len(logs), k=-1)
-        left = [held_out.corrected(drift_of(nudged), replay) for replay in replays]
+        left = [shifted.corrected(drift_of(nudged), replay) for replay in replays]
         losses = np.mean([np.log(np.mean(each**2, axis=1) + 1e-12) / 2 for each in left], axis=0)
         losses += caution * np.mean((nudged - prior) ** 2, axis=1)
         return losses[0], (losses[1:] - losses[0]) / 1e-4

@@ -1,10 +1,11 @@
 """Scores a saved sensor on data that it may not have seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from softgauge.errors import UserError
 from softgauge.fitting.assessment import Assessment, Terms, assess
 from softgauge.fitting.dataset import Sources, target_column
+from softgauge.fitting.doubts import coverage_doubts
 from softgauge.fitting.method import Progress, silent
 from softgauge.fitting.settings import Settings
 from softgauge.historian.holds import real_results
@@ -56,4 +57,6 @@ def evaluate_sensor(
     delay = None if settings.lab_delay is None else parse_duration(settings.lab_delay)
     terms = Terms(test_from, delay, parse_duration(settings.lab_every), settings.tolerance)
     assessment = assess(sensor, samples, measured, terms, lambda _: {}, progress)
-    return Evaluation(sensor, assessment, settings, tuple(warnings), (*notes, *assessment.notes))
+    warnings += coverage_doubts(sensor, assessment)
+    on_this_clock = replace(sensor, origin=replace(sensor.origin, utc=samples.utc))
+    return Evaluation(on_this_clock, assessment, settings, tuple(warnings), (*notes, *assessment.notes))

@@ -11,19 +11,19 @@ from softgauge.fitting import baselines
 from softgauge.fitting.assembly import assemble
 from softgauge.fitting.assessment import Assessment, Terms, assess
 from softgauge.fitting.dataset import Dataset, Sources, make_dataset
+from softgauge.fitting.doubts import doubts, qualified
 from softgauge.fitting.method import Bench, Learned, Method, Progress, silent
 from softgauge.fitting.problem import Problem
 from softgauge.fitting.recipes import Recipe, recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.fitting.survey import Stage, Survey, survey_tags
-from softgauge.fitting.wiring import pump_warning
 from softgauge.models.blend import Model
 from softgauge.models.windows import padded
 from softgauge.search.calls import one_thread
 from softgauge.search.workers import open_workers
 from softgauge.sensor.results import NEVER
 from softgauge.sensor.sensor import Sensor
-from softgauge.signals import Floats, Ints, match_tag, parse_duration
+from softgauge.signals import Floats, Ints, parse_duration
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,14 @@ def fit_sensor(
         bench = Bench(settings, workers, journal, progress)
         training = Stage(dataset, dataset.test_from)
         progress("Looking at the tags", 0, 1)
-        survey = survey_tags(training, recipe.cleaning, recipe.selects_tags, _protected(dataset, settings))
+        survey = survey_tags(training, recipe.cleaning, recipe.selects_tags, settings)
         progress("Looking at the tags", 1, 1)
         cleaner, problem = _prepare(training, survey, recipe, recipe.method)
         started = time.monotonic()
         learned = recipe.method.learn(problem, bench)
         learning_s = time.monotonic() - started
         tested = assemble(sources, dataset, settings, cleaner, problem, learned)
-        assessment = _test(tested, dataset, problem, bench)
+        assessment = qualified(_test(tested, dataset, problem, bench), survey)
         sensor = tested = replace(tested, verdict=assessment.verdict.text)
         valid_from = int(problem.times[learned.held_out[0]]) if learned.held_out[0] else None
         if learned.refit is not None:
@@ -76,16 +76,10 @@ def fit_sensor(
                 sources, dataset, settings, cleaner, problem, learned.refit.learn(problem, bench)
             )
             sensor = replace(sensor, verdict=tested.verdict)
-    warnings = _warnings(tested, survey, settings)
+    warnings = doubts(tested, assessment, survey, settings)
     notes = (*dataset.notes, *assessment.notes)
     splits = valid_from, dataset.test_from
     return Fit(sensor, tested, assessment, learned, survey, settings, *splits, warnings, notes, learning_s)
-
-
-def _protected(dataset: Dataset, settings: Settings) -> set[str]:
-    """Inputs that the user named stay, whatever the statistics say."""
-    named = [*settings.inputs, *(settings.pump.model_dump().values() if settings.pump else ())]
-    return {match_tag(name, dataset.wiring.inputs) or name for name in named}
 
 
 def _prepare(stage: Stage, survey: Survey, recipe: Recipe, method: Method) -> tuple[Cleaner, Problem]:
@@ -112,28 +106,3 @@ def _baseline_estimates(
     return {
         name: sensor.correction.scale.invert(model.estimate(history, ends)) for name, model in models.items()
     }
-
-
-def _warnings(sensor: Sensor, survey: Survey, settings: Settings) -> tuple[str, ...]:
-    warnings = [
-        f"{each.tag} looks like a copy of the target (correlation {each.correlation:.3f}). If it is computed "
-        "from the target, or will be missing in service, these figures are too good: use --exclude."
-        for each in survey.relevance
-        if each.copies_target and each.dropped is None
-    ]
-    if survey.interpolated:
-        warnings.append(
-            f"Interpolated inputs contain the future, so live results may be worse than these: "
-            f"{', '.join(survey.interpolated)}. Export recorded values instead."
-        )
-    if settings.pump and (speed := match_tag(settings.pump.speed, sensor.inputs)):
-        usual_speed = sensor.cleaner.envelope.scale.offset[sensor.inputs.index(speed)]
-        warnings += filter(
-            None, [pump_warning(settings.pump, survey.wiring, sensor.influence.gain, usual_speed)]
-        )
-    if survey.proposed_running:
-        warnings.append(
-            "The data looks as if it has stops. To keep them out of training and mark them in service, "
-            f'fit again with --running "{survey.proposed_running}".'
-        )
-    return tuple(warnings)

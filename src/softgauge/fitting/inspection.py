@@ -7,7 +7,6 @@ import numpy as np
 from softgauge.clean.fill import learn_fill
 from softgauge.clean.grid import BRIDGED_ROWS, learn_grid
 from softgauge.fitting.dataset import Sources, make_dataset
-from softgauge.fitting.fit import _protected
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.fitting.survey import Stage, Survey, survey_tags
@@ -86,7 +85,7 @@ def inspect_target(sources: Sources, settings: Settings) -> TargetInspection:
     dataset = make_dataset(sources, settings, recipe.split.test)
     training = Stage(dataset, dataset.test_from)
     with one_thread():
-        survey = survey_tags(training, recipe.cleaning, recipe.selects_tags, _protected(dataset, settings))
+        survey = survey_tags(training, recipe.cleaning, recipe.selects_tags, settings)
     seen = len(training.measured()[0])
     counts = seen, len(dataset.measured.values) - seen
     return TargetInspection(

@@ -74,9 +74,10 @@ class Problem:
         return replace(self, valid_from=-(-self.valid_from // step), **examples)
 
 
-def longest_window(rows: int, period: int) -> int:
-    """Long enough for an hour of dead time at a fast scan, and short beside the data."""
-    return int(np.clip(rows // 6, 4, np.clip(3600 * SECOND // period, 256, 1024)))
+def longest_window(rows: Rows, period: int) -> int:
+    """Long enough for an hour of dead time at a fast scan, and short beside the data and its stretches."""
+    fitting = min(len(rows) // 6, 2 * len(rows) // rows.first.sum())
+    return int(np.clip(fitting, 4, np.clip(3600 * SECOND // period, 256, 1024)))
 
 
 def places(rows: Rows, times: Ints) -> tuple[Ints, Bools]:
@@ -110,7 +111,7 @@ def make_problem(
             f"Only {usable.sum()} target values before the test period have their inputs, too few to train "
             "on. Exclude the tags that are mostly missing, or give more data."
         )
-    reach = max(window, longest_window(len(rows), period))
+    reach = max(window, longest_window(rows, period))
     history, ends = padded(rows.inputs, rows.first, reach)
     scale = learn_scale(values[usable, None], scaling)
     valid_from = int(usable.sum()) - max(1, round(valid_share * usable.sum()))

@@ -16,6 +16,7 @@ _MOST_EXAMPLES = 5000
 _BLOCKS = 20
 _CLEAR = 3.5
 """A t statistic that the best of many lags seldom reaches by chance."""
+_FAINT = 0.2
 _COPY = 0.995
 _DUPLICATE = 0.99999
 
@@ -74,7 +75,13 @@ def select_tags(problem: Problem, relevance: list[Relevance], protected: set[str
             np.abs(np.atleast_2d(np.corrcoef(thin.history[:: 1 + len(thin.history) // 50_000].T)))
             > _DUPLICATE
         )
-    doubtful = [i for i, each in enumerate(relevance) if not each.related and each.tag not in protected]
+    # Dropping a useful tag costs far more than keeping an idle one, so every sign must be against it.
+    faint = max(_FAINT, 3.5 / np.sqrt(len(thin)))
+    doubtful = [
+        i
+        for i, each in enumerate(relevance)
+        if not each.related and abs(each.correlation) < faint and each.tag not in protected
+    ]
     useless = set(doubtful) - _helpful(thin, doubtful)
     selected = []
     for i, each in enumerate(relevance):
@@ -88,7 +95,7 @@ def select_tags(problem: Problem, relevance: list[Relevance], protected: set[str
 
 
 def _helpful(problem: Problem, inputs: list[int]) -> set[int]:
-    """Those whose loss raises the out-of-block error of a linear or a tree model, in most blocks."""
+    """Those whose loss raises the out-of-block error of a linear or a tree model."""
     if not inputs:
         return set()
     path, folds = cross_fit_linear(problem, detrend=False), problem.folds()
@@ -100,7 +107,8 @@ def _helpful(problem: Problem, inputs: list[int]) -> set[int]:
             [_rises(m, problem, valid, inputs) for m, (_, valid) in zip(models, folds, strict=True)]
         )
         clear = (rises.mean(axis=0) > 0.01) & (np.median(rises, axis=0) > 0.002)
-        helpful.update(np.array(inputs)[clear].tolist())
+        now_and_then = np.sort(rises, axis=0)[-2] > 0.01 + 10 / len(problem)
+        helpful.update(np.array(inputs)[clear | now_and_then].tolist())
     return helpful
 
 

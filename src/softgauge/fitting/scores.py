@@ -58,10 +58,24 @@ def gain(errors: Floats, others: Floats) -> Gain:
 
 def follows(measured: Floats, estimates: Floats) -> bool:
     """Whether the estimate rises and falls with the target, beyond luck. A lucky offset does not count."""
-    products = (measured - measured.mean()) * (estimates - estimates.mean())
-    changes = np.diff(measured) * np.diff(estimates)
-    # Two slow drifts match by chance too easily, so the levels must agree in nearly every resample.
-    return any(np.quantile(_resampled_means(each[:, None], each), 0.002) > 0 for each in (products, changes))
+    step = 1 + len(measured) // _MOST_POINTS
+    pair = np.array([measured[::step], estimates[::step]])
+    changes = [pair[:, apart:] - pair[:, :-apart] for apart in (1, 8, 64) if 10 * apart < pair.shape[1]]
+    return any(_correlation_t(*each) > 3 for each in [pair, *changes])
+
+
+def _correlation_t(one: Floats, other: Floats) -> float:
+    """Slow series match by chance, so they count as the fewer independent points of Bartlett's formula."""
+    if not (np.ptp(one) and np.ptp(other)):
+        return 0.0
+    shared_memory = 2 * np.maximum(_autocorrelation(one) * _autocorrelation(other), 0).sum() - 1
+    correlation = min(np.corrcoef(one, other)[0, 1], 1 - 1e-9)
+    return float(correlation * np.sqrt(max(len(one) / shared_memory - 2, 0) / (1 - correlation**2 + 1e-12)))
+
+
+def _autocorrelation(series: Floats) -> Floats:
+    centred = series - series.mean()
+    return np.correlate(centred, centred, "full")[len(series) - 1 :] / (centred @ centred + 1e-300)
 
 
 def _resampled_means(columns: Floats, series: Floats) -> Floats:
@@ -69,8 +83,7 @@ def _resampled_means(columns: Floats, series: Floats) -> Floats:
     step = 1 + len(series) // _MOST_POINTS
     starts = np.arange(0, len(series), step)
     columns, series = np.add.reduceat(columns, starts) / step, np.add.reduceat(series, starts)
-    count, centred = len(series), series - series.mean()
-    faded = np.correlate(centred, centred, "full")[count - 1 :] <= 0.1 * (centred @ centred)
+    count, faded = len(series), _autocorrelation(series) <= 0.1
     length = int(max(1, min(max(2 * faded.argmax(), count ** (1 / 3)), count // 5)))
     sums = np.cumsum(np.vstack([np.zeros_like(columns[:1]), columns, columns[:length]]), axis=0)
     blocks = (sums[length:] - sums[:-length])[:count] / length

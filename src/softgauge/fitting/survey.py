@@ -10,9 +10,10 @@ from softgauge.errors import UserError
 from softgauge.fitting.dataset import Dataset
 from softgauge.fitting.problem import Problem, make_problem
 from softgauge.fitting.relevance import Relevance, measure_relevance, select_tags
+from softgauge.fitting.settings import Settings
 from softgauge.fitting.stops import propose_running
 from softgauge.historian.holds import looks_interpolated
-from softgauge.signals import Block, Floats, Ints
+from softgauge.signals import Block, Floats, Ints, match_tag
 
 _CHECKED_ROWS = 20_000
 
@@ -54,8 +55,8 @@ class Survey:
     proposed_running: str | None
 
 
-def survey_tags(stage: Stage, cleaning: Cleaning, select: bool, protected: set[str]) -> Survey:
-    """`select` also drops duplicate and useless tags, except the `protected` ones."""
+def survey_tags(stage: Stage, cleaning: Cleaning, select: bool, settings: Settings) -> Survey:
+    """`select` also drops duplicate and useless tags."""
     dead, proposal = _dead_tags_and_stops(stage)
     wiring = stage.dataset.wiring
     if len(dead) == len(wiring.inputs):
@@ -65,13 +66,19 @@ def survey_tags(stage: Stage, cleaning: Cleaning, select: bool, protected: set[s
     problem = stage.problem(stage.clean(wiring, cleaning)[1], cleaning, 0.2)
     relevance = measure_relevance(problem, wiring.inputs)
     if select:
-        relevance = select_tags(problem, relevance, protected)
+        relevance = select_tags(problem, relevance, _protected(stage.dataset, settings))
     wiring = wiring.keeping([each.tag for each in relevance if each.dropped is None])
     recent = stage.block(wiring)[-_CHECKED_ROWS:]
     columns = zip(wiring.tags, recent.values.T, strict=True)
     interpolated = tuple(tag for tag, column in columns if looks_interpolated(recent.times, column))
     ranked = sorted(relevance, key=lambda each: -abs(each.correlation))
     return Survey(wiring, (*ranked, *dead), interpolated, proposal)
+
+
+def _protected(dataset: Dataset, settings: Settings) -> set[str]:
+    """Inputs that the user named stay, whatever the statistics say."""
+    named = [*settings.inputs, *(settings.pump.model_dump().values() if settings.pump else ())]
+    return {match_tag(name, dataset.wiring.inputs) or name for name in named}
 
 
 def _dead_tags_and_stops(stage: Stage) -> tuple[list[Relevance], str | None]:

@@ -34,7 +34,7 @@ def give_verdict(over_mean: Gain, over_last_lab: Gain, follows: bool, count: int
     grade: Grade
     if over_mean.point <= _NEGLIGIBLE:
         grade, finding = "no skill", f"does not beat guessing the mean ({_amount(over_mean)})"
-    elif not follows and over_last_lab.low <= 0 and count >= 10 * FEWEST_TO_JUDGE:
+    elif not follows and count >= 2 * FEWEST_TO_JUDGE:
         grade, finding = "no skill", "sits nearer than the mean but does not follow the target's moves"
     elif over_mean.low <= 0 or not follows:
         grade, finding = "not proven", f"has {_amount(over_mean)} than guessing the mean, which could be luck"
@@ -46,8 +46,9 @@ def give_verdict(over_mean: Gain, over_last_lab: Gain, follows: bool, count: int
         with_lab = f"its gain over holding the last lab result is not proven ({_amount(over_last_lab)})"
     else:
         with_lab = f"it does not beat holding the last lab result ({_amount(over_last_lab)})"
-    opening = "The" if grade == "skill" else f"{grade.capitalize()}: the"
-    text = f"{opening} sensor {finding}{rows}. With lab correction, {with_lab}."
+    opening = f"{rows.strip()}, the" if rows else "the"
+    opening = opening.capitalize() if grade == "skill" else f"{grade.capitalize()}: {opening}"
+    text = f"{opening} sensor {finding}. With lab correction, {with_lab}."
     if grade == "not proven" and count < 5 * FEWEST_TO_JUDGE:
         text += f" The data is not enough to tell: the test has only {count} results."
     return Verdict(grade, text, over_mean, over_last_lab)

@@ -1,7 +1,5 @@
 """The candidate inputs of a fit: the tags that the user allows, and those that plant knowledge derives."""
 
-import numpy as np
-
 from softgauge.clean.cleaner import Wiring
 from softgauge.clean.expression import Expression, parse_expression
 from softgauge.errors import UserError
@@ -46,17 +44,3 @@ def _affinity_inputs(pump: Pump, known: list[str]) -> dict[str, str]:
     """Flow goes as speed, and torque as density times speed squared, so these ratios leave the density."""
     current, speed, flow = (repr(find_tag(name, known)) for name in (pump.current, pump.speed, pump.flow))
     return {"flow / speed": f"{flow} / {speed}", "current / speed^2": f"{current} / {speed} ** 2"}
-
-
-def pump_warning(pump: Pump | None, wiring: Wiring, gain: np.ndarray, speed: float) -> str | None:
-    """Denser slurry takes more current at the same speed and flow. `speed` is its usual value."""
-    if pump is None:
-        return None
-    gains = dict(zip(wiring.inputs, gain, strict=True))
-    direct = gains.get(match_tag(pump.current, wiring.inputs) or "", 0.0)
-    if direct + gains.get("current / speed^2", 0.0) / speed**2 >= 0:
-        return None
-    return (
-        f"The estimate falls as {pump.current} rises at the same speed and flow, which is against the "
-        "physics of a pump. Check the tags, and look for a pump or impeller change in the data."
-    )

@@ -14,6 +14,7 @@ from softgauge.signals import Floats, Ints
 
 _SURPRISE = 3.0
 """A result more standard deviations than this from the expected value moves the filter only that far."""
+_NOISE_RATE = 0.04
 
 
 def loadings(members: Floats, weights: Floats) -> Floats:
@@ -30,6 +31,10 @@ class Belief:
     mean: Floats
     explained: Floats
     """The covariance [parts, parts] that the results have taken away from the prior's."""
+    extra_noise: Floats
+    """The variance [1] by which the lab has proved noisier than the measurements of the fit."""
+    surprise: Floats
+    """The last result less what was expected of it [1]."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,8 @@ class Drift:
     """The variance [1] that no result can foretell."""
 
     def start(self, time: int) -> Belief:
-        return Belief(time, np.zeros(self.variance.shape), np.zeros(self._prior.shape))
+        none = np.zeros(self.noise.shape)
+        return Belief(time, np.zeros(self.variance.shape), np.zeros(self._prior.shape), none, none)
 
     def update(self, belief: Belief, time: int, loading: Floats, error: float) -> Belief:
         """The belief after a result sampled at `time`, no earlier than the belief's."""
@@ -50,16 +56,20 @@ class Drift:
         mean = belief.mean * fade
         explained = belief.explained * fade[..., None] * fade[..., None, :]
         link = (self._prior - explained) @ loading
-        spread = (link @ loading)[..., None] + self.noise
+        spread = (link @ loading)[..., None] + self.noise + belief.extra_noise
         surprise = error - (mean @ loading)[..., None]
-        gain = link / np.maximum(spread, np.abs(surprise) * np.sqrt(spread) / _SURPRISE)
-        return Belief(time, mean + gain * surprise, explained + gain[..., None] * link[..., None, :])
+        damping = np.maximum(1, np.abs(surprise) / (_SURPRISE * np.sqrt(spread)))
+        gain, damped = link / (spread * damping), surprise / damping
+        # Chasing noise shows as surprises that alternate in sign.
+        extra_noise = np.maximum(0, belief.extra_noise - _NOISE_RATE * damped * belief.surprise)
+        explained += gain[..., None] * link[..., None, :]
+        return Belief(time, mean + gain * surprise, explained, extra_noise, damped)
 
     def forecast(self, belief: Belief, times: Ints, loading: Floats) -> tuple[Floats, Floats]:
         """The expected error and its standard deviation, for one filter and `loading` [rows, parts]."""
         faded = loading * np.exp(np.minimum(belief.time - times, 0)[:, None] / self.memory)
         variance = loading**2 @ self.variance - ((faded @ belief.explained) * faded).sum(axis=1)
-        return faded @ belief.mean, np.sqrt(variance + self.noise)
+        return faded @ belief.mean, np.sqrt(variance + self.noise + belief.extra_noise)
 
     @cached_property
     def _prior(self) -> Floats:

@@ -10,9 +10,9 @@ from softgauge.errors import UserError
 from softgauge.signals import Floats
 
 RECENT_SCORES = 150
-_FORGETTING = 0.975
+_FORGETTING = 0.965
 """Each newer lab result discounts the older evidence by this factor."""
-_CALIBRATION_WEIGHT = 10.0
+_CALIBRATION_WEIGHT = 7.0
 """The errors from fitting count as this many lab results."""
 _TABLE_SIZE = 200
 
@@ -33,7 +33,9 @@ class Intervals:
         weights = np.concatenate([self._table_weights, _FORGETTING ** np.arange(len(recent))[::-1]])
         order = scores.argsort(kind="stable")
         covered = weights[order].cumsum()
-        return float(scores[order[covered.searchsorted(self.level * covered[-1])]])
+        # As in split conformal prediction, the error to come takes a share of the weight.
+        rank = covered.searchsorted(self.level * (covered[-1] + 0.5))
+        return float(scores[order[min(rank, len(order) - 1)]])
 
     @cached_property
     def _table_weights(self) -> Floats:

@@ -47,7 +47,7 @@ class Judgement:
 
 
 def judge(rows: Rows, age: Ints, names: tuple[str, ...], influence: Influence, error: float) -> Judgement:
-    """Judge rows that are `age` rows into their stretch. `error` is the scaled estimate's usual error."""
+    """Judge rows that are `age` rows past a gap or a stop. `error` is the scaled estimate's usual error."""
     stopped, unknown = rows.running == 0, np.isnan(rows.running)
     settling = age < influence.settling_rows
     troubles = rows.flags & np.uint8(sum(_TROUBLES))

@@ -37,7 +37,7 @@ class State:
     recent: Floats32
     """The last `window - 1` rows of cleaned inputs, padded at the start of a stretch."""
     age: int
-    """How many rows the current stretch has had."""
+    """How many rows there have been since the last gap or stop."""
     correction: CorrectionState
 
 
@@ -96,7 +96,8 @@ class Sensor:
         history, ends = padded(rows.inputs, rows.first, self.blend.window)
         history, ends = np.concatenate([state.recent, history]), ends + len(state.recent)
         number = np.arange(len(rows))
-        age = number - np.maximum.accumulate(np.where(rows.first, number, -state.age))
+        began = np.where(rows.running == 0, number + 1, np.where(rows.first, number, -state.age))
+        age = number - np.maximum.accumulate(began)
         correction, estimates = self._estimate(state.correction, rows, history, ends, age)
         recent = history[len(history) - len(state.recent) :].copy()
         return State(cleaner, recent, int(age[-1]) + 1, correction), estimates
@@ -119,7 +120,7 @@ class Sensor:
     def run(
         self, state: State, block: Block, on_rows: Callable[[int], object] = lambda _: None
     ) -> tuple[State, Estimates]:
-        """`step` over a block of any length, in bounded memory. `on_rows` is told how many samples are done."""
+        """`step` over a block of any length, in bounded memory. `on_rows` gets the count of samples done."""
         self.cleaner.grid.check_size(block.times)
         parts, done = [], 0
         for chunk in chunks(block):

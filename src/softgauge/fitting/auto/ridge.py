@@ -21,7 +21,7 @@ _WINDOWS = (1, 4, 16, 64, 256)
 _PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _TEMPERATURE = 0.05
 """A candidate whose RMSE is 5% above the best one's gets 1/e of its weight."""
-_MOST_FEATURES = 1000
+_MOST_FEATURES = 800
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,14 @@ def cross_fit_linear(problem: Problem, detrend: bool = True) -> LinearPath:
     table = np.column_stack([features, problem.targets.astype(np.float32)])
     folds, recency = folds_and_whole(problem), problem.recency()
     sizes = sorted({problem.inputs * sum(age < w for age in spans.newest) for w in (*_WINDOWS, spans.window)})
+    # Each doubling of age is expected to matter alike, however many spans it is cut into.
+    prior = np.repeat(np.log2((np.array(spans.oldest) + 1) / (np.array(spans.newest) + 1)), problem.inputs)
     # Taking out a trailing level stops a slow drift of the target from being pinned on whatever drifted too.
     detrendings = [(0.0, 1.0), (0.9, len(problem) / 20), (0.95, 10.0)][: 3 if detrend else 1]
     moments = [_covariances(_detrended(table, *each), recency, folds) for each in detrendings]
-    weights = np.array([[w for m in moments for w in _solutions(m[f], sizes)] for f in range(len(folds))])
+    weights = np.array(
+        [[w for m in moments for w in _solutions(m[f], sizes, prior)] for f in range(len(folds))]
+    )
     centres = np.array([recency[train] @ table[train] / recency[train].sum() for train, _ in folds])
     biases = centres[:, -1:] - np.einsum("fcd,fd->fc", weights, centres[:, :-1])
     trials = [
@@ -56,12 +60,13 @@ def cross_fit_linear(problem: Problem, detrend: bool = True) -> LinearPath:
 
 
 def _spans(problem: Problem) -> Spans:
-    growth = 1.4
+    """As fine as the number of inputs allows, so that a sharp dead time is not blurred."""
+    growth = 1.1 if len(problem) > 500 else 1.2
     while (
         len(spans := widening_spans(problem.reach, growth)) * problem.inputs > _MOST_FEATURES
         and len(spans) > 3
     ):
-        growth *= 1.15
+        growth = 1 + 1.2 * (growth - 1)
     return spans
 
 
@@ -89,12 +94,12 @@ def _covariances(table: Floats32, recency: Floats, folds: list[Fold]) -> list[Fl
     return [each[:-1, :-1] - np.outer(each[-1, :-1], each[-1, :-1]) for each in sums]
 
 
-def _solutions(covariance: Floats, sizes: list[int]) -> list[Floats]:
+def _solutions(covariance: Floats, sizes: list[int], prior: Floats) -> list[Floats]:
     """Ridge weights for each penalty on each leading set of features, which share one factorisation."""
     features = len(covariance) - 1
     solutions = []
     for penalty in _PENALTIES:
-        ridge = penalty * max(covariance[-1, -1], 1e-4) * np.eye(features)
+        ridge = penalty * max(covariance[-1, -1], 1e-4) * np.diag(0.5 / prior)
         factor, lower = cho_factor(covariance[:-1, :-1] + ridge, check_finite=False)
         for size in sizes:
             weights = cho_solve((factor[:size, :size], lower), covariance[:size, -1], check_finite=False)
