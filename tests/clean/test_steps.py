@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from softgauge.clean.fill import learn_fill
+from softgauge.clean.health import learn_envelope, learn_frozen_check
+from softgauge.clean.outliers import LONGEST_SPIKE, MovingMedian, learn_spike_filter
+from softgauge.clean.scale import learn_scale
+from softgauge.signals import BAD, Block
+
+
+def noise(rows, tags=1, seed=0):
+    return np.random.default_rng(seed).uniform(-1, 1, (rows, tags))
+
+
+def filled(training, values):
+    fill = learn_fill(Block(np.arange(len(training)), np.array(training)[:, None]), 1, on_change=False)
+    return fill.apply(fill.start(), Block(np.arange(len(values)), np.array(values)[:, None]))[1][:, 0]
+
+
+def test_a_scanned_tag_is_held_for_five_rows_and_then_lost():
+    np.testing.assert_array_equal(filled([1.0] * 50, [7.0] + [np.nan] * 7), [7] * 6 + [np.nan] * 2)
+
+
+def test_a_tag_logged_on_change_holds_until_its_source_calls_it_bad():
+    training = np.full(200, np.nan)
+    training[[0, 3, 90, 95, 180]] = 1.0
+    values = filled(training, [7.0] + [np.nan] * 100 + [BAD, BAD] + [np.nan] * 8 + [8.0])
+    np.testing.assert_array_equal(values, [7] * 106 + [np.nan] * 5 + [8])
+
+
+@pytest.mark.parametrize("rule", ["3-sigma", "moving-median"])
+def test_a_spike_is_held_over_and_a_lasting_change_is_not(rule):
+    spike_filter = learn_spike_filter(noise(500), rule)
+    values = noise(300, seed=1)
+    values[100] = 50
+    values[200:] += 20
+    _, cleaned, spikes = spike_filter.apply(spike_filter.start(), values)
+    assert cleaned[100] == values[99]
+    assert spikes[100]
+    np.testing.assert_array_equal(cleaned[200 + LONGEST_SPIKE :], values[200 + LONGEST_SPIKE :])
+
+
+def test_the_moving_median_is_the_papers_rule_on_the_70_rows_before():
+    scores = np.random.default_rng(0).standard_t(2, (2000, 1))
+    windows = [scores[row - 70 : row, 0] for row in range(70, 2000)]
+    expected = np.abs(scores[70:, 0] - np.median(windows, axis=1)) > 5 * np.std(windows, axis=1)
+    assert expected.any()
+    np.testing.assert_array_equal(MovingMedian().suspects(scores)[:, 0], expected)
+
+
+def test_the_learned_rule_watches_a_tag_that_spikes_and_not_one_that_steps():
+    values = noise(2000, 2)
+    values[100::200, 0] += 30
+    values[:, 1] += 30 * (np.arange(2000) // 200 % 2)
+    assert learn_spike_filter(values, "learned").watched.tolist() == [True, False]
+
+
+def test_scales_ignore_missing_and_wild_values():
+    values = np.r_[np.linspace(10, 20, 500), np.nan, 1e12][:, None]
+    np.testing.assert_allclose(learn_scale(values, "min-max").apply(np.array([[10.0], [20.0]])), [[0], [1]])
+    scores = learn_scale(values, "z-score").apply(values[:500])
+    np.testing.assert_allclose([scores.mean(), scores.std()], [0, 1], atol=1e-9)
+
+
+def test_a_pump_may_rest_at_50_hz_but_not_stick_elsewhere():
+    check = learn_frozen_check(np.r_[45 + noise(900), np.full((100, 1), 50.0)])
+    assert not check.apply(check.start(), np.full((5000, 1), 50.0))[1].any()
+    assert check.apply(check.start(), np.full((100, 1), 44.3))[1][-1]
+
+
+def test_the_envelope_bounds_infers_and_names_the_odd_tag():
+    envelope = learn_envelope(noise(2000) + 0.05 * noise(2000, 3, seed=1))
+    values, outside, unusual = envelope.apply(np.array([[9, 1, 1], [0.8, np.nan, 0.8], [0.8, 0.8, -0.8]]))
+    assert values[0, 0] < 1.3
+    assert values[1, 1] == pytest.approx(0.8, abs=0.05)
+    assert np.argwhere(outside).tolist() == [[0, 0]]
+    assert np.argwhere(unusual).tolist() == [[2, 2]]

@@ -1,0 +1,109 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from filelock import FileLock
+
+import softgauge
+from softgauge.cli.main import app, main
+from tests import plants
+
+FIT = ["fit", "plant.csv", "--target", "Density", "--out", "m", "--workers", "1"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    plants.plant(240).to_csv("plant.csv", index=False)
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["softgauge", *arguments])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        assert stopped.value.code == code, printed.err
+        return printed.err if code else printed.out
+
+    return run
+
+
+def test_fit_predict_and_evaluate(run, tmp_path):
+    assert run(*FIT, "--tolerance", "0.5").startswith("The sensor beats guessing the mean")
+    files = {"sensor.json", "weights.safetensors", "report.html", "metrics.json", "trials.csv"}
+    assert files <= {path.name for path in (tmp_path / "m").iterdir()}
+    metrics = json.loads((tmp_path / "m/metrics.json").read_text())
+    assert {"rmse", "mae", "mre", "r2"} <= metrics["test"].keys() & metrics["baselines"]["ridge"].keys()
+
+    new = plants.later(plants.plant(300, seed=1))
+    new.drop(columns="density").to_csv("new.csv", index=False)
+    new[["time", "density"]][::10].to_csv("lab.csv", index=False)
+    assert "29 applied" in run("predict", "m", "new.csv", "--out", "e.csv", "--lab", "lab.csv")
+    rows = pd.read_csv("e.csv")
+    assert list(rows) == ["time", "estimate", "lower", "upper", "quality", "reason"]
+    assert rows["estimate"].corr(new["density"]) > 0.9
+
+    assert "beats guessing the mean" in run("evaluate", "m", "new.csv", "--lab", "lab.csv")
+    assert json.loads((tmp_path / "m/evaluation/metrics.json").read_text())["test"]["count"] == 30
+    assert "flatter" in run("evaluate", "m", "plant.csv")
+    assert "would be lost" in run("evaluate", "m", "plant.csv", "--out", "m", code=2)
+    assert "would be lost" in run("predict", "m", "new.csv", "--out", "new.csv", code=2)
+    assert "no tag 'density'" in run("evaluate", "m", "new.csv", code=2).lower()
+
+
+def test_a_folder_is_left_alone_refused_or_overwritten(run, tmp_path):
+    run(*FIT)
+    saved = (tmp_path / "m/sensor.json").read_bytes()
+    assert "already holds this fit" in run(*FIT)
+    assert "seed was 0" in run(*FIT, "--seed", "1", code=2)
+    plants.plant(240, seed=1).to_csv("plant.csv", index=False)
+    assert "of other data" in run(*FIT, code=2)
+    with FileLock(tmp_path / "m/.lock"):
+        assert "Another fit" in run(*FIT, "--overwrite", code=2)
+    run(*FIT, "--overwrite", "--exclude", "nothing", code=2)
+    assert (tmp_path / "m/sensor.json").read_bytes() == saved
+    run(*FIT, "--overwrite")
+    assert (tmp_path / "m/sensor.json").read_bytes() != saved
+
+
+def test_data_without_times_and_the_python_interface(run, tmp_path):
+    plants.plant(240).drop(columns="time").to_parquet("plain.parquet")
+    sensor = softgauge.fit(softgauge.read("plain.parquet"), "density", out="m", workers=1)
+    run("predict", "m", "plain.parquet", "--out", "e.parquet")
+    assert pd.read_parquet("e.parquet")["estimate"].equals(sensor.predict("plain.parquet")["estimate"])
+    with pytest.raises(softgauge.UserError, match="Did you mean 'exclude'"):
+        softgauge.fit("plain.parquet", "density", exlude=["flow"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda frame: frame.rename(columns={"density": "densty"}), "Did you mean 'densty'"),
+        (lambda frame: frame.assign(density=3.0), "constant"),
+        (lambda frame: frame.assign(density=None), "ensity"),
+        (lambda frame: frame.assign(current=1, flow=2, level=3), "No input moves"),
+        (lambda frame: frame[:12], "too few"),
+        (lambda frame: frame[:1], "too few"),
+        (lambda frame: frame.iloc[:0, :0], "plant.csv"),
+    ],
+)
+def test_bad_data_gets_one_message(run, change, message):
+    change(plants.plant(240)).to_csv("plant.csv", index=False)
+    printed = run(*FIT, code=2)
+    assert message in printed
+    assert printed.count("\n") == 1
+
+
+def test_a_folder_without_a_sensor(run):
+    assert "holds no sensor.json" in run("predict", "nowhere", "plant.csv", "--out", "e.csv", code=2)
+
+
+@pytest.mark.parametrize("command", [each.name or each.callback.__name__ for each in app.registered_commands])
+def test_every_help_has_an_example(run, command):
+    assert f"softgauge {command}" in run(command, "--help").partition("Example")[2]
+
+
+def test_help_loads_nothing_heavy():
+    script = "import sys, softgauge.cli.main; print({'numpy', 'pandas', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

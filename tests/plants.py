@@ -1,0 +1,49 @@
+"""Small made-up plants whose right answers are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+from softgauge.api import read_sources
+from softgauge.fitting.fit import fit_sensor
+from softgauge.fitting.settings import Settings
+from softgauge.historian.options import ReadOptions
+from softgauge.historian.read import read_samples
+
+MINUTE = 60 * 10**9
+DEAD_TIME = 6
+
+
+def wander(random, rows, memory=0.9):
+    return lfilter([np.sqrt(1 - memory**2)], [1, -memory], random.standard_normal(rows))
+
+
+def plant(rows=1500, seed=0):
+    """Density follows current six minutes later, falls with flow, and owes a little to level."""
+    random = np.random.default_rng(seed)
+    current, flow, level = (wander(random, rows + DEAD_TIME) for _ in range(3))
+    now = slice(DEAD_TIME, None)
+    density = 31 + 2 * current[:rows] - flow[now] + 0.3 * level[now] + 0.1 * random.standard_normal(rows)
+    columns = {"current": 80 + 5 * current[now], "flow": 1200 + 50 * flow[now], "level": 50 + 8 * level[now]}
+    times = pd.date_range("2024-03-14", periods=rows, freq="1min", unit="ns")
+    return pd.DataFrame({"time": times, **columns, "density": density})
+
+
+def later(frame):
+    """The same rows a year on, clear of anything that a sensor was trained on."""
+    return frame.assign(time=frame["time"] + pd.Timedelta(days=365))
+
+
+def fit(frame, lab=None, **settings):
+    settings = Settings(**{"target": "density", "budget": "quick", "workers": 1} | settings)
+    return fit_sensor(read_sources(frame, lab, settings.target, ReadOptions()), settings)
+
+
+def block_of(sensor, frame):
+    return read_samples(frame).select(sensor.tags)
+
+
+def with_correction(sensor, **changes):
+    return replace(sensor, correction=replace(sensor.correction, **changes))
