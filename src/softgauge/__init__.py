@@ -8,11 +8,18 @@ from softgauge.errors import UserError
 if TYPE_CHECKING:
     from softgauge.api import fit, read
     from softgauge.sensor.sensor import Sensor, load
+    from softgauge.sklearn import SoftSensorRegressor
 
-__all__ = ["Sensor", "UserError", "fit", "load", "read"]
+__all__ = ["Sensor", "SoftSensorRegressor", "UserError", "fit", "load", "read"]
 
 # Imported on first use, so that the command line starts at once and a saved sensor loads no training code.
-_HOMES = {"fit": "api", "read": "api", "Sensor": "sensor.sensor", "load": "sensor.sensor"}
+_HOMES = {
+    "fit": "api",
+    "read": "api",
+    "Sensor": "sensor.sensor",
+    "load": "sensor.sensor",
+    "SoftSensorRegressor": "sklearn",
+}
 
 
 def __getattr__(name: str) -> Any:

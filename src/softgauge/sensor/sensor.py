@@ -82,6 +82,11 @@ class Sensor:
     def __repr__(self) -> str:
         return f"<Sensor for {self.target} from {len(self.tags)} tags ({self.recipe}). {self.verdict}>"
 
+    def _repr_html_(self) -> str:
+        from softgauge.sensor.notebook import summary_html
+
+        return summary_html(self)
+
     def start(self) -> State:
         recent = np.zeros((self.blend.window - 1, len(self.inputs)), np.float32)
         return State(self.cleaner.start(), recent, 0, self.correction.start(self.maintenance))

@@ -1,0 +1,1 @@
+"""A sensor's model as one ONNX graph, for other runtimes."""

@@ -1,0 +1,74 @@
+"""Runs a graph in ONNX Runtime beside the sensor, on made-up rows that resemble those it was trained on."""
+
+import numpy as np
+import onnxruntime
+from numpy.lib.stride_tricks import sliding_window_view
+
+from softgauge.clean.cleaner import RESOLUTION, Wiring
+from softgauge.clean.health import Envelope
+from softgauge.sensor.onnx.model import INPUT, OUTPUT, graph_wiring
+from softgauge.sensor.sensor import Sensor
+from softgauge.signals import Floats, Floats32
+
+_BATCHES = (1, 7) * 8
+_ROWS_APART = 8
+_MEMORY = 0.95
+
+
+def disagreement(sensor: Sensor, content: bytes) -> float:
+    """The largest difference between the graph in `content` and the sensor, over the target's spread.
+
+    Both get the same single-precision values, so that rounding them cannot send a tree another way.
+    """
+    wiring, window = graph_wiring(sensor), sensor.blend.window
+    rows = _likely_rows(wiring, sensor.cleaner.envelope, window + _ROWS_APART * (sum(_BATCHES) - 1))
+    windows = sliding_window_view(rows, window, axis=0)[::_ROWS_APART].transpose(0, 2, 1)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    batches = np.split(windows, np.cumsum(_BATCHES)[:-1])
+    theirs = np.concatenate([session.run([OUTPUT], {INPUT: batch.copy()})[0] for batch in batches])
+    ours = _own_estimates(sensor, wiring, rows)[::_ROWS_APART]
+    beyond_rounding = np.maximum(np.abs(theirs - ours) - np.spacing(np.abs(theirs)) / 2, 0)
+    return float(beyond_rounding.max() / sensor.correction.scale.span.item())
+
+
+def _own_estimates(sensor: Sensor, wiring: Wiring, rows: Floats32) -> Floats:
+    """For every whole window in `rows` [rows, tags]."""
+    bounded = sensor.cleaner.envelope.apply(wiring.apply(rows.astype(np.float64))[0])[0]
+    history = (np.round(sensor.cleaner.scale.apply(bounded) / RESOLUTION) * RESOLUTION).astype(np.float32)
+    scaled = sensor.blend.estimate(history, np.arange(sensor.blend.window - 1, len(rows)))
+    estimates, floor = sensor.correction.scale.invert(scaled), sensor.habits.floor
+    return estimates if floor is None else np.maximum(estimates, floor)
+
+
+def _likely_rows(wiring: Wiring, envelope: Envelope, count: int) -> Floats32:
+    """[count, tags] that wander together as in training, and at times leave their ranges."""
+    random = np.random.default_rng(0)
+    scores = random.standard_normal((count, len(wiring.inputs) + len(wiring.tags)))
+    for row in range(1, count):
+        scores[row] = _MEMORY * scores[row - 1] + np.sqrt(1 - _MEMORY**2) * scores[row]
+    together, apart = np.hsplit(scores, [len(wiring.inputs)])
+    inputs = envelope.scale.invert(1.5 * together @ np.linalg.cholesky(np.linalg.inv(envelope.precision)).T)
+    usual = _usual_row(wiring, envelope, random)
+    rows = _with_inputs(wiring, usual * (1 + 0.03 * apart), inputs).astype(np.float32)
+    rows[np.isnan(wiring.apply(rows.astype(np.float64))[0]).any(axis=1)] = usual
+    return rows
+
+
+def _usual_row(wiring: Wiring, envelope: Envelope, random: np.random.Generator) -> Floats:
+    """A tag that only feeds formulas has no saved range, so search for levels that give usual results."""
+    best = np.ones(len(wiring.tags))
+    for reach in np.geomspace(6, 0.01, 12):
+        tries = best * np.exp(reach * random.standard_normal((500, len(best))))
+        tries[::4] *= random.choice([-1, 1], tries[::4].shape)
+        tries = _with_inputs(wiring, np.vstack([best, tries]), envelope.scale.offset)
+        oddness = np.log1p(np.abs(envelope.scale.apply(wiring.apply(tries)[0])))
+        best = tries[np.nan_to_num(oddness, nan=1e6).sum(axis=1).argmin()]
+    return best
+
+
+def _with_inputs(wiring: Wiring, rows: Floats, inputs: Floats) -> Floats:
+    """`rows` [rows, tags], with each tag that is itself an input taken from `inputs` [..., inputs]."""
+    for place, name in enumerate(wiring.inputs):
+        if name in wiring.tags:
+            rows[:, wiring.tags.index(name)] = inputs[..., place]
+    return rows

@@ -1,0 +1,105 @@
+"""A soft sensor as a scikit-learn regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from pandas.api.types import is_datetime64_any_dtype
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from softgauge.errors import UserError
+from softgauge.fitting.dataset import Sources
+from softgauge.fitting.fit import fit_sensor
+from softgauge.fitting.settings import make_settings
+from softgauge.historian.options import ReadOptions
+from softgauge.historian.time_columns import ORIGIN
+from softgauge.signals import SECOND, Block, Floats, Ints, Samples, match_tag
+
+
+class SoftSensorRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Fits as `softgauge.fit` does, and writes no files. The fitted sensor is `sensor_`.
+
+    Rows are consecutive scans, unless X is a frame with times in its index or in a column.
+    X may have gaps, and y is NaN on rows without a measurement.
+    `options` holds any other keys of the TOML file, such as `running` or `derived`.
+    """
+
+    def __init__(
+        self,
+        recipe: str = "auto",
+        *,
+        budget: str = "normal",
+        seed: int = 0,
+        workers: int | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        self.recipe = recipe
+        self.budget = budget
+        self.seed = seed
+        self.workers = workers
+        self.options = options
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        values, index = self._read(X, reset=True)
+        measured = column_or_1d(y, dtype=np.float64, warn=True)
+        check_consistent_length(values, measured)
+        target = name if isinstance(name := getattr(y, "name", None), str) else "target"
+        if match_tag(target, self._tags):
+            raise UserError(f"X holds the target {target!r}, which is unknown in service. Drop that column.")
+        given = self.get_params(deep=False)
+        settings = make_settings(None, (given.pop("options") or {}) | given | {"target": target})
+        block = _in_time_order(_times(index, len(values), 60 * SECOND), np.column_stack([values, measured]))
+        utc = index is not None and index.tz is not None
+        samples = Samples(block, (*self._tags, target), utc, timed=index is not None)
+        self.sensor_ = fit_sensor(Sources(samples, ReadOptions()), settings).sensor
+        self._timed = samples.timed
+        return self
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """One estimate for each row, from that row and the earlier ones in X.
+
+        A row of bad quality repeats the last estimate, or gives the training mean if there is none yet.
+        """
+        check_is_fitted(self, "sensor_")
+        values, index = self._read(X, reset=False)
+        times = _times(index if self._timed else None, len(values), self.sensor_.period)
+        estimates = self.sensor_.replay(Samples(_in_time_order(times, values), self._tags))
+        held = pd.Series(estimates.estimate).ffill().fillna(self.sensor_.habits.mean).to_numpy()
+        return held[estimates.times.searchsorted(times)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def _tags(self) -> tuple[str, ...]:
+        return tuple(getattr(self, "feature_names_in_", (f"x{n}" for n in range(self.n_features_in_))))
+
+    def _read(self, X: ArrayLike, reset: bool) -> tuple[Floats, pd.DatetimeIndex | None]:
+        table, index = _without_times(X) if isinstance(X, pd.DataFrame) else (X, None)
+        return validate_data(self, table, reset=reset, dtype=np.float64, ensure_all_finite=False), index
+
+
+def _without_times(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DatetimeIndex | None]:
+    for name, dtype in frame.dtypes.items():
+        if is_datetime64_any_dtype(dtype):
+            frame = frame.set_index(name)
+            break
+    return frame, frame.index if isinstance(frame.index, pd.DatetimeIndex) else None
+
+
+def _times(index: pd.DatetimeIndex | None, rows: int, period: int) -> Ints:
+    if index is None:
+        return ORIGIN + period * np.arange(rows)
+    if index.hasnans:
+        raise UserError(f"Row {index.isna().argmax()} of X has no time. Give it one, or drop the row.")
+    return index.as_unit("ns").asi8
+
+
+def _in_time_order(times: Ints, values: Floats) -> Block:
+    """Rows that share a time become one, with each tag's last entry."""
+    rows = pd.DataFrame(np.where(np.isinf(values), np.inf, values)).groupby(times).last()
+    return Block(rows.index.to_numpy(), rows.to_numpy(copy=True))
