@@ -97,9 +97,10 @@ def test_a_result_that_one_run_lacks_is_scored_for_none_and_stops_are_set_apart(
     sources = read_sources(frame, None, "density", ReadOptions())
     dataset = make_dataset(sources, Settings(target="density"), 0.2)
     truth = held_back(dataset).values
-    shy = Run("shy", 0, np.r_[truth[:-5] + 1, [np.nan] * 5].tolist(), 1.0)
+    shy = Run("shy", 0, np.r_[truth[:-5] + 1, [np.nan] * 5].tolist(), 1.0, warnings=("All.", "Off by 1."))
     bold = replace(shy, name="bold", estimates=np.r_[truth[:-5] + 0.5, [99] * 5].tolist())
-    comparison = rank(dataset, [[shy], [bold]])
+    comparison = rank(dataset, [[shy], [replace(bold, warnings=("All.", "Off by 0.5."))]])
+    assert comparison.warnings == ("All.", "shy, seed 0: Off by 1.")
     assert [each.scores[0].count for each in (*comparison.test, *comparison.running)] == [95] * 3 + [75] * 3
     assert headline(comparison).startswith("bold has the lowest test RMSE on running rows, 0.500")
     assert comparison_tables(comparison)[0].rows[1][:3] == ("bold", "0.500", "+50.0%")

@@ -10,11 +10,11 @@ import pandas as pd
 from softgauge.fitting.comparison.standings import Comparison, Standing
 from softgauge.historian.write import write_table
 from softgauge.report.comparison_figures import comparison_figures
-from softgauge.report.comparison_tables import comparison_tables, headline
+from softgauge.report.comparison_tables import chosen_text, comparison_tables, headline
 from softgauge.report.console import Printer
 from softgauge.report.page import render_page
 from softgauge.report.records import strict
-from softgauge.report.words import Clock, setting_text
+from softgauge.report.words import Clock
 from softgauge.sensor.origin import sample_interval
 from softgauge.sensor.storage import write_atomically
 
@@ -89,6 +89,7 @@ def _run(standing: Standing, running: Standing | None, index: int) -> dict[str, 
         "learning_s": run.learning_s,
         "trials": len(run.search.trials) if run.search else 0,
         "chosen": run.chosen,
+        "warnings": run.warnings,
         "dropout_sweep": [
             {"dropout": rate, "validation_rmse": rmse} for rate, rmse in run.dropout_sweep.items()
         ],
@@ -104,8 +105,7 @@ def _frame(comparison: Comparison) -> pd.DataFrame:
             row |= {measure: each.values(measure)[index] for measure in ("rmse", "mae", "mre", "r2")}
             if comparison.running:
                 row["running_rmse"] = comparison.running[place].scores[index].rmse
-            chosen = "; ".join(map(setting_text, run.chosen.values()))
-            rows.append(row | {"learning_s": round(run.learning_s, 2), "chosen": chosen})
+            rows.append(row | {"learning_s": round(run.learning_s, 2), "chosen": chosen_text(run)})
     return pd.DataFrame(rows).astype({"seed": "Int64"})
 
 

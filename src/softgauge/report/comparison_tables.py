@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from softgauge.fitting.comparison.runs import Run
 from softgauge.fitting.comparison.standings import Comparison, Standing
 from softgauge.report.tables import BASELINE_NAMES
 from softgauge.report.words import NOTHING, counted, number, setting_text, with_unit
@@ -29,7 +30,9 @@ def label(standing: Standing) -> str:
 def headline(comparison: Comparison) -> str:
     first, second = sorted(comparison.running or comparison.test, key=_rmse)[:2]
     rows = " on running rows" if comparison.running else ""
-    if any(len(each.runs) == 1 and not each.is_baseline for each in (first, second)):
+    if first.is_baseline and second.is_baseline:
+        doubt = "Both are baselines: no recipe does as well here."
+    elif any(len(each.runs) == 1 and not each.is_baseline for each in (first, second)):
         doubt = "One seed says nothing of the spread: give --seeds 3 or more."
     elif first.values("rmse").max() < second.values("rmse").min():
         doubt = "That order holds for every seed, on this one test period."
@@ -75,14 +78,7 @@ def _scores(rows_named: str, standings: Sequence[Standing], unit: str) -> Grid:
 
 def _chosen(standings: Sequence[Standing], unit: str) -> Grid:
     rows = tuple(
-        (
-            each.name,
-            str(run.seed),
-            number(scores.rmse),
-            "; ".join(f"{member}: {setting_text(setting)}" for member, setting in run.chosen.items())
-            if len(run.chosen) > 1
-            else setting_text(next(iter(run.chosen.values()), {})),
-        )
+        (each.name, str(run.seed), number(scores.rmse), chosen_text(run) or "none")
         for each in standings
         if not each.is_baseline
         for run, scores in zip(each.runs, each.scores, strict=True)
@@ -90,6 +86,11 @@ def _chosen(standings: Sequence[Standing], unit: str) -> Grid:
     return Grid(
         "Chosen hyperparameters", ("", "Seed", with_unit("RMSE", unit), "Network"), rows, words=(0, 3)
     )
+
+
+def chosen_text(run: Run) -> str:
+    named = len(run.chosen) > 1
+    return "; ".join(f"{member}: " * named + setting_text(setting) for member, setting in run.chosen.items())
 
 
 def spread(values: Floats, text: Callable[[float], str] = number) -> str:

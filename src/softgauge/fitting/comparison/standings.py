@@ -1,5 +1,6 @@
 """Scores every run on the test results that all of them estimated."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -66,10 +67,21 @@ def rank(dataset: Dataset, groups: Sequence[Sequence[Run]]) -> Comparison:
 
     on = common & ~habits.near_zero(results.values)
     running = standings(on, habits.running_mean) if habits.has_off_state and on.any() else None
-    warnings = tuple(dict.fromkeys(warning for run in runs for warning in run.warnings))
+    warnings = _warnings([run for run in runs if run.seed is not None])
     notes = (*dataset.notes, *_notes(runs, int((~common).sum())))
     test = standings(common, habits.mean)
     return Comparison(dataset, results.sampled, results.values, test, running, warnings, notes)
+
+
+def _warnings(runs: Sequence[Run]) -> tuple[str, ...]:
+    """Those that differ only in their figures are given once, for the first run that has one."""
+    kinds: dict[str, str] = {}
+    for run in runs:
+        for text in run.warnings:
+            shared = all(text in other.warnings for other in runs)
+            kind = re.sub(r"(?<= )[-\d.]+", "", text)
+            kinds.setdefault(kind, text if shared else f"{run.name}, seed {run.seed}: {text}")
+    return tuple(kinds.values())
 
 
 def _notes(runs: Sequence[Run], left_out: int) -> list[str]:

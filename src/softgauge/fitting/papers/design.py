@@ -1,5 +1,6 @@
 """From a recipe's network, the budget and the user's [network] and [search] sections to a method."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +82,8 @@ class Design:
 def _plan(sampler: str, given: dict[str, Any], size: Size, seed: int) -> Plan:
     if "sqp_rounds" in given and sampler != "hga":
         raise UserError(f'Settings: search.sqp_rounds needs method = "hga", not "{sampler}". Remove it.')
-    # Under a cap on trainings, the cap ends the search and not the budget's generations.
-    usual = {"population": size.population, "generations": given.get("max_trainings", size.generations)}
+    usual = {"population": size.population, "generations": size.generations}
+    if "max_trainings" in given:
+        # The cap ends the search, unless nine proposals in ten are repeats.
+        usual["generations"] = 10 * math.ceil(given["max_trainings"] / (usual | given)["population"])
     return Plan(sampler, seed=seed, **(usual | given))
