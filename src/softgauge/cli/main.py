@@ -9,9 +9,12 @@ from softgauge.cli.compare import compare
 from softgauge.cli.convert import convert
 from softgauge.cli.demo import demo
 from softgauge.cli.evaluate import evaluate
+from softgauge.cli.export import export
 from softgauge.cli.fit import fit
 from softgauge.cli.inspect import inspect
 from softgauge.cli.predict import predict
+from softgauge.cli.retrain import retrain
+from softgauge.cli.serve import serve
 from softgauge.cli.simulate import simulate
 from softgauge.errors import UserError
 
@@ -29,6 +32,9 @@ app.command()(fit)
 app.command()(predict)
 app.command()(evaluate)
 app.command()(compare)
+app.command()(serve)
+app.command()(retrain)
+app.command()(export)
 app.command()(convert)
 app.command()(simulate)
 

@@ -1,0 +1,89 @@
+"""What a request must pass before a route sees it."""
+
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+MOST_BYTES = 16_000_000
+_TOO_LARGE = f"The request is over {MOST_BYTES:,} bytes. Send fewer samples at a time."
+_OPEN_PATHS = ("/", "/health", "/openapi.json")
+_HEADERS = [
+    (
+        b"content-security-policy",
+        b"default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cache-control", b"no-store"),
+]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self.app, self.token = app, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        size = 0
+
+        async def bounded() -> Message:
+            nonlocal size
+            message = await receive()
+            if (size := size + len(message.get("body", b""))) > MOST_BYTES:
+                raise HTTPException(413, _TOO_LARGE)
+            return message
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_HEADERS]
+            await send(message)
+
+        if refusal := self._refusal(scope, Headers(scope=scope)):
+            status, detail = refusal
+            challenge = {"www-authenticate": "Bearer"} if status == 401 else None
+            await JSONResponse({"detail": detail}, status, challenge)(scope, receive, with_headers)
+        else:
+            await self.app(scope, bounded, with_headers)
+
+    def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
+        host, path = headers.get("host", ""), scope["path"]
+        if self.token is None:
+            # Another site can point its own name at this machine, and its pages then count as same-origin.
+            if not is_loopback(_hostname(host)):
+                return (
+                    403,
+                    "Without a token, use localhost or 127.0.0.1. For other names, set SOFTGAUGE_TOKEN.",
+                )
+        elif path not in _OPEN_PATHS and not path.startswith("/page/"):
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), self.token.encode()):
+                return 401, "The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`."
+        if scope["method"] in ("GET", "HEAD"):
+            return None
+        if (origin := headers.get("origin")) and origin.partition("://")[2] != host:
+            return 403, "Pages of other sites may not change anything here. Use this service's own page."
+        kind = headers.get("content-type", "").partition(";")[0].strip().lower()
+        if scope["method"] != "DELETE" and kind != "application/json":
+            return 415, "Send JSON, with the header `Content-Type: application/json`."
+        if int(headers.get("content-length", 0)) > MOST_BYTES:
+            return 413, _TOO_LARGE
+        return None
+
+
+def _hostname(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""

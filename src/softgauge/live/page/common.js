@@ -1,0 +1,36 @@
+// Talking to the service, and building elements. Text always goes in as text, never as markup.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+export class Refusal extends Error {
+  constructor(status, detail) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+export async function request(path, { method = "GET", body, timeout = 8000 } = {}) {
+  const token = localStorage.getItem("softgauge-token");
+  const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
+  const signal = AbortSignal.timeout(timeout);
+  const response = await fetch(path, { method, headers, signal, body: body && JSON.stringify(body) });
+  if (!response.ok) throw new Refusal(response.status, (await response.json()).detail);
+  return response;
+}
+
+export const sensorPath = (name) => `sensors/${encodeURIComponent(name)}`;
+
+// Three or four significant figures of the usual value, so that the decimals do not dance.
+export const decimalsFor = (typical) => Math.min(8, Math.max(0, (typical < 10 ? 3 : 2) - Math.floor(Math.log10(typical || 1))));
+
+export const fixed = (value, decimals) => (value == null ? "–" : value.toFixed(decimals));
+
+// Times come in the plant's zone, and are shown as they come, wherever the browser is.
+export const dayAndTime = (iso) => `${iso.slice(0, 10)} ${iso.slice(11, 16)}`;

@@ -1,0 +1,90 @@
+// Keeps the page up to date, and says so loudly when it cannot.
+import { byId, decimalsFor, element, request, sensorPath } from "./common.js";
+import { setUpForms } from "./forms.js";
+import { fill, showInputs, showLabs, showNow, showTotals, showUpkeep } from "./panels.js";
+import { drawTrend } from "./trend.js";
+
+const REFRESH_MS = 2000;
+const main = document.querySelector("main");
+const page = { status: null, hours: 8, refresh: () => refresh(true) };
+const forms = setUpForms(page);
+const get = async (path) => (await request(path)).json();
+let trendDue = 0;
+let turn = 0;
+let timer;
+
+function showAlarms(alarms) {
+  fill("alarms", alarms.filter(Boolean), ([level, text]) => element("p", level, text));
+}
+
+function showSensors(sensors, shown) {
+  const tabs = sensors.map(({ name, quality, drift }) => [name, quality === "good" && drift.length ? "uncertain" : quality, name === shown]);
+  fill("sensors", tabs, ([name, quality, current]) => {
+    const link = Object.assign(element("a", quality, name), { href: `#${new URLSearchParams({ sensor: name })}` });
+    if (current) link.setAttribute("aria-current", "page");
+    return link;
+  });
+}
+
+function show(sensors, status, trend) {
+  if (page.status?.name !== status.name) forms.clear(status);
+  page.status = status;
+  main.hidden = false;
+  main.className = "";
+  byId("sign-in").hidden = true;
+  showSensors(sensors, status.name);
+  showAlarms([
+    status.storage && ["bad", `${status.storage} Estimates go on, but lab results cannot be saved.`],
+    ...status.unwritten.map((fault) => ["bad", `Not written to the plant. ${fault}.`]),
+    status.drift.length && ["uncertain", `Drift: ${status.drift.join("; ")}. Check the instruments, then retrain.`],
+  ]);
+  for (const panel of [showNow, showInputs, showTotals, showUpkeep]) panel(status);
+  showLabs(status, forms.actions);
+  for (const button of byId("spans").children) button.setAttribute("aria-pressed", +button.dataset.hours === page.hours);
+  if (trend) {
+    drawTrend(trend, status, decimalsFor(status.typical));
+    trendDue = Date.now() + (page.hours > 8 ? 30000 : 0);
+  }
+}
+
+function showFailure(error) {
+  const locked = error.status === 401;
+  byId("sign-in").hidden = !locked;
+  if (locked) {
+    main.hidden = true;
+    return showAlarms([localStorage.getItem("softgauge-token") && ["uncertain", "That token is not the right one."]]);
+  }
+  main.className = "stale";
+  showAlarms([["bad", "No connection to the service. Nothing on this page is current."]]);
+  if (page.status) showNow({ ...page.status, estimate: null, dry_tph: null, quality: "bad", reason: "no connection to the service" });
+}
+
+async function refresh(withTrend = false) {
+  const mine = ++turn;
+  clearTimeout(timer);
+  try {
+    const sensors = await get("sensors");
+    const wanted = new URLSearchParams(location.hash.slice(1)).get("sensor");
+    const path = sensorPath((sensors.find((each) => each.name === wanted) ?? sensors[0]).name);
+    if (withTrend) trendDue = 0;
+    const [status, trend] = await Promise.all([get(path), Date.now() >= trendDue && get(`${path}/trend?hours=${page.hours}`)]);
+    if (mine === turn) show(sensors, status, trend);
+  } catch (error) {
+    if (mine === turn) showFailure(error);
+  }
+  if (mine === turn) timer = setTimeout(refresh, REFRESH_MS);
+}
+
+byId("spans").onclick = (event) => {
+  page.hours = +event.target.dataset.hours || page.hours;
+  page.refresh();
+};
+byId("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  localStorage.setItem("softgauge-token", event.target.elements.token.value.replace(/[^ -~]/g, "?").trim());
+  event.target.reset();
+  page.refresh();
+};
+addEventListener("hashchange", page.refresh);
+addEventListener("resize", page.refresh);
+refresh();

@@ -1,0 +1,105 @@
+"""Dry tonnes by shift and by day, with the time that had no usable estimate beside each total.
+
+Tonnes are tallied in five-minute slots, so a total does not depend on how the rows arrived, and the
+shift times can change afterwards.
+"""
+
+import datetime as dt
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from softgauge.signals import SECOND, Floats, Ints
+from softgauge.slurry import Slurry
+
+SLOT = 300 * SECOND
+HOUR = 3600 * SECOND
+
+
+class Tonnage(Slurry):
+    """How a density estimate becomes tonnes."""
+
+    flow: str
+    """The flow's tag."""
+    max_flow: float | None = Field(None, gt=0)
+    shifts: tuple[dt.time, ...] = Field((dt.time(6), dt.time(18)), min_length=1)
+    """When each starts, in plant time. The production day starts with the first."""
+
+    @field_validator("shifts")
+    @classmethod
+    def _on_slots(cls, shifts: tuple[dt.time, ...]) -> tuple[dt.time, ...]:
+        if any(each.minute % 5 or each.second or each.microsecond or each.tzinfo for each in shifts):
+            raise ValueError("a shift starts at a whole five minutes of plant time, such as 06:00 or 18:30")
+        return shifts
+
+    @property
+    def basis(self) -> str:
+        """What the tonnes rest on, to be shown with every total."""
+        liquid = f", liquid SG {self.liquid_sg:g}" if self.liquid_sg != 1 else ""
+        units = f"density as {self.density_unit}, {self.flow} in {self.flow_unit}"
+        return f"solids SG {self.solids_sg:g}{liquid}, {units}"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Arrays are [slots], in time order."""
+
+    starts: Ints
+    tonnes: Floats
+    measured: Ints
+    """The nanoseconds that the tonnes account for."""
+
+
+@dataclass(frozen=True)
+class Total:
+    kind: Literal["shift", "day"]
+    start: int
+    end: int
+    tonnes: float | None
+    """None when no part of the time had a usable estimate."""
+    measured: int
+    unmeasured: int
+    """The time so far with no usable estimate or flow. Its tonnes are unknown, not zero."""
+
+
+def tally(times: Ints, period: int, dry_tph: Floats, counted_until: int | None = None) -> Tally:
+    """Each row stands for the period that ends at its time, less any part that is already counted."""
+    usable = np.isfinite(dry_tph)
+    ends, dry_tph = times[usable], dry_tph[usable]
+    starts = ends - period if counted_until is None else np.clip(counted_until, ends - period, ends)
+    pieces = (ends - 1) // SLOT - starts // SLOT + 1
+    row = np.repeat(np.arange(len(ends)), pieces)
+    slot = (starts[row] // SLOT + np.arange(len(row)) - (np.cumsum(pieces) - pieces)[row]) * SLOT
+    overlap = np.minimum(ends[row], slot + SLOT) - np.maximum(starts[row], slot)
+    slots, index = np.unique(slot, return_inverse=True)
+    tonnes = np.bincount(index, dry_tph[row] * (overlap / HOUR))
+    return Tally(slots, tonnes, np.bincount(index, overlap).astype(np.int64))
+
+
+def totals(slots: Tally, shifts: tuple[dt.time, ...], zone: str | None, first: int, last: int) -> list[Total]:
+    """Every shift, then every day, that overlaps the time from `first` to `last`, the latest row.
+
+    With no `zone`, shift times are on the rows' own clock.
+    """
+    found = []
+    starts: dict[Literal["shift", "day"], tuple[dt.time, ...]] = {"shift": shifts, "day": shifts[:1]}
+    for kind, times in starts.items():
+        for start, end in pairwise(_edges(times, zone, first, last)):
+            if start < last and end > first:
+                inside = slice(*slots.starts.searchsorted([start, end]))
+                measured = int(slots.measured[inside].sum())
+                tonnes = float(slots.tonnes[inside].sum()) if measured else None
+                found.append(Total(kind, start, end, tonnes, measured, min(end, last) - start - measured))
+    return found
+
+
+def _edges(times: tuple[dt.time, ...], zone: str | None, first: int, last: int) -> list[int]:
+    clock = ZoneInfo(zone) if zone else dt.UTC
+    day = 24 * HOUR
+    dates = (dt.date(1970, 1, 1) + dt.timedelta(days) for days in range(first // day - 2, last // day + 3))
+    moments = (dt.datetime.combine(date, time, clock) for date in dates for time in times)
+    return sorted({int(moment.timestamp()) * SECOND for moment in moments})

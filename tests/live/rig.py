@@ -1,0 +1,158 @@
+"""Ways to run the service in a test: in this process, or as the real command."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import httpx
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+
+from softgauge.live.app import make_app
+from softgauge.live.clock import Pace
+from softgauge.live.config import read_config
+from softgauge.live.lifecycle import in_service
+from softgauge.live.scan import Scanner
+from softgauge.live.service import make_link, make_posts
+from softgauge.signals import SECOND
+
+TAGS = ["pump_current", "pump_frequency", "flow_rate"]
+TONNAGE = """
+[sensors.density.tonnage]
+flow = "flow_rate"
+flow_unit = "m3/h"
+density_unit = "percent_solids"
+solids_sg = 2.7
+"""
+SAMPLES, LABS = "/sensors/density/samples", "/sensors/density/labs"
+PATIENCE_S = 90
+
+
+def needed(program):
+    path = shutil.which(program) or shutil.which(program, path="/usr/sbin:/usr/local/sbin")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def samples(frame, suffix=""):
+    return [
+        {"time": row.pop("time").isoformat() + suffix, "values": {k: v for k, v in row.items() if v == v}}
+        for row in frame.to_dict("records")
+    ]
+
+
+def lab(frame, row, value=None):
+    value = frame["feed_density"].iloc[row] if value is None else value
+    return {"sampled_at": frame["time"].iloc[row].isoformat(), "value": value}
+
+
+def ok(response):
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+def assert_same(estimates, expected):
+    assert [each["reason"] for each in estimates] == list(expected["reason"])
+    assert [each["quality"] for each in estimates] == list(expected["quality"])
+    for name in "estimate", "lower", "upper":
+        np.testing.assert_allclose(
+            np.array([each[name] for each in estimates], float), expected[name], atol=1e-4
+        )
+
+
+def posts_for(folder, toml, pace=None):
+    path = folder.parent / "live.toml"
+    path.write_text(toml, encoding="utf-8")
+    return make_posts([folder], read_config(path), None, pace or Pace())
+
+
+@contextmanager
+def serving(folder, toml="", token=None):
+    """A client of the service in this process. Its `runner` is the sensor's."""
+    (post,) = posts_for(folder, toml)
+    with in_service(post) as runner:
+        scanner = Scanner(post.config, [runner], None, post.pace)
+        with TestClient(make_app({post.name: runner}, scanner, token), base_url="http://127.0.0.1") as client:
+            client.runner, client.scanner = runner, scanner
+            yield client
+
+
+@dataclass
+class StepPace:
+    """A present that moves only when the test moves it."""
+
+    time: int = 1_750_000_000 * SECOND
+
+    def now(self):
+        return self.time
+
+    def seconds(self, _duration):
+        return 30.0
+
+
+@contextmanager
+def scanning(folder, toml, link=None):
+    """A scanner whose `tick()` runs one whole scan, ten seconds after the last."""
+    (post,) = posts_for(folder, 'timezone = "Europe/Berlin"\nscan = "10s"\n' + toml, StepPace())
+    with in_service(post) as runner:
+        scanner = Scanner(post.config, [runner], link or make_link(post.config), post.pace)
+
+        async def tick(count=1):
+            for _ in range(count):
+                post.pace.time += 10 * SECOND
+                await scanner.scan(post.pace.now())
+                if scanner._publishing:
+                    await scanner._publishing
+            return runner.present
+
+        scanner.tick, scanner.runner = tick, runner
+        yield scanner
+
+
+def softgauge(*arguments):
+    command = [sys.executable, "-m", "softgauge", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600)
+
+
+@contextmanager
+def process(*arguments, env=None):
+    """Python with these arguments, once it serves. The client's `process` is its Popen."""
+    command, pipe = [sys.executable, *map(str, arguments)], subprocess.PIPE
+    with subprocess.Popen(
+        command, stdout=pipe, stderr=pipe, encoding="utf-8", env=os.environ | (env or {})
+    ) as child:
+        try:
+            line = next((line for line in child.stdout if line.startswith("Serving")), None)
+            assert line, child.stderr.read()
+            with httpx.Client(base_url=line.split()[-1], timeout=PATIENCE_S, trust_env=False) as client:
+                client.process = child
+                client.logs = lambda: [json.loads(line) for line in child.stderr]
+                yield client
+        finally:
+            child.kill()
+
+
+def command(folder, toml="", env=None):
+    (config := folder.parent / "live.toml").write_text(toml, encoding="utf-8")
+    return process("-m", "softgauge", "serve", folder, "--config", config, "--port", 0, env=env)

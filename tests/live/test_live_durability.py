@@ -1,0 +1,132 @@
+"""Killed processes, full disks, and the stored format."""
+
+import random
+import sqlite3
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import httpx
+import pandas as pd
+import psutil
+import pytest
+
+from softgauge.errors import UserError
+from softgauge.live import recorder
+from softgauge.slurry import dry_tph
+from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, command, lab, ok, process, samples, serving
+
+
+def tonnes(client):
+    return sum(each["tonnes"] for each in ok(client.get("/sensors/density/totals")) if each["kind"] == "day")
+
+
+def expected_tonnes(expected, plant):
+    return dry_tph(expected.estimate, plant.flow_rate[: len(expected)], 2.7).sum() / 360
+
+
+def test_kills_under_load_lose_no_result_and_count_no_tonne_twice(folder, live_sensor, plant):
+    rows, chance = samples(plant), random.Random(0)
+    requests = []
+    for start in range(0, 1500, 5):
+        requests += [(SAMPLES, rows[start : start + 5]), (LABS, lab(plant, start + 2))]
+    done, estimates = 0, []
+    for last in False, False, False, False, True:
+        with command(folder, TONNAGE) as client:
+            assert len(ok(client.get(LABS))) >= done // 2
+            kill_at = done + chance.randint(20, 60)
+            try:
+                for path, body in requests[done:]:
+                    if done == kill_at and not last:
+                        threading.Timer(chance.uniform(0, 0.02), client.process.kill).start()
+                    answer = ok(client.post(path, json=body))
+                    estimates += answer if path == SAMPLES else []
+                    done += 1
+            except httpx.TransportError:
+                assert not last
+            if last:
+                stored, total = ok(client.get(LABS)), tonnes(client)
+    assert [each["value"] for each in stored] == list(plant.feed_density[2:1500:5])
+    expected = live_sensor.predict(plant[:1500], plant.loc[2:1500:5, ["time", "feed_density"]], "30s")
+    assert_same(estimates, expected)
+    assert total == pytest.approx(expected_tonnes(expected, plant), rel=1e-6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit a running process's files")
+def test_on_a_full_disk_estimates_go_on_and_a_result_is_refused(folder, live_sensor, plant):
+    rows = samples(plant[:400])
+    with command(folder, TONNAGE) as client:
+        estimates = ok(client.post(SAMPLES, json=rows[:100]))
+        service = psutil.Process(client.process.pid)
+        usual = service.rlimit(psutil.RLIMIT_FSIZE)
+        service.rlimit(psutil.RLIMIT_FSIZE, (0, usual[1]))
+        estimates += ok(client.post(SAMPLES, json=rows[100:200]))
+        assert ok(client.post(SAMPLES, json=rows[100:200])) == estimates[100:]
+        assert client.post(LABS, json=lab(plant, 150, 30.0)).status_code == 507
+        assert ok(client.get("/health")) == {"status": "degraded"}
+        assert 'softgauge_storage_ok{sensor="density"} 0.0' in client.get("/metrics").text
+        service.rlimit(psutil.RLIMIT_FSIZE, usual)
+        estimates += ok(client.post(SAMPLES, json=rows[200:]))
+        assert ok(client.get("/health")) == {"status": "ok"}
+        client.process.terminate()
+        assert client.process.wait(60) == 0
+        assert sum("cannot be written" in each["message"] for each in client.logs()) == 1
+    expected = live_sensor.predict(plant[:400])
+    assert_same(estimates, expected)
+    with serving(folder, TONNAGE) as client:
+        assert ok(client.get(LABS)) == []
+        assert tonnes(client) == pytest.approx(expected_tonnes(expected, plant), rel=1e-6)
+
+
+def test_a_disk_that_stays_full_costs_old_rows_but_no_tonnes(folder, live_sensor, plant, monkeypatch):
+    monkeypatch.setattr(recorder, "MOST_WAITING", 50)
+    rows = samples(plant[:900])
+    with serving(folder, TONNAGE) as client:
+        database = client.runner.recorder.database
+        database.execute("PRAGMA max_page_count = 1")
+        ok(client.post(SAMPLES, json=rows[:800]))
+        assert "full" in client.runner.recorder.problem
+        assert len(client.runner.recorder.samples) == 50
+        database.execute("PRAGMA max_page_count = 100000")
+    with serving(folder, TONNAGE) as client:
+        expected = live_sensor.predict(plant[:900])
+        assert_same(ok(client.post(SAMPLES, json=rows[800:])), expected[800:])
+        assert tonnes(client) == pytest.approx(expected_tonnes(expected, plant), rel=1e-6)
+
+
+def restore(folder, script):
+    (folder / "live").mkdir()
+    with closing(sqlite3.connect(folder / "live" / "history.sqlite")) as database:
+        database.executescript(script)
+
+
+def test_a_version_1_history_resumes(folder, live_sensor, plant):
+    restore(folder, (Path(__file__).parent / "history-v1.sql").read_text(encoding="utf-8"))
+    stored = pd.DataFrame({"time": pd.date_range("2025-02-01", periods=4, freq="10s")})
+    stored = stored.assign(pump_current=[98.0, 99.0, 98.5, 98.0], pump_frequency=39.0, flow_rate=385.0)
+    results = pd.DataFrame({"time": stored.time[[1]], "feed_density": 33.5})
+    with serving(folder, TONNAGE) as client:
+        assert [(each["value"], len(each["trail"])) for each in ok(client.get(LABS))] == [(33.5, 2)]
+        assert tonnes(client) == pytest.approx(1.25)
+        estimates = ok(client.post(SAMPLES, json=samples(stored)))
+    assert [each["estimate"] for each in estimates[:3]] == [33.0, 33.0, 33.0]
+    assert_same(estimates[3:], live_sensor.predict(stored, results, "20s")[3:])
+
+
+def test_a_newer_history_is_refused(folder):
+    restore(folder, "PRAGMA user_version = 2")
+    with pytest.raises(UserError, match="newer softgauge"), serving(folder):
+        pass
+
+
+def test_one_service_at_a_time(folder):
+    with serving(folder), pytest.raises(UserError, match="Another service"), serving(folder):
+        pass
+
+
+def test_serving_needs_no_training_code(folder, plant):
+    block = "import sys; sys.modules.update(numba=None, lightgbm=None, optuna=None, sklearn=None)"
+    script = f"{block}; from softgauge.cli.main import main; main()"
+    with process("-c", script, "serve", folder, "--port", 0) as client:
+        assert len(ok(client.post(SAMPLES, json=samples(plant[:5])))) == 5

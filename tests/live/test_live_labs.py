@@ -1,0 +1,83 @@
+"""Lab results, maintenance events and clocks."""
+
+import pandas as pd
+import pytest
+
+from softgauge.errors import UserError
+from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, serving
+
+
+def test_a_result_is_corrected_and_withdrawn_with_a_trail(folder, live_sensor, plant):
+    rows, plain = samples(plant[:130]), live_sensor.predict(plant[:130])
+    value = round(plain.estimate[50] + 1, 1)
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=rows[:100]))
+        id = ok(client.post(LABS, json=lab(plant, 50, value - 2)))["id"]
+        assert ok(client.post(LABS, json=lab(plant, 50, value - 2)))["id"] == id
+        assert client.post(LABS, json=lab(plant, 50, value)).status_code == 409
+        assert ok(client.post(SAMPLES, json=rows[100:110]))[0]["estimate"] < plain.estimate[100] - 0.1
+        ok(client.put(f"{LABS}/{id}", json=lab(plant, 50, value) | {"note": "misread"}))
+    with serving(folder) as client:
+        results = pd.DataFrame({"time": plant.time[[50]], "feed_density": value})
+        expected = live_sensor.predict(plant[:120], results, "1min")[110:]
+        assert_same(ok(client.post(SAMPLES, json=rows[110:120])), expected)
+        assert [(each["value"], each["status"]) for each in ok(client.get(LABS))] == [(value, "applied")]
+        ok(client.delete(f"{LABS}/{id}"))
+        assert_same(ok(client.post(SAMPLES, json=rows[120:])), plain[120:])
+        assert ok(client.get(LABS)) == []
+        (stored,) = ok(client.get(LABS, params={"withdrawn": True}))
+        assert client.delete(f"{LABS}/99").status_code == 404
+    trail = [(each["kind"], each["value"], each["note"]) for each in stored["trail"]]
+    assert trail == [("lab", value - 2, ""), ("correction", value, "misread"), ("withdrawal", None, "")]
+
+
+def test_a_mistyped_result_is_rejected_and_maintenance_clears_the_bias(folder, live_sensor, plant):
+    rows, plain = samples(plant[:130]), live_sensor.predict(plant[:130])
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=rows[:100]))
+        ok(client.post(LABS, json=lab(plant, 40, 330.0)))
+        ok(client.post(LABS, json=lab(plant, 50, plain.estimate[50] + 1)))
+        assert client.post(LABS, json={"sampled_at": "2099-01-01T00:00", "value": 30}).status_code == 422
+        assert "330 was rejected" in ok(client.post(SAMPLES, json=rows[100:110]))[0]["reason"]
+        assert [each["status"] for each in ok(client.get(LABS))] == ["rejected", "applied"]
+        ok(client.post("/sensors/density/maintenance", json={"at": rows[105]["time"], "note": "impeller"}))
+    with serving(folder) as client:
+        assert_same(ok(client.post(SAMPLES, json=rows[110:])), plain[110:])
+
+
+def test_a_marcy_reading_converts(folder, plant):
+    with serving(folder, TONNAGE) as client:
+        stored = ok(client.post(LABS, json=lab(plant, 0, 1.2329) | {"unit": "pulp_sg"}))
+        assert client.post(LABS, json=lab(plant, 1, 30.0) | {"unit": "pulp_sg"}).status_code == 422
+    assert stored["value"] == pytest.approx(30, abs=0.01)
+    assert stored["trail"][0]["note"] == "entered as 1.2329 pulp_sg"
+
+
+def test_zoned_and_unzoned_times_are_never_mixed(folder, plant):
+    with serving(folder) as client:
+        assert ok(client.post(SAMPLES, json=samples(plant[:9], "+08:00")))[0]["time"].endswith(
+            "00:20:00+00:00"
+        )
+    with serving(folder) as client:
+        assert "has no offset" in client.post(LABS, json=lab(plant, 5)).json()["detail"]
+    with serving(folder, 'timezone = "Australia/Perth"') as client:
+        ok(client.post(LABS, json=lab(plant, 5)))
+        assert ok(client.post(SAMPLES, json=samples(plant[9:10])))[0]["time"].endswith("08:21:30+08:00")
+        assert ok(client.get(LABS))[0]["status"] == "applied"
+
+
+def test_a_zone_cannot_be_added_to_an_unzoned_history(folder, plant):
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=samples(plant[:9])))
+    with pytest.raises(UserError, match="without a zone"), serving(folder, 'timezone = "Europe/Berlin"'):
+        pass
+
+
+def test_a_repeated_hour_needs_its_offset(folder):
+    def sample(time):
+        return [{"time": time, "values": {"flow_rate": 400}}]
+
+    with serving(folder, 'timezone = "Europe/Berlin"') as client:
+        assert "clock change" in client.post(SAMPLES, json=sample("2025-10-26T02:30:00")).text
+        for time in "2025-10-26T02:30:00+02:00", "2025-10-26T02:30:00+01:00":
+            assert [each["time"] for each in ok(client.post(SAMPLES, json=sample(time)))] == [time]

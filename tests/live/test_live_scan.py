@@ -1,0 +1,145 @@
+"""The scan loop's rules, on a link that only remembers."""
+
+import asyncio
+import datetime as dt
+
+import numpy as np
+import pytest
+
+from softgauge.live.labs import Entry, enter, withdraw
+from softgauge.live.link import Link
+from softgauge.signals import SECOND
+from tests.live.rig import TAGS, TONNAGE, scanning
+
+CONFIG = """
+[mqtt]
+host = "127.0.0.1"
+tags = { pump_current = "pump_current", pump_frequency = "pump_frequency", flow_rate = "flow_rate" }
+[sensors.density]
+ramp = "100s"
+publish = { estimate = "estimate", quality = "quality", heartbeat = "heartbeat" }
+"""
+
+
+class Memory(Link):
+    def __init__(self, simulated):
+        super().__init__("memory")
+        self.values, self.written, self.refused = dict(simulated[TAGS].iloc[1000]), [], set()
+
+    async def session(self):
+        raise NotImplementedError
+
+    async def read(self):
+        return self.values
+
+    async def write(self, values, time):
+        taken = [pair for pair in values if pair[0] not in self.refused]
+        self.written += taken
+        return {address for address, _ in taken}
+
+    def of(self, address):
+        return [value for each, value in self.written if each == address]
+
+
+@pytest.fixture
+def link(simulated):
+    return Memory(simulated)
+
+
+def ticks(scanner, count=1):
+    return asyncio.run(scanner.tick(count))
+
+
+@pytest.mark.parametrize("dead", [None, {}])
+def test_on_bad_the_value_holds_and_the_heartbeat_goes_on(folder, link, dead):
+    with scanning(folder, CONFIG, link) as scanner:
+        assert ticks(scanner, 15).quality == "good"
+        alive, link.values = link.values, dead
+        assert ticks(scanner, 2).quality == "good"
+        link.written.clear()
+        assert ticks(scanner, 8).quality == "bad"
+        assert link.written[0] == ("quality", "bad")
+        assert link.of("estimate") == []
+        assert np.diff(link.of("heartbeat")).tolist() == [1] * 7
+        link.values, link.written = alive, []
+        ticks(scanner)
+        assert [address for address, _ in link.written] == ["estimate", "quality", "heartbeat"]
+        asyncio.run(scanner.sign_off())
+        assert link.of("quality")[-1] == "bad"
+
+
+def test_a_falling_quality_goes_first_and_a_refused_value_is_bad(folder, link):
+    with scanning(folder, CONFIG, link) as scanner:
+        ticks(scanner, 15)
+        link.values["flow_rate"] = "I/O Timeout"
+        ticks(scanner, 5)
+        link.written.clear()
+        ticks(scanner)
+        assert link.written[0] == ("quality", "uncertain")
+        assert len(link.written) == 3
+        link.refused = {"estimate"}
+        ticks(scanner)
+        assert link.of("quality")[-1] == "bad"
+
+
+def test_a_new_bias_ramps_in(folder, link):
+    with scanning(folder, CONFIG, link) as scanner:
+        before = ticks(scanner, 15)
+        enter(scanner.runner, Entry(scanner.runner.clock.text(before.time), before.estimate + 2))
+        link.written.clear()
+        jump = ticks(scanner).estimate - before.estimate
+        after = ticks(scanner, 11)
+    written = link.of("estimate")
+    assert jump > 0.3
+    assert written[0] == pytest.approx(before.estimate)
+    assert np.abs(np.diff(written)).max() < jump / 5
+    assert written[-1] == after.estimate
+
+
+def test_a_result_on_a_tag_is_taken_once_and_stays_withdrawn(folder, link):
+    config = CONFIG + 'lab = { value = "lab", sampled_at = "lab_time" }'
+    with scanning(folder, config, link) as scanner:
+        first, second = (dt.datetime.fromtimestamp(ticks(scanner, 5).time // SECOND, dt.UTC) for _ in "12")
+        link.values |= {"lab": 33.0, "lab_time": first}
+        ticks(scanner, 3)
+        link.values["lab_time"] = second
+        ticks(scanner)
+        link.values["lab"] = 34.0
+        ticks(scanner, 3)
+        withdraw(scanner.runner, 2)
+    with scanning(folder, config, link) as scanner:
+        scanner.pace.time += 600 * SECOND
+        ticks(scanner, 3)
+        assert [(lab.value, lab.status) for lab in scanner.runner.history.labs("1")] == [
+            (33.0, "applied"),
+            (34.0, "withdrawn"),
+        ]
+
+
+def test_with_a_delay_only_a_change_that_was_seen_is_a_result(folder, link):
+    with scanning(folder, CONFIG + 'lab = { value = "lab", delay = "30s" }', link) as scanner:
+        for value in 31.0, 31.0, None, 32.0, 0, 32.0, 32.0, 33.0:
+            link.values["lab"] = value
+            now = ticks(scanner).time
+        assert [(lab.value, now - lab.sampled) for lab in scanner.runner.history.labs("1")] == [
+            (33.0, 30 * SECOND)
+        ]
+
+
+def test_the_autumn_clock_change_is_no_gap_and_no_overlap(folder, link):
+    with scanning(folder, CONFIG + TONNAGE, link) as scanner:
+        scanner.pace.time = int(dt.datetime(2025, 10, 26, 0, 58, tzinfo=dt.UTC).timestamp()) * SECOND
+        text = scanner.runner.clock.text
+        assert text(ticks(scanner, 11).time) == "2025-10-26T02:59:50+02:00"
+        row = ticks(scanner)
+        assert (text(row.time), row.quality) == ("2025-10-26T02:00:00+01:00", "good")
+        assert sum(slot[3] for slot in scanner.runner.history.slots(0)) == 120 * SECOND
+
+
+def test_a_clock_that_is_set_back_counts_nothing_twice(folder, link):
+    with scanning(folder, CONFIG + TONNAGE, link) as scanner:
+        ticks(scanner, 15)
+        scanner.pace.time -= 100 * SECOND
+        assert "clock is behind" in ticks(scanner).reason
+        assert ticks(scanner, 10).quality == "good"
+        assert sum(slot[3] for slot in scanner.runner.history.slots(0)) == 160 * SECOND

@@ -1,0 +1,93 @@
+"""The drift alarm, retraining, swapping and rolling back."""
+
+import pytest
+
+from softgauge.errors import UserError
+from softgauge.live.retrain import retrain
+from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, serving, softgauge
+
+SWAP, STATUS = "/sensors/density/swap", "/sensors/density"
+
+
+def run(client, plant, lab_every):
+    for start in range(0, len(plant), lab_every):
+        ok(client.post(SAMPLES, json=samples(plant[start : start + lab_every])))
+        ok(client.post(LABS, json=lab(plant, start + lab_every // 2)))
+
+
+def test_lab_errors_raise_the_alarm_and_maintenance_clears_it(folder, live_sensor, plant):
+    plant = plant[:700].assign(feed_density=live_sensor.predict(plant[:700]).estimate)
+    plant.loc[300:, "feed_density"] += 0.25 * live_sensor.habits.typical
+    with serving(folder) as client:
+        run(client, plant[:300], 30)
+        assert not [each for each in ok(client.get(STATUS))["drift"] if "lab" in each]
+        run(client, plant[300:600], 30)
+        assert "the lab differs from the model by +" in " ".join(ok(client.get(STATUS))["drift"])
+        assert 'softgauge_drift_alarm{sensor="density"} 1.0' in client.get("/metrics").text
+        ok(client.post(f"{STATUS}/maintenance", json={"at": plant.time[599].isoformat()}))
+        ok(client.post(SAMPLES, json=samples(plant[600:])))
+        assert not [each for each in ok(client.get(STATUS))["drift"] if "lab" in each]
+
+
+def test_an_input_that_shifts_raises_the_alarm(folder, simulated):
+    plant = simulated[:2200].copy()
+    plant.loc[1000:, "pump_current"] *= 1.5
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=samples(plant[:1100])))
+        assert ok(client.get(STATUS))["drift"] == []
+        ok(client.post(SAMPLES, json=samples(plant[1100:])))
+        assert ok(client.get(STATUS))["drift"][0].endswith("training data: pump_current")
+
+
+def test_a_swap_starts_warm_outlasts_a_restart_and_rolls_back(folder, live_sensor, other_sensor, plant):
+    rows, results = samples(plant[:400]), plant.loc[[50], ["time", "feed_density"]]
+    old, new = (each.predict(plant[:400], results, "500s") for each in (live_sensor, other_sensor))
+    with serving(folder, TONNAGE) as client:
+        for to in "challenger", "previous", "folder":
+            assert client.post(SWAP, json={"to": to}).status_code == 409
+        ok(client.post(SAMPLES, json=rows[:100]))
+        ok(client.post(LABS, json=lab(plant, 50)))
+        other_sensor.save(folder / "live" / "challenger")
+        ok(client.post(SWAP, json={"to": "challenger"}))
+        assert_same(ok(client.post(SAMPLES, json=rows[100:200])), new[100:200])
+    with serving(folder, TONNAGE) as client:
+        assert_same(ok(client.post(SAMPLES, json=rows[200:300])), new[200:300])
+        ok(client.post(SWAP, json={"to": "previous"}))
+        assert_same(ok(client.post(SAMPLES, json=rows[300:])), old[300:])
+        assert ok(client.get(f"{STATUS}/totals"))[0]["measured_s"] == 4000
+
+
+def test_a_refitted_folder_goes_in_at_the_next_start_with_its_extra_tag(
+    folder, live_sensor, other_sensor, plant
+):
+    other_sensor.save(folder)
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=samples(plant[:100])))
+    live_sensor.save(folder)
+    with serving(folder) as client:
+        estimates = ok(client.post(SAMPLES, json=samples(plant[100:200])))
+        assert_same(estimates[50:], live_sensor.predict(plant[:200])[150:])
+        assert ok(client.get(STATUS))["events"][0]["kind"] == "swap"
+        ok(client.post(SWAP, json={"to": "previous"}))
+    with serving(folder) as client:
+        assert len(ok(client.get(STATUS))["inputs"]) == 2
+
+
+def test_a_challenger_learns_what_has_changed_and_is_judged_on_unseen_results(folder, plant):
+    plant["feed_density"] = 33 + (plant.pump_frequency - plant.pump_frequency.mean()) * -8
+    with serving(folder) as client:
+        run(client, plant[:200], 20)
+        with pytest.raises(UserError, match="10 lab results"):
+            retrain(folder / "live", {})
+        run(client, plant[200:], 10)
+        contest = retrain(folder / "live", {"workers": 1})
+        assert contest.count == 58
+        assert contest.since == plant.time[2425].isoformat()
+        assert (
+            contest.errors["challenger", "inputs alone"].std()
+            < contest.errors["in service", "inputs alone"].std()
+        )
+        assert (contest.folder / "report.html").exists()
+        ok(client.post(SWAP, json={"to": "challenger"}))
+        printed = softgauge("retrain", folder, "--workers", 1)
+    assert "neither sensor learned from" in printed.stdout or "learned from all" in printed.stderr
