@@ -8,6 +8,7 @@ from softgauge.errors import UserError
 from softgauge.live.config import Http
 from softgauge.live.guard import MOST_BYTES
 from softgauge.live.service import read_token
+from softgauge.signals import SECOND
 from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, scanning, serving
 
 JSON = {"content-type": "application/json"}
@@ -83,6 +84,15 @@ def test_a_token_guards_all_data(folder):
         assert client.get(LABS, headers={"authorization": "Bearer wrong"}).status_code == 401
         assert ok(client.get(LABS, headers={"authorization": f"Bearer {TOKEN}"})) == []
         assert ok(client.get("/health")) == {"status": "ok"}
+
+
+def test_a_sender_that_falls_silent_turns_the_page_bad(folder, plant):
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=samples(plant[:20])))
+        assert ok(client.get("/sensors"))[0]["quality"] == "good"
+        client.scanner.estimate(None, client.runner.fed_at + 121 * SECOND)
+        (shown,) = ok(client.get("/sensors"))
+    assert (shown["estimate"], shown["reason"]) == (None, "no sample has come for over 2min")
 
 
 def test_any_address_but_loopback_needs_a_token(monkeypatch):

@@ -82,6 +82,18 @@ def test_a_falling_quality_goes_first_and_a_refused_value_is_bad(folder, link):
         assert link.of("quality")[-1] == "bad"
 
 
+def test_a_source_that_hangs_does_not_stop_the_scans(folder, link):
+    async def scenario(scanner):
+        await scanner.tick(12)
+        link.read, scanner.pace.seconds = asyncio.Event().wait, lambda _: 0.0
+        return await scanner.tick(3)
+
+    with scanning(folder, CONFIG, link) as scanner:
+        link.connected()
+        assert asyncio.run(scenario(scanner)).reason == "memory does not answer"
+    assert len(link.of("heartbeat")) == 15
+
+
 def test_a_new_bias_ramps_in(folder, link):
     with scanning(folder, CONFIG, link) as scanner:
         before = ticks(scanner, 15)
@@ -128,18 +140,22 @@ def test_with_a_delay_only_a_change_that_was_seen_is_a_result(folder, link):
 
 def test_the_autumn_clock_change_is_no_gap_and_no_overlap(folder, link):
     with scanning(folder, CONFIG + TONNAGE, link) as scanner:
-        scanner.pace.time = int(dt.datetime(2025, 10, 26, 0, 58, tzinfo=dt.UTC).timestamp()) * SECOND
+        scanner.pace.time = int(dt.datetime(2024, 10, 27, 0, 58, tzinfo=dt.UTC).timestamp()) * SECOND
         text = scanner.runner.clock.text
-        assert text(ticks(scanner, 11).time) == "2025-10-26T02:59:50+02:00"
+        assert text(ticks(scanner, 11).time) == "2024-10-27T02:59:50+02:00"
         row = ticks(scanner)
-        assert (text(row.time), row.quality) == ("2025-10-26T02:00:00+01:00", "good")
+        assert (text(row.time), row.quality) == ("2024-10-27T02:00:00+01:00", "good")
         assert sum(slot[3] for slot in scanner.runner.history.slots(0)) == 120 * SECOND
 
 
-def test_a_clock_that_is_set_back_counts_nothing_twice(folder, link):
+def test_a_clock_that_is_set_wrong_counts_nothing_twice(folder, link):
     with scanning(folder, CONFIG + TONNAGE, link) as scanner:
         ticks(scanner, 15)
         scanner.pace.time -= 100 * SECOND
         assert "clock is behind" in ticks(scanner).reason
         assert ticks(scanner, 10).quality == "good"
-        assert sum(slot[3] for slot in scanner.runner.history.slots(0)) == 160 * SECOND
+        scanner.pace.time += 10**8 * SECOND
+        assert "leapt ahead" in ticks(scanner).reason
+        scanner.pace.time -= 10**8 * SECOND
+        assert ticks(scanner).quality == "good"
+        assert sum(slot[3] for slot in scanner.runner.history.slots(0)) == 180 * SECOND

@@ -2,9 +2,10 @@
 
 import pytest
 
+from softgauge.cli.retrain import retrain as retrain_command
 from softgauge.errors import UserError
 from softgauge.live.retrain import retrain
-from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, serving, softgauge
+from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, serving
 
 SWAP, STATUS = "/sensors/density/swap", "/sensors/density"
 
@@ -73,7 +74,7 @@ def test_a_refitted_folder_goes_in_at_the_next_start_with_its_extra_tag(
         assert len(ok(client.get(STATUS))["inputs"]) == 2
 
 
-def test_a_challenger_learns_what_has_changed_and_is_judged_on_unseen_results(folder, plant):
+def test_a_challenger_learns_what_has_changed_and_is_judged_on_unseen_results(folder, plant, capsys):
     plant["feed_density"] = 33 + (plant.pump_frequency - plant.pump_frequency.mean()) * -8
     with serving(folder) as client:
         run(client, plant[:200], 20)
@@ -88,6 +89,7 @@ def test_a_challenger_learns_what_has_changed_and_is_judged_on_unseen_results(fo
             < contest.errors["in service", "inputs alone"].std()
         )
         assert (contest.folder / "report.html").exists()
-        ok(client.post(SWAP, json={"to": "challenger"}))
-        printed = softgauge("retrain", folder, "--workers", 1)
-    assert "neither sensor learned from" in printed.stdout or "learned from all" in printed.stderr
+        retrain_command(folder, workers=1)
+        assert capsys.readouterr().out.startswith(f"{contest.verdict}\n\nRMSE on 58 lab results")
+        old = ok(client.get(STATUS))["sensor"]["id"]
+        assert ok(client.post(SWAP, json={"to": "challenger"}))["id"] != old

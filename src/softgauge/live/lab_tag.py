@@ -24,6 +24,7 @@ class LabWatcher:
 
     def look(self, values: Mapping[str, object], now: int) -> None:
         value, stamp = as_reading(values.get(self.config.value)), values.get(self.config.sampled_at or "")
+        value = float(f"{value:.7g}")  # A Float node turns 31.9 into 31.899999619.
         # A controller that restarts shows zero.
         shown = None if value in (BAD, 0) else (value, stamp)
         if self.config.delay is not None:

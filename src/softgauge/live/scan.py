@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -21,6 +22,8 @@ _USUAL_SCAN = 5 * SECOND
 _LEAST_PATIENCE_S = 0.5
 _QUIET = 120 * SECOND
 _QUIET_PERIODS = 5
+_LEAP = 30 * 86400 * SECOND
+"""A sample from a clock that has leapt further would make all true ones late, and expire the history."""
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +44,9 @@ class Scanner:
         self.scans = self.overruns = 0
         self._dead_scans = dict.fromkeys(self.scanned, 0)
         self.scan_s = 0.0
+        self._trusted_time = pace.now()
+        # Always the same thread: allocators keep a pool for each, and every pool would grow to full size.
+        self._thread = ThreadPoolExecutor(1, "scan")
         self._addresses: dict[str, str] = {}
         self._qualities: dict[str, str] = {}
         self._reading: asyncio.Task[dict[str, object] | None] | None = None
@@ -65,14 +71,19 @@ class Scanner:
     async def scan(self, now: int) -> None:
         values = await self._read()
         # In a thread, so that the link's keep-alives are answered meanwhile.
-        await asyncio.to_thread(self.estimate, values, now)
+        await asyncio.get_running_loop().run_in_executor(self._thread, self.estimate, values, now)
         self.scans += 1
         if self.link and self.outputs and (self._publishing is None or self._publishing.done()):
             self._publishing = asyncio.create_task(self._publish(self.link, now))
 
     def estimate(self, values: Mapping[str, object] | None, now: int) -> None:
         """`values` by address, or None if the source did not answer."""
+        leapt = now - self._trusted_time > _LEAP
+        self._trusted_time = self._trusted_time if leapt else max(self._trusted_time, now)
         for runner in self.scanned:
+            if leapt:
+                runner.outage = "this computer's clock has leapt ahead; if it is right, restart the service"
+                continue
             with runner.lock:
                 try:
                     self._sample(runner, values or {}, now)

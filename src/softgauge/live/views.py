@@ -119,6 +119,7 @@ def trend(runner: Runner, span: int) -> dict[str, Any]:
         events = history.events("time > ? AND lab ISNULL", end - span)
         return {
             "start": (end - span) // _MILLISECOND,
+            "first": next((row.time for row in history.rows(BEGINNING, end, 1)), end) // _MILLISECOND,
             "end": end // _MILLISECOND,
             "step": step / _MILLISECOND,
             "points": [[time // _MILLISECOND, *rest] for time, *rest in history.trend(end - span, step)],

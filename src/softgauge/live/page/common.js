@@ -33,4 +33,6 @@ export const decimalsFor = (typical) => Math.min(8, Math.max(0, (typical < 10 ? 
 export const fixed = (value, decimals) => (value == null ? "–" : value.toFixed(decimals));
 
 // Times come in the plant's zone, and are shown as they come, wherever the browser is.
-export const dayAndTime = (iso) => `${iso.slice(0, 10)} ${iso.slice(11, 16)}`;
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+export const day = (iso) => `${+iso.slice(8, 10)}\u00a0${MONTHS[iso.slice(5, 7) - 1]}`;
+export const dayAndTime = (iso) => `${day(iso)} ${iso.slice(11, 16)}`;

@@ -7,7 +7,7 @@ const drawn = new Map();
 // Only when the data has changed: a button that is replaced under a finger loses the press.
 export function fill(id, data, make) {
   const key = JSON.stringify(data);
-  if (drawn.get(id) !== key) byId(id).replaceChildren(...data.map(make));
+  if (drawn.get(id) !== key) byId(id).replaceChildren(...data.flatMap(make));
   drawn.set(id, key);
 }
 
@@ -36,7 +36,7 @@ export function showNow(status) {
   write("bias", Math.abs(bias) < 1e-9 && known ? "none" : `${bias > 0 ? "+" : ""}${fixed(bias, decimals + 1)}`);
   write("rate", `${fixed(status.dry_tph, 1)} t/h`);
   const old = status.time && status.quality === "bad";
-  write("as-of", old ? dayAndTime(status.time).slice(5) : (status.time?.slice(11, 19) ?? "–"));
+  write("as-of", old ? dayAndTime(status.time) : (status.time?.slice(11, 19) ?? "–"));
   write("clock", status.time ? `${(status.now ?? status.time).slice(0, 10)} · ${status.zone ?? "plant time"}` : "");
   byId("rate-box").hidden = byId("totals-panel").hidden = byId("lab-unit").hidden = !status.density_unit;
   document.title = `${status.name} · ${known ? `${fixed(status.estimate, decimals)} ${status.unit}` : "bad"} · softgauge`;
@@ -54,11 +54,11 @@ export function showInputs({ inputs }) {
 
 export function showTotals({ totals }) {
   fill("totals", totals, (total, index) => {
-    const name = `${totals[index - 1]?.kind === total.kind ? "Last" : "This"} ${total.kind}`;
+    const name = `${totals[index - 1]?.kind === total.kind ? "Previous" : "This"} ${total.kind}`;
     const tonnes = total.tonnes?.toLocaleString("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
     const much = total.unmeasured_s > 0.05 * (total.measured_s + total.unmeasured_s);
     return element("tr", "",
-      cell("", name, element("small", "", `from ${dayAndTime(total.start).slice(5)}`)),
+      cell("", name, element("small", "", `from ${dayAndTime(total.start)}`)),
       cell("number", element("strong", "", tonnes ?? "–")),
       cell(much ? "number uncertain" : "number", duration(total.unmeasured_s)));
   });
@@ -72,13 +72,15 @@ export function showLabs(status, actions) {
     const buttons = Object.entries(lab.status === "withdrawn" ? {} : actions).map(([label, act]) =>
       Object.assign(element("button", "", label), { onclick: () => act(lab) }));
     const earlier = lab.trail.filter((change) => change.value != null).slice(0, -1);
-    const notes = [lab.rejection, earlier.length && `was ${earlier.map((change) => +change.value.toPrecision(6)).join(", ")}`];
-    return element("tr", lab.status,
-      cell("", dayAndTime(lab.sampled_at).slice(5)),
+    const was = earlier.length ? `was ${earlier.map((change) => +change.value.toPrecision(6)).join(", ")}` : "";
+    const why = lab.status === "rejected" ? [Object.assign(cell("why", `${sentence(lab.rejection)}.`), { colSpan: 5 })] : [];
+    const row = element("tr", lab.status,
+      cell("", dayAndTime(lab.sampled_at)),
       cell("number", fixed(lab.value, decimals)),
       cell("number", fixed(lab.estimate, decimals)),
-      cell(lab.status === "rejected" ? "uncertain" : "", lab.status, element("small", "", notes.filter(Boolean).join("; "))),
+      cell(lab.status === "rejected" ? "uncertain" : "", lab.status, element("small", "", was)),
       cell("actions", ...buttons));
+    return [row, ...why.map((each) => element("tr", "", each))];
   });
 }
 

@@ -1,9 +1,9 @@
 // The trend: estimate, interval and lab results above, the lab correction below, and trouble between.
-import { byId, fixed } from "./common.js";
+import { byId, day, dayAndTime, fixed } from "./common.js";
 
 const [TIME, ESTIMATE, LOWER, UPPER, BIAS, TROUBLE] = [0, 1, 2, 3, 4, 5];
 const MINUTE = 60000;
-const TICK_MINUTES = [10, 15, 30, 60, 120, 240, 360, 720, 1440, 2880];
+const TICK_MINUTES = [2, 5, 10, 15, 30, 60, 120, 240, 360, 720, 1440, 2880];
 
 function shape(tag, attributes, text = "") {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -39,12 +39,12 @@ function runs(points, step) {
 
 function timeTicks(trend, zone, width) {
   const span = trend.end - trend.start;
-  const step = MINUTE * (TICK_MINUTES.find((each) => (span / each / MINUTE) * 70 <= width) ?? 2880);
+  const step = MINUTE * (TICK_MINUTES.find((each) => (span / each / MINUTE) * 60 <= width) ?? 2880);
   const local = (time) => new Date(time).toLocaleString("sv-SE", { timeZone: zone ?? "UTC" });
   const offset = Math.round((Date.parse(`${local(trend.end).replace(" ", "T")}Z`) - trend.end) / MINUTE) * MINUTE;
   const ticks = [];
   for (let time = Math.ceil((trend.start + offset) / step) * step - offset; time <= trend.end; time += step) {
-    ticks.push([time, step < 1440 * MINUTE ? local(time).slice(11, 16) : local(time + 120 * MINUTE).slice(5, 10)]);
+    ticks.push([time, step < 1440 * MINUTE ? local(time).slice(11, 16) : day(local(time + 120 * MINUTE))]);
   }
   return { ticks, local };
 }
@@ -56,6 +56,8 @@ export function drawTrend(trend, status, decimals) {
     svg.replaceChildren(shape("text", { x: width / 2, y: height / 2, "text-anchor": "middle" }, "No estimates yet"));
     return;
   }
+  // A young history fills the width.
+  trend.start = Math.max(trend.start, Math.min(trend.first - trend.step, trend.end - 20 * MINUTE));
   const [left, right, bottom, split] = [46, width - 16, height - 20, height - 96];
   const x = (time) => Math.min(right, Math.max(left, left + ((time - trend.start) / (trend.end - trend.start)) * (right - left)));
   const pieces = runs(trend.points, trend.step);
@@ -88,8 +90,9 @@ export function drawTrend(trend, status, decimals) {
     drawn.push(shape("rect", { class: point[TROUBLE] === 2 ? "bad" : "uncertain", ...size }));
   }
   for (const [time, kind] of trend.events) {
+    const early = x(time) < width / 2;
     drawn.push(shape("line", { class: "event", x1: x(time), x2: x(time), y1: 6, y2: bottom }));
-    drawn.push(shape("text", { x: x(time) - 4, y: 16, "text-anchor": "end" }, kind));
+    drawn.push(shape("text", { x: x(time) + (early ? 4 : -4), y: 18, "text-anchor": early ? "start" : "end" }, kind));
   }
   for (const [time, value, state] of trend.labs) {
     drawn.push(shape("circle", { class: `lab ${state}`, cx: x(time), cy: main.y(value), r: 4 }));
@@ -99,6 +102,6 @@ export function drawTrend(trend, status, decimals) {
   svg.onpointermove = svg.onpointerdown = (event) => {
     const distance = (point) => Math.abs(x(point[TIME]) - event.clientX + svg.getBoundingClientRect().left);
     const near = trend.points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
-    byId("cursor").textContent = `${local(near[TIME]).slice(5, 16)} · ${fixed(near[ESTIMATE], decimals)} ${status.unit}`;
+    byId("cursor").textContent = `${dayAndTime(local(near[TIME]))} · ${fixed(near[ESTIMATE], decimals)} ${status.unit}`;
   };
 }
