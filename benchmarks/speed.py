@@ -1,4 +1,7 @@
-"""Time the engine beside PyTorch on one core: the same networks, windows, batches and optimiser.
+"""Time the engine beside PyTorch with the same networks, windows, batches and optimiser.
+
+Epochs are timed on one core. The search runs on two, and at the paper's size (--search 30 20 6912) it
+takes PyTorch hours.
 
 pip install torch, then: python benchmarks/speed.py [--json] [KEY ...]
 """
@@ -13,6 +16,7 @@ from functools import partial
 import numpy as np
 import torch
 import torch_peer
+from search_peer import time_search
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from softgauge.models.recurrent import training
@@ -110,12 +114,17 @@ def describe_machine():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("keys", nargs="*", metavar="KEY", help=f"of {', '.join(EPOCHS)}; all by default")
+    parser.add_argument(
+        "keys", nargs="*", metavar="KEY", help=f"of {', '.join(EPOCHS)}, search; all by default"
+    )
     parser.add_argument("--json", action="store_true", help="print only PyTorch's time over ours, by key")
     parser.add_argument("--windows", type=int, default=6912, help="in an epoch")
     parser.add_argument("--rounds", type=int, default=5)
+    sizes = "POPULATION", "GENERATIONS", "WINDOWS"
+    parser.add_argument("--search", type=int, nargs=3, default=(10, 6, 2048), metavar=sizes, help="its size")
     options = parser.parse_args()
     measures = {key: partial(time_epoch, key, options.windows, options.rounds) for key in EPOCHS}
+    measures["search"] = partial(time_search, *options.search)
     if unknown := set(options.keys) - set(measures):
         parser.error(f"unknown keys: {', '.join(sorted(unknown))}")
     ratios = {}

@@ -1,0 +1,86 @@
+"""An `hga-lstm` search, and the same search on PyTorch with every proposal trained for all its epochs."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+import psutil
+
+from softgauge.api import read_sources
+from softgauge.fitting.dataset import make_dataset
+from softgauge.fitting.papers.chromosome import changed
+from softgauge.fitting.papers.searched import Fitness
+from softgauge.fitting.recipes import recipe_for
+from softgauge.fitting.settings import Settings
+from softgauge.fitting.survey import Stage
+from softgauge.historian.options import ReadOptions
+from softgauge.models.recurrent.training import Diverged
+from softgauge.search import open_workers, run_search, seed_for
+from softgauge.simulate.pump import simulate_pump
+
+WORKERS = 2
+
+
+@dataclass(frozen=True)
+class TorchFitness:
+    ours: Fitness
+    seed: int
+    serials: list = field(default_factory=list)
+
+    def canonical(self, params):
+        """A serial number makes every proposal a new setting, so that none is taken from the cache."""
+        self.serials.append(len(self.serials))
+        return {"network": self.ours.canonical(params), "serial": self.serials[-1]}
+
+    def __call__(self, setting, _seed, keep_going):
+        import torch_peer
+
+        problem, network = self.ours.problem, changed(self.ours.chromosome.base, setting["network"])
+        schedule, seed = replace(network.schedule, patience=None), seed_for(self.seed, setting["network"])
+        try:
+            trained = torch_peer.train(
+                network.architecture, schedule, *network.examples(problem), seed, keep_going
+            )
+        except Diverged:
+            return math.nan
+        return problem.scale.span.item() * min(trained.valid_rmse)
+
+
+def time_search(population, generations, windows, seed=0):
+    """PyTorch's wall time over ours, and a line that describes it."""
+    search = {"population": population, "generations": generations}
+    network = {"windows_per_epoch": windows}
+    settings = Settings(target="feed_density", recipe="hga-lstm", seed=seed, search=search, network=network)
+    recipe = recipe_for(settings)
+    method, problem = recipe.method, _problem(settings, recipe)
+    ours, space = Fitness(method.chromosome, problem), method.chromosome.space()
+    our, our_s, our_cpu_s = _timed(ours, space, method.plan)
+    their, their_s, their_cpu_s = _timed(TorchFitness(ours, seed), space, replace(method.plan, prune=False))
+    our_epochs, their_epochs = (sum(trial.steps for trial in each.trials) for each in (our, their))
+    return their_s / our_s, (
+        f"({their_cpu_s / our_cpu_s:.1f} in CPU time); {population} by {generations} on {WORKERS} workers; "
+        f"ours {our_s:.0f} s for {our_epochs} epochs, PyTorch {their_s:.0f} s for {their_epochs}; our winner "
+        f"validates at {our.best.score:.4f}, {our.best.score / their.best.score - 1:+.1%} on PyTorch's"
+    )
+
+
+def _problem(settings, recipe):
+    sources = read_sources(simulate_pump(), None, settings.target, ReadOptions())
+    dataset = make_dataset(sources, settings, recipe.split.test)
+    stage, valid_share = Stage(dataset, dataset.test_from), recipe.split.validation / (1 - recipe.split.test)
+    return stage.problem(stage.clean(dataset.wiring, recipe.cleaning)[1], recipe.cleaning, valid_share)
+
+
+def _timed(objective, space, plan):
+    """The result, and its wall and CPU seconds. Imports and compiling come before the clock starts."""
+    with open_workers(WORKERS) as workers:
+        smallest = objective.canonical({name: distribution.low for name, distribution in space.items()})
+        workers.map(lambda each, setting: each(setting, 0, lambda *_: False), objective, [smallest] * WORKERS)
+        started, cpu_s = time.monotonic(), _cpu_seconds()
+        result = run_search(objective, space, plan, workers)
+        return result, time.monotonic() - started, _cpu_seconds() - cpu_s
+
+
+def _cpu_seconds():
+    parent = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (parent, *parent.children()))
