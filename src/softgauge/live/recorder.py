@@ -91,7 +91,12 @@ class Recorder:
 
     def write_snapshot(self, key: str, snapshot: tuple[str, bytes]) -> None:
         self.database.execute("DELETE FROM snapshot")
-        self.database.execute("INSERT INTO snapshot VALUES (?, ?, ?)", (key, *snapshot))
+        # Not as a parameter: the cached statement would keep a copy of these megabytes.
+        text, arrays = snapshot
+        self.database.execute("INSERT INTO snapshot VALUES (?, ?, zeroblob(?))", (key, text, len(arrays)))
+        (row,) = self.database.execute("SELECT rowid FROM snapshot").fetchone()
+        with self.database.blobopen("snapshot", "arrays", row) as blob:
+            blob.write(arrays)
 
     def forget(self, before: int) -> None:
         """Lab results, events and tonnes are small, and are kept."""

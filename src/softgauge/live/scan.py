@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -45,8 +44,6 @@ class Scanner:
         self._dead_scans = dict.fromkeys(self.scanned, 0)
         self.scan_s = 0.0
         self._trusted_time = pace.now()
-        # Always the same thread: allocators keep a pool for each, and every pool would grow to full size.
-        self._thread = ThreadPoolExecutor(1, "scan")
         self._addresses: dict[str, str] = {}
         self._qualities: dict[str, str] = {}
         self._reading: asyncio.Task[dict[str, object] | None] | None = None
@@ -71,7 +68,7 @@ class Scanner:
     async def scan(self, now: int) -> None:
         values = await self._read()
         # In a thread, so that the link's keep-alives are answered meanwhile.
-        await asyncio.get_running_loop().run_in_executor(self._thread, self.estimate, values, now)
+        await asyncio.to_thread(self.estimate, values, now)
         self.scans += 1
         if self.link and self.outputs and (self._publishing is None or self._publishing.done()):
             self._publishing = asyncio.create_task(self._publish(self.link, now))
