@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -62,7 +64,7 @@ def test_any_chunking_gives_the_same_rows(steps, data):
     block = grid.closed(samples(np.cumsum(steps), values))
     cuts = sorted(data.draw(st.sets(st.integers(0, len(block)))) | {0, len(block)})
     state, parts = grid.start(1), []
-    for start, stop in zip(cuts, cuts[1:], strict=False):
+    for start, stop in pairwise(cuts):
         state, rows, first = grid.apply(state, block[start:stop])
         parts.append(np.column_stack([rows.times, rows.values, first]))
     rows, first = rows_of(grid, block)

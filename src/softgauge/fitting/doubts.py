@@ -35,7 +35,7 @@ def doubts(sensor: Sensor, assessment: Assessment, survey: Survey, settings: Set
         )
     if settings.pump and _density_falls_with_current(sensor, settings.pump):
         found.append(
-            f"The estimate falls as {settings.pump.current} rises at the same speed and flow, which is against "
+            f"The estimate falls as {settings.pump.current} rises at the same speed and flow, against "
             "the physics of a pump. Check the tags, and look for a pump or impeller change in the data."
         )
     if survey.proposed_running:

@@ -17,6 +17,7 @@ _BLOCKS = 20
 _CLEAR = 3.5
 """A t statistic that the best of many lags seldom reaches by chance."""
 _FAINT = 0.2
+_MANY_TAGS = 20
 _COPY = 0.995
 _DUPLICATE = 0.99999
 
@@ -76,7 +77,8 @@ def select_tags(problem: Problem, relevance: list[Relevance], protected: set[str
             > _DUPLICATE
         )
     # Dropping a useful tag costs far more than keeping an idle one, so every sign must be against it.
-    faint = max(_FAINT, 3.5 / np.sqrt(len(thin)))
+    # Among many tags others can stand in, and a correlation that blocks of time dispute is no defence.
+    faint = 1.0 if problem.inputs > _MANY_TAGS else max(_FAINT, 3.5 / np.sqrt(len(thin)))
     doubtful = [
         i
         for i, each in enumerate(relevance)
@@ -88,7 +90,7 @@ def select_tags(problem: Problem, relevance: list[Relevance], protected: set[str
         if twins[i, :i].any() and each.tag not in protected:
             each = replace(each, dropped=f"duplicates {relevance[twins[i].argmax()].tag}")
         elif i in useless:
-            each = replace(each, dropped="no use in estimating the target")
+            each = replace(each, dropped="no use beside the other tags")
         selected.append(each)
     # With nothing to go on, the verdict should say so, rather than an error about inputs.
     return selected if any(each.dropped is None for each in selected) else relevance

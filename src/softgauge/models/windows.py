@@ -9,6 +9,7 @@ import numpy as np
 from softgauge.signals import Bools, Floats, Floats32, Ints
 
 _BATCH_ROWS = 4096
+_CACHED_CELLS = 12_000
 
 
 def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]:
@@ -23,8 +24,8 @@ def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]
 def running_sums(history: Floats32) -> Floats:
     """Row r holds the sum of the rows before r."""
     sums = np.zeros((len(history) + 1, history.shape[1]))
-    np.cumsum(history, axis=0, dtype=np.float64, out=sums[1:])
-    return sums
+    sums[1:] = history
+    return np.cumsum(sums, axis=0, out=sums)
 
 
 def batches(ends: Ints, window: int) -> list[tuple[slice, slice]]:
@@ -53,10 +54,15 @@ class Spans:
     def means(self, history: Floats32, ends: Ints) -> Floats32:
         """[ends, spans * inputs] for windows that end at the rising rows `ends`."""
         newest, oldest = np.array(self.newest), np.array(self.oldest)
+        at_once = 1 + _CACHED_CELLS // (len(self) * history.shape[1])
         out = np.empty((len(ends), len(self), history.shape[1]), np.float32)
         for group, rows in batches(ends, self.window):
-            sums, after = running_sums(history[rows]), ends[group, None] + 1 - rows.start
-            out[group] = (sums[after - newest] - sums[after - oldest]) / (oldest - newest)[:, None]
+            sums = running_sums(history[rows])
+            for start in range(group.start, group.stop, at_once):
+                some = slice(start, min(start + at_once, group.stop))
+                after = ends[some, None] + 1 - rows.start
+                totals = sums.take(after - newest, axis=0) - sums.take(after - oldest, axis=0)
+                out[some] = totals / (oldest - newest)[:, None]
         return out.reshape(len(ends), len(self) * history.shape[1])
 
     def apply(self, model: Callable[[Floats32], Floats], history: Floats32, ends: Ints) -> Floats:

@@ -25,6 +25,7 @@ def fit_trees(problem: Problem, fold: Fold, seed: int, rounds: int = 180) -> tup
         "bagging_freq": 1,
         "lambda_l2": 1.0,
         "max_bin": 63,
+        "bin_construct_sample_cnt": 2000,
         "seed": seed,
     }
     recency = problem.recency()[train]
