@@ -1,0 +1,69 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import softgauge
+from softgauge.sensor import storage
+from tests import plants
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+@pytest.fixture
+def folder(plant_fit, tmp_path):
+    plant_fit.sensor.save(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("version", range(1, storage.FORMAT + 1))
+def test_a_sensor_of_every_format_gives_the_estimates_it_gave(version):
+    saved = FORMATS / str(version)
+    rows = softgauge.load(saved).predict(saved / "data.csv", saved / "lab.csv")
+    expected = pd.read_csv(saved / "estimates.csv")
+    pd.testing.assert_frame_equal(rows.drop(columns="time"), expected.drop(columns="time"), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", [storage.DESCRIPTION, storage.WEIGHTS])
+@pytest.mark.parametrize("harm", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b.replace(b"1", b"0", 40)])
+def test_a_damaged_file_is_named(folder, name, harm):
+    (folder / name).write_bytes(harm((folder / name).read_bytes()))
+    with pytest.raises(softgauge.UserError, match="damaged"):
+        softgauge.load(folder)
+
+
+def test_a_newer_format_asks_for_an_upgrade(folder):
+    (folder / storage.DESCRIPTION).write_text(json.dumps({"format": storage.FORMAT + 1}))
+    with pytest.raises(softgauge.UserError, match="Upgrade softgauge"):
+        softgauge.load(folder)
+
+
+@pytest.mark.parametrize("renames", range(3))
+def test_a_crash_while_saving_leaves_the_old_sensor_or_the_new(plant_fit, folder, monkeypatch, renames):
+    real, budget = Path.replace, iter(range(renames))
+
+    def failing(self, target):
+        if next(budget, None) is None:
+            raise KeyboardInterrupt
+        return real(self, target)
+
+    monkeypatch.setattr(Path, "replace", failing)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            replace(plant_fit.tested, verdict="new").save(folder)
+        loaded, frame = softgauge.load(folder), plants.plant(30)
+        assert loaded.verdict == ("new" if renames == 2 else plant_fit.sensor.verdict)
+        assert loaded.predict(frame).equals((plant_fit.tested if renames == 2 else plant_fit.sensor).predict(frame))
+
+
+def test_a_saved_sensor_runs_without_the_training_libraries(folder):
+    plants.plant(30).to_csv(folder / "new.csv", index=False)
+    script = (
+        "import sys, softgauge; softgauge.load('.').predict('new.csv');"
+        "print({'numba', 'lightgbm', 'optuna', 'sklearn'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True).strip() == "set()"
