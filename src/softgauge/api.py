@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from softgauge.fitting.dataset import Sources
+from softgauge.fitting.dataset import Sources, make_dataset
 from softgauge.fitting.fit import fit_sensor
 from softgauge.fitting.folder import claim, describe_job
 from softgauge.fitting.method import Progress, silent
@@ -20,6 +20,7 @@ from softgauge.historian.write import to_frame
 from softgauge.report.files import write_report
 from softgauge.report.summary import Summary, summarise
 from softgauge.sensor.sensor import Data, Sensor, load
+from softgauge.sensor.storage import DESCRIPTION
 from softgauge.validation import validated
 
 
@@ -83,7 +84,8 @@ def fit_into(
     out: Path, sources: Sources, settings: Settings, overwrite: bool, progress: Progress = silent
 ) -> Written:
     recipe = recipe_for(settings)
-    with claim(out, describe_job(sources, settings), overwrite) as folder:
+    make_dataset(sources, settings, recipe.split.test)  # A mistake is found before the folder is touched.
+    with claim(out, describe_job(sources, settings), overwrite, DESCRIPTION, "report.html") as folder:
         if folder.finished:
             return Written(load(out), None, resumed=False)
         fitted = fit_sensor(sources, settings, folder.journal, progress, recipe)

@@ -67,10 +67,20 @@ class Samples:
     notes: tuple[str, ...] = ()
     """Inferences and counts to announce to the user, one sentence each."""
 
+    offsets_s: frozenset[int] = frozenset()
+    """The offsets from UTC that the source's times were written with."""
+
     def select(self, names: Iterable[str]) -> Block:
         """The named tags' columns, in the order given."""
         columns = [self.tags.index(find_tag(name, self.tags)) for name in names]
         return Block(self.block.times, self.block.values[:, columns])
+
+    def has_entry(self, names: Iterable[str]) -> Bools:
+        """The rows in which any of the named tags has an entry."""
+        entered = np.zeros(len(self.block), bool)
+        for name in names:
+            entered |= ~np.isnan(self.select([name]).values[:, 0])
+        return entered
 
 
 def fold_tag(name: str) -> str:

@@ -63,7 +63,9 @@ def test_a_folder_is_left_alone_refused_or_overwritten(run, tmp_path):
         assert "Another fit" in run(*FIT, "--overwrite", code=2)
     run(*FIT, "--overwrite", "--exclude", "nothing", code=2)
     assert (tmp_path / "m/sensor.json").read_bytes() == saved
+    (tmp_path / "m/shift_journal.log").write_text("mine")
     run(*FIT, "--overwrite")
+    assert (tmp_path / "m/shift_journal.log").exists()
     assert (tmp_path / "m/sensor.json").read_bytes() != saved
 
 

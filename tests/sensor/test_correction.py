@@ -141,3 +141,9 @@ def test_a_result_cannot_arrive_before_it_was_sampled(sensor, frame):
     lab = lab_of(frame, [100])
     with pytest.raises(UserError, match="available"):
         sensor.predict(frame, lab.assign(available_at=lab["time"] - pd.Timedelta(hours=1)))
+
+
+def test_a_real_step_beyond_the_training_range_is_followed(sensor, frame):
+    frame.loc[200:, "density"] += 9
+    rows = sensor.predict(frame, lab_of(frame, slice(10, None, 20)), "5min")
+    assert error(rows, frame)[280:].mean() < 1

@@ -29,7 +29,9 @@ def test_a_sensor_of_every_format_gives_the_estimates_it_gave(version):
 
 
 @pytest.mark.parametrize("name", [storage.DESCRIPTION, storage.WEIGHTS])
-@pytest.mark.parametrize("harm", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b.replace(b"1", b"0", 40)])
+@pytest.mark.parametrize(
+    "harm", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b.replace(b"1", b"0", 40)]
+)
 def test_a_damaged_file_is_named(folder, name, harm):
     (folder / name).write_bytes(harm((folder / name).read_bytes()))
     with pytest.raises(softgauge.UserError, match="damaged"):
@@ -57,7 +59,9 @@ def test_a_crash_while_saving_leaves_the_old_sensor_or_the_new(plant_fit, folder
             replace(plant_fit.tested, verdict="new").save(folder)
         loaded, frame = softgauge.load(folder), plants.plant(30)
         assert loaded.verdict == ("new" if renames == 2 else plant_fit.sensor.verdict)
-        assert loaded.predict(frame).equals((plant_fit.tested if renames == 2 else plant_fit.sensor).predict(frame))
+        assert loaded.predict(frame).equals(
+            (plant_fit.tested if renames == 2 else plant_fit.sensor).predict(frame)
+        )
 
 
 def test_a_saved_sensor_runs_without_the_training_libraries(folder):

@@ -125,7 +125,7 @@ class Cleaner:
         """All the rows of a whole file."""
         self.grid.check_size(block.times)
         state, parts = self.start(), []
-        for chunk in chunks(self.grid.closed(block)):
+        for chunk in chunks(self.grid.closed(block), self.grid):
             state, rows = self.apply(state, chunk)
             parts.append(rows)
         return Rows(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Rows)))
@@ -159,5 +159,9 @@ def pieces(first: Bools) -> Iterator[slice]:
     return (slice(start, stop) for start, stop in pairwise(sorted(edges)))
 
 
-def chunks(block: Block) -> Iterator[Block]:
-    return (block[start : start + CHUNK_ROWS] for start in range(0, max(len(block), 1), CHUNK_ROWS))
+def chunks(block: Block, grid: Grid, window: int = 1) -> Iterator[Block]:
+    """Parts of a block that make few rows, counting those that bridge a silence or pad a `window`."""
+    steps = np.diff(grid.row_number(block.times))
+    rows = np.cumsum(np.where(steps > grid.max_gap + 1, 1 + window // 8, np.maximum(steps, 1)))
+    edges = [0, *(np.flatnonzero(np.diff(rows // CHUNK_ROWS)) + 2), len(block)]
+    return (block[start:stop] for start, stop in pairwise(edges))

@@ -39,6 +39,10 @@ class Grid:
         """The time of the row that each sample belongs to."""
         return self.origin + self.row_number(times) * self.period
 
+    def result_time(self, sampled: Ints) -> Ints:
+        """The time of the row that a lab result is compared with: the last before it, or one just after."""
+        return self.row_time(sampled - result_lag(self.period))
+
     def start(self, tags: int) -> GridState:
         return GridState(None, None, np.full(tags, np.nan))
 
@@ -89,6 +93,11 @@ class Grid:
             )
 
 
+def result_lag(period: int) -> int:
+    """How long after a row a result may be sampled and still belong to it. The rest allows for jitter."""
+    return period - period // 4 - 1
+
+
 def _last_entries(numbers: Ints, values: Floats) -> tuple[Ints, Floats]:
     """The distinct row numbers, with each tag's last entry in each."""
     last = np.r_[numbers[1:] != numbers[:-1], True]
@@ -101,7 +110,7 @@ def _last_entries(numbers: Ints, values: Floats) -> tuple[Ints, Floats]:
 
 
 def learn_grid(block: Block, on_change: bool, period: int | None = None) -> Grid:
-    """The grid that suits these samples. It follows the faster tags, unless `period` is given."""
+    """The grid that suits these samples. It follows the fastest tag, unless `period` is given."""
     if len(block) < 2:
         raise UserError(f"The data has {len(block)} rows, too few to find its period. Export a longer span.")
     period = period or _usual_period(block)
@@ -111,9 +120,11 @@ def learn_grid(block: Block, on_change: bool, period: int | None = None) -> Grid
 
 
 def _usual_period(block: Block) -> int:
-    entries = (block.times[~np.isnan(column)] for column in block.values.T)
-    medians = [np.quantile(np.diff(times), 0.5, method="lower") for times in entries if len(times) > 1]
-    period = int(np.quantile(medians or np.diff(block.times), 0.25, method="lower"))
+    entered = ~np.isnan(block.values)
+    counts = entered.sum(axis=0)
+    busy = np.flatnonzero(counts >= max(2, counts.max() / 2))
+    series = [block.times[entered[:, tag]] for tag in busy] or [block.times]
+    period = int(min(np.quantile(np.diff(times), 0.5, method="lower") for times in series))
     if np.mean(np.diff(block.times) == period) > 0.9:
         return period
     nearest = int(_ROUND_PERIODS[np.argmin(np.abs(np.log(_ROUND_PERIODS / period)))])

@@ -33,6 +33,7 @@ def evaluate(
     """
     from softgauge.api import read_sources
     from softgauge.fitting.evaluation import evaluate_sensor
+    from softgauge.fitting.folder import RUN
     from softgauge.fitting.settings import make_settings
     from softgauge.report.files import write_report
     from softgauge.report.summary import summarise
@@ -42,11 +43,11 @@ def evaluate(
 
     sensor = load(folder)
     out = out or (folder if folder.is_dir() else folder.parent) / "evaluation"
-    if (out / DESCRIPTION).exists():
-        raise UserError(f"{out} holds a sensor, whose report would be lost. Give another --out.")
+    if (out / DESCRIPTION).exists() or (out / RUN).exists():
+        raise UserError(f"{out} holds a fit, whose report would be lost. Give another --out.")
     flags = {"lab_delay": lab_delay, "lab_every": lab_every, "tolerance": tolerance}
     settings = make_settings(None, {**sensor.settings, **{k: v for k, v in flags.items() if v is not None}})
-    sources = read_sources(data, lab, sensor.target, reading, sensor.origin.reading)
+    sources = read_sources(data, lab, sensor.target, reading, sensor.reading)
     with progress_bars() as progress:
         summary = summarise(evaluate_sensor(sensor, sources, settings, progress))
     write_report(summary, out)

@@ -33,7 +33,13 @@ _FLAGS = (
     _flag("day_first", bool, "--day-first/--month-first", None, "How to read a date such as 04/03/2024."),
     _flag("decimal", str, "--decimal", "point|comma", "The decimal mark, for numbers such as 1,240."),
     _flag("timezone", str, "--timezone", "ZONE", "The zone of local times, such as Australia/Perth."),
-    _flag("period", str, "--period", "DURATION", "The time between rows of data without times (1min)."),
+    _flag(
+        "period",
+        str,
+        "--period",
+        "DURATION",
+        "The time between rows without times (1min); in a fit, the sensor's period.",
+    ),
     _flag("time_column", str, "--time-column", "NAME", "The column that holds the times."),
     _flag("query", str, "--query", "SQL", "The SELECT statement to run on a database URL."),
 )

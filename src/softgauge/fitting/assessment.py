@@ -7,8 +7,8 @@ import numpy as np
 
 from softgauge.errors import UserError
 from softgauge.fitting.method import Progress
-from softgauge.fitting.problem import slips
 from softgauge.fitting.scores import Scores, follows, gain, score
+from softgauge.fitting.targets import slips
 from softgauge.fitting.verdict import FEWEST_TO_JUDGE, Verdict, give_verdict, too_few
 from softgauge.historian.lab import LabSheet
 from softgauge.sensor.estimates import Estimates, joined
@@ -65,22 +65,23 @@ def assess(
 ) -> Assessment:
     results, notes = _lab_results(measured, terms, sensor, samples.utc)
     estimates, corrected = _run(sensor, samples, results, terms.test_from, progress)
-    times = sensor.cleaner.grid.row_time(measured.sampled)
+    times = sensor.cleaner.grid.result_time(measured.sampled)
     index = np.minimum(corrected.times.searchsorted(times), len(corrected) - 1)
     in_test = corrected.times[index] == times
     scored = in_test & ~np.isnan(corrected.estimate[index])
     if not scored.any():
-        reason = f" The last row is bad: {corrected.reason[-1]}." if in_test.any() else ""
         raise UserError(
-            f"No result in the test period has an estimate to compare it with.{reason} Check the span."
+            f"No result in the test period has an estimate to compare it with: {corrected.reason[-1]}. "
+            "If a tag died, leave it out with --exclude, or end the data before that with --to."
         )
     if unscored := int((in_test & ~scored).sum()):
         notes.append(f"{unscored} test results fall on rows with no estimate, and are not scored.")
     values, index, times = measured.values[scored], index[scored], times[scored]
-    if len(values) > 2 and (odd := int(slips(measured.values)[scored].sum())):
+    if odd := int(slips(measured.values)[scored].sum()):
         notes.append(
             f"{odd} test results look mistyped. They are scored as they are, which inflates the errors."
         )
+    results = results[~slips(results.values)]  # Nobody would hold a result of 310 for 31.0.
     plain = index + len(estimates) - len(corrected)
     columns = {"sensor": estimates.estimate[plain], "with_lab": corrected.estimate[index]}
     columns |= {
@@ -112,7 +113,7 @@ def _lab_results(measured: LabSheet, terms: Terms, sensor: Sensor, utc: bool) ->
         )
     results, rule = arrivals(measured, terms.lab_delay, utc)
     # No result may correct the row that it is scored on.
-    earliest = sensor.cleaner.grid.row_time(results.sampled) + 1
+    earliest = sensor.cleaner.grid.result_time(results.sampled) + 1
     results = replace(results, available=np.maximum(results.available, earliest))
     return results[max(0, results.sampled.searchsorted(terms.test_from) - _WARM_UP_RESULTS) :], [
         *notes,
@@ -126,7 +127,9 @@ def _run(
     """Two runs that share the rows before the first result: one never sees the lab, and one does."""
     sensor = sensor.suited_to(samples)
     block = sensor.cleaner.grid.closed(samples.select(sensor.tags))
-    fork = min(test_from, results.sampled.min(initial=test_from) - sensor.correction.lab_window)
+    fork = min(
+        test_from, results.sampled.min(initial=test_from) - sensor.correction.lab_window - sensor.period
+    )
     shared = max(0, int(block.times.searchsorted(fork - sensor.period)))
 
     def after(earlier: int) -> Callable[[int], object]:

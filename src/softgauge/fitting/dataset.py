@@ -8,7 +8,9 @@ from softgauge.clean.cleaner import Wiring
 from softgauge.clean.grid import Grid, learn_grid
 from softgauge.clean.learning import fill_inputs
 from softgauge.errors import UserError
+from softgauge.fitting.selection import chosen_times, keep_rows, strays
 from softgauge.fitting.settings import Settings
+from softgauge.fitting.targets import one_per_row, slips, subset, target_column
 from softgauge.fitting.wiring import make_wiring
 from softgauge.historian.holds import real_results
 from softgauge.historian.lab import LabSheet
@@ -16,7 +18,7 @@ from softgauge.historian.options import ReadOptions
 from softgauge.historian.times import parse_time
 from softgauge.historian.write import time_column
 from softgauge.sensor.origin import require_times
-from softgauge.signals import Bools, Ints, Samples, find_tag, match_tag, parse_duration
+from softgauge.signals import Bools, Samples, find_tag, match_tag, parse_duration
 
 FEWEST_RESULTS = 30
 _ENOUGH_REAL_RESULTS = 40
@@ -31,7 +33,9 @@ class Sources:
     lab: LabSheet | None = None
 
     def time(self, text: str) -> int:
-        return parse_time(text, utc=self.samples.utc, timezone=self.reading.timezone)
+        return parse_time(
+            text, utc=self.samples.utc, timezone=self.reading.timezone, offsets_s=self.samples.offsets_s
+        )
 
 
 @dataclass(frozen=True)
@@ -55,10 +59,8 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
         require_times(samples)
         target = match_tag(settings.target, samples.tags) or settings.target
     wiring = make_wiring(samples, target, settings)
-    if not (chosen := _chosen(samples.block.times, sources, settings)).all():
-        if not chosen.any():
-            raise UserError(f"--from, --to and --skip leave no rows. The data runs {_span(samples)}.")
-        samples = replace(samples, block=samples.block[chosen])
+    notes = [*samples.notes, *(lab.notes if lab else ())]
+    samples = _chosen_samples(sources, settings, wiring, notes)
     period = sources.reading.period
     early = replace(samples, block=samples.block[: min(200_000, max(2, len(samples.block) * 7 // 10))])
     grid = learn_grid(
@@ -66,19 +68,20 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
     )
     grid.check_size(samples.block.times)
 
-    measured = lab or target_column(samples, target)
-    usable = _chosen(measured.sampled, sources, settings) & _on_running_rows(measured, samples, wiring, grid)
-    notes = [*samples.notes, *(lab.notes if lab else ())]
-    if lab and (left_out := int((~usable).sum())):
-        notes.append(f"{left_out} lab results fall outside the chosen, running rows and are not used.")
-    measured = _subset(measured, usable)
+    measured = lab or target_column(samples, target, wiring.tags, grid)
+    usable = _on_usable_rows(measured, samples, wiring, grid)
+    if lab:
+        usable &= chosen_times(lab.sampled, settings, sources.time)
+        if left_out := int((~usable).sum()):
+            notes.append(f"{left_out} lab results fall outside the chosen, running rows and are not used.")
+    measured = one_per_row(subset(measured, usable), grid)
     if len(measured.values) < FEWEST_RESULTS:
         raise UserError(
             f"{target!r} has {len(measured.values)} values on usable rows: too few, as a fit needs "
-            f"{FEWEST_RESULTS}. The plant data runs {_span(samples)}; give more rows or results in that span."
+            f"{FEWEST_RESULTS}. The plant data runs {span_of(samples)}; give more rows or results in that span."
         )
-    test_from = int(grid.row_time(measured.sampled)[-max(5, round(test_share * len(measured.values)))])
-    training = grid.row_time(measured.sampled) < test_from
+    test_from = int(grid.result_time(measured.sampled)[-max(5, round(test_share * len(measured.values)))])
+    training = grid.result_time(measured.sampled) < test_from
     if not training.any() or np.ptp(measured.values[training]) == 0:
         raise UserError(
             f"{target!r} is constant at {measured.values[0]:g} before the test period, so there is nothing "
@@ -86,43 +89,34 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
         )
     if lab is None:
         measured = _without_holds(measured, training, target, notes)
+    if odd := int(slips(measured.values[grid.result_time(measured.sampled) < test_from]).sum()):
+        notes.append(
+            f"{odd} values of {target} before the test period look mistyped, and are not trained on."
+        )
     return Dataset(target, samples, wiring, grid, measured, test_from, tuple(notes))
 
 
-def target_column(samples: Samples, target: str) -> LabSheet:
-    block = samples.select([target])
-    block = block[np.isfinite(block.values[:, 0])]
-    return LabSheet(block.times, block.values[:, 0], unit=samples.units.get(find_tag(target, samples.tags)))
+def _chosen_samples(sources: Sources, settings: Settings, wiring: Wiring, notes: list[str]) -> Samples:
+    samples, times = sources.samples, sources.samples.block.times
+    if (stray := strays(times)).any():
+        example = time_column(times[stray], samples.utc)[0]
+        notes.append(
+            f"{stray.sum()} rows are dated far from all the others, such as {example}, and are not used."
+        )
+    chosen = chosen_times(times, settings, sources.time) & ~stray
+    if not chosen.any():
+        raise UserError(f"--from, --to and --skip leave no rows. The data runs {span_of(samples)}.")
+    return samples if chosen.all() else keep_rows(samples, chosen, wiring.tags)
 
 
-def _chosen(times: Ints, sources: Sources, settings: Settings) -> Bools:
-    chosen = np.ones(len(times), bool)
-    if settings.start:
-        chosen &= times >= sources.time(settings.start)
-    if settings.end:
-        chosen &= times < _end(settings.end, sources)
-    for span in settings.skip:
-        # A date may have slashes of its own, so the middle one divides.
-        parts = span.split("/")
-        start, end = "/".join(parts[: len(parts) // 2]), "/".join(parts[len(parts) // 2 :])
-        if len(parts) % 2 or sources.time(start) >= _end(end, sources):
-            raise UserError(
-                f"--skip {span!r} is not a span. Write it like 2024-03-14T08:00/2024-03-15T20:00."
-            )
-        chosen &= (times < sources.time(start)) | (times >= _end(end, sources))
-    return chosen
-
-
-def _end(text: str, sources: Sources) -> int:
-    """Just after the time, or after the whole day if only a date is given."""
-    time = sources.time(text)
-    return time + 1 if ":" in text else time + parse_duration("1d")
-
-
-def _on_running_rows(measured: LabSheet, samples: Samples, wiring: Wiring, grid: Grid) -> Bools:
+def _on_usable_rows(measured: LabSheet, samples: Samples, wiring: Wiring, grid: Grid) -> Bools:
+    """The results on rows where the plant runs, within the span in which the tags have entries."""
     narrow = wiring.keeping(wiring.running.tags if wiring.running else wiring.inputs[:1])
     filled = fill_inputs(samples.select(narrow.tags), narrow, grid, samples.on_change)
-    return np.isin(grid.row_time(measured.sampled), filled.rows.times[filled.running])
+    entries = grid.row_time(samples.block.times[samples.has_entry(wiring.tags)])
+    times = grid.result_time(measured.sampled)
+    within = (times >= entries[0]) & (times <= entries[-1]) if len(entries) else True
+    return np.isin(times, filled.rows.times[filled.running]) & within
 
 
 def _without_holds(measured: LabSheet, training: Bools, target: str, notes: list[str]) -> LabSheet:
@@ -137,14 +131,9 @@ def _without_holds(measured: LabSheet, training: Bools, target: str, notes: list
         )
         return measured
     notes.append(f"{target}, in the training period: {note}")
-    return _subset(measured, np.r_[real, real_results(measured.sampled, measured.values)[0][~training]])
+    return subset(measured, np.r_[real, real_results(measured.sampled, measured.values)[0][~training]])
 
 
-def _subset(sheet: LabSheet, chosen: Bools) -> LabSheet:
-    available = None if sheet.available is None else sheet.available[chosen]
-    return replace(sheet, sampled=sheet.sampled[chosen], values=sheet.values[chosen], available=available)
-
-
-def _span(samples: Samples) -> str:
+def span_of(samples: Samples) -> str:
     first, last = time_column(samples.block.times[[0, -1]], samples.utc)
     return f"from {first} to {last}"

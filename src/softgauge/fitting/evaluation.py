@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from softgauge.errors import UserError
 from softgauge.fitting.assessment import Assessment, Terms, assess
-from softgauge.fitting.dataset import Sources, target_column
+from softgauge.fitting.dataset import Sources, span_of
 from softgauge.fitting.doubts import coverage_doubts
 from softgauge.fitting.method import Progress, silent
 from softgauge.fitting.settings import Settings
+from softgauge.fitting.targets import one_per_row, subset, target_column
 from softgauge.historian.holds import real_results
-from softgauge.historian.lab import LabSheet
 from softgauge.sensor.origin import require_times
 from softgauge.sensor.sensor import Sensor
 from softgauge.signals import parse_duration
@@ -28,19 +28,30 @@ def evaluate_sensor(
     sensor: Sensor, sources: Sources, settings: Settings, progress: Progress = silent
 ) -> Evaluation:
     """Where the data runs on past what the sensor learned from, only that later part is scored."""
-    samples, measured = sources.samples, sources.lab
-    notes = [*samples.notes, *sensor.origin.differences(samples), *(measured.notes if measured else ())]
+    samples, grid = sensor.origin.completed(sources.samples, sensor.tags), sensor.cleaner.grid
+    measured = sources.lab
+    notes = [*samples.notes, *sensor.origin.differences(samples, measured, sensor.target)]
     if measured is None:
-        measured = target_column(samples, sensor.target)
+        measured = one_per_row(target_column(samples, sensor.target, sensor.tags, grid), grid)
         real, note = real_results(measured.sampled, measured.values)
-        measured = LabSheet(measured.sampled[real], measured.values[real])
+        measured = subset(measured, real)
         notes += [f"{sensor.target}: {note}"] if note else []
     else:
         require_times(samples)
-    if not len(measured.values):
-        raise UserError(f"The data has no value of {sensor.target!r} to score against. Give them with --lab.")
-    times = sensor.cleaner.grid.row_time(measured.sampled)
+        notes += measured.notes
+    first, last = grid.row_time(samples.block.times[[0, -1]])
+    times = grid.result_time(measured.sampled)
+    measured, times = subset(measured, inside := (times >= first) & (times <= last)), times[inside]
+    if not len(times):
+        raise UserError(
+            f"There is no value of {sensor.target!r} to score against in the data, which runs "
+            f"{span_of(samples)}. Give results from that span with --lab."
+        )
     test_from, warnings = int(times[0]), []
+    if not samples.timed:
+        warnings.append(
+            "The data has no times. If the sensor learned from these rows, the figures flatter it."
+        )
     if (trained := sensor.correction.trained) and (
         seen := (times >= trained[0]) & (times <= trained[1])
     ).any():

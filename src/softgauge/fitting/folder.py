@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ from filelock import FileLock, Timeout
 from softgauge.errors import UserError
 from softgauge.fitting.dataset import Sources
 from softgauge.fitting.settings import Settings
-from softgauge.sensor.storage import DESCRIPTION, write_atomically
+from softgauge.sensor.storage import write_atomically
 
-_RUN = "run.json"
+RUN = "run.json"
 _LOCK = ".lock"
-_JOURNALS = "*journal*.log"
+_JOURNAL = re.compile(r"(.+-seed\d+-|baselines-)?journal(-dropout|-result)?\.log")
+"""The names of a fit's and a comparison's journals, and of no file that a user would keep here."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Folder:
         return self.path / "journal.log"
 
     def record(self, finished: bool) -> None:
-        write_atomically(self.path / _RUN, json.dumps(self.job | {"finished": finished}, indent=1).encode())
+        write_atomically(self.path / RUN, json.dumps(self.job | {"finished": finished}, indent=1).encode())
 
 
 def describe_job(sources: Sources, settings: Settings, **more: Any) -> dict[str, Any]:
@@ -49,8 +51,8 @@ def describe_job(sources: Sources, settings: Settings, **more: Any) -> dict[str,
 
 
 @contextmanager
-def claim(path: Path, job: dict[str, Any], overwrite: bool, result: str = DESCRIPTION) -> Iterator[Folder]:
-    """Lock the folder for the job, whose main file is `result`. Old results stay until replaced."""
+def claim(path: Path, job: dict[str, Any], overwrite: bool, *results: str) -> Iterator[Folder]:
+    """Lock the folder for the job, which writes the files `results`. Old ones stay until replaced."""
     lock = FileLock(path / _LOCK)
     try:
         path.mkdir(parents=True, exist_ok=True)
@@ -60,34 +62,35 @@ def claim(path: Path, job: dict[str, Any], overwrite: bool, result: str = DESCRI
     except OSError as error:
         raise UserError(f"Cannot write to the folder {path}: {error.strerror}. Give another --out.") from None
     try:
-        yield _opened(path, job, overwrite, result)
+        yield _opened(path, job, overwrite, results)
     finally:
         lock.release()
 
 
-def _opened(path: Path, job: dict[str, Any], overwrite: bool, result: str) -> Folder:
+def _opened(path: Path, job: dict[str, Any], overwrite: bool, results: tuple[str, ...]) -> Folder:
     earlier = _earlier_run(path)
     same = all(earlier.get(key) == value for key, value in job.items())
-    finished = bool(earlier.get("finished")) and (path / result).exists()
+    finished = bool(earlier.get("finished")) and all((path / name).exists() for name in results)
     if same and finished and not overwrite:
         return Folder(path, job, finished=True, resumed=False)
     resumed = same and not finished
     # A fit that stopped at a mistake, before any training, leaves nothing worth keeping.
-    if not (resumed or overwrite) and any(each.name not in (_LOCK, _RUN) for each in path.iterdir()):
+    if not (resumed or overwrite) and any(each.name not in (_LOCK, RUN) for each in path.iterdir()):
         raise UserError(
             f"{path} {_difference(earlier, job)}. Give another --out, or --overwrite to replace it."
         )
+    journals = [each for each in path.iterdir() if _JOURNAL.fullmatch(each.name)]
     if not resumed:
-        for journal in path.glob(_JOURNALS):
+        for journal in journals:
             journal.unlink()
-    folder = Folder(path, job, finished=False, resumed=resumed and any(path.glob(_JOURNALS)))
+    folder = Folder(path, job, finished=False, resumed=resumed and bool(journals))
     folder.record(finished=False)
     return folder
 
 
 def _earlier_run(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads((path / _RUN).read_bytes()))
+        return dict(json.loads((path / RUN).read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
 

@@ -7,6 +7,7 @@ import numpy as np
 from softgauge.clean.cleaner import Flag, Rows
 from softgauge.clean.scale import Scale, Scaling, learn_scale
 from softgauge.errors import UserError
+from softgauge.fitting.targets import slips
 from softgauge.models.windows import padded
 from softgauge.signals import SECOND, Bools, Floats, Floats32, Ints
 
@@ -85,14 +86,6 @@ def places(rows: Rows, times: Ints) -> tuple[Ints, Bools]:
     index = np.minimum(rows.times.searchsorted(times), len(rows) - 1)
     present = ((rows.flags[index] & int(Flag.LOST)) != 0).mean(axis=1) <= 0.5
     return index, (rows.times[index] == times) & (rows.running[index] == 1) & present
-
-
-def slips(values: Floats) -> Bools:
-    """Lone values far outside the rest, such as 310 for 31.0."""
-    low, high = np.quantile(values, [0.05, 0.95])
-    far = np.abs(values - (low + high) / 2) > (3.5 * (high - low) if high > low else np.inf)
-    steps = np.abs(np.diff(values, prepend=values[1], append=values[-2]))
-    return far & (np.minimum(steps[:-1], steps[1:]) > 2 * (high - low))
 
 
 def make_problem(

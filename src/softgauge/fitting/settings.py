@@ -24,7 +24,7 @@ def _as_text(value: object) -> object:
 
 
 def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | datetime.date) else value
 
 
 def _as_pair(value: object) -> object:
@@ -137,7 +137,7 @@ class Settings(Section):
 
     derived: dict[str, str] = Field(default_factory=dict)
     pump: Pump | None = None
-    maintenance: tuple[Time, ...] = ()
+    maintenance: Annotated[tuple[Time, ...], BeforeValidator(_as_list)] = ()
 
     recipe: str = "auto"
     budget: Budget = "normal"

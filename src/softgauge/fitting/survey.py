@@ -32,7 +32,7 @@ class Stage:
 
     def measured(self) -> tuple[Ints, Floats]:
         """The target's values, at the times of their rows."""
-        times = self.dataset.grid.row_time(self.dataset.measured.sampled)
+        times = self.dataset.grid.result_time(self.dataset.measured.sampled)
         return times[times < self.before], self.dataset.measured.values[times < self.before]
 
     def clean(self, wiring: Wiring, cleaning: Cleaning) -> tuple[Cleaner, Rows]:

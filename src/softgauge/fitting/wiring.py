@@ -24,6 +24,8 @@ def make_wiring(samples: Samples, target: str, settings: Settings) -> Wiring:
         known.append(name)
 
     for name, text in settings.derived.items():
+        if name in Settings.model_fields:
+            raise UserError(f"{name!r} is a setting, but stands under [derived]. Move it above that table.")
         derive(name, text)
     affinity = _affinity_inputs(settings.pump, known) if settings.pump else {}
     for name, text in affinity.items():

@@ -36,7 +36,7 @@ _DIGITS = {
 }
 _PARTS = re.compile(r"([+-]?) ?([\d.,](?:[\d.,'’ ]*[\d.,])?)([eE][+-]?\d+)?(-?) ?(.*)")
 _HUGE = 1e29
-_SENTINELS = (-999.0, -999.25, -999.9, -9999.0, -9999.9, -99999.0, -999999.0, -32767.0, -32768.0)
+SENTINELS = (-999.0, -999.25, -999.9, -9999.0, -9999.9, -99999.0, -999999.0, -32767.0, -32768.0)
 
 
 class Spelling(NamedTuple):
@@ -131,8 +131,8 @@ def tag_values(values: Floats, switches: Floats | None = None) -> Floats:
     low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
     if high >= _HUGE or low <= -_HUGE:
         values = np.where(np.abs(values) >= _HUGE, BAD, values)
-    if low <= max(_SENTINELS):
-        suspect = np.isin(values, _SENTINELS)
+    if low <= max(SENTINELS):
+        suspect = np.isin(values, SENTINELS)
         # A tag that really swings this low, such as a draught in Pa, keeps them.
         values = np.where(suspect & (values < 2 * np.fmin.reduce(values[~suspect], initial=0)), BAD, values)
     return values

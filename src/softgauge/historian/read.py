@@ -38,9 +38,14 @@ def read_settled(
     source: Source | Sequence[Source], options: ReadOptions = _OPEN, fallback: ReadOptions | None = None
 ) -> tuple[Samples, ReadOptions]:
     """The samples, and the options completed with the day order and decimal mark that the source proved."""
-    tables, notes, proved = read_each(
-        source, options, fallback, lambda each, reading: read_contents(open_table(each, reading), reading)
-    )
+    offsets_s: set[int] = set()
+
+    def read(each: Source, reading: Reading) -> Contents:
+        contents = read_contents(open_table(each, reading), reading)
+        offsets_s.update(reading.offsets_s)
+        return contents
+
+    tables, notes, proved = read_each(source, options, fallback, read)
     pa.default_memory_pool().release_unused()
     _check_one_clock(tables)
     series = [each for table in tables for each in table.series]
@@ -54,6 +59,7 @@ def read_settled(
         timed=tables[0].timed,
         on_change=any(table.on_change for table in tables),
         notes=(*notes, *samples.notes),
+        offsets_s=frozenset(offsets_s),
     )
     return samples, options.over(proved)
 

@@ -48,12 +48,14 @@ class Stamps:
 def from_column(column: Column) -> Stamps:
     """Timestamps or text."""
     if pa.types.is_timestamp(column.type):
-        return _from_timestamps(column)
+        local = pa.chunked_array([column.to_pandas().dt.tz_localize(None)]) if column.type.tz else column
+        return _from_timestamps(column, local)
     if matches(column.slice(0, 1), r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ]").all():
         for zone in (None, "UTC"):
             with contextlib.suppress(pa.ArrowInvalid):
                 column.slice(0, 1).cast(pa.timestamp("ns", zone))  # A cast that fails on every row is slow.
-                return _from_timestamps(column.cast(pa.timestamp("ns", zone)))
+                local = pc.replace_substring_regex(column, r"(Z|[+-][0-9:]+)$", "") if zone else column
+                return _from_timestamps(column.cast(pa.timestamp("ns", zone)), local.cast(pa.timestamp("ns")))
     return _from_text(column)
 
 
@@ -93,11 +95,14 @@ def _from_serials(serials: Floats) -> Stamps:
     return Stamps(days - _EXCEL_1970, day_fractions(fraction), np.full(len(serials), np.nan))
 
 
-def _from_timestamps(column: Column) -> Stamps:
+def _from_timestamps(column: Column, local: Column) -> Stamps:
+    """`local` has the same times as the clock on the wall showed them."""
     per_day = DAY // pd.Timedelta(1, column.type.unit).value
-    days, rest = np.divmod(column.cast(pa.int64()).fill_null(0).to_numpy(), per_day)
+    ticks, wall = (each.cast(pa.int64()).fill_null(0).to_numpy() for each in (column, local))
+    days, rest = np.divmod(wall, per_day)
     blank = np.where(column.is_valid().to_numpy(), 0.0, np.nan)
-    return Stamps(days + blank, rest * (DAY // per_day) + blank, blank + (0 if column.type.tz else np.nan))
+    offset_s = (wall - ticks) // (per_day // 86400) if column.type.tz else np.nan
+    return Stamps(days + blank, rest * (DAY // per_day) + blank, blank + offset_s)
 
 
 def _from_text(text: Column) -> Stamps:

@@ -33,6 +33,7 @@ class Reading:
     """Used only where they apply and the source itself gives no answer."""
     notes: list[str] = field(default_factory=list)
     proved: dict[str, Any] = field(default_factory=dict)
+    offsets_s: set[int] = field(default_factory=set)
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:

@@ -1,6 +1,6 @@
 """From times as written to one clock: zones, clock changes, lost seconds and times that users type."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,11 @@ from softgauge.signals import SECOND, Bools, Floats, Ints, format_duration
 _MINUTE = 60 * SECOND
 
 
-def parse_time(text: str, *, utc: bool, timezone: str | None) -> int:
+def parse_time(text: str, *, utc: bool, timezone: str | None, offsets_s: Collection[int] = ()) -> int:
     """A time that the user typed, on the clock of data whose times are UTC or as written.
 
-    Without an offset, it is local time where `timezone` is given, and otherwise on the data's own clock.
+    Without an offset, it is local time where `timezone` is given, and otherwise on the clock that
+    the data was written in, whose offsets are `offsets_s`.
     """
     stamps = from_column(pa.chunked_array([[text.strip()]], pa.string()))
     days = stamps.days if stamps.month_first is None else np.append(stamps.days, stamps.month_first)
@@ -34,7 +35,12 @@ def parse_time(text: str, *, utc: bool, timezone: str | None) -> int:
             )
         return int(wall[0]) - int(stamps.offset_s[0]) * SECOND
     if not utc or timezone is None:
-        return int(wall[0])
+        if len(offsets_s) > 1:
+            raise UserError(
+                f"{text!r} has no offset, and the data's times have several. "
+                "Add one, such as +02:00, or give the zone with --timezone."
+            )
+        return int(wall[0]) - sum(offsets_s) * SECOND
     early, late = _both_passes(wall, timezone)
     if early[0] == NO_TIME or early[0] != late[0]:
         raise UserError(f"{text!r} falls in a clock change in {timezone}. Add its offset, such as +02:00.")
@@ -49,6 +55,7 @@ def to_utc(wall: Ints, offset_s: Floats, at: Callable[[int], str], reading: Read
     zone, local = reading.either.timezone, np.isnan(offset_s)
     if zone is None and local.all():
         return wall, False
+    reading.offsets_s.update(pd.unique(offset_s[~local]).astype(int).tolist())
     times = wall - np.nan_to_num(offset_s).astype(np.int64) * SECOND
     if not local.any():
         return times, True

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from softgauge.clean.cleaner import Flag
-from softgauge.historian.numerals import _SENTINELS
+from softgauge.historian.numerals import SENTINELS
 from softgauge.live.history import History
 from softgauge.live.records import BEGINNING, END, Event
 from softgauge.packing import pack, unpack
@@ -63,10 +63,10 @@ class Engine:
     def readings(self, values: Floats) -> Floats:
         """The columns in use. A code such as -9999, far below a tag's range, is bad here as in an export."""
         values = values[:, self.columns]
-        if (values <= max(_SENTINELS)).any():
+        if (values <= max(SENTINELS)).any():
             lows = dict(zip(self.sensor.inputs, self.sensor.cleaner.envelope.low, strict=True))
             low = np.array([lows.get(self.tags[column], 0.0) for column in self.columns])
-            return np.where(np.isin(values, _SENTINELS) & (values < 2 * low), BAD, values)
+            return np.where(np.isin(values, SENTINELS) & (values < 2 * low), BAD, values)
         return values
 
     def step(self, position: Position, block: Block) -> tuple[Position, Estimates, Floats]:

@@ -140,7 +140,7 @@ def _periods(assessment: Assessment, sensor: Sensor, fit: Fit | None) -> tuple[P
         starts["validation"] = fit.valid_from
     starts["test"] = assessment.corrected.times[0]
     edges = np.r_[times.searchsorted(list(starts.values())), len(times)]
-    sampled = sensor.cleaner.grid.row_time(assessment.measured.sampled)
+    sampled = sensor.cleaner.grid.result_time(assessment.measured.sampled)
     return tuple(
         Period(name, int(times[start]), int(times[stop - 1]), int(np.isin(sampled, times[start:stop]).sum()))
         for name, start, stop in zip(starts, edges[:-1], edges[1:], strict=True)

@@ -42,7 +42,7 @@ class Trends:
 def make_trends(assessment: Assessment, sensor: Sensor) -> Trends:
     rows, corrected, sheet = assessment.estimates, assessment.corrected, assessment.measured
     stretch, test = stretch_numbers(rows.times, sensor.period), len(rows) - len(corrected)
-    row_times = sensor.cleaner.grid.row_time(sheet.sampled)
+    row_times = sensor.cleaner.grid.result_time(sheet.sampled)
     row = np.minimum(rows.times.searchsorted(row_times), len(rows) - 1)
     on_row = rows.times[row] == row_times
     measured = np.full(len(rows), np.nan)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from softgauge.clean.grid import result_lag
 from softgauge.clean.scale import Scale
 from softgauge.sensor.drift import Belief, Drift
 from softgauge.sensor.intervals import RECENT_SCORES, Intervals
@@ -20,6 +21,8 @@ _TRAIL_ROWS = (500, 50_000)
 _REORDERED = 64
 """How many later results one may arrive behind."""
 _IMPLAUSIBLE_DEVIATIONS = 5.0
+_IMPLAUSIBLE_SHARE = 0.4
+"""Of the estimate. A plant that really moves to a new level seldom goes this far."""
 
 # The trail's columns. The loadings follow them, and the third loading is the model's own estimate.
 _SHOWN, _DEVIATION, _LOADINGS, _MODEL = 0, 1, 2, 4
@@ -144,8 +147,8 @@ class Correction:
     def _take(
         self, state: CorrectionState, trail: Trail, now: int, sampled: int, value: float
     ) -> tuple[CorrectionState, Outcome]:
-        reach = self.lab_window // 2
-        start, stop = trail.times.searchsorted([sampled - reach, sampled + reach + self.period])
+        reach, early = self.lab_window // 2, sampled - result_lag(self.period)
+        start, stop = trail.times.searchsorted([early - reach, early + reach + self.period])
         rows = trail.table[start:stop]
         rows = rows[~np.isnan(rows[:, _MODEL])]
         if not len(rows):
@@ -155,7 +158,8 @@ class Correction:
         scaled, estimate = self.scale.apply(np.array(value)).item(), self.scale.invert(then[_SHOWN]).item()
         score = abs(scaled - then[_SHOWN]) / then[_DEVIATION]
         rejection = None
-        if not (self.plausible[0] <= scaled <= self.plausible[1] or score <= _IMPLAUSIBLE_DEVIATIONS):
+        far = score > _IMPLAUSIBLE_DEVIATIONS and abs(value - estimate) > _IMPLAUSIBLE_SHARE * abs(estimate)
+        if far and not self.plausible[0] <= scaled <= self.plausible[1]:
             rejection = (
                 f"it is far from the estimate of {estimate:.4g} and from past results, so it looks mistyped"
             )
@@ -194,7 +198,7 @@ class Correction:
     def _trimmed(self, trail: Trail, waiting: Results) -> Trail:
         span = self.period * int(np.clip(_TRAIL_TIME // self.period, *_TRAIL_ROWS))
         needed = min(trail.times[-1] - span, waiting.sampled.min(initial=trail.times[-1])) - self.lab_window
-        start = trail.times.searchsorted(needed)
+        start = trail.times.searchsorted(needed - self.period)
         return Trail(trail.times[start:], trail.table[start:])
 
 

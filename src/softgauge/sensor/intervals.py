@@ -47,7 +47,7 @@ def calibrate(level: float, without_lab: Floats, with_lab: Floats) -> Intervals:
     rank = math.ceil(round((len(without_lab) + 1) * level, 9))
     if rank > len(without_lab):
         raise UserError(
-            f"{len(without_lab)} validation errors are too few for a {level:.0%} interval, which needs "
+            f"{len(without_lab)} validation errors are too few for a {100 * level:g}% interval, which needs "
             f"{math.ceil(round(level / (1 - level), 9))}. Give more results, or lower --interval."
         )
     table = np.quantile(with_lab, (np.arange(_TABLE_SIZE) + 0.5) / _TABLE_SIZE)

@@ -1,13 +1,15 @@
 """What a sensor remembers of the data it was fitted on, so that later data is read and checked alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from softgauge.errors import UserError
+from softgauge.historian.lab import LabSheet
 from softgauge.historian.options import ReadOptions
-from softgauge.signals import Samples, fold_tag, format_duration, match_tag
+from softgauge.historian.words import same_unit
+from softgauge.signals import Block, Samples, format_duration, match_tag
 
 
 @dataclass(frozen=True)
@@ -19,12 +21,23 @@ class Origin:
     sample_interval: int
     """The usual time between the data's rows."""
 
-    def differences(self, samples: Samples) -> list[str]:
+    def completed(self, samples: Samples, tags: tuple[str, ...]) -> Samples:
+        """A log of changes leaves out a tag that never changed. It gets an empty column, and a note."""
+        absent = tuple(tag for tag in tags if match_tag(tag, samples.tags) is None)
+        if not samples.on_change or not 0 < len(absent) <= len(tags) / 2:
+            return samples
+        values = np.pad(samples.block.values, [(0, 0), (0, len(absent))], constant_values=np.nan)
+        notes = (*samples.notes, f"These tags have no entry, and count as missing: {', '.join(absent)}.")
+        return replace(
+            samples, block=Block(samples.block.times, values), tags=samples.tags + absent, notes=notes
+        )
+
+    def differences(self, samples: Samples, lab: LabSheet | None, target: str) -> list[str]:
         """A sentence for each unit or period that is not what it was."""
+        units = {**samples.units, **({target: lab.unit} if lab and lab.unit else {})}
         notes = []
         for tag, unit in self.units.items():
-            now = samples.units.get(match_tag(tag, samples.tags) or "", unit)
-            if fold_tag(now) != fold_tag(unit):
+            if not same_unit(now := units.get(match_tag(tag, units) or "", unit), unit):
                 notes.append(f"{tag} is in {now} here, but was in {unit} for the fit. Nothing is converted.")
         interval = sample_interval(samples)
         if interval and not samples.on_change and not 0.8 < interval / self.sample_interval < 1.25:

@@ -23,7 +23,7 @@ from softgauge.sensor.origin import Origin, require_times
 from softgauge.sensor.quality import Influence, judge
 from softgauge.sensor.results import NO_RESULTS, Results, arrivals
 from softgauge.sensor.storage import load_sensor, save_sensor
-from softgauge.signals import SECOND, Block, Floats32, Quality, Samples, parse_duration
+from softgauge.signals import SECOND, Block, Floats32, Quality, Samples, format_duration, parse_duration
 from softgauge.validation import validated
 
 Data = Source | Sequence[Source]
@@ -74,6 +74,11 @@ class Sensor:
     @property
     def unit(self) -> str:
         return self.origin.units.get(self.target, "")
+
+    @property
+    def reading(self) -> ReadOptions:
+        """The options saved from the fit. Rows without times are taken to come at the sensor's period."""
+        return self.origin.reading.over(ReadOptions(period=format_duration(self.period)))
 
     @property
     def recipe(self) -> str:
@@ -128,7 +133,7 @@ class Sensor:
         """`step` over a block of any length, in bounded memory. `on_rows` gets the count of samples done."""
         self.cleaner.grid.check_size(block.times)
         parts, done = [], 0
-        for chunk in chunks(block):
+        for chunk in chunks(block, self.cleaner.grid, self.blend.window):
             state, estimates = self.step(state, chunk)
             parts.append(estimates)
             on_rows(done := done + len(chunk))
@@ -156,12 +161,12 @@ class Sensor:
         self, data: Data, lab: Data | None, lab_delay: str | None, reading: ReadOptions
     ) -> tuple[Samples, Results, list[str]]:
         """New data and lab results, read as those of the fit were, with the notes that users should see."""
-        samples = read_samples(data, reading, self.origin.reading)
-        notes = [*samples.notes, *self.origin.differences(samples)]
+        samples = self.origin.completed(read_samples(data, reading, self.reading), self.tags)
         if lab is None:
-            return samples, NO_RESULTS, notes
+            return samples, NO_RESULTS, [*samples.notes, *self.origin.differences(samples, None, self.target)]
         require_times(samples)
-        sheet = read_lab(lab, self.target, reading, utc=samples.utc, fallback=self.origin.reading)
+        sheet = read_lab(lab, self.target, reading, utc=samples.utc, fallback=self.reading)
+        notes = [*samples.notes, *self.origin.differences(samples, sheet, self.target)]
         delay = self.lab_delay if lab_delay is None else parse_duration(lab_delay)
         results, rule = arrivals(sheet, delay, samples.utc)
         return samples, results, [*notes, *sheet.notes, *rule]

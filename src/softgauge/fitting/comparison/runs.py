@@ -15,6 +15,7 @@ from softgauge.fitting import baselines
 from softgauge.fitting.dataset import Dataset
 from softgauge.fitting.fit import Fit
 from softgauge.fitting.recipes import Recipe
+from softgauge.fitting.settings import Settings
 from softgauge.fitting.survey import Stage, survey_tags
 from softgauge.historian.lab import LabSheet
 from softgauge.models.windows import padded
@@ -40,7 +41,7 @@ class Run:
 
 def held_back(dataset: Dataset) -> LabSheet:
     """The test period's results, at the times of their rows."""
-    times = dataset.grid.row_time(dataset.measured.sampled)
+    times = dataset.grid.result_time(dataset.measured.sampled)
     later = times >= dataset.test_from
     return LabSheet(times[later], dataset.measured.values[later], unit=dataset.measured.unit)
 
@@ -57,7 +58,7 @@ def baseline_runs(dataset: Dataset, recipe: Recipe) -> list[Run]:
     """With the recipe's cleaning and split, on every tag that moves."""
     stage, times = Stage(dataset, dataset.test_from), held_back(dataset).sampled
     with one_thread():
-        wiring = survey_tags(stage, recipe.cleaning, False, set()).wiring
+        wiring = survey_tags(stage, recipe.cleaning, False, Settings(target=dataset.target)).wiring
         cleaner, rows = stage.clean(wiring, recipe.cleaning)
         problem = stage.problem(rows, recipe.cleaning, recipe.split.validation / (1 - recipe.split.test))
         rows = cleaner.run(dataset.samples.select(wiring.tags))
