@@ -78,7 +78,7 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
     if len(measured.values) < FEWEST_RESULTS:
         raise UserError(
             f"{target!r} has {len(measured.values)} values on usable rows: too few, as a fit needs "
-            f"{FEWEST_RESULTS}. The plant data runs {span_of(samples)}; give more rows or results in that span."
+            f"{FEWEST_RESULTS}. The plant data runs {span_of(samples)}; give more results in that span."
         )
     test_from = int(grid.result_time(measured.sampled)[-max(5, round(test_share * len(measured.values)))])
     training = grid.result_time(measured.sampled) < test_from

@@ -10,6 +10,7 @@ from softgauge.fitting.method import Progress, silent
 from softgauge.fitting.settings import Settings
 from softgauge.fitting.targets import one_per_row, subset, target_column
 from softgauge.historian.holds import real_results
+from softgauge.search.calls import one_thread
 from softgauge.sensor.origin import require_times
 from softgauge.sensor.sensor import Sensor
 from softgauge.signals import parse_duration
@@ -67,7 +68,8 @@ def evaluate_sensor(
             )
     delay = None if settings.lab_delay is None else parse_duration(settings.lab_delay)
     terms = Terms(test_from, delay, parse_duration(settings.lab_every), settings.tolerance)
-    assessment = assess(sensor, samples, measured, terms, lambda _: {}, progress)
+    with one_thread():
+        assessment = assess(sensor, samples, measured, terms, lambda _: {}, progress)
     warnings += coverage_doubts(sensor, assessment)
     on_this_clock = replace(sensor, origin=replace(sensor.origin, utc=samples.utc))
     return Evaluation(on_this_clock, assessment, settings, tuple(warnings), (*notes, *assessment.notes))

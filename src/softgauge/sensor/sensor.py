@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from softgauge.clean.cleaner import Cleaner, CleanerState, Rows, chunks
 from softgauge.historian.lab import read_lab
@@ -148,7 +149,8 @@ class Sensor:
         """Estimates for a whole export, from a fresh start."""
         sensor = self.suited_to(samples)
         block = self.cleaner.grid.closed(samples.select(self.tags))
-        return sensor.run(sensor.receive(sensor.start(), results), block, on_rows)[1]
+        with threadpool_limits(1):  # The products are small, and more threads only wait for each other.
+            return sensor.run(sensor.receive(sensor.start(), results), block, on_rows)[1]
 
     def suited_to(self, samples: Samples) -> "Sensor":
         """For a log of changes, where ages learned from scanned data would call a steady tag lost."""

@@ -1,6 +1,7 @@
 """`auto`: search the networks, fit every member across blocks of time, and blend them."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,6 +14,7 @@ from softgauge.fitting.fixed import curve_of
 from softgauge.fitting.method import Bench, Learned
 from softgauge.fitting.problem import FOLDS, Problem
 from softgauge.models.blend import Member, Model, Recurrent
+from softgauge.models.linear import Linear
 from softgauge.models.recurrent.network import Network
 from softgauge.models.trees import Trees
 from softgauge.search.plan import Plan
@@ -24,6 +26,7 @@ from softgauge.signals import SECOND, Floats, parse_duration
 MOST_EXAMPLES = 40_000
 _FEWEST_FOR_TREES = 80
 _FEWEST_FOR_NETWORKS = 250
+_LEAST_WEIGHT = 0.03
 _SWARMS = {"quick": (4, 1), "normal": (8, 3), "thorough": (16, 8)}
 """Particles and generations."""
 _SEEDS = {"quick": 1, "normal": 2, "thorough": 3}
@@ -55,6 +58,10 @@ class Auto:
         )
         estimates = np.column_stack([fit.out_of_block for fit in fits.values()])
         weights = _blend_weights(thin, estimates)
+        # A member with next to no weight is not worth its time in service, unless it costs none.
+        kept = (weights >= _LEAST_WEIGHT) | [isinstance(fit.model, Linear) for fit in fits.values()]
+        fits, estimates = dict(compress(fits.items(), kept)), estimates[:, kept]
+        weights = weights[kept] / weights[kept].sum()
         members = tuple(
             Member(name, float(w), fits[name].model) for name, w in zip(fits, weights, strict=True)
         )
@@ -69,7 +76,7 @@ class Auto:
 def _search(trainer: NetworkTrainer, bench: Bench) -> SearchResult:
     settings = bench.settings
     limit_s = parse_duration(settings.time_limit) / SECOND if settings.time_limit else None
-    first = first_settings(trainer.problem)
+    first = first_settings(trainer.problem)[: _SWARMS[settings.budget][0]]
     plan = Plan(
         "pso", *_SWARMS[settings.budget], settings.seed, prune=False, time_limit_s=limit_s, first=first
     )

@@ -29,17 +29,20 @@ def space_for(problem: Problem) -> dict[str, BaseDistribution]:
         "window": IntDistribution(4, max(5, problem.reach // 2), log=True),
         "units": IntDistribution(16, 40, step=8),
         "epochs": IntDistribution(8, 28, step=4),
-        "input_noise": FloatDistribution(0.08, 1.0, log=True),
+        "input_noise": FloatDistribution(0.02, 1.0, log=True),
         "weight_decay": FloatDistribution(0.03, 1.0, log=True),
     }
 
 
 def first_settings(problem: Problem) -> list[Setting]:
-    """Where the swarm starts: cautious and freer networks, with and without the linear path."""
+    """Where the swarm starts: cautious, freer and precise networks, with and without the linear path."""
     common = {"cell": "gru", "window": int(np.clip(problem.reach // 2, 4, 32)), "units": 24}
     cautious = {"epochs": 12, "input_noise": 0.6, "weight_decay": 0.05}
     freer = {"epochs": 24, "input_noise": 0.15, "weight_decay": 0.2}
-    return [common | kind | {"linear_path": path} for kind in (cautious, freer) for path in (True, False)]
+    # Where the target is a small difference between tags that move together, any noise hides it.
+    precise = {"epochs": 24, "input_noise": 0.03, "weight_decay": 0.05}
+    kinds = cautious, freer, precise
+    return [common | kind | {"linear_path": path} for kind in kinds for path in (True, False)]
 
 
 @dataclass(frozen=True)
