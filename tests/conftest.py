@@ -1,5 +1,12 @@
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
+
+from softgauge.cli.main import main
+from tests import plants
+from tests.parts import needed
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -10,6 +17,33 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def plant_fit():
     """The default recipe on `tests.plants.plant()`."""
-    from tests import plants
-
     return plants.fit(plants.plant())
+
+
+@pytest.fixture
+def softgauge_command(tmp_path, monkeypatch, capsys):
+    """Runs the command in an empty folder, checks its exit code, and gives its output or its error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["softgauge", *arguments])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        assert stopped.value.code == code, printed.err
+        return printed.err if code else printed.out
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = needed("chromium", "chromium-browser", "google-chrome")
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)

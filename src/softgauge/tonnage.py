@@ -76,7 +76,7 @@ def tally(times: Ints, period: int, dry_tph: Floats, counted_until: int | None =
     slot = (starts[row] // SLOT + np.arange(len(row)) - (np.cumsum(pieces) - pieces)[row]) * SLOT
     overlap = np.minimum(ends[row], slot + SLOT) - np.maximum(starts[row], slot)
     slots, index = np.unique(slot, return_inverse=True)
-    tonnes = np.bincount(index, dry_tph[row] * (overlap / HOUR))
+    tonnes = np.bincount(index, dry_tph[row] * (overlap / HOUR)).astype(float)
     return Tally(slots, tonnes, np.bincount(index, overlap).astype(np.int64))
 
 

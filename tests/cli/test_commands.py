@@ -7,26 +7,16 @@ import pytest
 from filelock import FileLock
 
 import softgauge
-from softgauge.cli.main import app, main
+from softgauge.cli.main import app
 from tests import plants
 
 FIT = ["fit", "plant.csv", "--target", "Density", "--out", "m", "--workers", "1"]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(softgauge_command):
     plants.plant(240).to_csv("plant.csv", index=False)
-
-    def run(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["softgauge", *arguments])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = capsys.readouterr()
-        assert stopped.value.code == code, printed.err
-        return printed.err if code else printed.out
-
-    return run
+    return softgauge_command
 
 
 def test_fit_predict_and_evaluate(run, tmp_path):

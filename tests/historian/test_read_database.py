@@ -13,6 +13,7 @@ from softgauge.errors import UserError
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples, read_settled
 from softgauge.signals import BAD
+from tests.parts import needed
 
 PASSWORD = "hunter-two"
 ROWS = """INSERT INTO history VALUES ('FT-1', '2024-03-14 16:00:00+08:00', 1.245, 192),
@@ -24,9 +25,7 @@ QUERY = "SELECT * FROM history WHERE tag LIKE 'FT%' AND tag <> ' :x' ORDER BY ts
 
 @pytest.fixture(scope="module")
 def postgresql():
-    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+    found = needed("initdb")
     import psycopg
 
     # The server refuses to run as root, and another user cannot enter pytest's folders.

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,7 +11,6 @@ from dataclasses import dataclass
 
 import httpx
 import numpy as np
-import pytest
 from fastapi.testclient import TestClient
 
 from softgauge.live.app import make_app
@@ -33,13 +31,6 @@ solids_sg = 2.7
 """
 SAMPLES, LABS = "/sensors/density/samples", "/sensors/density/labs"
 PATIENCE_S = 90
-
-
-def needed(program):
-    path = shutil.which(program) or shutil.which(program, path="/usr/sbin:/usr/local/sbin")
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
-    return path
 
 
 def free_port():

@@ -12,7 +12,8 @@ import aiomqtt
 import pytest
 
 from softgauge.live.service import run_loop
-from tests.live.rig import PATIENCE_S, free_port, needed, scanning, until
+from tests.live.rig import PATIENCE_S, free_port, scanning, until
+from tests.parts import needed
 
 PASSWORD = "the-broker-password"
 

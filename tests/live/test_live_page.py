@@ -2,27 +2,19 @@
 
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.live.rig import LABS, PATIENCE_S, SAMPLES, TONNAGE, command, needed, ok, samples
+from tests.live.rig import LABS, PATIENCE_S, SAMPLES, TONNAGE, command, ok, samples
 
 TOKEN = "a-token-for-this-test"
 MARKUP = "<img src=x><b>impeller</b>"
 
 
 @pytest.fixture
-def page():
+def page(browser):
     expect.set_options(timeout=PATIENCE_S * 1000)
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-gpu",
-    ]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=needed("chromium"), args=quiet)
-        yield browser.new_page(viewport={"width": 390, "height": 844})
-        browser.close()
+    with browser.new_page(viewport={"width": 390, "height": 844}) as page:
+        yield page
 
 
 def test_an_operator_on_a_phone_enters_a_result_and_sees_the_correction(folder, plant, page):

@@ -1,8 +1,6 @@
-import sys
 
 import pytest
 
-from softgauge.cli.main import main
 from tests import plants
 
 TINY = """\
@@ -24,18 +22,8 @@ dense_units = [2, 6]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs the command in a folder with plant.csv and tiny.toml. Gives its output, or its error."""
-    monkeypatch.chdir(tmp_path)
+def run(softgauge_command, tmp_path):
+    """The command, in a folder with plant.csv and tiny.toml."""
     plants.plant(500).to_csv("plant.csv", index=False)
     (tmp_path / "tiny.toml").write_text(TINY, encoding="utf-8")
-
-    def run(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["softgauge", *arguments])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = capsys.readouterr()
-        assert stopped.value.code == code, printed.err
-        return printed.err if code else printed.out
-
-    return run
+    return softgauge_command

@@ -1,12 +1,10 @@
 import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 from softgauge.api import read_sources
 from softgauge.fitting.comparison import compare
@@ -75,14 +73,12 @@ def test_a_stopped_comparison_repeats_no_finished_run(run, monkeypatch):
     assert fitted[5:] == [("ga-lstm", 0), ("gru", 0)]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_file_is_compared_and_the_page_draws_three_plots_with_names_as_text(run):
+def test_a_file_is_compared_and_the_page_draws_three_plots_with_names_as_text(run, browser):
     target = "<img src=x onerror=alert(1)>"
     plants.plant(500).rename(columns={"density": target}).to_csv("plant.csv", index=False)
     Path("a&b.toml").write_text('recipe = "gru"\nsearch.method = "tpe"\nnetwork.cell = "peephole"', "utf-8")
     run(*COMPARE, "--seeds", "1", "--target", target, *recipes("a&b.toml"))
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+    with browser.new_page(offline=True) as page:
         page.goto(Path("c/comparison.html").resolve().as_uri())
         page.wait_for_selector("body[data-drawn]")
         assert page.locator(".plot:has(.trace)").count() == 3

@@ -61,7 +61,7 @@ class FixedNetwork:
         return trailing_means(problem.history, self.architecture.stride), training, validation
 
     def _learned(self, problem: Problem, trained: Trained) -> Learned:
-        name, held_out = self.architecture.cell, problem.holdout[1]
+        name, held_out = str(self.architecture.cell), problem.holdout[1]
         rates = {"dropout": self.schedule.dropout, "learning_rate": self.schedule.learning_rate}
         member = Member(name, 1.0, Recurrent((trained.network,)))
         series = trailing_means(problem.history, self.architecture.stride)

@@ -74,7 +74,7 @@ def _best_so_far(run: Run) -> _Points:
     if run.search is None:
         return [], []
     finished = [trial for trial in run.search.trials if trial.state == "complete"]
-    best = np.minimum.accumulate([trial.score for trial in (*finished, run.search.best)])
+    best = np.minimum.accumulate(np.array([trial.score for trial in (*finished, run.search.best)]))
     return [trial.number for trial in (*finished, run.search.trials[-1])], best.tolist()
 
 

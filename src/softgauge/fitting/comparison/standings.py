@@ -69,7 +69,7 @@ def rank(dataset: Dataset, groups: Sequence[Sequence[Run]]) -> Comparison:
     running = standings(on, habits.running_mean) if habits.has_off_state and on.any() else None
     warnings = _warnings([run for run in runs if run.seed is not None])
     notes = (*dataset.notes, *_notes(runs, int((~common).sum())))
-    test = standings(common, habits.mean)
+    test = standings(np.asarray(common), habits.mean)
     return Comparison(dataset, results.sampled, results.values, test, running, warnings, notes)
 
 

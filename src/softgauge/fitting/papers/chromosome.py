@@ -43,12 +43,13 @@ class Chromosome:
             for depth in range(max(ranges.get(layers, [0]))):
                 space[f"{units}_{depth + 1}"] = IntDistribution(*ranges[units])
         if "learning_rate" in ranges:
-            space["learning_rate"] = FloatDistribution(*ranges["learning_rate"], log=True)
+            low, high = ranges["learning_rate"]
+            space["learning_rate"] = FloatDistribution(low, high, log=True)
         return space
 
     def decode(self, genes: dict[str, Any]) -> Setting:
         """Without the silent genes, so that two chromosomes of one network are one setting."""
-        setting = {name: genes[name] for name in ("window", "stride") if name in genes}
+        setting: Setting = {name: genes[name] for name in ("window", "stride") if name in genes}
         for part in "units", "dense":
             layers, units = GENES[part]
             if layers in genes:
@@ -60,7 +61,7 @@ class Chromosome:
 
 def changed(network: FixedNetwork, setting: Setting) -> FixedNetwork:
     """The network with the setting's values in place of its own."""
-    shape = {name: setting[name] for name in ("cell", "window", "stride") if name in setting}
+    shape: Setting = {name: setting[name] for name in ("cell", "window", "stride") if name in setting}
     shape |= {name: tuple(setting[name]) for name in ("units", "dense") if name in setting}
     training = ("learning_rate", "dropout", "epochs", "batch", "patience")
     schedule = {name: setting[name] for name in training if name in setting}

@@ -82,7 +82,7 @@ class Design:
 def _plan(sampler: str, given: dict[str, Any], size: Size, seed: int) -> Plan:
     if "sqp_rounds" in given and sampler != "hga":
         raise UserError(f'Settings: search.sqp_rounds needs method = "hga", not "{sampler}". Remove it.')
-    usual = {"population": size.population, "generations": size.generations}
+    usual: dict[str, Any] = {"population": size.population, "generations": size.generations}
     if "max_trainings" in given:
         # The cap ends the search, unless nine proposals in ten are repeats.
         usual["generations"] = 10 * math.ceil(given["max_trainings"] / (usual | given)["population"])
