@@ -55,6 +55,8 @@ def give_verdict(over_mean: Gain, over_last_lab: Gain, follows: bool, count: int
 
 
 def _amount(gain: Gain) -> str:
+    if abs(gain.point) < 0.005:
+        return "about the same error"
     if gain.point < -9:
         return "over ten times the error"
     return f"{abs(gain.point):.0%} {'less' if gain.point > 0 else 'more'} error"
