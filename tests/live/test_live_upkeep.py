@@ -1,5 +1,7 @@
 """The drift alarm, retraining, swapping and rolling back."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from softgauge.cli.retrain import retrain as retrain_command
@@ -93,3 +95,32 @@ def test_a_challenger_learns_what_has_changed_and_is_judged_on_unseen_results(fo
         assert capsys.readouterr().out.startswith(f"{contest.verdict}\n\nRMSE on 58 lab results")
         old = ok(client.get(STATUS))["sensor"]["id"]
         assert ok(client.post(SWAP, json={"to": "challenger"}))["id"] != old
+
+
+def just_after(plant, row):
+    return lab(plant, row) | {"sampled_at": (plant.time[row] + pd.Timedelta("4s")).isoformat()}
+
+
+def test_the_alarm_judges_a_result_by_the_row_that_the_correction_does(folder, live_sensor, plant):
+    plant["feed_density"] += 0.25 * live_sensor.habits.typical
+    with serving(folder) as client:
+        for start in range(0, 400, 50):  # Each result is sampled as the data stops, so no row follows it.
+            ok(client.post(SAMPLES, json=samples(plant[start : start + 30])))
+            ok(client.post(LABS, json=just_after(plant, start + 29)))
+        assert "the lab differs from the model by +" in " ".join(ok(client.get(STATUS))["drift"])
+
+
+@pytest.mark.parametrize("trouble", ["results between rows", "codes for no value"])
+def test_a_contest_scores_the_estimates_that_were_served(folder, plant, trouble):
+    plant, rows = plant[:800].copy(), np.arange(9, 800, 10)
+    if trouble == "codes for no value":
+        plant.loc[740:770, "flow_rate"] = -9999
+    with serving(folder) as client:
+        served = pd.DataFrame(ok(client.post(SAMPLES, json=samples(plant))))
+        for row in rows:
+            ok(client.post(LABS, json=(just_after if trouble == "results between rows" else lab)(plant, row)))
+    errors = retrain(folder / "live", {"workers": 1}).errors["in service", "inputs alone"]
+    rows = rows[plant.time[rows] < plant.time[799]] if trouble == "results between rows" else rows
+    expected = (served.estimate - plant.feed_density)[rows].dropna()
+    assert len(errors) > 10
+    np.testing.assert_allclose(errors, expected[-len(errors) :], atol=1e-4)

@@ -28,8 +28,9 @@ def lab_drift(sensor: Sensor, history: History) -> list[str]:
         _RESULTS,
     )
     errors, missed = [], 0
-    for lab in labs:
-        for row in history.rows(lab.sampled - 1, lab.sampled + sensor.period, 1):
+    times = sensor.cleaner.grid.result_time(np.array([lab.sampled for lab in labs], np.int64))
+    for lab, time in zip(labs, times.tolist(), strict=True):
+        for row in history.rows(time - 1, time):
             if row.uncorrected is not None and row.lower is not None and row.upper is not None:
                 errors.append(lab.value - row.uncorrected)
                 missed += not row.lower <= lab.value <= row.upper

@@ -19,6 +19,7 @@ from softgauge.fitting.scores import Gain, gain
 from softgauge.fitting.settings import Settings, make_settings
 from softgauge.fitting.verdict import FEWEST_TO_JUDGE
 from softgauge.historian.lab import LabSheet
+from softgauge.historian.numerals import tag_values
 from softgauge.historian.options import ReadOptions
 from softgauge.live.clock import Clock
 from softgauge.live.database import FILE
@@ -97,6 +98,8 @@ def _sources(history: History, champion: Sensor, clock: Clock) -> Sources:
     block = Block(
         np.concatenate([each.times for each in blocks]), np.vstack([each.values for each in blocks])
     )
+    for column in block.values.T:  # The history keeps codes such as -9999 as they came.
+        column[:] = tag_values(column)
     origin, tags = champion.origin, tuple(history.fact("tags"))
     samples = Samples(block, tags, bool(clock.utc), on_change=origin.on_change, units=origin.units)
     sampled, values, available = (
@@ -138,10 +141,10 @@ def _compared(
     return {
         (name, way): estimates - values
         for name, assessment in tested.items()
-        for way, estimates in _at(assessment, sampled).items()
+        for way, estimates in _at(assessment, sensors[name].cleaner.grid.result_time(sampled)).items()
     }
 
 
-def _at(assessment: Assessment, sampled: Ints) -> dict[str, Floats]:
+def _at(assessment: Assessment, times: Ints) -> dict[str, Floats]:
     ways = {"inputs alone": assessment.estimates, "with lab": assessment.corrected}
-    return {way: each.estimate[each.times.searchsorted(sampled)] for way, each in ways.items()}
+    return {way: each.estimate[each.times.searchsorted(times)] for way, each in ways.items()}
