@@ -1,9 +1,12 @@
 """Lab results, maintenance events and clocks."""
 
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
 from softgauge.errors import UserError
+from softgauge.tonnage import HOUR
 from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, serving
 
 
@@ -64,6 +67,31 @@ def test_zoned_and_unzoned_times_are_never_mixed(folder, plant):
         ok(client.post(LABS, json=lab(plant, 5)))
         assert ok(client.post(SAMPLES, json=samples(plant[9:10])))[0]["time"].endswith("08:21:30+08:00")
         assert ok(client.get(LABS))[0]["status"] == "applied"
+
+
+def test_a_zone_that_is_added_later_may_move_the_rows(folder, live_sensor, plant):
+    grid = replace(live_sensor.cleaner.grid, period=2 * HOUR, origin=0)
+    replace(live_sensor, cleaner=replace(live_sensor.cleaner, grid=grid)).save(folder)
+    rows = samples(plant[:12].assign(time=pd.date_range("2025-02-01", periods=12, freq="1h")), "Z")
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=rows[:7]))
+    with serving(folder, 'timezone = "Europe/Berlin"') as client:
+        times = [each["time"][11:] for row in rows[7:] for each in ok(client.post(SAMPLES, json=[row]))]
+    assert times == ["08:00:00+01:00", "10:00:00+01:00", "12:00:00+01:00"]
+
+
+def test_a_result_ahead_of_the_newest_row_waits_and_counts_as_in_predict(folder, live_sensor, plant):
+    times = plant.time[[50, 70, 90]] + pd.to_timedelta([4, 8, 35], "s").to_numpy()
+    results, estimates = pd.DataFrame({"time": times, "feed_density": [31.0, 36.0, 33.0]}), []
+    for start, (row, time, value) in zip((0, 51, 71), results.itertuples(), strict=True):
+        with serving(folder) as client:
+            estimates += ok(client.post(SAMPLES, json=samples(plant[start : row + 1])))
+            stored = ok(client.post(LABS, json={"sampled_at": time.isoformat(), "value": value}))
+            assert stored["status"] == "waiting"
+    with serving(folder) as client:
+        estimates += ok(client.post(SAMPLES, json=samples(plant[91:110])))
+        assert [each["status"] for each in ok(client.get(LABS))] == ["applied"] * 3
+    assert_same(estimates, live_sensor.predict(plant[:110], results, "0"))
 
 
 def test_a_zone_cannot_be_added_to_an_unzoned_history(folder, plant):

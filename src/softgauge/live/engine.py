@@ -53,8 +53,8 @@ class Engine:
 
     @property
     def key(self) -> str:
-        """A snapshot is used only by the release, sensor and flow tag that made it."""
-        return json.dumps([_RELEASE, self.id, self.columns])
+        """A snapshot is used only by the release, sensor, flow tag and row times that made it."""
+        return json.dumps([_RELEASE, self.id, self.columns, self.sensor.cleaner.grid.origin])
 
     def start(self) -> Position:
         weigher = self.weigher.start() if self.weigher else None
