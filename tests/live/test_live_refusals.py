@@ -118,6 +118,7 @@ MAPPED = 'tags = { pump_current = "i=1", pump_frequency = "i=2", flow_rate = "i=
         (OPC + 'security = "none"\n' + MAPPED.replace("i=1", "Pump.Current"), "not an OPC UA node id"),
         (OPC + MAPPED + 'username = "sensor"', "SOFTGAUGE_OPCUA_PASSWORD"),
         (OPC + 'password = "hunter2"', "holds a secret"),
+        (OPC + '[opcua.tags]\npassword = "hunter2"', "holds a secret"),
         (OPC.replace("//", "//me:hunter2@"), "holds a secret"),
         (OPC + MAPPED + '[sensors.density.publish]\nestimate = "i=4"', "quality' is required"),
         (OPC + MAPPED + '[sensors.density.publish]\nquality = "i=3"', "also used elsewhere"),

@@ -167,9 +167,11 @@ def _refuse_secrets(values: dict[str, object], path: Path) -> None:
     variables = {"opcua": "OPCUA_PASSWORD", "mqtt": "MQTT_PASSWORD", "http": "TOKEN"}
     for name, variable in variables.items():
         table = values.get(name)
-        if isinstance(table, dict) and (
-            table.keys() & {"password", "token"} or "@" in f"{table.get('url')}{table.get('host')}"
-        ):
+        if not isinstance(table, dict):
+            continue
+        # A line added at the end of the file can land among the tags, and would be used as an address.
+        keys = {*table, *(tags if isinstance(tags := table.get("tags"), dict) else ())}
+        if keys & {"password", "token"} or "@" in f"{table.get('url')}{table.get('host')}":
             raise UserError(
                 f"{path}: [{name}] holds a secret. Take it out, and put it in the environment variable "
                 f"SOFTGAUGE_{variable}."
