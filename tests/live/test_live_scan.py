@@ -8,6 +8,8 @@ import pytest
 
 from softgauge.live.labs import Entry, enter, withdraw
 from softgauge.live.link import Link
+from softgauge.live.output import Ramp
+from softgauge.live.records import Row
 from softgauge.signals import SECOND
 from tests.live.rig import TAGS, TONNAGE, scanning
 
@@ -136,6 +138,22 @@ def test_with_a_delay_only_a_change_that_was_seen_is_a_result(folder, link):
         assert [(lab.value, now - lab.sampled) for lab in scanner.runner.history.labs("1")] == [
             (33.0, 30 * SECOND)
         ]
+
+
+def test_a_lab_tag_may_be_cleared_between_results_and_a_missed_one_is_logged(folder, link, caplog):
+    with scanning(folder, CONFIG + 'lab = { value = "lab", delay = "30s" }', link) as scanner:
+        for value in 31.0, 0, 31.0, 0, 0, 32.0, None, 32.0, None, 0, 33.0:
+            link.values["lab"] = value
+            ticks(scanner)
+        assert [lab.value for lab in scanner.runner.history.labs("1")] == [32.0]
+    assert [each.value for each in caplog.records if "not taken" in each.message] == [31.0, 33.0]
+
+
+def test_a_ramp_never_takes_the_tonnage_below_zero():
+    ramp, row = Ramp(100 * SECOND), Row(0, 30.0, 29.0, 31.0, "good", "ok", 30.0, 150.0)
+    ramp.apply(row, 0, 0)
+    assert ramp.apply(row._replace(dry_tph=170.0), 1, 10 * SECOND)["dry_tph"] == 150
+    assert ramp.apply(row._replace(dry_tph=0.0), 1, 20 * SECOND)["dry_tph"] == 0
 
 
 def test_the_autumn_clock_change_is_no_gap_and_no_overlap(folder, link):

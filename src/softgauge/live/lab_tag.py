@@ -25,20 +25,29 @@ class LabWatcher:
     def look(self, values: Mapping[str, object], now: int) -> None:
         value, stamp = as_reading(values.get(self.config.value)), values.get(self.config.sampled_at or "")
         value = float(f"{value:.7g}")  # A Float node turns 31.9 into 31.899999619.
-        # A controller that restarts shows zero.
+        # A controller that restarts shows zero, and so does a tag that is cleared between results.
         shown = None if value in (BAD, 0) else (value, stamp)
         if self.config.delay is not None:
-            # A change that happened unseen has no known time, so it is not taken.
-            if shown and self.seen and shown != self.seen:
-                sampled = self.runner.clock.text(now - parse_duration(self.config.delay))
-                self.waiting.append(Entry(sampled, value, note="from the lab tag"))
+            if shown and shown != self.handled:
+                self.handled = shown
+                self._changed(value, now - parse_duration(self.config.delay))
         elif shown and stamp and shown == self.seen and shown != self.handled:
             # Value and time are written one after the other, so they must first agree in two scans.
             self.handled = shown
             text = stamp.isoformat() if isinstance(stamp, dt.datetime) else str(stamp)
             self.waiting.append(Entry(text[:64], value, note="from the lab tag"))
-        self.seen = shown
+        if value != 0:
+            self.seen = shown
         self._enter_waiting()
+
+    def _changed(self, value: float, sampled: int) -> None:
+        if self.seen:
+            self.waiting.append(Entry(self.runner.clock.text(sampled), value, note="from the lab tag"))
+        else:
+            log.warning(
+                "The lab tag's value has no known time, and is not taken. If it is new, enter it by hand.",
+                extra={"sensor": self.runner.name, "value": value},
+            )
 
     def _enter_waiting(self) -> None:
         while self.waiting:

@@ -32,6 +32,8 @@ class Ramp:
             self.offsets = {}
         left = 1 - (now - self.since) / max(self.duration, 1)
         self.last = {name: value + left * self.offsets.get(name, 0) for name, value in numbers.items()}
+        if "dry_tph" in self.last:  # The flow may stop while an offset remains.
+            self.last["dry_tph"] = max(0.0, self.last["dry_tph"])
         return self.last
 
 
