@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from softgauge.fitting.assessment import Table
 from softgauge.fitting.scores import Scores
 from softgauge.report.summary import Summary
-from softgauge.report.words import counted, fixed, number, share, with_unit
+from softgauge.report.words import counted, fixed, number, share
 
 BASELINE_NAMES = {
     "mean": "Guessing the mean",
@@ -63,14 +63,14 @@ def refit_sentence(summary: Summary) -> str:
 
 
 def _table(title: str, table: Table, summary: Summary) -> ScoreTable:
-    header = ["", with_unit("RMSE", summary.unit), with_unit("MAE", summary.unit), "MRE", "R2"]
+    header = ["", "RMSE", "MAE", "MRE", "R2"]
     if summary.tolerance is not None:
-        header.append(f"Within {summary.tolerance:g} {summary.unit}".strip())
+        header.append(f"Within {summary.tolerance:g}")
     others = {name: _row(BASELINE_NAMES.get(name, name), each) for name, each in table.baselines.items()}
     last_lab = others.pop("last_lab")
     left_out = table.sensor.mre_left_out
     return ScoreTable(
-        title,
+        f"{title}; errors in {summary.unit}" if summary.unit else title,
         tuple(header),
         (_row("Sensor, inputs alone", table.sensor, ours=True), *others.values()),
         (_row("Sensor with lab correction", table.with_lab, ours=True), last_lab),
