@@ -33,7 +33,8 @@ def give_verdict(over_mean: Gain, over_last_lab: Gain, follows: bool, count: int
     """`rows` says which results are meant, such as " on running rows"."""
     grade: Grade
     if over_mean.point <= _NEGLIGIBLE:
-        grade, finding = "no skill", f"does not beat guessing the mean ({_amount(over_mean)})"
+        beats = "gains next to nothing over" if over_mean.point > 0 else "does not beat"
+        grade, finding = "no skill", f"{beats} guessing the mean ({_amount(over_mean)})"
     elif not follows and count >= 2 * FEWEST_TO_JUDGE:
         grade, finding = "no skill", "sits nearer than the mean but does not follow the target's moves"
     elif over_mean.low <= 0 or not follows:
