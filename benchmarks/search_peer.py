@@ -67,7 +67,7 @@ def time_search(population, generations, windows, seed=0):
 def _problem(settings, recipe):
     sources = read_sources(simulate_pump(), None, settings.target, ReadOptions())
     dataset = make_dataset(sources, settings, recipe.split.test)
-    stage, valid_share = Stage(dataset, dataset.test_from), recipe.split.validation / (1 - recipe.split.test)
+    stage, valid_share = Stage(dataset, dataset.test_from), recipe.split.valid_share
     return stage.problem(stage.clean(dataset.wiring, recipe.cleaning)[1], recipe.cleaning, valid_share)
 
 

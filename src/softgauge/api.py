@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from softgauge.fitting.dataset import Sources, make_dataset
-from softgauge.fitting.fit import fit_sensor
+from softgauge.fitting.fit import fit_dataset, fit_sensor
 from softgauge.fitting.folder import claim, describe_job
 from softgauge.fitting.method import Progress, silent
 from softgauge.fitting.recipes import recipe_for
@@ -84,11 +84,12 @@ def fit_into(
     out: Path, sources: Sources, settings: Settings, overwrite: bool, progress: Progress = silent
 ) -> Written:
     recipe = recipe_for(settings)
-    make_dataset(sources, settings, recipe.split.test)  # A mistake is found before the folder is touched.
+    # Made first, so that a mistake is found before the folder is touched.
+    dataset = make_dataset(sources, settings, recipe.split.test)
     with claim(out, describe_job(sources, settings), overwrite, DESCRIPTION, "report.html") as folder:
         if folder.finished:
             return Written(load(out), None, resumed=False)
-        fitted = fit_sensor(sources, settings, folder.journal, progress, recipe)
+        fitted = fit_dataset(sources, dataset, settings, recipe, folder.journal, progress)
         fitted.sensor.save(out)
         summary = summarise(fitted)
         write_report(summary, out)

@@ -20,11 +20,12 @@ Bools = Annotated[NDArray[np.bool_], StoredArray]
 
 SECOND = 10**9
 """Times and durations are whole nanoseconds."""
+DAY = 86400 * SECOND
 
 BAD = np.inf
 """A reading that its source reported as bad. NaN is different: no entry was made at that time."""
 
-_UNITS = {"d": 86400 * SECOND, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND, "ms": SECOND // 1000}
+_UNITS = {"d": DAY, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND, "ms": SECOND // 1000}
 
 
 class Quality(StrEnum):

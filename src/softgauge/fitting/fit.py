@@ -55,6 +55,17 @@ def fit_sensor(
 ) -> Fit:
     recipe = recipe or recipe_for(settings)
     dataset = make_dataset(sources, settings, recipe.split.test)
+    return fit_dataset(sources, dataset, settings, recipe, journal, progress)
+
+
+def fit_dataset(
+    sources: Sources,
+    dataset: Dataset,
+    settings: Settings,
+    recipe: Recipe,
+    journal: Path | None,
+    progress: Progress,
+) -> Fit:
     with one_thread(), open_workers(settings.workers, settings.scheduler) as workers:
         bench = Bench(settings, workers, journal, progress)
         training = Stage(dataset, dataset.test_from)
@@ -84,8 +95,7 @@ def fit_sensor(
 
 def _prepare(stage: Stage, survey: Survey, recipe: Recipe, method: Method) -> tuple[Cleaner, Problem]:
     cleaner, rows = stage.clean(survey.wiring, recipe.cleaning)
-    valid_share = recipe.split.validation / (1 - recipe.split.test)
-    return cleaner, stage.problem(rows, recipe.cleaning, valid_share, method.window)
+    return cleaner, stage.problem(rows, recipe.cleaning, recipe.split.valid_share, method.window)
 
 
 def _test(sensor: Sensor, dataset: Dataset, problem: Problem, bench: Bench) -> Assessment:

@@ -19,6 +19,11 @@ class Split:
     validation: float
     test: float
 
+    @property
+    def valid_share(self) -> float:
+        """The validation block's share of the values before the test."""
+        return self.validation / (1 - self.test)
+
 
 @dataclass(frozen=True)
 class Recipe:

@@ -7,12 +7,11 @@ import numpy as np
 
 from softgauge.errors import UserError
 from softgauge.fitting.settings import Settings
-from softgauge.signals import SECOND, Block, Bools, Ints, Samples
+from softgauge.signals import DAY, Block, Bools, Ints, Samples
 
 Clock = Callable[[str], int]
 """Reads a typed time."""
 
-_DAY = 86400 * SECOND
 _MOST_STRAYS = 5
 
 
@@ -36,7 +35,7 @@ def chosen_times(times: Ints, settings: Settings, clock: Clock) -> Bools:
 
 def _end(text: str, clock: Clock) -> int:
     """Just after the time, or after the whole day if only a date is given."""
-    return clock(text) + (1 if ":" in text else _DAY)
+    return clock(text) + (1 if ":" in text else DAY)
 
 
 def strays(times: Ints) -> Bools:
@@ -44,7 +43,7 @@ def strays(times: Ints) -> Bools:
     if len(times) <= 4 * _MOST_STRAYS:
         return np.zeros(len(times), bool)
     first, last = times[_MOST_STRAYS], times[-1 - _MOST_STRAYS]
-    reach = max(float(last - first), 30 * _DAY)
+    reach = max(float(last - first), 30 * DAY)
     return (times < first - reach) | (times > last + reach)
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from softgauge.historian.polyline import corners
-from softgauge.historian.stamps import DAY
-from softgauge.signals import Bools, Floats, Ints, format_duration
+from softgauge.signals import DAY, Bools, Floats, Ints, format_duration
 
 _FEWEST = 6
 """Results that it takes to show a schedule."""

@@ -13,7 +13,7 @@ from softgauge.historian.numerals import holds_numbers, read_numbers, tag_values
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_each
 from softgauge.historian.sources import Source, open_table
-from softgauge.historian.stamps import DAY, NO_TIME
+from softgauge.historian.stamps import NO_TIME
 from softgauge.historian.table import (
     Reading,
     Table,
@@ -27,7 +27,7 @@ from softgauge.historian.table import (
 )
 from softgauge.historian.time_columns import TimeColumn, find_times, named_column, timed_rows
 from softgauge.historian.times import to_utc
-from softgauge.signals import Bools, Floats, Ints, match_tag
+from softgauge.signals import DAY, Bools, Floats, Ints, match_tag
 
 NOT_GIVEN = NO_TIME
 """In `LabSheet.available`: the sheet does not say when this result arrived."""

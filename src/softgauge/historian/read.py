@@ -13,13 +13,13 @@ from softgauge.historian.options import ReadOptions
 from softgauge.historian.sources import Source, list_sources, open_table
 from softgauge.historian.table import Reading, Unsettled
 from softgauge.historian.time_columns import ORIGIN
-from softgauge.signals import SECOND, Samples, fold_tag, parse_duration
+from softgauge.signals import DAY, Samples, fold_tag, parse_duration
 
 __all__ = ["Source", "read_each", "read_samples", "read_settled"]
 
 _OPEN = ReadOptions()
 _UNPROVED = {"day_first": None, "decimal": None}
-_LONGEST = 150 * 365 * 86400 * SECOND
+_LONGEST = 150 * 365 * DAY
 _Result = TypeVar("_Result")
 
 

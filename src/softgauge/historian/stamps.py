@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 
 from softgauge.historian import dates, words
 from softgauge.historian.table import Column, distinct, matches
-from softgauge.signals import SECOND, Floats, Ints
+from softgauge.signals import DAY, SECOND, Floats, Ints
 
 NO_TIME = int(np.iinfo(np.int64).min)
-DAY = 86400 * SECOND
 _FIRST_DAY, _LAST_DAY = ((year - 1970) * 365.2425 for year in (dates.YEARS.start, dates.YEARS.stop))
 _EXCEL_1970 = 25569
 _SERIALS = (_EXCEL_1970, 73051)

@@ -11,9 +11,9 @@ import pyarrow as pa
 from softgauge.errors import UserError, nearest_names
 from softgauge.historian import dates, day_order, stamps, words
 from softgauge.historian.numerals import holds_numbers, read_numbers
-from softgauge.historian.stamps import DAY, NO_TIME, Stamps
+from softgauge.historian.stamps import NO_TIME, Stamps
 from softgauge.historian.table import Reading, Table, count, filled, is_text, matches, sample
-from softgauge.signals import SECOND, Bools, Floats, Ints, match_tag
+from softgauge.signals import DAY, SECOND, Bools, Floats, Ints, match_tag
 
 ORIGIN = pd.Timestamp("2000-01-01").value
 """Where the times of data without dates begin."""

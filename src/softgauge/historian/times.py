@@ -9,7 +9,7 @@ import pyarrow as pa
 from softgauge.errors import UserError
 from softgauge.historian.stamps import NO_TIME, Stamps, from_column
 from softgauge.historian.table import Reading, count
-from softgauge.signals import SECOND, Bools, Floats, Ints, format_duration
+from softgauge.signals import DAY, SECOND, Bools, Floats, Ints, format_duration
 
 _MINUTE = 60 * SECOND
 
@@ -73,7 +73,7 @@ def to_utc(wall: Ints, offset_s: Floats, at: Callable[[int], str], reading: Read
         )
     times[local] = early[local]
     repeated = np.flatnonzero(local & (early != late))[:: -1 if _newest_first(wall) else 1]
-    change = np.round((wall[repeated] - wall[repeated[:1]].sum()) / (30 * 86400 * SECOND))
+    change = np.round((wall[repeated] - wall[repeated[:1]].sum()) / (30 * DAY))
     for each in np.unique(change):
         rows = repeated[change == each]
         second = _second_pass(wall[rows])

@@ -14,14 +14,14 @@ from softgauge.live.lab_tag import LabWatcher
 from softgauge.live.link import Link, as_reading
 from softgauge.live.output import Output, Ramp, publish
 from softgauge.live.runner import Runner
-from softgauge.signals import BAD, SECOND, Block, format_duration, match_tag, parse_duration
+from softgauge.signals import BAD, DAY, SECOND, Block, format_duration, match_tag, parse_duration
 
 BRIDGED_SCANS = 2
 _USUAL_SCAN = 5 * SECOND
 _LEAST_PATIENCE_S = 0.5
 _QUIET = 120 * SECOND
 _QUIET_PERIODS = 5
-_LEAP = 30 * 86400 * SECOND
+_LEAP = 30 * DAY
 """A sample from a clock that has leapt further would make all true ones late, and expire the history."""
 
 log = logging.getLogger(__name__)

@@ -8,11 +8,10 @@ from typing import Any
 import pandas as pd
 
 from softgauge.historian.time_columns import ORIGIN
-from softgauge.signals import SECOND
+from softgauge.signals import DAY, SECOND
 
 NOTHING = "-"
-_DAY = 86400 * SECOND
-_UNITS = {"d": _DAY, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND}
+_UNITS = {"d": DAY, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND}
 
 
 @dataclass(frozen=True)

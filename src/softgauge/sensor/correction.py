@@ -13,9 +13,9 @@ from softgauge.clean.scale import Scale
 from softgauge.sensor.drift import Belief, Drift
 from softgauge.sensor.intervals import RECENT_SCORES, Intervals
 from softgauge.sensor.results import NO_RESULTS, Results
-from softgauge.signals import SECOND, Floats, Ints
+from softgauge.signals import DAY, Floats, Ints
 
-_TRAIL_TIME = 7 * 86400 * SECOND
+_TRAIL_TIME = 7 * DAY
 _TRAIL_ROWS = (500, 50_000)
 """The trail is a week long, within these numbers of rows. An older result can no longer be compared."""
 _REORDERED = 64

@@ -24,12 +24,12 @@ from softgauge.sensor.origin import Origin, require_times
 from softgauge.sensor.quality import Influence, judge
 from softgauge.sensor.results import NO_RESULTS, Results, arrivals
 from softgauge.sensor.storage import load_sensor, save_sensor
-from softgauge.signals import SECOND, Block, Floats32, Quality, Samples, format_duration, parse_duration
+from softgauge.signals import DAY, Block, Floats32, Quality, Samples, format_duration, parse_duration
 from softgauge.validation import validated
 
 Data = Source | Sequence[Source]
 
-_HELD_ON_CHANGE = 86400 * SECOND
+_HELD_ON_CHANGE = DAY
 
 
 @dataclass(frozen=True)

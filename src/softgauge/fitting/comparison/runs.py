@@ -60,7 +60,7 @@ def baseline_runs(dataset: Dataset, recipe: Recipe) -> list[Run]:
     with one_thread():
         wiring = survey_tags(stage, recipe.cleaning, False, Settings(target=dataset.target)).wiring
         cleaner, rows = stage.clean(wiring, recipe.cleaning)
-        problem = stage.problem(rows, recipe.cleaning, recipe.split.validation / (1 - recipe.split.test))
+        problem = stage.problem(rows, recipe.cleaning, recipe.split.valid_share)
         rows = cleaner.run(dataset.samples.select(wiring.tags))
         history, ends = padded(rows.inputs, rows.first, problem.reach)
 
