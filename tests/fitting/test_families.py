@@ -10,12 +10,15 @@ from softgauge.core.times import NEVER
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.data.stage import Stage
 from softgauge.fitting.families.table import FAMILIES
+from softgauge.fitting.influence import measure_influence, sample_windows
 from softgauge.fitting.method import Resources
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
-from softgauge.models.blend import Member
+from softgauge.models.blend import Blend, Member
+from softgauge.models.linear import Linear
+from softgauge.models.windows import Spans
 from softgauge.search import open_workers
 from tests import plants
 
@@ -95,3 +98,24 @@ def test_no_member_finds_skill_in_noise(family, on_noise):
 def on_noise(problem):
     noise = replace(problem, targets=np.random.default_rng(77).standard_normal(len(problem)))
     return noise, fit_all(noise)
+
+
+def test_an_input_s_influence_is_what_changing_its_column_does(problem, fitted, family):
+    blend = Blend(tuple(Member(name, 0.5, fit.model) for name, fit in fitted[family].items()), -9, 9)
+    history, ends = sample_windows(problem, blend.window)
+    at_mean = history.copy()
+    at_mean[:, 1] = history[:, 1].mean()
+    change = blend.estimate(at_mean, ends) - blend.estimate(history, ends)
+    found = measure_influence(blend, problem, 0.1).effect[1]
+    assert found == pytest.approx(np.sqrt(np.mean(change**2)), abs=1e-5)
+
+
+def test_among_very_many_inputs_the_strong_ones_are_still_measured_alone(problem):
+    weights = np.full(3000, 1e-4)
+    weights[[7, 2222]] = 2, -1
+    history = np.random.default_rng(0).normal(size=(len(problem.history), 3000)).astype(np.float32)
+    wide = replace(problem, history=history, input_scale=problem.scale).thinned(60)
+    blend = Blend((Member("linear", 1.0, Linear(Spans((0,), (1,)), weights, 0.0)),), -99, 99)
+    influence = measure_influence(blend, replace(wide, running=wide.ends), 0.1)
+    np.testing.assert_allclose(influence.gain[[7, 2222]], [2, -1], rtol=1e-3)
+    np.testing.assert_allclose(influence.effect, np.abs(weights), rtol=0.5)

@@ -1,6 +1,6 @@
 """A sensor's model: members, and the weights that mix their estimates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -14,7 +14,7 @@ from softgauge.models.linear import Linear
 from softgauge.models.process import Process
 from softgauge.models.recurrent.network import Network
 from softgauge.models.trees import Trees
-from softgauge.models.windows import batches, trailing_means
+from softgauge.models.windows import Spans
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,28 @@ class Recurrent:
 
     @property
     def window(self) -> int:
+        return max(self.spans.window, self.under.window if self.under else 1)
+
+    @cached_property
+    def spans(self) -> Spans:
+        """The networks' steps, the oldest first."""
         shape = self.networks[0].architecture
-        return max(shape.window * shape.stride, self.under.window if self.under else 1)
+        newest = range(shape.reach, -1, -shape.stride)
+        return Spans(tuple(newest), tuple(age + shape.stride for age in newest))
 
     def estimate(self, history: Floats32, ends: Ints) -> Floats:
-        estimates = self.under.estimate(history, ends) if self.under else np.zeros(len(ends))
-        for group, rows in batches(ends, self.window):
-            series = trailing_means(history[rows], self.networks[0].architecture.stride)
-            for network in self.networks:
-                estimates[group] += network.estimate(series, ends[group] - rows.start) / len(self.networks)
-        return estimates
+        estimates = self.spans.apply(self.from_features, history, ends)
+        return estimates + self.under.estimate(history, ends) if self.under else estimates
+
+    def from_features(self, features: Floats32) -> Floats:
+        """Without the linear path."""
+        steps = features.reshape(len(features) * len(self.spans), -1)
+        ends = np.arange(len(self.spans) - 1, len(steps), len(self.spans))
+        return np.mean([each.estimate(steps, ends) for each in self._on_steps], axis=0)
+
+    @cached_property
+    def _on_steps(self) -> list[Network]:
+        return [replace(each, architecture=replace(each.architecture, stride=1)) for each in self.networks]
 
 
 Model = Annotated[Linear | Trees | Recurrent | Process | Formula | Equation, Discriminator("kind")]
@@ -80,10 +92,14 @@ class Blend:
         mix = members[:, :-1] @ self.weights[:-1]
         return np.column_stack([members[:, :-1], np.clip(members[:, -1], self.low - mix, self.high - mix)])
 
+    def seen(self, history: Floats32) -> list[Floats32]:
+        """By each member."""
+        return [*[hiding(history, self.ruled)] * (len(self.members) - 1), history]
+
     def member_estimates(self, history: Floats32, ends: Ints) -> Floats:
         """[ends, members]."""
-        seen = [*[hiding(history, self.ruled)] * (len(self.members) - 1), history]
-        estimates = [each.model.estimate(rows, ends) for each, rows in zip(self.members, seen, strict=True)]
+        pairs = zip(self.members, self.seen(history), strict=True)
+        estimates = [each.model.estimate(rows, ends) for each, rows in pairs]
         return self.bounded(np.column_stack(estimates))
 
     def with_leads(self, members: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """A linear filter over a window of inputs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -22,7 +23,11 @@ class Linear:
         return self.spans.window
 
     def estimate(self, history: Floats32, ends: Ints) -> Floats:
-        return self.spans.apply(self.from_features, history, ends)
+        return self.spans.weighted(self._on_sums, history, ends) + self.bias
+
+    @cached_property
+    def _on_sums(self) -> Floats:
+        return self.spans.on_sums(self.weights)
 
     def from_features(self, features: Floats32) -> Floats:
         return features @ self.weights + self.bias

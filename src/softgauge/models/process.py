@@ -48,7 +48,7 @@ class Process:
         return self.spans.window
 
     def estimate(self, history: Floats32, ends: Ints) -> Floats:
-        estimates = self.spans.apply(self._from_means, history, ends)
+        estimates = self.spans.apply(self.from_features, history, ends)
         return estimates + self.under.estimate(history, ends) if self.under else estimates
 
     def from_lags(self, lags: Floats32, mode: Floats | Floats32) -> Floats:
@@ -64,7 +64,7 @@ class Process:
             estimates[start : start + _CACHED_ROWS] += ((1 + distance) * np.exp(-distance)) @ self.heights
         return estimates
 
-    def _from_means(self, means: Floats32) -> Floats:
+    def from_features(self, means: Floats32) -> Floats:
         """The first span is the latest row alone, so it holds the mode."""
         return self.from_lags(softened(means), means[:, self.modes.column if self.modes else 0])
 

@@ -1,12 +1,18 @@
 """Boosted trees as arrays, so that a saved sensor does not depend on the library that grew them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.models.windows import Spans
+
+_CACHED_CELLS = 400_000
+"""Nodes times rows."""
+_LARGEST = np.finfo(np.float32).max
 
 
 @dataclass(frozen=True)
@@ -33,16 +39,40 @@ class Trees:
         return self.spans.apply(self.from_features, history, ends)
 
     def from_features(self, features: Floats32) -> Floats:
-        parts = np.array_split(features, 1 + len(features) // 256)  # Small enough to stay in cache.
-        return np.concatenate([self._walk(part) for part in parts])
+        estimates, at_once = np.empty(len(features)), 1 + _CACHED_CELLS // len(self.value)
+        for start in range(0, len(features), at_once):
+            leaves = self._leaves(np.ascontiguousarray(features[start : start + at_once].T))
+            estimates[start : start + at_once] = self.value.take(leaves).sum(axis=0)
+        return estimates
 
-    def _walk(self, features: Floats32) -> Floats:
-        offsets = np.arange(len(features))[:, None] * features.shape[1]
-        nodes = np.broadcast_to(self.roots, (len(features), len(self.roots)))
+    def _leaves(self, columns: Floats32) -> NDArray[Any]:
+        """The leaf [trees, rows] that each row of `columns` [features, rows] ends on.
+
+        Every node's is found, from the leaves up: whole rows of comparisons cost less than following paths.
+        """
+        ends_on = np.empty((len(self.value), columns.shape[1]), np.min_scalar_type(len(self.value)))
+        leaves, levels = self._levels
+        ends_on[leaves] = leaves.astype(ends_on.dtype)[:, None]
+        for nodes, feature, threshold, left, right in levels:
+            below, above = ends_on.take(left, axis=0), ends_on.take(right, axis=0)
+            ends_on[nodes] = below + (above - below) * (columns.take(feature, axis=0) > threshold)
+        return ends_on.take(self.roots, axis=0)
+
+    @cached_property
+    def _levels(self) -> tuple[Ints, list[tuple[Any, ...]]]:
+        """The leaves, and the other nodes by their height above them, each with its test and its children."""
+        # Rounded down, a threshold divides single-precision features as it did.
+        threshold = np.clip(self.threshold, -_LARGEST, _LARGEST).astype(np.float32)
+        threshold = np.where(threshold > self.threshold, np.nextafter(threshold, -_LARGEST), threshold)
+        done = self.children[:, 0] == np.arange(len(self.value))
+        leaves, levels = np.flatnonzero(done), []
         for _ in range(self.depth):
-            above = features.take(offsets + self.feature.take(nodes)) > self.threshold.take(nodes)
-            nodes = self.children.take(2 * nodes + above)
-        return self.value.take(nodes).sum(axis=1)
+            nodes = np.flatnonzero(done[self.children].all(axis=1) & ~done)
+            levels.append(
+                (nodes, self.feature[nodes], threshold[nodes, None], *self.children[nodes].T.copy())
+            )
+            done[nodes] = True
+        return leaves, levels
 
 
 def grow_trees(

@@ -1,6 +1,6 @@
 """Windows over rows of inputs: padding at the start of a stretch, and means over spans of age."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +11,9 @@ from softgauge.core.signals import Bools, Floats, Floats32, Ints
 
 _BATCH_ROWS = 4096
 _CACHED_CELLS = 12_000
+_FEATURE_CELLS = 2_000_000
+_SPARSE = 8
+"""Where fewer than one row in this many is wanted, the rows between are added up first."""
 
 
 def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]:
@@ -22,11 +25,19 @@ def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]
     return np.repeat(inputs, repeats, axis=0), np.cumsum(repeats) - 1
 
 
-def running_sums(history: Floats32) -> Floats:
-    """Row r holds the sum of the rows before r."""
-    sums = np.zeros((len(history) + 1, history.shape[1]))
-    sums[1:] = history
-    return np.cumsum(sums, axis=0, out=sums)
+def sums_before(history: Floats32, rows: Ints) -> tuple[Floats, Ints]:
+    """Sums [places, inputs] of the history before some of its rows, and the place of each of `rows`."""
+    if rows.size * _SPARSE < len(history):
+        starts = np.unique(np.append(rows, (0, len(history))))
+        steps, rows = np.add.reduceat(history, starts[:-1], dtype=float), starts.searchsorted(rows)
+    else:
+        steps = history
+    inputs = history.shape[1]
+    sums = np.zeros((len(steps) + 1, inputs + inputs % 2))
+    sums[1:, :inputs] = steps
+    pairs = sums.view(complex)  # Each sum waits for the last, so two columns take no longer than one.
+    pairs.cumsum(axis=0, out=pairs)
+    return np.ascontiguousarray(sums[:, :inputs]), rows
 
 
 def batches(ends: Ints, window: int) -> list[tuple[slice, slice]]:
@@ -51,31 +62,56 @@ class Spans:
         return max(self.oldest)
 
     @cached_property
-    def _ages(self) -> tuple[Ints, Ints]:
-        return np.array(self.newest), np.array(self.oldest)
+    def _edges(self) -> tuple[Ints, Ints, Ints]:
+        """The ages at which spans begin or end, and the places of `newest` and `oldest` among them."""
+        ages = np.union1d(self.newest, self.oldest)
+        return ages, ages.searchsorted(self.newest), ages.searchsorted(self.oldest)
+
+    @cached_property
+    def _lengths(self) -> Floats:
+        return np.subtract(self.oldest, self.newest, dtype=float)[:, None]
 
     def __len__(self) -> int:
         return len(self.newest)
 
+    def _sums(self, history: Floats32, ends: Ints) -> Iterator[tuple[slice, Floats, Ints]]:
+        """For each batch of `ends`: running sums, and where the spans' edges [ends, edges] lie in them."""
+        for group, rows in batches(ends, self.window):
+            yield group, *sums_before(history[rows], ends[group, None] + (1 - rows.start - self._edges[0]))
+
     def means(self, history: Floats32, ends: Ints) -> Floats32:
         """[ends, spans * inputs] for windows that end at the rising rows `ends`."""
-        newest, oldest = self._ages
-        at_once = 1 + _CACHED_CELLS // (len(self) * history.shape[1])
-        out = np.empty((len(ends), len(self), history.shape[1]), np.float32)
-        for group, rows in batches(ends, self.window):
-            sums = running_sums(history[rows])
-            for start in range(group.start, group.stop, at_once):
-                some = slice(start, min(start + at_once, group.stop))
-                after = ends[some, None] + 1 - rows.start
-                totals = sums.take(after - newest, axis=0) - sums.take(after - oldest, axis=0)
-                out[some] = totals / (oldest - newest)[:, None]
-        return out.reshape(len(ends), len(self) * history.shape[1])
+        inputs, (_, newest, oldest) = history.shape[1], self._edges
+        at_once, lengths = 1 + _CACHED_CELLS // (len(self) * inputs), self._lengths.repeat(inputs, axis=1)
+        out = np.empty((len(ends), len(self), inputs), np.float32)
+        for group, sums, places in self._sums(history, ends):
+            after, before, means = places.take(newest, axis=1), places.take(oldest, axis=1), out[group]
+            for start in range(0, len(places), at_once):
+                some = slice(start, start + at_once)
+                totals = sums.take(after[some], axis=0)
+                totals -= sums.take(before[some], axis=0)
+                totals /= lengths
+                means[some] = totals
+        return out.reshape(len(ends), len(self) * inputs)
+
+    def on_sums(self, weights: Floats) -> Floats:
+        """Weights on the features, as weights [inputs, edges] on the running sums at the spans' edges."""
+        ages, newest, oldest = self._edges
+        signs = np.eye(len(ages))[newest] - np.eye(len(ages))[oldest]
+        return (weights.reshape(len(self), -1) / self._lengths).T @ signs
+
+    def weighted(self, on_sums: Floats, history: Floats32, ends: Ints) -> Floats:
+        """The features' weighted sum [ends], without building them."""
+        out = np.empty(len(ends))
+        for group, sums, places in self._sums(history, ends):
+            out[group] = (sums @ on_sums)[places, np.arange(places.shape[1])].sum(axis=1)
+        return out
 
     def apply(self, model: Callable[[Floats32], Floats], history: Floats32, ends: Ints) -> Floats:
         """A model's estimates from these features, which are never all built at once."""
-        estimates = np.empty(len(ends))
-        for group, _ in batches(ends, self.window):
-            estimates[group] = model(self.means(history, ends[group]))
+        estimates, at_once = np.empty(len(ends)), 1 + _FEATURE_CELLS // (len(self) * history.shape[1])
+        for start in range(0, len(ends), at_once):
+            estimates[start : start + at_once] = model(self.means(history, ends[start : start + at_once]))
         return estimates
 
 
@@ -91,6 +127,7 @@ def trailing_means(history: Floats32, rows: int) -> Floats32:
     """Each row's mean with the `rows - 1` before it. The earliest rows, which no window uses, are zero."""
     if rows == 1:
         return history
-    out = np.zeros_like(history)
-    out[rows - 1 :] = Spans((0,), (rows,)).means(history, np.arange(rows - 1, len(history)))
+    out, spans, ends = np.zeros_like(history), Spans((0,), (rows,)), np.arange(rows - 1, len(history))
+    for group, _ in batches(ends, rows):
+        out[rows - 1 :][group] = spans.means(history, ends[group])
     return out

@@ -1,0 +1,47 @@
+"""The quick ways to means, filters and leaves, against their definitions."""
+
+import lightgbm
+import numpy as np
+import pytest
+
+from softgauge.models.linear import Linear
+from softgauge.models.trees import grow_trees
+from softgauge.models.windows import Spans, trailing_means
+
+SPANS = Spans((0, 0, 2, 40), (1, 7, 30, 300))
+
+
+def history_of(inputs):
+    return (np.random.default_rng(0).integers(-(2**16), 2**16, (9000, inputs)) / 2**14).astype(np.float32)
+
+
+@pytest.mark.parametrize("inputs", [1, 2, 3])
+@pytest.mark.parametrize("apart", [1, 211, 9000])
+def test_means_are_exact_however_far_apart_the_windows_lie(inputs, apart):
+    history, ends = history_of(inputs), np.arange(8999, 298, -apart)[::-1]
+    means = SPANS.means(history, ends)
+    for end, found in list(zip(ends, means, strict=True))[:: 1 + len(ends) // 50]:
+        ages = history[end::-1].astype(float)
+        expected = [ages[new:old].mean(axis=0) for new, old in zip(SPANS.newest, SPANS.oldest, strict=True)]
+        np.testing.assert_array_equal(found, np.float32(expected).ravel())
+    linear = Linear(SPANS, np.linspace(-1, 2, means.shape[1]), 0.5)
+    np.testing.assert_allclose(linear.estimate(history, ends), linear.from_features(means), atol=1e-6)
+
+
+def test_trailing_means_are_those_of_one_span():
+    history = history_of(3)
+    expected = Spans((0,), (5,)).means(history, np.arange(4, len(history)))
+    np.testing.assert_array_equal(trailing_means(history, 5)[4:], expected)
+
+
+@pytest.mark.parametrize(("rounds", "leaves"), [(3, 4), (30, 15)])
+def test_trees_branch_as_lightgbm_does_at_their_thresholds_too(rounds, leaves):
+    features, spans = history_of(3)[:600], Spans((0,), (1,))
+    targets = np.sin(features.prod(axis=1, dtype=float))
+    options = {"num_iterations": rounds, "num_leaves": leaves, "verbose": -1, "num_threads": 1}
+    trees = grow_trees(spans, features, targets, None, options)
+    edges = trees.threshold.astype(np.float32)[:, None].repeat(3, axis=1)
+    rows = np.vstack([features, edges, np.nextafter(edges, 9), np.nextafter(edges, -9)])
+    rows = rows[np.abs(rows).min(axis=1) > 1e-30]  # LightGBM takes the least numbers for zero.
+    expected = lightgbm.train(options, lightgbm.Dataset(features, targets)).predict(rows)
+    np.testing.assert_allclose(trees.from_features(rows), expected, atol=1e-9)
