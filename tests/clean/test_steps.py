@@ -2,14 +2,18 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 
 from softgauge.clean.envelope import learn_envelope
-from softgauge.clean.fill import learn_fill
+from softgauge.clean.fill import ForwardFill, learn_fill
+from softgauge.clean.grid import Grid
 from softgauge.clean.health import learn_frozen_check
-from softgauge.clean.outliers import LONGEST_SPIKE, MovingMedian, learn_spike_filter
+from softgauge.clean.outliers import LONGEST_SPIKE, MovingMedian, ShortMedian, learn_spike_filter
 from softgauge.clean.scale import learn_scale
+from softgauge.clean.wiring import Wiring, fill_inputs, fill_span
 from softgauge.core.codes import without_codes
-from softgauge.core.signals import BAD, Block
+from softgauge.core.signals import BAD, Block, Samples
+from softgauge.core.times import SECOND
 
 
 def noise(rows, tags=1, seed=0):
@@ -87,3 +91,23 @@ def test_the_envelope_bounds_infers_and_names_the_odd_tag():
     assert placed.values[1, 1] == pytest.approx(0.8, abs=0.05)
     assert np.argwhere(placed.outside).tolist() == [[0, 0]]
     assert np.argwhere(placed.unusual).tolist() == [[2, 2]]
+
+
+def test_the_short_median_is_the_middle_of_a_sort():
+    scores = np.random.default_rng(0).choice([*range(9), np.nan], (3000, 2))
+    middles = np.sort(sliding_window_view(scores[:-1], 7, axis=0))[..., 3]
+    np.testing.assert_array_equal(ShortMedian(np.zeros(2)).distances(scores), np.abs(scores[7:] - middles))
+
+
+@pytest.mark.parametrize("span", [slice(None), slice(3), slice(9000, 9400), slice(-1, None)])
+def test_a_span_of_rows_is_filled_as_it_is_in_the_whole(span):
+    random, tags = np.random.default_rng(0), ("a", "b", "c")
+    times = 7 * SECOND * np.cumsum(random.choice([1, 2, 5, 40], 9000, p=[0.5, 0.3, 0.19, 0.01]))
+    values = np.where(random.random((9000, 3)) < [0.1, 0.5, 0.97], np.nan, random.random((9000, 3)))
+    values[random.random(values.shape) < 0.02] = np.inf
+    samples, grid = Samples(Block(times, values), tags), Grid(10 * SECOND, 0, 5)
+    wiring, fill = Wiring(tags, {}, tags, None), ForwardFill(SECOND * np.array([50, 50, 900]), 50 * SECOND)
+    whole = fill_inputs(wiring, fill, fill.start(), *grid.rows_of(samples.block))[1].part(span)
+    np.testing.assert_equal(
+        vars(fill_span(wiring, grid, fill, samples, whole.times, whole.first)), vars(whole)
+    )

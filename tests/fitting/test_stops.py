@@ -26,7 +26,7 @@ def sparse(frame, sampled):
 def test_the_stations_stops_are_found_from_its_lab_sheet(seed):
     made = simulate_station(12, seed)
     found = dataset(made.tags, made.lab.rename(columns={"feed_density": "density"}))
-    assert np.mean((found.filled.running == 0) == made.truth["running"]) < 0.001
+    assert np.mean((found.rows.running == 0) == made.truth["running"]) < 0.001
     assert "looks stopped" in " ".join(found.notes)
 
 

@@ -161,19 +161,18 @@ def _run(
 ) -> tuple[Estimates, Estimates]:
     """Two runs that share the rows before the first result: one never sees the lab, and one does."""
     sensor = sensor.suited_to(samples)
-    block = sensor.cleaner.grid.closed(samples.select(sensor.tags))
     fork = min(
         test_from,
         (results.sampled - results.spans).min(initial=test_from)
         - sensor.correction.lab_window
         - sensor.period,
     )
-    shared = max(0, int(block.times.searchsorted(fork - sensor.period)))
+    shared, total = max(0, int(samples.block.times.searchsorted(fork - sensor.period))), len(samples.block)
 
     def after(earlier: int) -> Callable[[int], object]:
-        return lambda done: progress("Testing", earlier + done, 2 * len(block) - shared)
+        return lambda done: progress("Testing", earlier + done, total)
 
-    state, before = sensor.run(sensor.start(), block[:shared], after(0))
-    plain = sensor.run(state, block[shared:], after(shared))[1]
-    corrected = sensor.run(sensor.receive(state, results), block[shared:], after(len(block)))[1]
+    ((state, before),) = sensor.run_each([sensor.start()], samples, slice(shared), after(0))
+    states = state, sensor.receive(state, results)
+    (_, plain), (_, corrected) = sensor.run_each(states, samples, slice(shared, None), after(shared))
     return joined([before, plain]), corrected.since(test_from)

@@ -1,19 +1,33 @@
 """The baselines that every test is set beside."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from softgauge.clean.cleaner import Rows
+from softgauge.clean.cleaner import Cleaner, Inputs
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Floats
+from softgauge.core.times import NEVER
+from softgauge.fitting.data.dataset import Dataset
+from softgauge.fitting.data.stage import Stage
 from softgauge.fitting.problem import Problem
 from softgauge.models.linear import Linear
 from softgauge.models.trees import Trees
 from softgauge.models.windows import padded
 
 NAMES = ("ridge", "pls", "lightgbm")
+_WARM_UP_ROWS = 20_000
 
 
-def estimate_test(model: Linear | Trees, rows: Rows, problem: Problem, results: LabResults) -> Floats:
+def rows_for_test(dataset: Dataset, cleaner: Cleaner) -> Inputs:
+    """The test period's, after enough earlier ones to fill any window and to settle the checks."""
+    times = dataset.rows.times
+    since = times[max(0, int(times.searchsorted(dataset.test_from)) - _WARM_UP_ROWS)]
+    filled = Stage(dataset, NEVER).filled(cleaner.wiring, since)
+    return cleaner.check_all(replace(filled, first=filled.first | (filled.times == since)))
+
+
+def estimate_test(model: Linear | Trees, rows: Inputs, problem: Problem, results: LabResults) -> Floats:
     """A baseline's estimates of results at row times, in the target's units. NaN where there is no row."""
     history, ends = padded(rows.inputs, rows.first, model.window)
     wanted = np.isin(rows.times, results.sampled)

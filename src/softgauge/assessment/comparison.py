@@ -18,7 +18,7 @@ from softgauge.assessment.tested_fit import Fit
 from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
 from softgauge.core.signals import Floats, Ints
-from softgauge.core.times import NEVER, values_at
+from softgauge.core.times import values_at
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.stage import Stage
 from softgauge.fitting.data.survey import survey_tags
@@ -65,7 +65,7 @@ def baseline_runs(dataset: Dataset, recipe: Recipe, settings: Settings) -> list[
     with one_thread():
         wiring = survey_tags(stage, recipe.cleaning, False, settings).wiring
         cleaner, problem = stage.problem(wiring, recipe.cleaning, recipe.split.valid_share)
-        rows = cleaner.check_all(Stage(dataset, NEVER).filled(wiring))
+        rows = baselines.rows_for_test(dataset, cleaner)
         for name in baselines.NAMES:
             started = time.monotonic()
             model = fit_baseline(problem, name)

@@ -61,11 +61,11 @@ def earlier_periods(
 
 def _with_results(dataset: Dataset, start: int, stop: int) -> Dataset:
     """Only these results, and no rows from long before them."""
-    measured, filled = dataset.measured[start:stop], dataset.filled
+    measured, rows = dataset.measured[start:stop], dataset.rows
     if start:
-        filled = filled.part(slice(filled.times.searchsorted(measured.sampled[0]), None))
-        filled = replace(filled, first=filled.first | (filled.times == filled.times[0]))
-    return replace(dataset, measured=measured, filled=filled)
+        rows = rows.part(slice(rows.times.searchsorted(measured.sampled[0]), None))
+        rows = replace(rows, first=rows.first | (rows.times == rows.times[0]))
+    return replace(dataset, measured=measured, rows=rows)
 
 
 def _scored(dataset: Dataset, recipe: Recipe, resources: Resources, made: Mapping[str, str]) -> Scoreboard:

@@ -87,7 +87,7 @@ def fit_dataset(
         cleaner, problem, learned = learn(training, posed, recipe, recipe.method, resources)
         learning_s = time.monotonic() - started
         sensor = assemble(dataset, settings, cleaner, problem, learned)
-        rivals = _baseline_estimates(everything, *posed, resources)
+        rivals = _baseline_estimates(dataset, *posed, resources)
         against = disagreements(posed[1], resources)
         del posed
         earlier = [] if test_only else earlier_periods(dataset, recipe, resources, survey.made)
@@ -122,11 +122,11 @@ def fit_dataset(
 
 
 def _baseline_estimates(
-    stage: Stage, cleaner: Cleaner, problem: Problem, resources: Resources
+    dataset: Dataset, cleaner: Cleaner, problem: Problem, resources: Resources
 ) -> dict[str, Floats]:
     """On the same cleaned rows as the sensor."""
     models = resources.map("Fitting the baselines", fit_baseline, problem, list(baselines.NAMES))
-    rows, tested = cleaner.check_all(stage.filled(cleaner.wiring)), stage.dataset.tested()
+    rows, tested = baselines.rows_for_test(dataset, cleaner), dataset.tested()
     pairs = zip(baselines.NAMES, models, strict=True)
     return {name: baselines.estimate_test(model, rows, problem, tested) for name, model in pairs}
 

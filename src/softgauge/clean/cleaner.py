@@ -39,9 +39,6 @@ class Flag(IntFlag):
     JUMP = 64
 
 
-_FLAGS = tuple(Flag)
-
-
 @dataclass(frozen=True)
 class Rows:
     """Cleaned rows, as in `Filled`. From `inputs` to `jump`, arrays are [rows, inputs]."""
@@ -78,6 +75,21 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Inputs:
+    """As in `Rows`."""
+
+    times: Ints
+    first: Bools
+    running: Floats
+    inputs: Floats32
+    blind: Floats
+    """The share of each row's inputs that are lost or frozen."""
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+
+@dataclass(frozen=True)
 class CheckState:
     spikes: SpikeState
     frozen: FrozenState
@@ -109,7 +121,7 @@ class Checks:
 
     def check(self, state: CheckState, filled: Filled) -> tuple[CheckState, Rows]:
         """Each stretch starts the checks afresh."""
-        parts = list(pieces(filled.first))
+        parts = list(pieces(filled.first, filled.values.shape[1]))
         if len(parts) == 1:
             return self._check(state, filled)
         shape, kinds = filled.values.shape, (np.float32, np.float16, np.uint8, bool, np.float16, np.float16)
@@ -121,8 +133,14 @@ class Checks:
                 whole[piece] = part
         return state, Rows(filled.times, filled.first, filled.running, *arrays)
 
-    def check_all(self, filled: Filled) -> Rows:
-        return self.check(self.start_checks(), filled)[1]
+    def check_all(self, filled: Filled) -> Inputs:
+        """From a fresh start, keeping only what models learn from."""
+        state, rows = self.start_checks(), len(filled.times)
+        inputs, blind = np.empty(filled.values.shape, np.float32), np.empty(rows)
+        for piece in pieces(filled.first, filled.values.shape[1]):
+            state, part = self._check(state, filled.part(piece))
+            inputs[piece], blind[piece] = part.inputs, part.flagged(Flag.LOST | Flag.FROZEN).mean(axis=1)
+        return Inputs(filled.times, filled.first, filled.running, inputs, blind)
 
     def scaled(self, values: Floats) -> Floats:
         return np.rint(self.scale.apply(values) / RESOLUTION) * RESOLUTION
@@ -144,7 +162,9 @@ class Checks:
         )
         marks[Flag.OUT_OF_RANGE], marks[Flag.UNUSUAL] = placed.outside, placed.unusual
         marks[Flag.JUMP] = (jump + shift > 0) & ~placed.outside & ~np.isnan(values)
-        flags = np.packbits([marks[flag] for flag in _FLAGS], axis=0, bitorder="little")[0]
+        flags = np.zeros(values.shape, np.uint8)
+        for flag, marked in marks.items():
+            flags |= marked.view(np.uint8) * np.uint8(flag)
         flags *= ~stopped
         spread = self.envelope.scale.span
         error, jump = (
@@ -195,15 +215,21 @@ class Cleaning:
 def learn_cleaner(
     filled: Filled, wiring: Wiring, grid: Grid, fill: ForwardFill, cleaning: Cleaning
 ) -> Cleaner:
+    """It spoils `filled`, which spares a copy of a large table."""
     exempt = [wiring.inputs.index(tag)] if (tag := mode_input(cleaning.mode or "", wiring.inputs)) else []
     return Cleaner(
-        **vars(learn_checks(filled, grid.period, cleaning, exempt)), wiring=wiring, grid=grid, fill=fill
+        **vars(learn_checks(filled, grid.period, cleaning, exempt, in_place=True)),
+        wiring=wiring,
+        grid=grid,
+        fill=fill,
     )
 
 
-def learn_checks(filled: Filled, period: int, cleaning: Cleaning, exempt: Sequence[int] = ()) -> Checks:
+def learn_checks(
+    filled: Filled, period: int, cleaning: Cleaning, exempt: Sequence[int] = (), in_place: bool = False
+) -> Checks:
     """Their numbers come from the rows in which the plant ran, without the readings that were frozen."""
-    running, values = filled.running == 1, filled.values.copy(order="F")
+    running, values = filled.running == 1, filled.values if in_place else filled.values.copy(order="F")
     values[~running] = np.nan
     frozen = learn_frozen_check(values, period)
     frozen.max_rows[:, list(exempt)] = NEVER
@@ -211,7 +237,7 @@ def learn_checks(filled: Filled, period: int, cleaning: Cleaning, exempt: Sequen
     spikes = learn_spike_filter(values, cleaning.outliers)
     spikes.watched[list(exempt)] = False
     state = spikes.start()
-    for piece in pieces(filled.first):
+    for piece in pieces(filled.first, values.shape[1]):
         state, values[piece], _ = spikes.apply(
             spikes.start() if filled.first[piece.start] else state, values[piece]
         )

@@ -1,6 +1,6 @@
 """Samples at any times onto rows at one period. Row t holds each tag's last entry in (t - period, t]."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -9,7 +9,7 @@ import numpy as np
 from softgauge.core.errors import UserError
 from softgauge.core.labs import LabResults
 from softgauge.core.runs import latest
-from softgauge.core.signals import Block, Bools, Floats, Ints
+from softgauge.core.signals import Block, Bools, Floats, Ints, Samples
 from softgauge.core.times import SECOND, format_duration
 
 BRIDGED_ROWS = 5
@@ -19,6 +19,7 @@ MAX_ROWS = 20_000_000
 
 CHUNK_ROWS = 8192
 """Long blocks are worked through in pieces, which bounds the memory of every step."""
+_CACHED_CELLS, _FEWEST_ROWS = 65_536, 128
 _ROUND_PERIODS = SECOND * np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600, 86400])
 
 
@@ -89,8 +90,10 @@ class Grid:
         steps[starts] = 1
         places = np.cumsum(steps) - 1
         rows = np.repeat(numbers - places, steps) + np.arange(places[-1] + 1)
-        table = np.full((len(rows), values.shape[1]), np.nan)
-        table[places] = values
+        table = values
+        if len(rows) > len(values):
+            table = np.full_like(values, np.nan, shape=(len(rows), values.shape[1]))
+            table[places] = values
         first = np.zeros(len(rows), bool)
         first[places] = starts
         times = self.origin + rows * self.period
@@ -150,7 +153,7 @@ def _usual_period(block: Block) -> int:
     counts = entered.sum(axis=0)
     busy = np.flatnonzero(counts >= max(2, counts.max() / 2))
     series = [block.times[entered[:, tag]] for tag in busy] or [block.times]
-    period = int(min(np.quantile(np.diff(times), 0.5, method="lower") for times in series))
+    period = int(min(np.sort(np.diff(times))[(len(times) - 2) // 2] for times in series))
     if np.mean(np.diff(block.times) == period) > 0.9:
         return period
     nearest = int(_ROUND_PERIODS[np.argmin(np.abs(np.log(_ROUND_PERIODS / period)))])
@@ -166,9 +169,10 @@ def _origin(times: Ints, period: int) -> int:
     return int(phases[room.argmax()]) if room.max() > period / 4 else 0
 
 
-def pieces(first: Bools) -> Iterator[slice]:
-    """Runs of rows that are short and lie within one stretch."""
-    edges = {*np.flatnonzero(first).tolist(), *range(0, len(first), CHUNK_ROWS), len(first)}
+def pieces(first: Bools, tags: int) -> Iterator[slice]:
+    """Runs of rows that lie within one stretch, and are short enough to stay in the CPU's cache."""
+    length = max(_FEWEST_ROWS, _CACHED_CELLS // max(tags, 8))
+    edges = {*np.flatnonzero(first).tolist(), *range(0, len(first), length), len(first)}
     return (slice(start, stop) for start, stop in pairwise(sorted(edges)))
 
 
@@ -179,3 +183,14 @@ def chunks(block: Block, grid: Grid, window: int = 1) -> Iterator[Block]:
     )
     edges = [0, *(np.flatnonzero(np.diff(rows // CHUNK_ROWS)) + 2), len(block)]
     return (block[start:stop] for start, stop in pairwise(edges))
+
+
+def chunks_of(
+    samples: Samples, tags: Iterable[str], grid: Grid, window: int = 1, rows: slice = slice(None)
+) -> Iterator[Block]:
+    """`chunks` of these tags, with no copy of the whole. One that ends the samples is `closed`."""
+    block, columns = samples.block[rows], samples.columns(tags)
+    grid.check_size(block.times)
+    for chunk in chunks(block, grid, window):
+        own = Block(chunk.times, chunk.values[:, columns])
+        yield grid.closed(own) if len(own) and own.times[-1] == samples.block.times[-1] else own

@@ -1,6 +1,7 @@
 """Whether each tag still measures: one that is stuck, or drawn as a straight line, is frozen."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -59,7 +60,14 @@ class FrozenCheck:
         return FrozenState(series[-2 * LAG :].copy(), still_rows[-1].copy()), frozen
 
     def at_rest(self, values: Floats) -> Bools:
-        return np.asarray((np.abs(values[:, None] - self.resting) <= self.tolerance[-1]).any(axis=1))
+        rests = np.zeros(values.shape, bool)
+        for levels in self._levels:
+            rests |= np.abs(values - levels) <= self.tolerance[-1]
+        return rests
+
+    @cached_property
+    def _levels(self) -> list[Floats]:
+        return [levels for levels in self.resting if not np.isnan(levels).all()]
 
     def in_hindsight(self, values: Floats) -> Bools:
         """The frozen values [rows, tags], each from the row at which it stuck, not that which showed it."""
@@ -130,7 +138,7 @@ def _slight(bends: Floats) -> float:
 def _longest_usual(still: Bools, known: Bools) -> int:
     """Each row in which the tag moves counts as a run of one, so that a single long run is not usual."""
     lengths = np.diff(np.flatnonzero(~still[known]), append=known.sum())
-    usual = np.quantile(lengths, 0.99, method="lower") if len(lengths) else 0
+    usual = np.sort(lengths)[int(0.99 * (len(lengths) - 1))] if len(lengths) else 0
     return max(_MIN_FROZEN_ROWS, _FROZEN_FACTOR * int(usual))
 
 

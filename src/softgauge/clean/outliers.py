@@ -17,6 +17,10 @@ LONGEST_SPIKE = 3
 _SUDDEN = 0.75
 _FAR = 3.0
 """Times the distance from the short median that nine in ten of a tag's readings keep within."""
+_MEDIAN_OF_SEVEN = tuple(
+    zip((0, 0, 1, 2, 0, 3, 2, 2, 3, 4, 1, 1, 3), (5, 3, 6, 4, 1, 5, 6, 3, 6, 5, 4, 3, 4), strict=True)
+)
+"""Putting these pairs in order, one after another, leaves the median in the middle."""
 
 
 @dataclass(frozen=True)
@@ -84,9 +88,11 @@ class ShortMedian:
 
     def distances(self, scores: Floats) -> Floats:
         """For the rows of z-scores [window + rows, tags] that follow the first window."""
-        earlier = scores[np.arange(len(scores) - self.window)[:, None] + np.arange(self.window)]
-        earlier.sort(axis=1)
-        return np.abs(scores[self.window :] - earlier[:, LONGEST_SPIKE])
+        earlier = [scores[age : len(scores) - self.window + age] for age in range(self.window)]
+        for low, high in _MEDIAN_OF_SEVEN:  # As in a sort, NaN counts as the highest.
+            pair = earlier[low], earlier[high]
+            earlier[low], earlier[high] = np.fmin(*pair), np.maximum(*pair)
+        return np.abs(scores[self.window :] - earlier[LONGEST_SPIKE])
 
 
 @dataclass(frozen=True)

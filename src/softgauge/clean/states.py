@@ -152,7 +152,13 @@ def _factors(standard: Floats) -> Floats:
     """The loadings [factors, tags] of the leading principal components, by subspace iteration."""
     rows, tags = standard.shape
     count = min(tags, _MOST_FACTORS, 1 + rows // _ROWS_PER_FACTOR)
-    basis = np.random.default_rng(0).standard_normal((tags, count))
-    for _ in range(4):
-        basis = np.linalg.qr(standard.T @ (standard @ basis))[0]
-    return np.linalg.qr(standard @ basis)[0].T @ standard / np.sqrt(rows)
+    if count == tags:
+        basis, product = np.eye(tags), standard.T @ standard
+    else:
+        product = np.random.default_rng(0).standard_normal((tags, count))
+        for _ in range(5):
+            basis = np.linalg.qr(product)[0]
+            product = standard.T @ (standard @ basis)
+    variances, axes = np.linalg.eigh(basis.T @ product)
+    some = variances > 1e-12 * variances[-1]
+    return (product @ axes * some / np.sqrt(rows * np.where(some, variances, 1))).T

@@ -7,8 +7,8 @@ import numpy as np
 
 from softgauge.clean.expression import Expression
 from softgauge.clean.fill import FillState, ForwardFill
-from softgauge.clean.grid import pieces
-from softgauge.core.signals import Block, Bools, Floats, Ints
+from softgauge.clean.grid import Grid, chunks_of, pieces
+from softgauge.core.signals import Block, Bools, Floats, Ints, Samples
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,15 @@ class Wiring:
 
     def apply(self, values: Floats) -> tuple[Floats, Floats]:
         """Inputs [rows, inputs] and running [rows], from values [rows, tags]."""
+        if self.inputs == self.tags and not self.running:
+            return values, np.ones(len(values))
         columns = dict(zip(self.tags, values.T, strict=True))
         for name, expression in self.derived.items():
             columns[name] = expression.evaluate(columns)
         running = np.abs(np.sign(self.running.evaluate(columns))) if self.running else np.ones(len(values))
         if self.inputs == self.tags:
             return values, running
-        return np.column_stack([columns[name] for name in self.inputs]), running
+        return np.array([columns[name] for name in self.inputs]).T, running
 
     def keeping(self, inputs: Sequence[str]) -> "Wiring":
         """The wiring for only these inputs, which reads no tag that it does not need."""
@@ -53,23 +55,48 @@ class Filled:
     held: Bools
     """The value is from an earlier row."""
 
-    def part(self, rows: slice, inputs: slice | list[int] = slice(None)) -> "Filled":
-        values, held = self.values[rows, inputs], self.held[rows, inputs]
-        return Filled(self.times[rows], self.first[rows], self.running[rows], values, held)
+    @classmethod
+    def empty(cls, times: Ints, first: Bools, inputs: int) -> "Filled":
+        """In column order, because limits are learned a tag at a time."""
+        shape = len(times), inputs
+        return cls(times, first, np.empty(len(times)), np.empty(shape, order="F"), np.zeros(shape, bool, "F"))
+
+    def part(self, rows: slice) -> "Filled":
+        return Filled(*(column[rows] for column in vars(self).values()))
 
 
 def fill_inputs(
     wiring: Wiring, fill: ForwardFill, state: FillState, rows: Block, first: Bools
 ) -> tuple[FillState, Filled]:
     """From rows of the wiring's tags."""
-    # Column order, because limits are learned a tag at a time.
-    values = np.empty((len(rows), len(wiring.inputs)), order="F")
-    out = Filled(rows.times, first, np.empty(len(rows)), values, np.zeros(values.shape, bool))
-    for piece in pieces(first):
+    out = Filled.empty(rows.times, first, len(wiring.inputs))
+    for piece in pieces(first, len(wiring.tags)):
         state, filled, fresh = fill.apply(state, rows[piece])
-        values[piece], out.running[piece] = wiring.apply(filled)
+        out.values[piece], out.running[piece] = wiring.apply(filled)
         if not fresh.all():
-            out.held[piece] = np.isnan(wiring.apply(np.where(fresh, filled, np.nan))[0]) & ~np.isnan(
-                values[piece]
-            )
+            stale = np.isnan(wiring.apply(np.where(fresh, filled, np.nan))[0])
+            out.held[piece] = stale & ~np.isnan(out.values[piece])
     return state, out
+
+
+def fill_span(
+    wiring: Wiring, grid: Grid, fill: ForwardFill, samples: Samples, times: Ints, first: Bools
+) -> Filled:
+    """Successive rows of the samples, at these `times`. It needs little more memory than it returns."""
+    out, on_grid, state = (
+        Filled.empty(times, first, len(wiring.inputs)),
+        grid.start(len(wiring.tags)),
+        fill.start(),
+    )
+    if not len(times):
+        return out
+    # From the oldest sample that can still be held, to the one that completes the last row.
+    start, stop = samples.block.times.searchsorted([times[0] - fill.max_age.max() - grid.period, times[-1]])
+    for chunk in chunks_of(samples, wiring.tags, grid, rows=slice(max(0, start - 1), stop + 1)):
+        on_grid, rows, starts = grid.apply(on_grid, chunk)
+        state, filled = fill_inputs(wiring, fill, state, rows, starts)
+        own = slice(rows.times.searchsorted(times[0]), rows.times.searchsorted(times[-1], "right"))
+        if len((part := filled.part(own)).times):
+            place = slice(at := times.searchsorted(part.times[0]), at + len(part.times))
+            out.running[place], out.values[place], out.held[place] = part.running, part.values, part.held
+    return out

@@ -18,11 +18,19 @@ def without_codes(values: Floats, before: Floats | float = np.nan) -> Floats:
 
     A tag that really swings this far, such as a draught in Pa, keeps the number: it was near it just before.
     """
-    size = np.abs(values)
-    if not np.fmax.reduce(size, axis=None, initial=0) >= _SMALLEST:
+    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    # Most tags never reach across a code, and need no closer look.
+    across = CODES.searchsorted(low) < CODES.searchsorted(high, "right")
+    tags = np.flatnonzero(across | (np.maximum(-low, high) >= LARGEST))
+    if not len(tags):
         return values
-    huge, code = size >= LARGEST, CODES.take(CODES.searchsorted(values), mode="clip") == values
+    own = values[:, tags]
+    size = np.abs(own)
+    huge, code = size >= LARGEST, size >= _SMALLEST
+    code[code] = CODES.take(CODES.searchsorted(large := own[code]), mode="clip") == large
     if code.any():
-        previous = latest(values, (size < LARGEST) & ~code, np.asarray(before))
-        code &= ~(np.abs(previous - np.where(code, values, 0)) < _NEAR * size)
-    return np.where(huge | code, BAD, values)
+        previous = latest(own, (size < LARGEST) & ~code, np.broadcast_to(before, len(low))[tags])
+        code &= ~(np.abs(previous - np.where(code, own, 0)) < _NEAR * size)
+    readings = values.copy(order="K")
+    readings[:, tags] = np.where(huge | code, BAD, own)
+    return readings

@@ -7,16 +7,39 @@ from numpy.typing import NDArray
 
 from softgauge.core.signals import Bools, Ints
 
+_CELLS_A_FLAG, _CELLS_TO_START = 5, 4000
+"""What following the set cells alone costs, in cells of a scan."""
+
 
 def latest(values: NDArray[Any], usable: Bools, before: NDArray[Any]) -> NDArray[Any]:
     """Each cell's latest usable value in its column [rows, tags], or `before` [tags] until there is one."""
     if usable.all():
         return values
-    rows = np.maximum.accumulate(np.where(usable, np.arange(len(usable))[:, None], -1), axis=0)
-    return np.where(rows >= 0, values[rows, np.arange(usable.shape[1])], before)
+    if (runs := _few_runs(~usable)) is None:
+        rows = np.maximum.accumulate(np.where(usable, np.arange(len(usable))[:, None], -1), axis=0)
+        return np.where(rows >= 0, values[rows, np.arange(usable.shape[1])], before)
+    (rows, tags, starts), found = runs, values.copy(order="K")
+    before = np.broadcast_to(before, usable.shape[1])
+    found[rows, tags] = np.where(starts > 0, values[starts - 1, tags], before[tags])
+    return found
 
 
 def run_length(flags: Bools, before: Ints) -> Ints:
     """How many rows in a row each flag [rows, tags] has been set, continuing the counts `before` [tags]."""
-    rows = np.arange(len(flags))[:, None]
-    return rows - np.maximum.accumulate(np.where(flags, -1 - before, rows), axis=0)
+    if (runs := _few_runs(flags)) is None:
+        rows = np.arange(len(flags))[:, None]
+        return rows - np.maximum.accumulate(np.where(flags, -1 - before, rows), axis=0)
+    (rows, tags, starts), lengths = runs, np.zeros_like(flags, np.int64)
+    lengths[rows, tags] = rows + 1 - starts + np.broadcast_to(before, flags.shape[1])[tags] * (starts == 0)
+    return lengths
+
+
+def _few_runs(flags: Bools) -> tuple[Ints, Ints, Ints] | None:
+    """Each set cell's row, its column, and the row at which its run starts. None where a scan is quicker."""
+    if _CELLS_A_FLAG * np.count_nonzero(flags) + _CELLS_TO_START > flags.size:
+        return None
+    cells = np.flatnonzero(flags.T)
+    tags = cells // len(flags)
+    rows = cells - tags * len(flags)
+    starts = (np.diff(cells, prepend=-2) > 1) | (rows == 0)
+    return rows, tags, rows[starts][np.cumsum(starts) - 1]

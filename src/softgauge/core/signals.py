@@ -71,25 +71,25 @@ class Samples:
 
     def select(self, names: Iterable[str]) -> Block:
         """The named tags' columns, in the order given."""
-        return Block(self.block.times, self.block.values[:, self._columns(names)])
+        return Block(self.block.times, self.block.values[:, self.columns(names)])
 
     def has_entry(self, names: Iterable[str]) -> Bools:
         """The rows in which any of the named tags has an entry."""
         entered = np.zeros(len(self.block), bool)
-        for column in self._columns(names):
+        for column in self.columns(names):
             entered |= ~np.isnan(self.block.values[:, column])
         return entered
 
     def at(self, names: Iterable[str], times: Ints) -> Floats:
         """Each named tag's last good reading at those times [..., names], or NaN before its first."""
         found = []
-        for column in self._columns(names):
+        for column in self.columns(names):
             rows = np.flatnonzero(np.isfinite(self.block.values[:, column]))
             readings = np.r_[np.nan, self.block.values[rows, column]]
             found.append(readings[self.block.times[rows].searchsorted(times, side="right")])
         return np.stack(found, axis=-1)
 
-    def _columns(self, names: Iterable[str]) -> list[int]:
+    def columns(self, names: Iterable[str]) -> list[int]:
         places = {tag: place for place, tag in enumerate(self.tags)}
         return [places[name if name in places else find_tag(name, self.tags)] for name in names]
 

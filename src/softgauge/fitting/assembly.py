@@ -58,7 +58,7 @@ def assemble(
         origin=_origin(
             dataset,
             cleaner.wiring.tags,
-            problem.times if len(problem) else dataset.filled.times[dataset.filled.running == 1],
+            problem.times if len(problem) else dataset.rows.times[dataset.rows.running == 1],
             settings.valid or "",
         ),
         verdict="",
@@ -112,7 +112,7 @@ def _correction(
     first, last = (
         (int(problem.times[0] - problem.spans[0]), int(problem.times[-1]))
         if len(problem)
-        else (int(dataset.filled.times[-1]),) * 2
+        else (int(dataset.rows.times[-1]),) * 2
     )
     events = np.array(maintenance, np.int64)
     held_out = HeldOut(

@@ -16,7 +16,7 @@ Posed = tuple[Cleaner, Problem]
 
 def pose(stage: Stage, wiring: Wiring, recipe: Recipe, settings: Settings, window: int) -> Posed:
     """The problem reaches back far enough for the method's `window`, and for every stated dead time."""
-    dataset, rows = stage.dataset, stage.dataset.filled
+    dataset, rows = stage.dataset, stage.dataset.rows
     times = rows.times[(rows.running == 1) & (rows.times < stage.before)]
     rules = make_rules(settings, dataset.wiring, dataset.samples, times, dataset.grid.period)
     window = max([window, *(rule.dead_rows[1] + 1 for rule in rules if rule.dead_rows)])

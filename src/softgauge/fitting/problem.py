@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from softgauge.clean.cleaner import Cleaner, Flag, Rows
+from softgauge.clean.cleaner import Cleaner, Inputs
 from softgauge.clean.expression import mode_input
 from softgauge.clean.scale import Scale, Scaling, learn_scale
 from softgauge.core.errors import UserError
@@ -151,7 +151,7 @@ class Problem:
         return replace(self, valid_from=-(-self.valid_from // step), **examples)
 
 
-def longest_window(rows: Rows, period: int) -> int:
+def longest_window(rows: Inputs, period: int) -> int:
     """Long enough for an hour of dead time at a fast scan, and short beside the data and its stretches."""
     fitting = min(len(rows) // 6, 2 * len(rows) // rows.first.sum())
     return int(np.clip(fitting, 4, np.clip(3600 * SECOND // period, 256, 1024)))
@@ -159,7 +159,7 @@ def longest_window(rows: Rows, period: int) -> int:
 
 def make_problem(
     cleaner: Cleaner,
-    rows: Rows,
+    rows: Inputs,
     results: LabResults,
     scaling: Scaling,
     valid_share: float,
@@ -168,8 +168,7 @@ def make_problem(
 ) -> Problem:
     """From `results` at the times of their rows. Those count on which the plant ran, with half its inputs."""
     index, usable = rows_at(rows.times, results.sampled)
-    present = ((rows.flags[index] & int(Flag.LOST | Flag.FROZEN)) != 0).mean(axis=1) <= 0.5
-    usable &= (rows.running[index] == 1) & present & ~slips(results.values)
+    usable &= (rows.running[index] == 1) & (rows.blind[index] <= 0.5) & ~slips(results.values)
     if len(results := results[usable]) < fewest:
         raise UserError(
             f"Only {len(results)} target values before the test period have their inputs, too few to train "
@@ -196,7 +195,7 @@ def make_problem(
     )
 
 
-def _parts(rows: Rows, last: Ints, spans: Ints) -> Ints:
+def _parts(rows: Inputs, last: Ints, spans: Ints) -> Ints:
     """[results, parts]: rows evenly spread over those in each span in which the plant ran."""
     if not spans.any():
         return last[:, None]

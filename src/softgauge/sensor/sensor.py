@@ -1,6 +1,6 @@
 """The sensor, and the one step that turns samples into estimates in files, tests and live service alike."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from os import PathLike
@@ -12,7 +12,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from softgauge.clean.cleaner import Cleaner, CleanerState, Flag, Rows
-from softgauge.clean.grid import chunks
+from softgauge.clean.grid import chunks, chunks_of
 from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.signals import Block, Floats, Floats32, Ints, Quality, Samples
 from softgauge.core.times import DAY, format_duration
@@ -102,19 +102,35 @@ class Sensor:
 
     def step(self, state: State, block: Block) -> tuple[State, Estimates]:
         """Estimates for the rows that `block` completes. Any division into blocks gives the same ones."""
-        cleaner, rows = self.cleaner.apply(state.cleaner, block)
+        return self._step([state], block)[0]
+
+    def _step(self, states: Sequence[State], block: Block) -> list[tuple[State, Estimates]]:
+        """States that differ only in their lab results share the cleaning and the model's estimates."""
+        shared = states[0]
+        cleaner, rows = self.cleaner.apply(shared.cleaner, block)
         if not len(rows):
             none, words = np.zeros(0), np.zeros(0, object)
             empty = Estimates(rows.times, none, none, none, none, words, words, rows.flags, ())
-            return replace(state, cleaner=cleaner), empty
+            return [(replace(state, cleaner=cleaner), empty) for state in states]
         history, ends = padded(rows.inputs, rows.first, self.blend.window)
-        history, ends = np.concatenate([state.recent, history]), ends + len(state.recent)
+        history, ends = np.concatenate([shared.recent, history]), ends + len(shared.recent)
         number = np.arange(len(rows))
-        began = np.where(rows.running == 0, number + 1, np.where(rows.first, number, -state.age))
+        began = np.where(rows.running == 0, number + 1, np.where(rows.first, number, -shared.age))
         age = number - np.maximum.accumulate(began)
-        doubts, correction, estimates = self._estimate(state, rows, history, ends, age)
-        recent = history[len(history) - len(state.recent) :].copy()
-        return State(cleaner, recent, int(age[-1]) + 1, doubts, correction), estimates
+        if (mode := self.correction.reader.mode) is not None:
+            rows = rows.trusting(mode)  # A change of mode is no fault, and an unseen one has its own reason.
+        judged = [self._judged(state, rows, age) for state in states]
+        usable = judged[0][1].quality != Quality.BAD.value
+        blend = np.full((len(rows), 1 + len(self.blend.members)), np.nan)
+        blend[usable] = self.blend.with_leads(self.blend.member_estimates(history, ends[usable]))
+        recent = history[len(history) - len(shared.recent) :].copy()
+        found = (
+            self._estimate(state, rows, age, blend, *own) for state, own in zip(states, judged, strict=True)
+        )
+        return [
+            (State(cleaner, recent, int(age[-1]) + 1, doubts, correction), estimates)
+            for doubts, correction, estimates in found
+        ]
 
     def receive(self, state: State, results: LabResults) -> State:
         """Hand over lab results. Each is applied in the first row at or after its `available` time."""
@@ -139,12 +155,24 @@ class Sensor:
     ) -> tuple[State, Estimates]:
         """`step` over a block of any length, in bounded memory. `on_rows` gets the count of samples done."""
         self.cleaner.grid.check_size(block.times)
+        return self._steps([state], chunks(block, self.cleaner.grid, self.blend.window), on_rows)[0]
+
+    def run_each(
+        self, states: Sequence[State], samples: Samples, rows: slice, on_rows: Callable[[int], object]
+    ) -> list[tuple[State, Estimates]]:
+        """`run` on some rows of an export, for states that differ only in their lab results."""
+        blocks = chunks_of(samples, self.tags, self.cleaner.grid, self.blend.window, rows)
+        return self._steps(states, blocks, on_rows)
+
+    def _steps(
+        self, states: Sequence[State], blocks: Iterable[Block], on_rows: Callable[[int], object]
+    ) -> list[tuple[State, Estimates]]:
         parts, done = [], 0
-        for chunk in chunks(block, self.cleaner.grid, self.blend.window):
-            state, estimates = self.step(state, chunk)
+        for block in blocks:
+            states, estimates = zip(*self._step(states, block), strict=True)
             parts.append(estimates)
-            on_rows(done := done + len(chunk))
-        return state, joined(parts)
+            on_rows(done := done + len(block))
+        return list(zip(states, map(joined, zip(*parts, strict=True)), strict=True))
 
     def replay(
         self,
@@ -155,10 +183,9 @@ class Sensor:
     ) -> Estimates:
         """Estimates for a whole export, from a fresh start. `confirmed` has results' sampling times."""
         sensor = self.suited_to(samples)
-        block = self.cleaner.grid.closed(samples.select(self.tags))
         state = reduce(sensor.confirm, confirmed, sensor.receive(sensor.start(), results))
         with threadpool_limits(1):  # The products are small, and more threads only wait for each other.
-            return sensor.run(state, block, on_rows)[1]
+            return sensor.run_each([state], samples, slice(None), on_rows)[0][1]
 
     def limited_to(self, max_correction: float | None) -> "Sensor":
         """With another limit on the lab correction than its fit's, if one is given."""
@@ -188,23 +215,17 @@ class Sensor:
     def save(self, folder: str | PathLike[str]) -> None:
         StoredSensor.of(self).write(Path(folder))
 
-    def _estimate(
-        self, state: State, rows: Rows, history: Floats32, ends: Ints, age: Ints
-    ) -> tuple[Doubts, CorrectionState, Estimates]:
-        def judged_with(error: np.ndarray) -> tuple[Doubts, Judgement]:
-            doubted, usual = replace(rows, error=error), self.correction.usual_error
-            return judge(state.doubts, doubted, age, self.inputs, self.influence, usual)
+    def _judged(self, state: State, rows: Rows, age: Ints) -> tuple[Doubts, Judgement]:
+        return judge(state.doubts, rows, age, self.inputs, self.influence, self.correction.usual_error)
 
-        if (mode := self.correction.reader.mode) is not None:
-            rows = rows.trusting(mode)  # A change of mode is no fault, and an unseen one has its own reason.
-        doubts, judged = judged_with(rows.error)
-        usable = judged.quality != Quality.BAD.value
-        blend = np.full((len(rows), 1 + len(self.blend.members)), np.nan)
-        blend[usable] = self.blend.with_leads(self.blend.member_estimates(history, ends[usable]))
+    def _estimate(
+        self, state: State, rows: Rows, age: Ints, blend: Floats, doubts: Doubts, judged: Judgement
+    ) -> tuple[Doubts, CorrectionState, Estimates]:
         correction, corrected = self.correction.apply(state.correction, self._trail(rows, blend))
 
         if corrected.forgiven.any():
-            doubts, judged = judged_with(np.maximum(rows.error - corrected.forgiven, 0))
+            left = replace(rows, error=np.maximum(rows.error - corrected.forgiven, 0))
+            doubts, judged = self._judged(state, left, age)
         plain = blend[:, 0]
         untried = np.where(corrected.borne_out, np.nan, plain)
         judged = beyond_training(judged, untried, self.blend.low, self.blend.high)

@@ -72,7 +72,7 @@ class Findings:
         whole = Settings(**settings.model_dump(include=_DECIDE_STOPS))
 
         def find() -> Ints:
-            rows = make_dataset(sources, whole, recipe_for(whole).split.test).filled
+            rows = make_dataset(sources, whole, recipe_for(whole).split.test).rows
             edges = np.flatnonzero(np.diff(rows.running == 0, prepend=False, append=False)).reshape(-1, 2)
             ends = rows.times[edges[:, 1] - 1] + self.inspection().period
             return np.column_stack([rows.times[edges[:, 0]], ends])

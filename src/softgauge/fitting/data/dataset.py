@@ -7,7 +7,7 @@ import numpy as np
 
 from softgauge.clean.fill import ForwardFill, learn_fill
 from softgauge.clean.grid import Grid, learn_grid
-from softgauge.clean.wiring import Filled, Wiring, fill_inputs
+from softgauge.clean.wiring import Filled, Wiring, fill_span
 from softgauge.core.errors import UserError
 from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.signals import Block, Bools, Ints, Samples, find_tag, match_tag
@@ -35,8 +35,8 @@ class Dataset:
     wiring: Wiring
     grid: Grid
     fill: ForwardFill
-    filled: Filled
-    """Every candidate input in every row."""
+    rows: Filled
+    """Every row, without its inputs: `Stage.filled` gives those."""
     measured: LabResults
     """The target's values, whether from its column or from a lab file."""
     test_from: int
@@ -79,16 +79,18 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
     ):
         found["running"] = running
         wiring = make_wiring(samples, target, settings.model_copy(update=found))
-        del filled
-        filled = fill_inputs(wiring, fill, fill.start(), *grid.rows_of(samples.select(wiring.tags)))[1]
+        filled = _without_inputs(filled)
+        filled = fill_span(wiring, grid, fill, samples, filled.times, filled.first)
         notes.append(
             f"The plant looks stopped in {(filled.running == 0).mean():.1%} of the rows: those without "
             f"{running}. They are not learned from, and get no estimate. If that is wrong, give `running=` "
             "another condition, or the word always."
         )
+    rows = _without_inputs(filled)
+    del filled
     usable = _on_usable_rows(
         grid.result_time(measured.sampled),
-        filled,
+        rows,
         grid.row_time(samples.block.times[samples.has_entry(wiring.tags)]),
     )
     if lab:
@@ -104,7 +106,7 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
         measured = measured[counted]
     if len(measured) < FEWEST_RESULTS and from_knowledge:
         sources = replace(sources, samples=samples)
-        return Dataset(target, sources, wiring, grid, fill, filled, measured, NEVER, tuple(notes), found)
+        return Dataset(target, sources, wiring, grid, fill, rows, measured, NEVER, tuple(notes), found)
     if len(measured) < FEWEST_RESULTS:
         raise UserError(
             f"{target!r} has {len(measured)} values on usable rows: too few, as a fit needs "
@@ -132,7 +134,7 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
         wiring,
         grid,
         fill,
-        filled,
+        rows,
         measured,
         test_from,
         tuple(notes),
@@ -178,15 +180,20 @@ def _chosen_samples(sources: Sources, settings: Settings, wiring: Wiring, notes:
 
 def _filled(samples: Samples, wiring: Wiring, period: str | None) -> tuple[Grid, ForwardFill, Filled]:
     """The grid and the ages of readings come from the first 70% of the samples, clear of the test period."""
-    block = samples.select(wiring.tags)
-    early = block[: max(2, len(block) * 7 // 10)]
+    times = samples.block.times
+    early = replace(samples, block=samples.block[: max(2, len(times) * 7 // 10)]).select(wiring.tags)
     grid = learn_grid(early[:200_000], samples.on_change, parse_duration(period) if period else None)
-    rows, first = grid.rows_of(block)
-    fill = learn_fill(rows[: rows.times.searchsorted(early.times[-1]) + 1], grid.period, samples.on_change)
-    filled = fill_inputs(wiring, fill, fill.start(), rows, first)[1]
+    rows, first = grid.rows_of(Block(times, np.empty((len(times), 0))))
+    fill = learn_fill(grid.rows_of(early)[0], grid.period, samples.on_change)
+    del early
+    filled = fill_span(wiring, grid, fill, samples, rows.times, first)
     if wiring.running and not (filled.running == 1).any():
         raise UserError(f"`running=` {wiring.running.text} is never true in the data. Check it.")
     return grid, fill, filled
+
+
+def _without_inputs(filled: Filled) -> Filled:
+    return replace(Filled.empty(filled.times, filled.first, 0), running=filled.running)
 
 
 def _on_usable_rows(times: Ints, filled: Filled, entries: Ints) -> Bools:

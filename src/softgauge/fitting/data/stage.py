@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from softgauge.clean.cleaner import Cleaner, Cleaning, learn_cleaner
-from softgauge.clean.wiring import Filled, Wiring
+from softgauge.clean.fill import ForwardFill
+from softgauge.clean.wiring import Filled, Wiring, fill_span
 from softgauge.core.labs import LabResults
-from softgauge.core.times import NEVER
+from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.fitting.data.compression import along_lines, compressed_tags
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.problem import Problem, make_problem
@@ -23,12 +24,11 @@ class Stage:
         """The tags whose entries are the corners of lines, along which a model learns."""
         return compressed_tags(self.dataset.samples, set(self.dataset.wiring.tags), self.before)
 
-    def filled(self, wiring: Wiring) -> Filled:
-        whole, candidates = self.dataset.filled, self.dataset.wiring.inputs
-        rows = slice(whole.times.searchsorted(self.before))
-        return whole.part(
-            rows, slice(None) if wiring.inputs == candidates else _places(wiring.inputs, candidates)
-        )
+    def filled(self, wiring: Wiring, since: int = LONG_AGO) -> Filled:
+        """Worked out each time, since keeping it would double the memory that the data takes."""
+        dataset = self.dataset
+        rows = dataset.rows.part(slice(*dataset.rows.times.searchsorted([since, self.before])))
+        return fill_span(wiring, dataset.grid, self._fill(wiring), dataset.samples, rows.times, rows.first)
 
     def results(self) -> LabResults:
         """The target's values, at the times of their rows."""
@@ -39,18 +39,21 @@ class Stage:
         self, wiring: Wiring, cleaning: Cleaning, valid_share: float, window: int = 1
     ) -> tuple[Cleaner, Problem]:
         """`window` is the longest that the method itself asks for."""
-        dataset, filled = self.dataset, self.filled(wiring)
-        fill = dataset.fill.keeping(_places(wiring.tags, dataset.wiring.tags))
-        if self.compressed:
-            filled = along_lines(filled, dataset.samples, self.compressed, wiring, dataset.grid, fill)
-        cleaner = learn_cleaner(filled, wiring, dataset.grid, fill, cleaning)
-        rows = cleaner.check_all(filled)
+        dataset, fill = self.dataset, self._fill(wiring)
+
+        def filled() -> Filled:
+            held = self.filled(wiring)
+            if not self.compressed:
+                return held
+            return along_lines(held, dataset.samples, self.compressed, wiring, dataset.grid, fill)
+
+        cleaner = learn_cleaner(filled(), wiring, dataset.grid, fill, cleaning)
+        rows = cleaner.check_all(filled())
         fewest = 0 if dataset.test_from == NEVER else SOME_RESULTS
         return cleaner, make_problem(
             cleaner, rows, self.results(), cleaning.scaling, valid_share, window, fewest
         )
 
-
-def _places(names: tuple[str, ...], among: tuple[str, ...]) -> list[int]:
-    place = {name: index for index, name in enumerate(among)}
-    return [place[name] for name in names]
+    def _fill(self, wiring: Wiring) -> ForwardFill:
+        place = {name: index for index, name in enumerate(self.dataset.wiring.tags)}
+        return self.dataset.fill.keeping([place[name] for name in wiring.tags])

@@ -1,0 +1,20 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from softgauge.core.runs import latest, run_length
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.9])
+@pytest.mark.parametrize("order", "CF")
+def test_scans_continue_from_before_however_many_flags_are_set(share, order):
+    random = np.random.default_rng(0)
+    values, flags = random.random((3000, 4)), np.array(random.random((3000, 4)) < share, order=order)
+    flags[:2, 1:3] = flags[-2:, :2] = True
+    before = np.arange(1, 5)
+    held = pd.DataFrame(np.vstack([before, np.where(flags, np.nan, values)])).ffill()[1:]
+    np.testing.assert_array_equal(latest(values, ~flags, before), held)
+    lengths = [before]
+    for row in flags:
+        lengths.append((lengths[-1] + 1) * row)
+    np.testing.assert_array_equal(run_length(flags, before), lengths[1:])
