@@ -90,10 +90,25 @@ def test_tags_made_from_a_logged_target_are_left_out_and_honest_strong_ones_kept
     assert "solids is left out: it is made from the target and flow" in " ".join(survey.warnings)
 
 
-@pytest.mark.parametrize("formula", ["0.4 * current - 0.02 * flow", "current * flow"])
-def test_a_target_that_is_computed_from_its_tags_keeps_them(formula):
+@pytest.mark.parametrize(
+    "computed",
+    [
+        lambda tags: 0.4 * tags["current"] - 0.02 * tags["flow"],
+        lambda tags: tags["current"] * tags["flow"],
+        lambda tags: tags["current"] / tags["flow"],
+        lambda tags: tags["current"].ewm(alpha=0.1, adjust=False).mean(),
+    ],
+)
+def test_a_target_that_is_computed_from_its_tags_keeps_them(computed):
     frame = plants.plant(400)
-    assert not softgauge.inspect(frame.assign(density=frame.eval(formula)), "density").target.survey.made
+    assert not softgauge.inspect(frame.assign(density=computed(frame)), "density").target.survey.made
+
+
+def test_a_target_that_foretells_itself_does_not_make_its_tags():
+    frame, row = plants.plant(1500), np.arange(1500)
+    frame = frame.assign(current=80 + 5 * np.sin(row / 37), flow=1200 + 50 * np.sin(row / 91))
+    lab = frame[["time"]].assign(density=frame.eval("0.4 * current - 0.02 * flow"))[::20]
+    assert not softgauge.inspect(frame.drop(columns="density"), "density", lab=lab).target.survey.made
 
 
 def test_a_made_tag_is_used_only_by_name():

@@ -2,6 +2,9 @@
 
 A strong tag follows the process. Only a made one also repeats each result's own noise, so the test is whether
 the target explains a tag's moves all but exactly, and not how well the two correlate.
+
+A target that is computed from its tags is tied to them as exactly, but the other way round. Noise shows which:
+it passes from a source to what is made from it, and a lag smooths it.
 """
 
 from collections.abc import Sequence
@@ -14,6 +17,7 @@ from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import rows_at
 
 _MOST_RESULTS = 2000
+_MOST_ROWS = 20_000
 _FEWEST_RESULTS = 8
 _FEWEST_LEVELS = 6
 """A running flag also matches a target that is zero in stops."""
@@ -32,6 +36,11 @@ _LATE_FOLLOWER = 0.15
 """Looser, since the target's past cannot be the effect of a tag's present."""
 _PRODUCT = 0.06
 
+_FORESEEABLE = 0.05
+"""A target whose own past leaves less than this of its moves, such as a sum of sines, has no noise."""
+_SMOOTHER, _NOISY = 0.8, 1.1
+_UNRELATED = 0.15
+
 
 def made_from_target(filled: Filled, tags: Sequence[str], results: LabResults) -> dict[str, str]:
     """By tag, how it is made. `results` are at the times of their rows."""
@@ -41,6 +50,7 @@ def made_from_target(filled: Filled, tags: Sequence[str], results: LabResults) -
     if len(rows) < _FEWEST_RESULTS:
         return {}
     made: dict[str, str] = {}
+    latest = np.flatnonzero(filled.running == 1)[-_MOST_ROWS:, None]
     # A back-dated result may enter the historian a row before or after the one that it is placed on.
     for offset in (0, 1, -1) if np.median(np.diff(rows)) > 2 else (0,):
         values = filled.values[np.clip(rows + offset, 0, len(filled.times) - 1)]
@@ -49,6 +59,7 @@ def made_from_target(filled: Filled, tags: Sequence[str], results: LabResults) -
             if tags[tag] not in made and (how := _alone(values[:, tag], target)):
                 made[tags[tag]] = how
         pairs = _products(values, target, suspects, strength)
+        pairs = [pair for pair in pairs if not _two_instruments(filled.values[latest, list(pair)])]
         products = {tag for tag, _ in pairs}
         for tag, partner in sorted(pairs, key=lambda pair: pair[1] in products):
             if tags[partner] not in made:
@@ -71,15 +82,38 @@ def _alone(tag: Floats, target: Floats) -> str | None:
         if _unexplained(tag, _powers(_lagged(target, [lag])[:, 0])) < _COPY:
             return how
     # A filter's or a controller's next value follows from its own last ones and from the target's.
-    own = _lagged(tag, range(1, 2 if len(tag) < 100 else 4))
-    moves = np.where(tag == own[:, 0], np.nan, tag - own[:, 0])
+    moves, own = _moves(tag)
     lags = int(np.clip(np.isfinite(moves).sum() // 12, 2, _LONGEST_LAG))
     past = _lagged(target, range(1, lags + 1))
-    if _unexplained(moves, past, own) < _LATE_FOLLOWER:
-        return "made from the target's past values"
-    if _unexplained(moves, np.column_stack([target, past]), own) < _FOLLOWER:
+    if (left := _unexplained(moves, past, own)) < _LATE_FOLLOWER:
+        target_moves, target_own = _moves(target)
+        news = _unexplained(target_moves, past, target_own)
+        return "made from the target's past values" if news > max(_FORESEEABLE, 2 * left) else None
+    lags_the_tag = _roughness(target) < min(_NOISY, _SMOOTHER * _roughness(tag))
+    if not lags_the_tag and _unexplained(moves, np.column_stack([target, past]), own) < _FOLLOWER:
         return "made from the target, as a filter's or a controller's output is"
     return None
+
+
+def _moves(series: Floats) -> tuple[Floats, Floats]:
+    """Its changes, NaN where it was held, and its last few values [rows, lags]."""
+    own = _lagged(series, range(1, 2 if len(series) < 100 else 4))
+    return np.where(series == own[:, 0], np.nan, series - own[:, 0]), own
+
+
+def _roughness(series: Floats) -> float:
+    """1.5 for white noise, 1 for a random walk, and near 0 for a smooth curve."""
+    moves = _standard(np.diff(series)[:, None])[:, 0]
+    return float(np.mean(np.diff(moves) ** 2) / 2)
+
+
+def _two_instruments(pair: Floats) -> bool:
+    """Whether two tags [rows, 2] move on their own, so that it is their ratio that is made from them."""
+    moves = np.diff(np.log(pair[(pair > 0).all(axis=1)]), axis=0)
+    if (moves != 0).all(axis=1).sum() <= 0.5 * (moves != 0).any(axis=1).sum():
+        return False  # A product that is worked out only when a result comes has none of its partner's noise.
+    one, other, ratio = _standard(np.column_stack([moves, moves[:, 0] - moves[:, 1]])).T
+    return bool(abs(one @ other) < _UNRELATED * min(abs(ratio @ one), abs(ratio @ other)))
 
 
 def _products(values: Floats, target: Floats, suspects: list[int], strength: Floats) -> list[tuple[int, int]]:

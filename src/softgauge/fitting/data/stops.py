@@ -39,7 +39,8 @@ def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults) -> st
     index, on_a_row = rows_at(rows.times, results.sampled)
     is_off = _meter_off(results.values)
     live, dead = index[on_a_row & ~is_off], index[on_a_row & is_off]
-    some = off[:: 1 + len(off) // _MOST_ROWS]
+    spread = slice(None, None, 1 + len(off) // _MOST_ROWS)
+    some = off[spread]
     best, chosen = 0.0, list[int]()
     for witnesses in [*([each] for each in range(len(places))), _witnesses_of_all_off(some)]:
         stopped = np.logical_and.reduce(off[:, witnesses], axis=1)
@@ -49,11 +50,11 @@ def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults) -> st
             best, chosen = merit, witnesses
     if not chosen and _all_idle(some, len(tags)):
         chosen = _witnesses_of_all_off(some)
-    if chosen and not np.nan_to_num(rows.values[:: 1 + len(off) // _MOST_ROWS]).any(axis=0).all():
+    if chosen and not np.nan_to_num(rows.values[spread]).any(axis=0).all():
         # A tag that has never left zero may be a standby pump's, so the duty pump's alone prove no stop.
-        agreeing = (some == some[:, chosen].all(axis=1, keepdims=True)).mean(axis=0)
-        stop_too = some[some[:, chosen].all(axis=1)].mean(axis=0) > _ALIKE
-        chosen = sorted({*chosen, *np.flatnonzero(stop_too & (agreeing > _ALIKE))[: 2 * _MOST_TAGS].tolist()})
+        stopped = some[:, chosen].all(axis=1)
+        alike = np.minimum(some[stopped].mean(axis=0), (some == stopped[:, None]).mean(axis=0)) > _ALIKE
+        chosen = sorted({*chosen, *np.flatnonzero(alike)[: 2 * _MOST_TAGS].tolist()})
     return " or ".join(f"{quoted(tags[places[each]])} > {limits[places[each]]:g}" for each in chosen) or None
 
 
