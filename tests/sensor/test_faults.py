@@ -75,7 +75,7 @@ def test_a_stop_is_no_frozen_flowmeter_and_its_flush_is_not_good(sensor, station
     made = sensor.replay(read_samples(station.tags))
     stopped = ~station.truth["running"].to_numpy()
     assert not (made.flags[stopped] & int(Flag.FROZEN)).any()
-    assert "good" not in made.quality[stopped.argmax() - 12 : stopped.argmax()]
+    assert "good" not in made.quality[stopped.argmax() - 17 : stopped.argmax()]
 
 
 def test_a_code_of_the_plants_own_does_not_become_the_range():

@@ -27,7 +27,7 @@ def test_a_sensor_of_each_released_format_gives_the_estimates_it_gave(version):
     expected = pd.read_csv(saved / "estimates-without-lab.csv")
     # Later checks know that a fault stays in the window, which changes no number.
     lingering = rows["reason"].str.contains("jumped: current, load")
-    assert lingering.sum() == 7
+    assert lingering.sum() == 8
     expected.loc[lingering, ["quality", "reason"]] = rows[["quality", "reason"]]
     pd.testing.assert_frame_equal(rows.drop(columns="time"), expected.drop(columns="time"), atol=1e-6)
 

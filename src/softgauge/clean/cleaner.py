@@ -55,7 +55,7 @@ class Rows:
     error: NDArray[np.float16]
     """How far off a doubtful input may be, in standard deviations of its tag. Otherwise zero."""
     jump: NDArray[np.float16]
-    """The size of a jump in this row, likewise."""
+    """How far it has jumped over the last rows, likewise."""
     novelty: Floats
     """The distance [rows] from the nearest operating state. 99% of held-out training rows are below 1."""
 
@@ -116,7 +116,7 @@ class Checks:
     scale: Scale
 
     def start_checks(self) -> CheckState:
-        unknown = np.full(len(self.jumps.limit), np.nan)
+        unknown = np.full(len(self.envelope.low), np.nan)
         return CheckState(self.spikes.start(), self.frozen.start(), self.jumps.start(), unknown)
 
     def check(self, state: CheckState, filled: Filled) -> tuple[CheckState, Rows]:
@@ -242,9 +242,10 @@ def learn_checks(
             spikes.start() if filled.first[piece.start] else state, values[piece]
         )
     stopped = (filled.running == 0) | _idle(values)
-    envelope = learn_envelope(values, running & ~stopped & ~_near_stops(stopped, period))
+    steady = running & ~stopped & ~_near_stops(stopped, period)
+    envelope = learn_envelope(values, steady)
     scale = learn_scale(values, cleaning.scaling)
-    values[filled.first] = np.nan
+    values[filled.first | ~steady] = np.nan
     return Checks(spikes, frozen, learn_jump_check(values, period), envelope, scale)
 
 

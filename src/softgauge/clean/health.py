@@ -10,15 +10,17 @@ from softgauge.core.runs import run_length
 from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import SECOND
 
-LAG = 4
-"""Rows. Over this many, a smooth tag bends by more than the noise that a stuck transmitter has left."""
+LAG = 8
+"""Rows. Over this many, a smooth tag moves by more than the noise that a stuck transmitter has left."""
 RULES = 3
-"""A tag is still if it repeats exactly, or hardly bends from row to row, or hardly bends over `LAG` rows."""
-_REACH = np.array([1, 2, 2 * LAG])
+"""A tag is still if it repeats exactly, or hardly bends from row to row, or hardly moves over `LAG` rows."""
+_REACH = np.array([1, 2, LAG])
 """How many rows each rule looks back."""
 
 _STILL = 0.2
-"""Of a tag's usual bend."""
+"""Of a tag's usual bend or move."""
+_LEVEL = 0.01
+"""Of a tag's standard deviation. A smooth tag that is alive goes further than this, even when it is calm."""
 _MIN_FROZEN_ROWS = 8
 _FAST_SCAN_ROWS, _FAST_SCAN_PATIENCE = 30, 480 * SECOND
 """A fast scan may outpace its source for a while, so there a tag may be still for longer."""
@@ -32,7 +34,7 @@ _LEARNED_ROWS = 200_000
 @dataclass(frozen=True)
 class FrozenState:
     recent: Floats
-    """[2 * LAG, tags]."""
+    """[LAG, tags]."""
     still_rows: Ints
     """[RULES * tags]."""
 
@@ -47,7 +49,7 @@ class FrozenCheck:
     """Values [4, tags] at which a tag may sit for any time, such as 50 Hz or 0 A. NaN fills spare places."""
 
     def start(self) -> FrozenState:
-        recent = np.full((2 * LAG, self.resting.shape[1]), np.nan)
+        recent = np.full((LAG, self.resting.shape[1]), np.nan)
         return FrozenState(recent, np.zeros(self.max_rows.size, np.int64))
 
     def apply(self, state: FrozenState, values: Floats) -> tuple[FrozenState, Bools]:
@@ -57,7 +59,7 @@ class FrozenCheck:
         by_rule = (still_rows > self.max_rows.ravel()).reshape(len(values), RULES, -1)
         too_long: Bools = np.logical_or.reduce(by_rule, axis=1)
         frozen = too_long & ~self.at_rest(values) if too_long.any() else too_long
-        return FrozenState(series[-2 * LAG :].copy(), still_rows[-1].copy()), frozen
+        return FrozenState(series[-LAG:].copy(), still_rows[-1].copy()), frozen
 
     def at_rest(self, values: Floats) -> Bools:
         rests = np.zeros(values.shape, bool)
@@ -83,15 +85,15 @@ class FrozenCheck:
 
 
 def _movements(series: Floats) -> Floats:
-    """By each rule [rows, RULES * tags], for the rows of `series` that follow the first `2 * LAG`."""
-    now, last = series[2 * LAG :], series[2 * LAG - 1 : -1]
+    """By each rule [rows, RULES * tags], for the rows of `series` that follow the first `LAG`."""
+    now, last = series[LAG:], series[LAG - 1 : -1]
     change = now - last
-    bend = change - last + series[2 * LAG - 2 : -2]
-    return np.abs(np.concatenate([change, bend, now - 2 * series[LAG:-LAG] + series[: -2 * LAG]], axis=1))
+    bend = change - last + series[LAG - 2 : -2]
+    return np.abs(np.concatenate([change, bend, now - series[:-LAG]], axis=1))
 
 
 def _own_movements(column: Floats) -> Floats:
-    return _movements(np.r_[np.full(2 * LAG, np.nan), column][:, None])
+    return _movements(np.r_[np.full(LAG, np.nan), column][:, None])
 
 
 def _still(column: Floats, tolerance: Floats) -> Bools:
@@ -121,17 +123,19 @@ def learn_frozen_check(values: Floats, period: int) -> FrozenCheck:
 
 def _habits(column: Floats) -> tuple[Floats, Ints, Floats]:
     recent = _own_movements(column[np.isfinite(column)][-_LEARNED_ROWS:])
-    rounding = 1e-9 * np.abs(plausible(column)).max()
-    tolerance = np.array([0, *(_slight(bends[bends > rounding]) for bends in recent.T[1:])])
+    values = plausible(column)
+    rounding = 1e-9 * np.abs(values).max()
+    bend, move = (_slight(each[each > rounding]) for each in recent.T[1:])
+    tolerance = np.array([0, bend, max(bend, min(move, _LEVEL * values.std()))])
     still, known = _still(column, tolerance), np.isfinite(column)
     max_rows = np.array([_longest_usual(rule, known) for rule in still.T], np.int64)
     resting = _resting_values(column, still, max_rows, tolerance[-1])
     return tolerance, max_rows, np.r_[resting, np.full(_RESTING_VALUES, np.nan)][:_RESTING_VALUES]
 
 
-def _slight(bends: Floats) -> float:
-    """Small beside a tag's usual bends, and also beside those of its calm spells."""
-    calm, usual = np.quantile(bends, [0.15, 0.5]) if len(bends) else (0, 0)
+def _slight(movements: Floats) -> float:
+    """Small beside a tag's usual movements, and also beside those of its calm spells."""
+    calm, usual = np.quantile(movements, [0.15, 0.5]) if len(movements) else (0, 0)
     return float(min(calm, _STILL * usual))
 
 

@@ -11,6 +11,7 @@ _AGREES, _DISAGREES = 2.0, 3.0
 """Usual errors."""
 _MARGIN = 1.25
 _FORGETTING = 0.99
+_PACE = 0.05
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Proven:
     """The blend's estimates that have been borne out."""
     agreed: bool
     """The last result did. One may agree by chance, so it takes two in a row."""
+    variance: float = 1.0
+    """Of the recent errors where no input was off, in usual errors. A short fit may understate it."""
 
     @classmethod
     def nowhere(cls, inputs: int) -> "Proven":
@@ -31,15 +34,23 @@ class Proven:
         """After a result that the estimate missed by so many usual errors."""
         off, estimate = _FORGETTING * self.off, float(clues.blend[0, 0])
         own = clues.off * (self._sides(clues) == np.arange(2)[:, None])
+        error, variance = error / self._yardstick, self.variance
+        if not own.any():
+            variance += _PACE * ((min(error, _DISAGREES) * self._yardstick) ** 2 - variance)
         if error > _DISAGREES:
-            return replace(self, off=np.where(own > 0, np.minimum(off, own / 2), off), agreed=False)
+            off = np.where(own > 0, np.minimum(off, own / 2), off)
         if error > _AGREES or not self.agreed:
-            return replace(self, off=off, agreed=error <= _AGREES)
-        return Proven(np.maximum(off, own), min(self.low, estimate), max(self.high, estimate), True)
+            return replace(self, off=off, agreed=error <= _AGREES, variance=variance)
+        return Proven(np.maximum(off, own), min(self.low, estimate), max(self.high, estimate), True, variance)
 
     def forgiven(self, clues: Clues) -> Floats:
         """How much [rows, inputs] of each input's being off is no longer a reason for doubt."""
-        return np.minimum(clues.off, _MARGIN * np.where(self._sides(clues), self.off[1], self.off[0]))
+        proven = _MARGIN * np.where(self._sides(clues), self.off[1], self.off[0])
+        return clues.off - np.maximum(clues.off - proven, 0) / self._yardstick
+
+    @property
+    def _yardstick(self) -> float:
+        return max(1.0, self.variance**0.5)
 
     def covers(self, clues: Clues) -> Bools:
         return (self.low <= clues.blend[:, 0]) & (clues.blend[:, 0] <= self.high)

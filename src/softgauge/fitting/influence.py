@@ -63,7 +63,9 @@ def measure_influence(blend: Blend, problem: Problem, usual_error: float) -> Inf
     settling = next((rows for rows in lengths if settled(rows)), blend.window) - 1
     sensitivity = np.maximum(np.abs(gain) * spread, effect)
     gain *= problem.scale.span / problem.input_scale.span
-    return Influence(effect, gain, settling, sensitivity, _response(blend, history, ends, estimates))
+    return Influence(
+        effect, gain, settling, sensitivity, _response(blend, history, ends, estimates, sensitivity)
+    )
 
 
 def _groups(inputs: int, measure: Callable[[slice], float]) -> list[tuple[slice, float]]:
@@ -117,8 +119,8 @@ def _mixed(own: Floats32, other: Floats32, tags: slice) -> Floats32:
     return mixed
 
 
-def _response(blend: Blend, history: Floats32, ends: Ints, estimates: Floats) -> Floats:
-    """The share of a lasting error's effect that comes from the row of each age, with all inputs in error."""
+def _response(blend: Blend, history: Floats32, ends: Ints, estimates: Floats, sensitivity: Floats) -> Floats:
+    """What an error in the row of each age does, over the sensitivity, with all inputs in error."""
     signs = np.random.default_rng(0).choice([-1, 1], (len(ends), 1, history.shape[1]))
     errors = (_NUDGE * history.std(axis=0) * signs).astype(np.float32)
 
@@ -130,7 +132,9 @@ def _response(blend: Blend, history: Floats32, ends: Ints, estimates: Floats) ->
     spans = widening_spans(blend.window, 2)
     rows = np.subtract(spans.oldest, spans.newest)
     left = np.array([*map(change, spans.newest), 0])
-    return np.repeat(-np.diff(left) / rows, rows) / (left[0] or 1.0)
+    return np.repeat(-np.diff(left) / rows, rows) / (
+        max(left[0], _NUDGE * float(np.linalg.norm(sensitivity))) or 1.0
+    )
 
 
 def _size(changes: Floats) -> float:

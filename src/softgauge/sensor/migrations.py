@@ -99,7 +99,9 @@ def _checks_to_2(sensor: Plain, arrays: Arrays) -> None:
     mean, spread = (arrays[envelope["scale"][name]] for name in ("offset", "span"))
     repeats, ones = arrays[frozen.pop("max_repeats")], np.ones(len(mean))
     frozen |= kept(tolerance=np.outer([0, 0, 0.003], spread), max_rows=np.outer([1, 2, 2], repeats))
-    cleaner["jumps"] = kept(limit=4 * spread) | {"suspect_rows": 24}
+    cleaner["jumps"] = kept(limit=np.outer([4, np.inf, np.inf], spread), leap=4 * spread) | {
+        "suspect_rows": 24
+    }
 
     precision, max_distance = arrays[envelope.pop("precision")], envelope.pop("max_distance")
     sizes, directions = np.linalg.eigh(precision)

@@ -30,6 +30,8 @@ _NEAR_A_LIMIT = 0.1
 """Of the span between the limits, which is half as wide again as that of the training results."""
 _SERIOUS = 1.5
 """What a doubtful reading must be able to do to the estimate, in usual errors, to make it uncertain."""
+_WHOLE_RANGE = 6.0
+"""Standard deviations. An input is held within its range, so a window holds no error larger than that."""
 _SERIOUS_LOSS = 0.25
 """The same for a tag that is missing or frozen, where there is no doubt that something is wrong."""
 
@@ -47,18 +49,13 @@ class Influence:
     sensitivity: Floats
     """The size of the change in the scaled estimate when the input is off by its standard deviation."""
     response: Floats
-    """The share of that change that comes from the row of each age [ages]. Some may be negative."""
+    """What the row of each age [ages] adds to that change, as a share of it. Some may be negative."""
 
     @cached_property
     def importance(self) -> Floats:
         """Shares that add up to one."""
         total = self.effect.sum()
         return self.effect / total if total > 0 else np.full(len(self.effect), 1 / len(self.effect))
-
-    @cached_property
-    def older(self) -> Floats:
-        """The share that comes from rows older than each age [ages]."""
-        return self.response.sum() - np.cumsum(self.response)
 
 
 @dataclass(frozen=True)
@@ -91,29 +88,41 @@ class Judgement:
         return replace(self, quality=quality, reason=reason)
 
 
+def unusable(rows: Rows, influence: Influence) -> Bools:
+    """The rows that get no estimate."""
+    stopped, blind = rows.running == 0, rows.flagged(Flag.LOST | Flag.FROZEN)
+    if not blind.any():
+        return stopped
+    # A standby pump's tags say nothing while they rest, so they are no comfort when the others fail.
+    return stopped | (blind @ influence.importance > 0.5 * (~rows.resting @ influence.importance))
+
+
 def judge(
-    doubts: Doubts, rows: Rows, age: Ints, names: tuple[str, ...], influence: Influence, error: float
+    doubts: Doubts,
+    rows: Rows,
+    bad: Bools,
+    age: Ints,
+    names: tuple[str, ...],
+    influence: Influence,
+    error: float,
 ) -> tuple[Doubts, Judgement]:
     """Judge rows that are `age` rows past a gap or a stop. `error` is the scaled estimate's usual error."""
     stopped, unknown = rows.running == 0, np.isnan(rows.running)
     settling = age < influence.settling_rows
     quality, reason = np.full(len(rows), Quality.GOOD.value, object), np.full(len(rows), "ok", object)
-    uncertain, bad, widening = settling | unknown, stopped, np.ones(len(rows))
+    uncertain, widening = settling | unknown, np.ones(len(rows))
     troubles = rows.flags & _ANY_TROUBLE
     if troubles.any() or len(doubts.coming):
         blind = rows.flagged(Flag.LOST | Flag.FROZEN)
         loss = blind @ influence.effect / error
         widening = np.where(blind.any(axis=1), _LEAST_WIDENING * np.hypot(1, loss), 1.0)
-        # A standby pump's tags say nothing while they rest, so they are no comfort when the others fail.
-        bad = stopped | (blind @ influence.importance > 0.5 * (~rows.resting @ influence.importance))
         weights = (influence.sensitivity / error) ** 2
-        lasting, sudden = (
-            np.sqrt(np.square(each, dtype=float) @ weights) for each in (rows.error, rows.jump)
-        )
-        troubled = bad & ~stopped | (loss > _SERIOUS_LOSS) | (np.maximum(lasting, sudden) > _SERIOUS)
+        off = np.maximum(rows.error, rows.jump).astype(float)
+        possible, held = np.sqrt(np.array([off, np.minimum(off, _WHOLE_RANGE)]) ** 2 @ weights)
+        troubled = bad & ~stopped | (loss > _SERIOUS_LOSS) | (possible > _SERIOUS)
         order = np.argsort(-influence.importance, kind="stable")
         reason[troubled] = _worded(troubles[troubled][:, order], [names[tag] for tag in order])
-        doubts, lingering, causes = _linger(doubts, rows.first, troubled, reason, lasting, sudden, influence)
+        doubts, lingering, causes = _linger(doubts, rows.first, troubled, reason, held, influence.response)
         reason[lingering] = "the window still holds a fault (" + causes + ")"
         uncertain = uncertain | troubled | lingering
     if (uncertain | bad).any():
@@ -136,12 +145,11 @@ def _linger(
     first: Bools,
     troubled: Bools,
     reason: Words,
-    lasting: Floats,
-    sudden: Floats,
-    influence: Influence,
+    held: Floats,
+    response: Floats,
 ) -> tuple[Doubts, Bools, Words]:
     """The untroubled rows whose windows hold too much of earlier troubles, and the latest cause of each."""
-    count, ages = len(first), len(influence.response)
+    count, ages = len(first), len(response)
     doubt = np.zeros(count + ages)
     doubt[: len(doubts.coming)] = doubts.coming
     starts = np.flatnonzero(first)
@@ -149,9 +157,7 @@ def _linger(
         if start < stop and first[start]:
             doubt[start:] = 0
         if (own := troubled[start:stop]).any():
-            reached = doubt[start : stop + ages - 1]
-            reached += np.convolve(own * lasting[start:stop], influence.response)
-            reached += np.convolve(own * sudden[start:stop], influence.older)
+            doubt[start : stop + ages - 1] += np.convolve(own * held[start:stop], response)
     lingering = (np.abs(doubt[:count]) > _SERIOUS) & ~troubled
     latest = np.maximum.accumulate(np.where(troubled, np.arange(count), -1))
     causes = np.append(reason, np.array([doubts.cause], object))[latest]

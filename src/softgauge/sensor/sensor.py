@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from softgauge.clean.cleaner import Cleaner, CleanerState, Flag, Rows
 from softgauge.clean.grid import chunks, chunks_of
 from softgauge.core.labs import NO_RESULTS, LabResults
-from softgauge.core.signals import Block, Floats, Floats32, Ints, Quality, Samples
+from softgauge.core.signals import Block, Bools, Floats, Floats32, Ints, Samples
 from softgauge.core.times import DAY, format_duration
 from softgauge.correction.correction import Correction, CorrectionState, Outcome
 from softgauge.correction.trail import Trail
@@ -24,7 +24,7 @@ from softgauge.models.windows import padded
 from softgauge.sensor.estimates import Estimates, joined
 from softgauge.sensor.origin import Origin
 from softgauge.sensor.profile import TargetProfile
-from softgauge.sensor.quality import NO_DOUBTS, Doubts, Influence, Judgement, beyond_training, judge
+from softgauge.sensor.quality import NO_DOUBTS, Doubts, Influence, beyond_training, judge, unusable
 from softgauge.sensor.storage import StoredSensor, read_stored
 
 _HELD_ON_CHANGE = DAY
@@ -119,14 +119,11 @@ class Sensor:
         age = number - np.maximum.accumulate(began)
         if (mode := self.correction.reader.mode) is not None:
             rows = rows.trusting(mode)  # A change of mode is no fault, and an unseen one has its own reason.
-        judged = [self._judged(state, rows, age) for state in states]
-        usable = judged[0][1].quality != Quality.BAD.value
+        usable = ~unusable(rows, self.influence)
         blend = np.full((len(rows), 1 + len(self.blend.members)), np.nan)
         blend[usable] = self.blend.with_leads(self.blend.member_estimates(history, ends[usable]))
         recent = history[len(history) - len(shared.recent) :].copy()
-        found = (
-            self._estimate(state, rows, age, blend, *own) for state, own in zip(states, judged, strict=True)
-        )
+        found = (self._estimate(state, rows, age, blend, usable) for state in states)
         return [
             (State(cleaner, recent, int(age[-1]) + 1, doubts, correction), estimates)
             for doubts, correction, estimates in found
@@ -215,17 +212,15 @@ class Sensor:
     def save(self, folder: str | PathLike[str]) -> None:
         StoredSensor.of(self).write(Path(folder))
 
-    def _judged(self, state: State, rows: Rows, age: Ints) -> tuple[Doubts, Judgement]:
-        return judge(state.doubts, rows, age, self.inputs, self.influence, self.correction.usual_error)
-
     def _estimate(
-        self, state: State, rows: Rows, age: Ints, blend: Floats, doubts: Doubts, judged: Judgement
+        self, state: State, rows: Rows, age: Ints, blend: Floats, usable: Bools
     ) -> tuple[Doubts, CorrectionState, Estimates]:
         correction, corrected = self.correction.apply(state.correction, self._trail(rows, blend))
 
         if corrected.forgiven.any():
-            left = replace(rows, error=np.maximum(rows.error - corrected.forgiven, 0))
-            doubts, judged = self._judged(state, left, age)
+            rows = replace(rows, error=np.maximum(rows.error - corrected.forgiven, 0))
+        usual = self.correction.usual_error
+        doubts, judged = judge(state.doubts, rows, ~usable, age, self.inputs, self.influence, usual)
         plain = blend[:, 0]
         untried = np.where(corrected.borne_out, np.nan, plain)
         judged = beyond_training(judged, untried, self.blend.low, self.blend.high)
@@ -252,7 +247,7 @@ class Sensor:
         # A tag that barely moved in training can be a hundred deviations off, where gains say little.
         most = _MOST_DOUBT * self.correction.usual_error
         doubt = most * np.tanh(np.sqrt(variance + novel * self.correction.usual_error**2) / (2 * most))
-        off = rows.error.astype(np.float32) * rows.flagged(Flag.OUT_OF_RANGE | Flag.UNUSUAL)
+        off = rows.error.astype(np.float32) * ~rows.flagged(Flag.LOST | Flag.FROZEN)
         return Trail(
             rows.times, rows.first, rows.inputs + rows.beyond, off, blend, doubt, np.zeros(len(rows))
         )

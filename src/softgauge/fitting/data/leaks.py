@@ -3,7 +3,7 @@
 A strong tag follows the process. Only a made one also repeats each result's own noise, so the test is whether
 the target explains a tag's moves all but exactly, and not how well the two correlate.
 
-A target that is computed from its tags is tied to them as exactly, but the other way round. Noise shows which:
+A target that is computed from its tags is tied to them as exactly, but the other way round. Noise tells:
 it passes from a source to what is made from it, and a lag smooths it.
 """
 
