@@ -73,13 +73,13 @@ class JumpCheck:
         ends = resting | (jumped & mended & (after < _OUT_OF_STEP))
         shift, rows_left = state.shift.copy(), state.rows_left.copy()
         for tag in np.flatnonzero(starts.any(axis=0) | (shift != 0)):
-            columns = (each[:, tag] for each in (change, surprise, starts, ends, shifts))
-            shift[tag], rows_left[tag] = self._follow(tag, shift[tag], rows_left[tag], *columns)
+            events = change[:, tag], surprise[:, tag], starts[:, tag], ends[:, tag], shifts[:, tag]
+            shift[tag], rows_left[tag] = self._follow(self.leap[tag], shift[tag], rows_left[tag], *events)
         return JumpState(*last, shift, rows_left), sizes.max(axis=1, where=beyond, initial=0), shifts
 
     def _follow(
         self,
-        tag: int,
+        leap: float,
         shift: float,
         rows_left: int,
         change: Floats,
@@ -96,7 +96,7 @@ class JumpCheck:
                     return 0.0, 0
                 row = int(first_rows[place]) + 1
                 shift, out[row - 1] = change[row - 1], abs(change[row - 1])
-                rows_left = self.suspect_rows * (abs(shift) > self.leap[tag])
+                rows_left = self.suspect_rows * (abs(shift) > leap)
             over = np.sign(shift) * surprise[row:] < _IN_STEP
             over[:rows_left] = False
             larger = starts[row:] & (np.abs(change[row:]) > 2 * abs(shift))

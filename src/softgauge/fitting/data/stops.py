@@ -52,7 +52,7 @@ def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults) -> st
         chosen = _witnesses_of_all_off(some)
     if chosen and not np.nan_to_num(rows.values[spread]).any(axis=0).all():
         # A tag that has never left zero may be a standby pump's, so the duty pump's alone prove no stop.
-        stopped = some[:, chosen].all(axis=1)
+        stopped = np.logical_and.reduce(some[:, chosen], axis=1)
         alike = np.minimum(some[stopped].mean(axis=0), (some == stopped[:, None]).mean(axis=0)) > _ALIKE
         chosen = sorted({*chosen, *np.flatnonzero(alike)[: 2 * _MOST_TAGS].tolist()})
     return " or ".join(f"{quoted(tags[places[each]])} > {limits[places[each]]:g}" for each in chosen) or None
