@@ -61,6 +61,18 @@ def test_whatif_gives_what_predict_gives(pump):
     assert (latest.points, latest.tags["speed"][0]) == (1, pytest.approx(frame["speed"].iloc[-1]))
 
 
+def test_a_text_tag_is_set_to_one_of_its_states(softgauge_command):
+    frame = plants.plant(240).assign(ore=np.where(np.arange(240) // 20 % 2, "Oxide", "Fresh"))
+    frame["density"] += 4 * (frame["ore"] == "Oxide")
+    sensor = plants.fit(frame, mode="ore").sensor
+    oxide, fresh = (softgauge.whatif(sensor, {"ore": state}) for state in ("oxide", "Fresh"))
+    assert oxide.estimate - fresh.estimate == pytest.approx(4, abs=0.5)
+    sensor.save("sensor")
+    assert "ore: from Fresh or Oxide to Oxide" in softgauge_command("whatif", "sensor", "--set", "ore=Oxide")
+    with pytest.raises(softgauge.UserError, match="Did you mean 'Oxide'"):
+        softgauge.whatif(sensor, "ore=Oxyde")
+
+
 def test_the_command_works_on_a_sensor_of_the_first_release(softgauge_command):
     tag = softgauge.load(RELEASED).tags[0]
     lines = softgauge_command("whatif", str(RELEASED), "--set", f"{tag}=+300%").splitlines()

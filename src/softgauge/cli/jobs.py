@@ -128,8 +128,9 @@ def whatif(request: "requests.WhatIfRequest") -> None:
 
     found, out = run(request), Printer()
 
-    def moved(name: str, before: float, after: float) -> str:
-        return f"{with_unit(name, found.units.get(name, ''))}: from {number(before, 4)} to {number(after, 4)}"
+    def moved(name: str, *ends: float | str) -> str:
+        before, after = (each if isinstance(each, str) else number(each, 4) for each in ends)
+        return f"{with_unit(name, found.units.get(name, ''))}: from {before} to {after}"
 
     out.line(f"{moved(found.target, found.before, found.estimate)} ({signed(found.change)}).", "bold")
     out.warnings(found.outside)
@@ -170,12 +171,12 @@ def retrain(request: "requests.RetrainRequest") -> None:
     from softgauge.jobs.retrain import run
     from softgauge.live.store.history import sensor_name
     from softgauge.report.console import Printer
-    from softgauge.report.tables import score_tables
+    from softgauge.report.tables import score_table
 
     done, out, name = watched(run, request, resumable=True), Printer(), sensor_name(Path(request.sensor))
     out.line(done.verdict, "bold")
     out.line(f"Tested on lab results from {done.since}, which neither sensor learned from.")
-    out.tables(score_tables(done.test))
+    out.tables([score_table(done.test)])
     print(f"\nThe challenger and its report: {done.folder}")
     print(f'To put it in, use the page, or POST {{"to": "challenger"}} to /sensors/{name}/swap.')
 

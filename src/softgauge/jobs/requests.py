@@ -147,7 +147,10 @@ def _assignments(value: object) -> object:
 
 class WhatIfRequest(_OfSensor):
     set: Annotated[Names, BeforeValidator(_assignments)] = option(
-        ..., "TAG=VALUE", "A value such as 45, or a change such as +2 or -5%.", min_length=1
+        ...,
+        "TAG=VALUE",
+        "A value such as 45, a change such as +2 or -5%, or a state.",
+        min_length=1,
     )
     at: Data = option((), "FILE", "Start from this export's last running row, not the usual points.")
     reading: ReadOptions

@@ -11,6 +11,7 @@ from softgauge.clean.cleaner import Flag
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.progress import Progress, silent
 from softgauge.core.signals import Block, Floats, Samples, match_tag
+from softgauge.core.states import state_number
 from softgauge.core.text import listed
 from softgauge.core.times import ORIGIN
 from softgauge.jobs.read import as_sensor, read_sources
@@ -33,8 +34,8 @@ class WhatIf:
     estimate: float
     change_range: tuple[float, float]
     """The least and the greatest change at any of the points."""
-    tags: Mapping[str, tuple[float, float]]
-    """Each tag that was set, before and after."""
+    tags: Mapping[str, tuple[float, float] | tuple[str, str]]
+    """Each tag that was set, before and after. A text tag has the names of states."""
     points: int
     outside: tuple[str, ...]
     """A sentence for each way in which the new point is unlike the training data."""
@@ -54,7 +55,12 @@ def run(request: WhatIfRequest, _progress: Progress = silent) -> WhatIf:
         )
     columns = [sensor.tags.index(tag) for tag in changes]
     # A pump's speed matters where that pump has duty. Two pumps may never have it together.
-    used = np.column_stack([in_service(column) for column in points.T[columns]])
+    used = np.column_stack(
+        [
+            np.isfinite(column) if sensor.origin.states_of(tag) else in_service(column)
+            for tag, column in zip(changes, points.T[columns], strict=True)
+        ]
+    )
     points, used = points[used.any(axis=1)], used[used.any(axis=1)]
     moved = points.copy()
     for column, rows, (factor, offset) in zip(columns, used.T, changes.values(), strict=True):
@@ -70,12 +76,19 @@ def run(request: WhatIfRequest, _progress: Progress = silent) -> WhatIf:
         estimate=float(after.uncorrected[known].mean()),
         change_range=(float(change.min()), float(change.max())),
         tags={
-            tag: (float(points[rows, column].mean()), float(moved[rows, column].mean()))
+            tag: _ends(points[rows, column], moved[rows, column], sensor.origin.states_of(tag))
             for tag, column, rows in zip(changes, columns, used.T, strict=True)
         },
         points=int(known.sum()),
         outside=_outside(sensor, after),
     )
+
+
+def _ends(before: Floats, after: Floats, states: tuple[str, ...]) -> tuple[float, float] | tuple[str, str]:
+    if not states:
+        return float(before.mean()), float(after.mean())
+    was, now = ([name for name in states if state_number(name) in each] for each in (before, after))
+    return " or ".join(was) or "another state", now[0]
 
 
 def _changes(settings: tuple[str, ...], sensor: Sensor) -> dict[str, tuple[float, float]]:
@@ -84,6 +97,13 @@ def _changes(settings: tuple[str, ...], sensor: Sensor) -> dict[str, tuple[float
     for setting in settings:
         name, _, text = (part.strip() for part in setting.rpartition("="))
         tag = _plant_tag(name, sensor) if name else ""
+        if tag in changes:
+            raise UserError(f"`set=` names {tag!r} twice. Keep one.")
+        if states := sensor.origin.states_of(tag):
+            if not (state := match_tag(text, states) or match_tag(text.strip("()"), states)):
+                raise UserError(f"`set=` {tag!r} has no state {text!r}. {nearest_names(text, states)}")
+            changes[tag] = 0.0, state_number(state)
+            continue
         try:
             number = float(text.removesuffix("%").strip("()"))
         except ValueError:
@@ -94,17 +114,11 @@ def _changes(settings: tuple[str, ...], sensor: Sensor) -> dict[str, tuple[float
                 f"`set=` {setting!r} is unclear. Write TAG=45 for a value, TAG=+2 or TAG=-5% for a change, "
                 "and TAG=(-3) for a value below zero."
             )
-        if tag in changes:
-            raise UserError(f"`set=` names {tag!r} twice. Keep one.")
         changes[tag] = (1 + number / 100, 0.0) if text.endswith("%") else (float(relative), number)
     return changes
 
 
 def _plant_tag(name: str, sensor: Sensor) -> str:
-    if sensor.origin.states_of(name):
-        raise UserError(
-            f"`set=` {name!r} holds states, not numbers. Give rows in the state that you mean as `at=`."
-        )
     if tag := match_tag(name, sensor.tags):
         return tag
     wiring = replace(sensor.cleaner.wiring, running=None)
