@@ -102,10 +102,15 @@ class Table:
         value = self.columns[index][int(row)].as_py()
         return "" if value is None else str(value)[:60]
 
+    def _as_seen(self, row: int, index: int) -> str:
+        """A number as its sheet shows it, though `as_text` has given it an exponent."""
+        cell = self.cell(row, index)
+        return f"{Decimal(cell):f}" if re.fullmatch(r"-?\d+e-\d\d?", cell) else cell
+
     def spot(self, index: int, row: int | np.integer = 0) -> Place:
         """A cell's place, with the rows around it, for a question."""
         columns, near = range(len(self.columns)), range(max(0, row - 2), min(len(self), row + 4))
-        excerpt = {int(self.lines[each]): tuple(self.cell(each, i) for i in columns) for each in near}
+        excerpt = {int(self.lines[each]): tuple(self._as_seen(each, i) for i in columns) for each in near}
         line = int(self.lines[row]) if len(self) else None
         return Place(self.place, line, self.name(index), tuple(map(self.name, columns)), excerpt)
 
