@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from softgauge.assessment.evaluation import evaluate_sensor
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
 from softgauge.report.files import write_report
+from softgauge.report.page import LOOK
 from softgauge.report.summary import summarise
 from tests import plants
 
@@ -131,3 +133,13 @@ def test_a_user_s_own_test_file_is_never_replaced(plant_fit, tmp_path):
         softgauge.fit(plants.plant(100), "density", out=tmp_path, overwrite=True)
     with pytest.raises(softgauge.UserError, match="would be lost"):
         softgauge.evaluate(plant_fit.sensor, tmp_path / "test.csv", out=tmp_path)
+
+
+def test_every_page_takes_its_colours_from_the_one_style_sheet():
+    known = set(re.findall(r"(--[a-z-]+):", LOOK.read_text("utf-8"))) | {"--shape"}
+    packages = (LOOK.parents[2] / name for name in ("report", "workbench", "live"))
+    for path in (each for package in packages for each in package.rglob("*.*")):
+        if path.suffix in (".css", ".js", ".html", ".py") and path != LOOK:
+            text = path.read_text("utf-8")
+            assert not re.findall(r"""[ "']#(?:[0-9a-f]{3}|[0-9a-f]{6,8})["';]|rgba?\(\d""", text), path
+            assert set(re.findall(r"var\((--[a-z-]+)", text)) <= known, path

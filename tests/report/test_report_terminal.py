@@ -22,12 +22,11 @@ def test_the_verdict_is_the_whole_first_line_and_warnings_follow_it(awkward):
     assert lines[:2] == [awkward.verdict.text, "Warning: Mind the gap."]
 
 
-def test_the_table_that_the_verdict_is_about_comes_first(awkward):
+def test_only_the_results_that_the_verdict_is_about_are_tabled(awkward):
     text = printed(awkward)
-    running, everything = (line.split()[3] for line in text.splitlines() if line.startswith("Sensor, inputs"))
-    assert float(running) == pytest.approx(awkward.test.running["sensor"].rmse, rel=0.005)
-    assert float(everything) == pytest.approx(awkward.test["sensor"].rmse, rel=0.005)
-    assert "MRE leaves out 30 results" in text
+    (rmse,) = (line.split()[3] for line in text.splitlines() if line.startswith("Sensor, inputs"))
+    assert float(rmse) == pytest.approx(awkward.test.running["sensor"].rmse, rel=0.005)
+    assert f"{len(awkward.test.measured) - 30} test results while running" in text
 
 
 def test_tag_names_are_neither_markup_nor_control_codes(awkward):

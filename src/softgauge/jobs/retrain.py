@@ -30,7 +30,7 @@ from softgauge.jobs.folder import claim, describe_job
 from softgauge.jobs.requests import RetrainRequest
 from softgauge.live.store.history import History, StateFolder, results_of
 from softgauge.live.store.timebase import TimeBase
-from softgauge.report.tables import score_tables
+from softgauge.report.tables import score_table
 from softgauge.sensor.sensor import Sensor
 from softgauge.sensor.storage import StoredSensor, read_stored
 
@@ -102,7 +102,7 @@ def _shown(test: Scoreboard, name: str, since: str, unit: str) -> dict[str, Any]
     return {
         "verdict": _verdict(test.judged, name),
         "since": since,
-        "table": asdict(score_tables(test, unit)[0]),
+        "table": asdict(score_table(test, unit)),
     }
 
 

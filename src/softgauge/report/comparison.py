@@ -137,9 +137,9 @@ def headline(comparison: Comparison) -> str:
 
 
 def comparison_tables(comparison: Comparison) -> list[TextTable]:
-    unit, test, running = comparison.dataset.measured.unit or "", comparison.test, comparison.running
-    scores = [_scores("While running: ", running, unit)] if running else []
-    return [*scores, _scores("Stops included: " if running else "", test, unit), _chosen(test, unit)]
+    """Of the results taken while running, since stops would flatter every line."""
+    unit, judged = comparison.dataset.measured.unit or "", comparison.running or comparison.test
+    return [_scores(" while running" if comparison.running else "", judged, unit), _chosen(judged, unit)]
 
 
 def _scores(rows_named: str, standings: Sequence[Standing], unit: str) -> TextTable:
@@ -158,7 +158,7 @@ def _scores(rows_named: str, standings: Sequence[Standing], unit: str) -> TextTa
     if len(reference.runs) > 1:
         footnote = f"Mean ± standard deviation over {len(reference.runs)} seeds. {footnote}"
     return TextTable(
-        f"{rows_named}{counted(counts.count, 'test result')}, from the inputs alone",
+        f"{counted(counts.count, 'test result')}{rows_named}, from the inputs alone",
         ("", with_unit("RMSE", unit), "Improvement", "MRE (%)", "Improvement", "Time (s)"),
         tuple(map(row, standings)),
         bold=(standings.index(min(standings, key=_rmse)),),

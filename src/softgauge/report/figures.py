@@ -8,14 +8,14 @@ import numpy as np
 
 from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import ORIGIN, SECOND, UNITS
-from softgauge.report.page import BLUE, COLOURS, GREEN, GREY, INK, Figure, axis, plain
+from softgauge.report.page import BLUE, COLOURS, GREEN, GREY, INK, Figure, axis, plain, tint
 from softgauge.report.summary import Summary
 from softgauge.report.trends import Band, Line, Timeline
 from softgauge.report.words import Clock, signed, with_unit
 
 _SHOWN_STEPS = 5
-_BLANKS = {"No data": "#dfe4e9", "Stopped": "#f6e3a8", "Inputs lost": "#f5c4c4"}
-_SHADES = {"validation": "rgba(217,115,13,0.07)", "test": "rgba(20,101,180,0.04)"}
+_BLANKS = {"No data": tint("gap"), "Stopped": tint("stopped"), "Inputs lost": tint("bad")}
+_SHADES = {"validation": tint("orange", 0.07), "test": tint("blue", 0.04)}
 
 
 def trend_figure(summary: Summary) -> Figure:
@@ -25,8 +25,8 @@ def trend_figure(summary: Summary) -> Figure:
     alone, with_lab = {"meta": "alone"}, {"meta": "with lab", "visible": False}
     below = {"yaxis": "y2", "showlegend": False}
     data = [
-        _band_trace(trends.interval, timeline, interval, "rgba(20,101,180,0.2)") | alone,
-        _band_trace(trends.corrected_interval, timeline, interval, "rgba(22,133,91,0.2)") | with_lab,
+        _band_trace(trends.interval, timeline, interval, tint("blue", 0.2)) | alone,
+        _band_trace(trends.corrected_interval, timeline, interval, tint("green", 0.2)) | with_lab,
         result_trace(trends.measured, timeline, trends.dense),
         line_trace(trends.estimate, timeline, "Estimate", BLUE) | alone,
         line_trace(trends.corrected, timeline, "Estimate with lab correction", GREEN) | with_lab,

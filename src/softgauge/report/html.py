@@ -21,7 +21,7 @@ from softgauge.report.tables import (
     mode_tables,
     period_tables,
     refit_sentence,
-    score_tables,
+    score_table,
 )
 from softgauge.search.runner import SearchResult
 
@@ -40,7 +40,7 @@ def report_html(summary: Summary) -> str:
         summary=summary,
         judged=summary.test.judged,
         tables=[
-            *score_tables(summary.test, summary.unit, summary.tolerance),
+            score_table(summary.test, summary.unit, summary.tolerance),
             *period_tables(summary),
             *mode_tables(summary),
             *(constant_tables(summary.training.sensor) if summary.training and not summary.equation else ()),

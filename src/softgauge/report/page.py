@@ -5,10 +5,12 @@ A page's template extends `base.html`, fills the blocks `title` and `body`, and 
 """
 
 import html
+import re
 import textwrap
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -23,8 +25,17 @@ from softgauge.report import words
 Figure = Mapping[str, Any]
 """Plotly's `data` and `layout`. The page gives every figure the same fonts, margins and grid."""
 
-BLUE, ORANGE, GREEN, INK, GREY = "#1465b4", "#d9730d", "#16855b", "#222b35", "#8a96a3"
-COLOURS = (BLUE, ORANGE, GREEN, "#a0459b", "#c23b3b", "#1f9db3", "#8a6d1f")
+LOOK = Path(__file__).parent / "templates" / "look.css"
+_TOKENS = dict(re.findall(r"--([a-z-]+): (#\w{6});", LOOK.read_text("utf-8").partition("@media")[0]))
+
+
+def tint(token: str, opacity: float = 1) -> str:
+    """One of the style sheet's, for Plotly, which reads no CSS."""
+    return "rgba({},{},{},{:g})".format(*bytes.fromhex(_TOKENS[token][1:]), opacity)
+
+
+BLUE, ORANGE, GREEN, RED, INK, GREY = map(tint, ("blue", "orange", "green", "red", "ink", "grey"))
+COLOURS = (BLUE, ORANGE, GREEN, tint("purple"), RED, tint("teal"), tint("olive"))
 PAGE_MARK = b"<footer>Written by softgauge"
 """In every page, so that a file of the user's own is never replaced."""
 _TITLE_WIDTH = 38

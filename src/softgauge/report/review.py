@@ -11,8 +11,8 @@ from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.text import counted
 from softgauge.core.times import HOUR
 from softgauge.report.console import Printer, TextTable
-from softgauge.report.page import BLUE, COLOURS, GREEN, GREY, INK, Figure, axis, plain, render_page
-from softgauge.report.tables import score_tables
+from softgauge.report.page import BLUE, COLOURS, GREEN, GREY, INK, RED, Figure, axis, plain, render_page, tint
+from softgauge.report.tables import score_table
 from softgauge.report.words import NOTHING, about, number, share, with_unit
 from softgauge.tonnage import Total
 
@@ -135,7 +135,7 @@ def _headline(review: Review) -> str:
 
 
 def _scores(review: Review) -> list[TextTable]:
-    return score_tables(review.test, review.unit) if review.test else []
+    return [score_table(review.test, review.unit)] if review.test else []
 
 
 def _lab_sentences(review: Review) -> list[str]:
@@ -261,14 +261,14 @@ def _figures(review: Review) -> dict[str, Figure]:
         }
         return {"data": list(data), "layout": layout}
 
-    band = {"mode": "none", "fill": "toself", "fillcolor": "rgba(20,101,180,0.2)", "hoverinfo": "skip"}
+    band = {"mode": "none", "fill": "toself", "fillcolor": tint("blue", 0.2), "hoverinfo": "skip"}
     return {
         "trend": figure(
             review.target,
             trace((2, 1), (3, -1)) | band | {"name": f"{review.level * 100:g}% interval"},
             trace((1, 1)) | {"name": "Estimate", "line": {"color": BLUE, "width": 1.5}},
             dots(review.results[~review.rejected], "Lab", color=INK, size=5),
-            dots(review.results[review.rejected], "Rejected", color="#c23b3b", symbol="x")
+            dots(review.results[review.rejected], "Rejected", color=RED, symbol="x")
             | {"visible": "legendonly"},
         ),
         "gains": figure("Effect of one spread", *map(gain_line, review.gains, COLOURS)),

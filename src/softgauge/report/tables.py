@@ -30,24 +30,21 @@ NAMES = {
 """In the order of a table's rows."""
 
 
-def score_tables(test: Scoreboard, unit: str = "", tolerance: float | None = None) -> list[TextTable]:
-    """The one that the verdict is about comes first. Only it has R2, which stops would inflate."""
-    within = [f"Within {tolerance:g}"] if tolerance else []
-    boards = {"While running: ": test.running, "Stops included: ": test} if test.running else {"": test}
+def score_table(test: Scoreboard, unit: str = "", tolerance: float | None = None) -> TextTable:
+    """Of the results that the verdict is about. Stops would flatter every line."""
+    board, within = test.judged, [f"Within {tolerance:g}"] if tolerance else []
     names = [name for name in test.scores if name not in NAMES] + [
         name for name in NAMES if name in test.scores
     ]
-    return [
-        TextTable(
-            f"{opening}{counted(len(board.measured), 'test result')}"
-            + (f"; errors in {unit}" if unit else ""),
-            ["", "RMSE", "MAE", "MRE", *(["R2"] if board is test.judged else []), *within],
-            [_row(NAMES.get(name, name), board[name], board is test.judged) for name in names],
-            bold=tuple(place for place, name in enumerate(names) if name in (SENSOR, WITH_LAB)),
-            footnote=mre_footnote(board[MEAN]),
-        )
-        for opening, board in boards.items()
-    ]
+    return TextTable(
+        counted(len(board.measured), "test result")
+        + (" while running" if test.running else "")
+        + (f"; errors in {unit}" if unit else ""),
+        ["", "RMSE", "MAE", "MRE", "R2", *within],
+        [_row(NAMES.get(name, name), board[name]) for name in names],
+        bold=tuple(place for place, name in enumerate(names) if name in (SENSOR, WITH_LAB)),
+        footnote=mre_footnote(board[MEAN]),
+    )
 
 
 def period_tables(summary: Summary) -> list[TextTable]:
@@ -93,17 +90,10 @@ def mre_footnote(scores: Scores) -> str:
     return f"MRE leaves out {counted(left_out, 'result')} too near zero to divide by." if left_out else ""
 
 
-def _row(name: str, scores: Scores, with_r2: bool) -> list[str]:
+def _row(name: str, scores: Scores) -> list[str]:
     mre = share(scores.mre, 2 if scores.mre is not None and scores.mre < 0.1 else 1)
     within = () if scores.within_tolerance is None else (share(scores.within_tolerance),)
-    return [
-        name,
-        number(scores.rmse),
-        number(scores.mae),
-        mre,
-        *([fixed(scores.r2)] if with_r2 else []),
-        *within,
-    ]
+    return [name, number(scores.rmse), number(scores.mae), mre, fixed(scores.r2), *within]
 
 
 def coverage_sentence(summary: Summary) -> str:

@@ -10,7 +10,7 @@ from softgauge.report.tables import (
     mode_tables,
     period_tables,
     refit_sentence,
-    score_tables,
+    score_table,
 )
 from softgauge.report.words import share
 
@@ -26,7 +26,7 @@ def print_summary(summary: Summary) -> None:
     out.warnings(summary.warnings)
     out.line()
     out.line(f"{summary.target}, tested from {summary.clock.span(test.first, test.last)}.")
-    out.tables(score_tables(summary.test, summary.unit, summary.tolerance))
+    out.tables([score_table(summary.test, summary.unit, summary.tolerance)])
     out.tables(period_tables(summary))
     out.tables(mode_tables(summary))
     if equation := summary.equation:

@@ -2,7 +2,6 @@
 
 import webbrowser
 from contextlib import suppress
-from importlib.resources import files
 from pathlib import Path
 from signal import SIGTERM, default_int_handler, signal
 
@@ -13,21 +12,16 @@ from fastapi.responses import RedirectResponse, Response
 from softgauge.core.errors import UserError
 from softgauge.core.files import locked
 from softgauge.live.service import listen
+from softgauge.live.web.app import page_files
 from softgauge.live.web.guard import Guard
+from softgauge.report.page import LOOK
 from softgauge.workbench.findings import Findings
 from softgauge.workbench.fits import kept_fits, service_of
 from softgauge.workbench.pages import refusal, render
 from softgauge.workbench.steps import data, define, fit, live, look, use
 from softgauge.workbench.workspace import Workspace
 
-_PAGE_FILES = {
-    "report.css": ("report/templates/page.css", "text/css"),
-    "icon.svg": ("live/web/page/icon.svg", "image/svg+xml"),
-    "workbench.css": ("workbench/page/workbench.css", "text/css"),
-    **{
-        f"{name}.js": (f"workbench/page/{name}.js", "text/javascript") for name in ("forms", "look", "browse")
-    },
-}
+_PAGE = Path(__file__).parent / "page"
 
 
 def make_app(workspace: Workspace) -> FastAPI:
@@ -50,13 +44,7 @@ def make_app(workspace: Workspace) -> FastAPI:
     def home() -> Response:
         return RedirectResponse("/fit" if kept_fits(workspace) else "/data")
 
-    @app.get("/page/{name}")
-    def page_file(name: str) -> Response:
-        if name not in _PAGE_FILES:
-            return Response(status_code=404)
-        path, kind = _PAGE_FILES[name]
-        return Response(files("softgauge").joinpath(path).read_bytes(), media_type=kind)
-
+    app.add_api_route("/page/{file}", page_files(LOOK.with_name("page.css"), *_PAGE.iterdir()))
     return app
 
 

@@ -1,11 +1,11 @@
 """The HTTP application: its page, health and metrics, and its refusals in plain words."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
@@ -24,6 +24,7 @@ from softgauge.live.store.history import Conflict, Locked, NotStored, Unknown
 from softgauge.live.store.timebase import RepeatedHour
 from softgauge.live.web.guard import Guard, Token
 from softgauge.live.web.routes import router
+from softgauge.report.page import LOOK
 
 _PAGE = Path(__file__).parent / "page"
 # Named here, because Windows takes them from its registry, where scripts are often plain text.
@@ -42,7 +43,7 @@ def make_app(sensors: Mapping[str, ServedSensor], scanner: Scanner, tokens: Sequ
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Metrics(sensors, scanner))
-    files = {path.name: path for path in _PAGE.iterdir()}
+    page_file = page_files(*_PAGE.iterdir())
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -58,13 +59,20 @@ def make_app(sensors: Mapping[str, ServedSensor], scanner: Scanner, tokens: Sequ
     async def page() -> FileResponse:
         return await page_file("index.html")
 
-    @app.get("/page/{file}", include_in_schema=False)
+    app.add_api_route("/page/{file}", page_file, include_in_schema=False)
+    return app
+
+
+def page_files(*paths: Path) -> Callable[[str], Awaitable[FileResponse]]:
+    """A route for these files by name, and for the look and the icon that every page shares."""
+    files = {path.name: path for path in (LOOK, _PAGE / "icon.svg", *paths)}
+
     async def page_file(file: str) -> FileResponse:
         if file not in files:
-            raise Unknown("The page has no such file.")
+            raise HTTPException(404, "The page has no such file.")
         return FileResponse(files[file], media_type=_KINDS[files[file].suffix])
 
-    return app
+    return page_file
 
 
 async def _refuse(_request: Request, error: Exception) -> JSONResponse:

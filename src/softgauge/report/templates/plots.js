@@ -1,11 +1,12 @@
 // Draws each figure from the JSON that follows its place on the page.
+const token = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 const BY_TOUCH = matchMedia("(pointer: coarse)").matches;
-const AXIS = { gridcolor: "#edf0f3", linecolor: "#b9c2cc", zeroline: false, automargin: true, title: { standoff: 8, font: { size: 12 } } };
+const AXIS = { gridcolor: token("grid"), linecolor: token("edge"), zeroline: false, automargin: true, title: { standoff: 8, font: { size: 12 } } };
 const TEMPLATE = {
   layout: {
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#414d5a" },
+    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: token("soft") },
     margin: { l: 40, r: 30, t: 30, b: 40 },
-    legend: { orientation: "h", x: 0, y: 1, yref: "container", yanchor: "top", bgcolor: "rgba(0,0,0,0)" },
+    legend: { orientation: "h", x: 0, y: 1, yref: "container", yanchor: "top", bgcolor: "transparent" },
     hovermode: "closest",
     // Plotly's own drag would keep a finger from scrolling the page.
     dragmode: BY_TOUCH ? false : "zoom",

@@ -72,7 +72,7 @@ function usualRange(traces, [left, right], levels) {
 
 // A triangle at the edge for each value beyond it.
 function offScale(traces, [low, high], describe) {
-  const inset = 0.02 * (high - low), marks = { x: [], y: [], text: [], marker: { symbol: [], color: "#c23b3b", size: 9 } };
+  const inset = 0.02 * (high - low), marks = { x: [], y: [], text: [], marker: { symbol: [], color: token("red"), size: 9 } };
   for (const trace of traces.filter((each) => !each.fill)) {
     trace.y.forEach((value, i) => {
       if (value === null || (value >= low && value <= high)) return;
