@@ -1,3 +1,4 @@
+import asyncio
 import sys
 
 import pytest
@@ -34,6 +35,17 @@ def softgauge_command(tmp_path, monkeypatch, capsys):
         return printed.err if code else printed.out
 
     return run
+
+
+@pytest.fixture(scope="session")
+def address_space(tmp_path_factory):
+    """OPC UA's standard nodes as a file, since each server would take a second to make them."""
+    from asyncua import Server
+
+    path = tmp_path_factory.mktemp("opcua") / "nodes"
+    asyncio.run(Server().init(path))
+    path.touch()  # asyncua looks for this very name, which not every kind of shelf has.
+    return path
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,14 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import httpx
 import numpy as np
+import uvicorn
 from fastapi.testclient import TestClient
 
 from softgauge.core.errors import UserError
@@ -18,7 +20,7 @@ from softgauge.core.times import SECOND
 from softgauge.live.check import check
 from softgauge.live.config import read_config
 from softgauge.live.scan import Scanner
-from softgauge.live.service import make_setups
+from softgauge.live.service import listen, make_setups
 from softgauge.live.serving.served import in_service
 from softgauge.live.store.timebase import Pace
 from softgauge.live.web.app import make_app
@@ -93,6 +95,20 @@ def serving(folder, toml=""):
         ) as client:
             client.served, client.scanner = served, scanner
             yield client
+
+
+@contextmanager
+def listening(folder, toml=""):
+    """The same, on a port too, for a browser."""
+    with serving(folder, toml) as client, listen("127.0.0.1", 0) as listener:
+        server = uvicorn.Server(uvicorn.Config(client.app, log_config=None, lifespan="off", ws="none"))
+        client.base_url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            yield client
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @dataclass

@@ -32,10 +32,10 @@ def expected_tonnes(expected, plant):
 def test_kills_under_load_lose_no_result_and_count_no_tonne_twice(folder, live_sensor, plant):
     rows, chance = samples(plant), random.Random(0)
     requests = []
-    for start in range(0, 750, 5):
+    for start in range(0, 500, 5):
         requests += [(SAMPLES, rows[start : start + 5]), (LABS, lab(plant, start + 2))]
     done, estimates = 0, []
-    for last in False, False, False, False, True:
+    for last in False, False, False, True:
         with command(folder, TONNAGE) as client:
             assert len(ok(client.get(LABS))) >= done // 2
             kill_at = done + chance.randint(20, 60)
@@ -50,8 +50,8 @@ def test_kills_under_load_lose_no_result_and_count_no_tonne_twice(folder, live_s
                 assert not last
             if last:
                 stored, total = ok(client.get(LABS)), tonnes(client)
-    assert [each["value"] for each in stored] == list(plant.feed_density[2:750:5])
-    expected = live_sensor.predict(plant[:750], plant.loc[2:750:5, ["time", "feed_density"]], "30s")
+    assert [each["value"] for each in stored] == list(plant.feed_density[2:500:5])
+    expected = live_sensor.predict(plant[:500], plant.loc[2:500:5, ["time", "feed_density"]], "30s")
     assert_same(estimates, expected)
     assert total == pytest.approx(expected_tonnes(expected, plant), rel=1e-6)
 

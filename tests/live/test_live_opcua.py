@@ -45,9 +45,9 @@ class Users:
 
 
 class Plc:
-    def __init__(self, folder, values):
+    def __init__(self, folder, values, address_space):
         self.folder, self.values, self.url = folder, values, f"opc.tcp://127.0.0.1:{free_port()}"
-        self.writes, self.nodes, self.users = [], {}, Users()
+        self.writes, self.nodes, self.users, self.address_space = [], {}, Users(), address_space
         make_certificate(folder / "plc.der", folder / "plc.pem", "plc")
 
     def config(self, publish=True):
@@ -59,7 +59,7 @@ class Plc:
     async def build(self, namespaces=(), policy=ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt):
         """Each of `namespaces` has nodes of the same names. `nodes` are those of the one that is ours."""
         self.server = server = Server(user_manager=self.users)
-        await server.init()
+        await server.init(self.address_space)
         server.set_endpoint(self.url)
         await server.set_application_uri(application_uri(self.folder / "plc.der"))
         await server.load_certificate(self.folder / "plc.der")
@@ -92,9 +92,9 @@ class Plc:
 
 
 @pytest.fixture
-def plc(tmp_path, simulated, monkeypatch):
+def plc(tmp_path, simulated, address_space, monkeypatch):
     monkeypatch.setenv("SOFTGAUGE_OPCUA_PASSWORD", PASSWORD)
-    return Plc(tmp_path, simulated.iloc[1000])
+    return Plc(tmp_path, simulated.iloc[1000], address_space)
 
 
 async def connected(link):

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import softgauge
-from tests.live.rig import LABS, SAMPLES, TONNAGE, command, lab, ok, samples
+from tests.live.rig import LABS, SAMPLES, TONNAGE, command, lab, listening, ok, samples
 
 TOKEN = "a-token-for-this-test"
 MARKUP = "<img src=x><b>impeller</b>"
@@ -17,6 +17,9 @@ MARKUP = "<img src=x><b>impeller</b>"
 def page(browser):
     expect.set_options(timeout=20_000)
     with browser.new_page(viewport={"width": 360, "height": 844}) as page:
+        page.add_init_script(  # The page would ask again only after seconds.
+            "const later = setTimeout; setTimeout = (f, ms) => later(f, f.name == 'refresh' ? 250 : ms)"
+        )
         yield page
 
 
@@ -74,7 +77,7 @@ def test_an_operator_on_a_phone_enters_a_result_and_sees_the_correction(folder, 
 
 
 def test_an_old_result_in_pulp_sg_in_the_repeated_hour_is_entered_shown_and_corrected(folder, plant, page):
-    with command(folder, 'timezone = "Europe/Berlin"\n' + TONNAGE) as client:
+    with listening(folder, 'timezone = "Europe/Berlin"\n' + TONNAGE) as client:
         for row in range(9):
             ok(client.post(LABS, json=lab(plant, row)))
         page.goto(str(client.base_url))
@@ -110,7 +113,7 @@ def test_a_swap_is_compared_first_and_a_lost_answer_is_safe_to_retry(folder, oth
         route.abort()
 
     other_sensor.save(folder / "live" / "challenger")
-    with command(folder) as client:
+    with listening(folder) as client:
         ok(client.post(SAMPLES, json=samples(plant[:300])))
         for row in range(20, 300, 20):
             ok(client.post(LABS, json=lab(plant, row)))
@@ -135,7 +138,9 @@ def test_a_swap_is_compared_first_and_a_lost_answer_is_safe_to_retry(folder, oth
         expect(page.locator("main")).to_contain_text(MARKUP)
 
 
-def test_a_backlog_and_a_derived_input_are_shown_for_what_they_are(simulated, plant, tmp_path, page):
+def test_a_backlog_and_a_derived_input_are_shown_for_what_they_are(
+    simulated, plant, tmp_path, page, monkeypatch
+):
     options = {"recipe": "lstm", "workers": 1, "network": {"units": [4], "epochs": 1}}
     softgauge.fit(simulated[:600], "feed_density", derived={"load": "pump_current / 10"}, **options).save(
         tmp_path / "density"
@@ -143,9 +148,9 @@ def test_a_backlog_and_a_derived_input_are_shown_for_what_they_are(simulated, pl
     times = pd.date_range(
         end=pd.Timestamp.now("UTC").floor("10s") - pd.Timedelta("3h"), periods=30, freq="10s"
     )
-    with command(
-        tmp_path / "density", env={"SOFTGAUGE_READ_TOKEN": TOKEN, "SOFTGAUGE_TOKEN": TOKEN * 2}
-    ) as client:
+    monkeypatch.setenv("SOFTGAUGE_READ_TOKEN", TOKEN)
+    monkeypatch.setenv("SOFTGAUGE_TOKEN", TOKEN * 2)
+    with listening(tmp_path / "density") as client:
         client.headers["authorization"] = f"Bearer {TOKEN * 2}"
         ok(client.post(SAMPLES, json=samples(plant[:30].assign(time=times))))
         page.goto(str(client.base_url))
@@ -162,7 +167,7 @@ def test_a_backlog_and_a_derived_input_are_shown_for_what_they_are(simulated, pl
 def test_a_result_that_looks_mistyped_counts_once_it_is_confirmed(folder, live_sensor, plant, page):
     rows, plain = samples(plant[:130]), live_sensor.predict(plant[:130]).estimate
     page.on("dialog", lambda dialog: dialog.accept())
-    with command(folder) as client:
+    with listening(folder) as client:
         ok(client.post(SAMPLES, json=rows[:100]))
         ok(client.post(LABS, json=lab(plant, 90, 2.2 * plain[90])))
         ok(client.post(LABS, json={"sampled_at": "2024-01-01T00:00:00", "value": 33.0}))
@@ -172,6 +177,6 @@ def test_a_result_that_looks_mistyped_counts_once_it_is_confirmed(folder, live_s
         page.get_by_role("button", name="Confirm").click()
         expect(page.locator("#labs")).to_contain_text("confirmed by this computer")
         assert len(ok(client.post(f"{LABS}/1/confirmation", json={}))["trail"]) == 2
-    with command(folder) as client:
+    with listening(folder) as client:
         assert ok(client.post(SAMPLES, json=rows[110:]))[-1]["estimate"] > 1.5 * plain[129]
         assert [each["status"] for each in ok(client.get(LABS))] == ["rejected", "applied"]

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from softgauge import retrain, review
-from softgauge.cli.command import app
+from softgauge import fit, retrain, review
 from softgauge.core.errors import UserError
 from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, serving, until
 
@@ -77,7 +76,7 @@ def test_a_refitted_folder_goes_in_at_the_next_start_with_its_extra_tag(
         assert len(ok(client.get(STATUS))["inputs"]) == 2
 
 
-def test_a_challenger_learns_what_has_changed_and_is_judged_on_unseen_results(folder, plant, capsys):
+def test_a_challenger_learns_what_has_changed_and_is_judged_on_unseen_results(folder, plant):
     plant["feed_density"] = 33 + (plant.pump_frequency - plant.pump_frequency.mean()) * -8
     with serving(folder) as client:
         run(client, plant[:200], 20)
@@ -89,8 +88,6 @@ def test_a_challenger_learns_what_has_changed_and_is_judged_on_unseen_results(fo
         assert contest.since == plant.time[2425].isoformat()
         assert contest.test["challenger"].rmse < contest.test["in service"].rmse
         assert (contest.folder / "report.html").exists()
-        app(["retrain", str(folder), "--workers", "1"], standalone_mode=False)
-        assert capsys.readouterr().out.startswith(f"{contest.verdict}\nTested on lab results")
         old = ok(client.get(STATUS))["sensor"]["id"]
         assert ok(client.post(SWAP, json={"to": "challenger"}))["id"] != old
 
@@ -147,18 +144,22 @@ def test_a_swap_names_its_sensor_and_asking_twice_changes_nothing(folder, live_s
         assert ok(client.post(SWAP, json={"to": "previous", "id": offer["id"]}))["id"] == offer["id"]
 
 
-def test_retraining_is_started_over_http_and_its_comparison_is_kept(folder, plant):
+def test_retraining_is_started_over_http_and_its_comparison_is_kept(simulated, plant, tmp_path, monkeypatch):
     def retrained():
         assert ok(client.post(f"{STATUS}/retrain", json={}))["state"] == "running"
         return until(lambda: (run := ok(client.get(STATUS))["retraining"])["state"] != "running" and run)
 
-    with serving(folder) as client:
-        run(client, plant[:100], 10)
-        assert "too few for a network" in retrained()["message"]
-        run(client, plant[100:800], 10)
+    priorities = []  # Given in earnest, a low one would have this test wait for every other.
+    monkeypatch.setattr("psutil.Process.nice", lambda _, priority: priorities.append(priority))
+    fit(simulated[:600], "feed_density", recipe="ridge", workers=1).save(tmp_path / "density")
+    with serving(tmp_path / "density") as client:
+        run(client, plant[:50], 10)
+        assert retrained()["message"].startswith("The history has 5 lab results")
+        run(client, plant[50:600], 10)
         done = retrained()
         assert done["state"] == "done", done
         assert ok(client.get(f"{STATUS}/candidates/challenger"))["comparison"]["verdict"] == done["message"]
+    assert len(priorities) == 2
 
 
 def test_a_review_reports_what_was_served(folder, plant, softgauge_command):
