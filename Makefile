@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo workbench test lint
 
 demo: .venv/.product
 	$(BIN)/softgauge demo
+
+workbench: .venv/.workbench
+	$(BIN)/softgauge workbench
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
@@ -21,6 +24,10 @@ $(BIN)/python:
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
+	touch $@
+
+.venv/.workbench: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[live,onnx]"
 	touch $@
 
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python

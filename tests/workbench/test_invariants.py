@@ -1,14 +1,17 @@
+import html
 import re
 import tomllib
 
 import numpy as np
+import pytest
 import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from softgauge.core.times import SECOND
-from softgauge.workbench.controls import CHOICES, enter, gain_sign
-from softgauge.workbench.trend import WIDTH, View
+from softgauge.core.times import DAY, SECOND
+from softgauge.report.words import Clock
+from softgauge.workbench.controls import CHOICES, enter, gain_sign, with_controls
+from softgauge.workbench.trend import WIDTH, Axis
 
 CONTROLS = [*CHOICES, gain_sign('a "tag".x')]
 TYPED = st.text(st.sampled_from("ab1 .=\"'\\#[]\né-"), max_size=12)
@@ -37,7 +40,9 @@ def test_a_view_is_of_bounded_size_and_keeps_every_peak(rows, left, width, seed)
     rng = np.random.default_rng(seed)
     times, values = rng.integers(1, 9, rows).cumsum() * SECOND, rng.normal(size=rows)
     values[rng.random(rows) < 0.05] = rng.choice([np.nan, np.inf])
-    view = View(start := int(left * times[-1]), start + max(SECOND, int(width * times[-1])))
+    times[rows // 2 :] += seed % 2 * 10**6 * SECOND
+    gaps = times[None, rows // 2 - 1 : rows // 2 + 1] if seed % 2 and rows > 1 else np.zeros((0, 2), int)
+    view = Axis.over(0, int(times[-1]), gaps).whole.moved(left, left + width, SECOND)
     at, low, high = view._points(times, values)
     wanted = values[(times >= view.start) & (times <= view.end) & np.isfinite(values)]
     inside = (at >= view.start) & (at <= view.end)
@@ -49,11 +54,43 @@ def test_a_view_is_of_bounded_size_and_keeps_every_peak(rows, left, width, seed)
 
 
 def test_a_line_breaks_at_a_gap_and_a_slip_does_not_flatten_it():
-    times = np.r_[np.arange(200), np.arange(800, 1000)] * SECOND
-    values = np.sin(np.arange(400) / 9)
+    times = np.r_[np.arange(500), np.arange(509, 1000)] * SECOND
+    values, gaps = np.sin(np.arange(991) / 9), np.array([[499, 509]]) * SECOND
     values[50] = 999
-    lane = View(0, 1000 * SECOND).lane("tag", times, values, {"gap": np.array([[199, 800]]) * SECOND})
-    assert re.findall(r"M([\d.]+)", lane.paths["trend"]) == ["0.0", "800.0"]
-    assert lane.paths["gap"] == "M199 0H800V100H199z"
-    assert lane.top == "▲ 0.9999"
+    lane = Axis.over(0, 1000 * SECOND, gaps).whole.lane("tag", times, values, {"gap": gaps})
+    assert re.findall(r"M([\d.]+)", lane.paths["trend"]) == ["0.0", "509.0"]
+    assert lane.paths["gap"] == "M499 0H509V100H499z"
+    assert lane.top == "▲ 1.000"
     assert (50, "999.0") in lane.readings
+
+
+def test_two_days_a_year_apart_share_the_width_and_a_drag_finds_its_day():
+    view = Axis.over(0, 366 * DAY, np.array([[1, 365]]) * DAY).whole
+    assert [text for _, text in view.ticks(Clock(False, SECOND))] == [
+        "01 Jan 00:00",
+        "01 Jan 12:00",
+        "01 Jan 00:00",
+        "01 Jan 12:00",
+    ]
+    chosen = view.moved(0.75, 1, SECOND)
+    assert (chosen.start / DAY, chosen.end / DAY) == pytest.approx((365.5, 366), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("Cannot write to fits/1: it is full. Give another `out=`.", "Cannot write to fits/1: it is full."),
+        ("A fit is using it. Let it end, or give another `out=`.", "A fit is using it. Let it end."),
+        ("[pump] has no level. Add `usual_density`.", "<Pump> has no level. Add <Usual density>."),
+        ("solids_sg must be above liquid_sg", "<Solids SG> must be above <Liquid SG>"),
+        ('Set security = "sign", or plain_password = true to allow it.', "Set <Security> = sign."),
+        (
+            "No tag 'solids_sg' or `a [pump]`. Pass `exclude=`.",
+            "No tag 'solids_sg' or `a [pump]`. Set <Leave out>.",
+        ),
+        ('Give method = "none" under [search].', 'Give method = "none" under [search].'),
+    ],
+)
+def test_a_message_names_controls_and_nothing_that_the_pages_lack(message, shown):
+    linked = re.sub("<a .*?>(.*?)</a>", r"<\1>", str(with_controls(message)))
+    assert html.unescape(re.sub("</?code>", "", linked)) == shown

@@ -14,6 +14,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from softgauge.fitting.settings import make_settings
+from softgauge.live.web.guard import Token
 from softgauge.workbench import worker
 from softgauge.workbench.app import make_app
 from softgauge.workbench.commands import command_line, fit_arguments
@@ -22,11 +23,13 @@ from softgauge.workbench.processes import Process
 from softgauge.workbench.workspace import Workspace
 from tests.live.rig import free_port
 
+PUMP = {"pump.current": "amps <i>", "pump.speed": "level", "pump.flow": "flow"}
+
 
 class User:
-    def __init__(self, folder):
+    def __init__(self, folder, tokens=()):
         self.workspace = Workspace(folder)
-        self.client = TestClient(make_app(self.workspace), base_url="http://127.0.0.1")
+        self.client = TestClient(make_app(self.workspace, tokens), base_url="http://127.0.0.1")
 
     def sees(self, url, status=200, **query):
         return self._text(self.client.get(url, params=query), status)
@@ -100,6 +103,22 @@ def test_other_sites_are_refused(user):
     assert "default-src 'self'" in user.client.get("/data").headers["content-security-policy"]
 
 
+def test_with_a_token_nothing_is_shown_or_changed_before_signing_in(tmp_path):
+    user = User(tmp_path, [Token("lab", "a" * 16), Token("wall", "b" * 16, read_only=True)])
+    asked = user.client.get("/data", headers={"accept": "text/html"})
+    assert "needs its token" in asked.text
+    assert tmp_path.name not in asked.text
+    user.sees("/define/file", 401)
+    user.posts("/data/example", 401)
+    assert "wrong" in user.posts("/page/sign-in", 422, token="c" * 16)
+    user.posts("/page/sign-in", token="b" * 16)
+    user.sees("/define/file")
+    user.posts("/reading/training", 403, timezone="UTC")
+    user.posts("/page/sign-in", token="a" * 16)
+    user.posts("/reading/training", timezone="UTC")
+    assert "a" * 16 not in str(user.client.cookies)
+
+
 @pytest.mark.parametrize(
     "name", ["../a.csv", "..\\a.csv", "C:a.csv", ".lock", "..", "", "NUL.csv", "a" * 300]
 )
@@ -138,6 +157,9 @@ def test_the_example_is_ready_to_fit_and_never_mixes_with_a_users_files(user, tm
         ({"running": "flow > 1000"}, "Running rule 'flow' > 1000 is never true", "running"),
         ({"seed": "1,5"}, "Seed is '1,5'", "seed"),
         ({"pump.current": "flow"}, "Add Pump speed, Pump flow", "pump.speed"),
+        (PUMP | {"target": "solids"}, "Add Usual density", "pump.usual_density"),
+        (PUMP | {"pump.solids_sg": "0.9"}, "Pump: Solids SG must be above Liquid SG", "pump.liquid_sg"),
+        (PUMP | {"pump.curve": "300, 50\n600, 70"}, "needs the motor's Rated current", "pump.rated_speed"),
         ({"skip": "yesterday"}, "Spans left out 'yesterday' is not a span", "skip"),
         ({"constants": "k = 1 +- 0.1"}, "Constants needs a formula", "constants"),
         ({"dead_times": "flow = soon"}, "'soon' is not a duration", "dead_times"),
@@ -151,6 +173,7 @@ def test_a_mistake_is_kept_and_names_its_control(user, choices, words, control):
     user.posts("/define", **{"target": "density"} | choices)
     assert words in user.sees("/define/check", 422)
     assert f'data-control="{control}"' in user.html
+    assert words in user.posts("/fit/start", 422)
     user.sees("/define")
     assert f'id="c-{control}"' in user.html
     assert all(text in html.unescape(user.html) for text in choices.values())
@@ -186,11 +209,20 @@ def test_buttons_alone_settle_two_workbooks_and_a_new_target_asks_again(tmp_path
     choose("Pump", ["Levels", "Pump"])
     choose("March", ["February", "March"])
     choose("Marcy", ["Marcy", "pH"])
-    assert re.search("200 rows of 3 tags.* 10 lab results.* from 31.5", user.sees("/data/read"))
+    assert re.search("10 lab results.* from 31.5.* 200 rows of 3 tags", user.sees("/data/read"))
     for target, column, value in ("density", "Marcy", 31.5), ("acidity", "pH", 9.5):
         user.posts("/define", target=target)
         choose(column, ["Marcy", "pH"])
         assert f"from {value}" in user.sees("/data/read")
+
+
+def test_a_mistyped_result_is_pointed_out_and_numbers_are_shown_as_typed(user):
+    lab = table()[["time", "density"]][::60].astype({"density": object})
+    lab.iloc[[1, 2, 4], 1] = "no sample", 41.5, 415
+    user.adds("lab.xlsx", workbook(Marcy=lab), "lab")
+    assert "<td>41.5</td>" in user.client.get("/data/read").text
+    user.posts("/define", target="density")
+    assert "1 result may be mistyped: 415 at 2024-03-14 04:00." in user.sees("/data/read")
 
 
 def test_a_wrong_answer_about_reading_changes_nothing(user):
@@ -226,7 +258,7 @@ def test_a_running_rule_is_made_from_a_tag_and_a_limit(user):
     user.posts("/define", target="density")
     user.posts("/look/running", tag="amps <i>", limit="51")
     assert "Running rule: `amps <i>` > 51" in user.sees("/look/trend", tag="amps <i>")
-    assert 'class="stop"' in user.html
+    assert 'class="stopped"' in user.html
     assert "<i>" not in user.html
 
 
@@ -325,6 +357,10 @@ def test_going_live_names_what_is_missing_and_saves_no_password(fitted, monkeypa
     assert "Fill in Password" in fitted.posts("/live/browse", 422)
     fitted.posts("/use/1/live", **{"opcua.password": "made-up-secret"})
     assert "nothing listens there" in fitted.posts("/live/browse", 422)
-    assert "Choose a node for each input" in fitted.posts("/use/1/live/start", 422)
+    assert "Choose a node for each of the Inputs" in fitted.posts("/use/1/live/start", 422)
     fitted.sees("/use/1/live")
-    assert "made-up-secret" not in fitted.html + fitted.workspace.live_config.read_text()
+    assert "made-up-secret" not in fitted.html + fitted.sees("/live/config")
+    sensor = KeptFit(fitted.workspace, 1).sensor_folder
+    assert f"serve {sensor} --config {fitted.workspace.live_config}" in fitted.sees("/use/1/live")
+    fitted.posts("/use/1/live", **{"opcua.url": f"{url}/other"})
+    assert "Fill in Password" in fitted.posts("/live/browse", 422)

@@ -70,10 +70,10 @@ def files(tmp_path):
 
 
 @contextmanager
-def plant(folder, values):
+def plant(folder, values, address_space):
     """It encrypts, as a plant's does."""
     make_certificate(folder / "plc.der", folder / "plc.pem", "plc")
-    server, url = Server(), f"opc.tcp://127.0.0.1:{free_port()}"
+    server, url = Server(address_space), f"opc.tcp://127.0.0.1:{free_port()}"
     server.set_endpoint(url)
     server.tloop.post(server.aio_obj.set_application_uri(application_uri(folder / "plc.der")))
     server.load_certificate(folder / "plc.der")
@@ -129,7 +129,7 @@ def bring_data(page, files):
 def look(page, folder):
     expect(page.locator(".lane b")).to_have_text(["Lab: Solids", "flow <b>", "amps", "hertz"])
     expect(page.locator(".lane .frozen")).to_have_count(1)
-    expect(page.locator(".lane .stop")).to_have_count(4)
+    expect(page.locator(".lane .stopped")).to_have_count(4)
     expect(page.locator("#relevance")).to_contain_text("amps")
     drag(page, 0, 0.2)
     expect(page.get_by_label("To", exact=True)).to_have_value(re.compile("2024-03-0[45]"))
@@ -157,12 +157,12 @@ def define(page):
     press(page, "Lab delay")
     expect(page.get_by_label("Lab delay")).to_be_focused()
     enter(page, "Lab delay", "30min")
-    page.get_by_label("Budget").select_option("quick")
+    page.get_by_label("Recipe").select_option("ridge")
     page.get_by_text("Test and effort").press("Enter")
     enter(page, "Workers", "1")
     expect(page.locator("#check")).to_contain_text("It would learn Solids")
     expect(page.locator("#command")).to_contain_text("--lab-where Point=Feed")
-    press(page, "Fit")
+    press(page, "Fit the sensor")
 
 
 def use(page, files):
@@ -193,11 +193,12 @@ def go_live(page, files, url, nodes, tags):
     page.get_by_label("Server certificate").set_input_files(files / "plc.der")
     expect(page.locator(".file")).to_contain_text("plc.der")
     enter(page, "Plant time zone", "Australia/Perth")
-    for place, (label, node) in enumerate({**{tag: tag for tag in tags}, "Quality": "quality"}.items()):
-        press(page, f"Browse for {label}")
-        if not place:
-            press(page, "Open Pump")
-        press(page, node)
+    press(page, f"Browse for {tags[0]}")
+    press(page, "Open Pump")
+    press(page, f"Use these for the {len(tags)} inputs of the same names")
+    press(page, "Browse for Quality")
+    press(page, "quality")
+    for label in *tags, "Quality":
         expect(page.get_by_label(label, exact=True)).to_have_value(re.compile("^nsu=urn:plant%3B1;i="))
     press(page, "Start live")
     expect(page.locator("#checked")).to_contain_text("The mapping works.")
@@ -211,26 +212,28 @@ def go_live(page, files, url, nodes, tags):
     assert nodes["quality"].read_value() == 0
 
 
-def test_from_messy_files_to_the_operator_page(page, files, tmp_path):
-    folder = tmp_path / "work"
+def test_from_messy_files_to_the_operator_page(page, files, tmp_path, address_space):
+    fit = KeptFit(Workspace(folder := tmp_path / "work"), 1)
     with workbench(folder) as (process, url):
         page.goto(url)
         bring_data(page, tmp_path)
         look(page, folder)
         define(page)
+        until(lambda: fit.process.running).suspend()  # Or it might end first.
         press(page, "Cancel")
         expect(page.locator("#fit-1")).to_have_attribute("data-state", "cancelled")
         press(page, "Resume")
+        until(lambda: fit.process.running).suspend()
         expect(page.locator("#fit-1")).to_have_attribute("data-state", "running")
         page.reload()
         expect(page.locator("#fit-1 progress")).to_be_visible()
         process.kill()
-        (fit := KeptFit(Workspace(folder), 1)).process.stop()
+        fit.process.stop()
         assert fit.state == "interrupted"
 
     with workbench(folder) as (_, url):
         page.goto(url)
         expect(page.locator("#fit-1 .verdict")).to_be_visible()
         use(page, tmp_path)
-        with plant(tmp_path, {**files[TAGS].median(), "quality": -1}) as (address, nodes):
+        with plant(tmp_path, {**files[TAGS].median(), "quality": -1}, address_space) as (address, nodes):
             go_live(page, tmp_path, address, nodes, fit.sensor.tags)

@@ -97,10 +97,17 @@ class Timeline:
 
 def make_timeline(times: Ints, period: int) -> Timeline:
     """For rows at `times`, which are a period apart except at gaps."""
-    covered, steps = len(times) * period, np.diff(times)
-    long = np.flatnonzero(steps > max(period, _LONG_GAP * covered))
-    closed = np.sort(long[np.argsort(-steps[long], kind="stable")[:_MOST_CLOSED]])
-    starts, ends = times[np.r_[0, closed + 1]], times[np.r_[closed, -1]]
+    before = np.flatnonzero(np.diff(times) > period)
+    gaps = np.column_stack([times[before], times[before + 1]])
+    return close_gaps(int(times[0]), int(times[-1]), gaps, len(times) * period)
+
+
+def close_gaps(first: int, last: int, gaps: Ints, covered: int) -> Timeline:
+    """`gaps` are [gaps, 2], in order, and `covered` is the time that has data."""
+    lengths = gaps[:, 1] - gaps[:, 0]
+    long = np.flatnonzero(lengths > _LONG_GAP * covered)
+    closed = gaps[np.sort(long[np.argsort(-lengths[long], kind="stable")[:_MOST_CLOSED]])]
+    starts, ends = np.r_[first, closed[:, 1]], np.r_[closed[:, 0], last]
     width = covered * min(_CLOSED_GAP, _ALL_CLOSED_GAPS / len(starts))
     return Timeline(starts, ends, np.r_[0, np.cumsum(ends - starts + width)[:-1]] / SECOND)
 

@@ -1,6 +1,7 @@
 """The workbench as a server on loopback, behind the operator page's guard."""
 
 import webbrowser
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from signal import SIGTERM, default_int_handler, signal
@@ -11,23 +12,25 @@ from fastapi.responses import RedirectResponse, Response
 
 from softgauge.core.errors import UserError
 from softgauge.core.files import locked
+from softgauge.live.config import Http
 from softgauge.live.service import listen
 from softgauge.live.web.app import page_files
-from softgauge.live.web.guard import Guard
+from softgauge.live.web.guard import Token, read_tokens
 from softgauge.report.page import LOOK
 from softgauge.workbench.findings import Findings
 from softgauge.workbench.fits import kept_fits, service_of
 from softgauge.workbench.pages import refusal, render
+from softgauge.workbench.sign_in import add_guard
 from softgauge.workbench.steps import data, define, fit, live, look, use
 from softgauge.workbench.workspace import Workspace
 
 _PAGE = Path(__file__).parent / "page"
 
 
-def make_app(workspace: Workspace) -> FastAPI:
+def make_app(workspace: Workspace, tokens: Sequence[Token] = ()) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.findings = Findings(workspace)
-    app.add_middleware(Guard, tokens=())
+    add_guard(app, tokens)
     for step in data, look, define, fit, use, live:
         app.include_router(step.router)
 
@@ -53,7 +56,13 @@ def run_workbench(folder: Path, port: int, open_browser: bool) -> None:
     workspace = Workspace(folder.resolve())
     with locked(workspace.folder, "workbench", "folder"), listen("127.0.0.1", port) as listener:
         config = uvicorn.Config(
-            make_app(workspace), log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2
+            make_app(workspace, read_tokens(Http())),
+            log_level="warning",
+            lifespan="off",
+            ws="none",
+            server_header=False,
+            limit_concurrency=400,
+            timeout_graceful_shutdown=2,
         )
         for latest in kept_fits(workspace)[:1]:
             if latest.state == "interrupted":
@@ -66,6 +75,8 @@ def run_workbench(folder: Path, port: int, open_browser: bool) -> None:
         signal(SIGTERM, default_int_handler)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
-        service_of(workspace).stop(live.SIGN_OFF_S)
+        if (service := service_of(workspace)).running:
+            print("Stopping the live sensor. The page Go live has the command that runs it for good.")
+            service.stop(live.SIGN_OFF_S)
         for each in kept_fits(workspace):
             each.process.stop()

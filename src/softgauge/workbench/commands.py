@@ -25,9 +25,9 @@ def fit_arguments(workspace: Workspace) -> Iterator[str]:
     yield from ("--config", workspace.config.name, "--out", "sensor")
 
 
-def command_line(*arguments: str) -> str:
-    return " ".join(["softgauge", *map(_for_windows if os.name == "nt" else shlex.quote, arguments)])
+def command_line(*arguments: str, program: tuple[str, ...] = ("softgauge",)) -> str:
+    return " ".join(map(_for_windows if os.name == "nt" else shlex.quote, (*program, *arguments)))
 
 
 def _for_windows(text: str) -> str:
-    return text if re.fullmatch(r"[\w./:-]+", text) else '"' + text.replace('"', '""') + '"'
+    return text if re.fullmatch(r"[\w./\\:-]+", text) else '"' + text.replace('"', '""') + '"'

@@ -13,10 +13,10 @@ from softgauge.core.settings import Options, flag_of
 from softgauge.fitting.recipes import RECIPES
 from softgauge.fitting.settings import Budget, Settings
 from softgauge.historian.options import ReadOptions
-from softgauge.slurry import DensityUnit
 
 Form = Mapping[str, Sequence[str]]
 """What a page posts: the values of each control, by its name."""
+Kind = Literal["text", "tag", "zone", "node", "number", "lines", "pairs", "guesses", "spans", "points"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Control:
     name: str
     label: str
     help: str = ""
-    kind: Literal["text", "tag", "number", "lines", "pairs", "guesses", "spans", "node"] = "text"
+    kind: Kind = "text"
     choices: Mapping[str, Any] | None = None
     """By their labels, the values that it can have."""
     default: str = ""
@@ -43,7 +43,7 @@ class Control:
         if isinstance(values, Mapping):
             return "\n".join(f"{name} = {_shown(value, self.kind)}" for name, value in values.items())
         if isinstance(values, list):
-            return "\n".join(map(str, values))
+            return "\n".join(_shown(each, self.kind) for each in values)
         labels = (label for label, value in (self.choices or {}).items() if value == values)
         return "" if values is None else next(labels, str(values))
 
@@ -52,6 +52,8 @@ class Control:
         lines = [line.strip() for text in typed for line in text.splitlines() if line.strip()]
         if not lines or self.kind == "lines":
             return lines or None
+        if self.kind == "points":
+            return [[*map(_number, line.split(","))] for line in lines]
         if self.kind in ("pairs", "guesses", "spans"):
             pairs = (each.partition("=") for each in lines)
             return {name.strip(): _pair_value(rest, self.kind) for name, _, rest in pairs}
@@ -94,7 +96,7 @@ def _pair_value(text: str, kind: str) -> Any:
 
 def _shown(value: Any, kind: str) -> str:
     value = [value.get("guess"), value.get("spread")] if isinstance(value, Mapping) else value
-    joint = " to " if kind == "spans" else " +- "
+    joint = {"spans": " to ", "points": ", "}.get(kind, " +- ")
     return joint.join(map(str, value)) if isinstance(value, list) else str(value)
 
 
@@ -127,7 +129,7 @@ def among(values: Iterable[str]) -> dict[str, str]:
 _READ_AS: dict[str, dict[str, Any]] = {
     "day_first": {"label": "Date order", "choices": {"day first": True, "month first": False}},
     "decimal": {"label": "Decimal mark", "choices": {"point": ".", "comma": ","}},
-    "timezone": {"label": "Time zone"},
+    "timezone": {"label": "Time zone", "kind": "zone"},
     "lab_where": {"label": "Lab rows"},
     "lab_shift": {"label": "Lab shifts"},
 }
@@ -140,11 +142,17 @@ READING = [
 TARGET = _declared(Settings, "target", help="A tag of the export, or the name of the lab's results.")
 SKIP = _declared(Settings, "skip", "Spans left out", help="START/END, one on each line. Or drag in Look.")
 TAG_LISTS = [_declared(Settings, "exclude", "Leave out"), _declared(Settings, "inputs", "Use only these")]
+_RUNNING_HELP = "Such as flow > 20, or the word always. Look makes one from a tag and a limit."
+_DENSITY_UNITS = {
+    "% solids": "percent_solids",
+    "pulp SG": "pulp_sg",
+    "kg/m³": "kg/m3",
+}
 DEFINING = {
     "What to estimate": [
         TARGET,
         _declared(Settings, "lab_delay", default="until the next sample"),
-        _declared(Settings, "running", "Running rule", default="found in the data"),
+        _declared(Settings, "running", "Running rule", default="found in the data", help=_RUNNING_HELP),
         _declared(Settings, "mode"),
         _declared(
             Settings,
@@ -159,8 +167,16 @@ DEFINING = {
         Control("pump.speed", "Pump speed", "Its speed, or its drive's frequency.", "tag"),
         Control("pump.flow", "Pump flow", "The flow through it.", "tag"),
         Control("pump.solids_sg", "Solids SG", "Of the dry ore.", "number", default="2.7"),
-        Control("pump.density_unit", "Density unit", "Of the target.", choices=among(get_args(DensityUnit))),
+        Control("pump.liquid_sg", "Liquid SG", "Of the liquor.", "number", default="1.0"),
+        Control("pump.density_unit", "Density unit", "Of the target.", choices=_DENSITY_UNITS),
         Control("pump.usual_density", "Usual density", "Needed only without lab results.", "number"),
+    ],
+    "Nameplate and pump curve": [
+        Control("pump.rated_current", "Rated current", "The motor's, in the current tag's unit.", "number"),
+        Control("pump.no_load_current", "No-load current", "In the same unit, if it is known.", "number"),
+        Control("pump.rated_power", "Rated power", "The motor's, in the curve's unit.", "number"),
+        Control("pump.rated_speed", "Rated speed", "In the speed tag's unit.", "number"),
+        Control("pump.curve", "Pump curve", "On water, a flow and its shaft power a line: 300, 50", "points"),
     ],
     "Formula, derived tags and dead times": [
         _declared(Settings, "formula"),
@@ -185,7 +201,7 @@ DEFINING = {
 CHOICES = [*TAG_LISTS, *(control for group in DEFINING.values() for control in group)]
 CONNECTING = [
     Control("opcua.url", "Server address", "Such as opc.tcp://plc.example:4840."),
-    Control("opcua.timezone", "Plant time zone", "Such as Australia/Perth.", key=("timezone",)),
+    Control("opcua.timezone", "Plant time zone", "Such as Australia/Perth.", "zone", key=("timezone",)),
     Control("opcua.security", "Security", "With none, anyone on the network can read and forge values.",
             choices=among(["encrypt", "sign", "none"]), default="encrypt"),
     Control("opcua.policy", "Security policy", "One that the server offers.",
@@ -197,7 +213,12 @@ CONNECTING = [
 _OTHERS = {
     "/data": [Control("data", "Historian exports"), Control("lab", "Lab sheets")],
     "/define": [Control("gains", "Gain signs"), Control("pump", "Pump")],
-    "": [Control("opcua.password", "Password"), Control("opcua.server_certificate", "Server certificate")],
+    "": [
+        Control("opcua", "The OPC UA server"),
+        Control("opcua.password", "Password"),
+        Control("opcua.server_certificate", "Server certificate"),
+        Control("opcua.tags", "Inputs"),
+    ],
 }
 """Those that a template draws by itself."""
 _PLACES = {
@@ -205,7 +226,14 @@ _PLACES = {
     for page, controls in {"/data": READING, "/define": CHOICES, "": CONNECTING}.items()
     for control in (*controls, *_OTHERS[page])
 }
-_NAMED = re.compile(r'`([a-z_.]+)=("[^"]*"|[^`]*)`|\[(pump|gains|dead_times|constants|derived)\]')
+_NAMED = re.compile(r'`([a-z_.]+)=("[^"]*"|[^`]*)`')
+_KEYS = {name.partition(".")[2]: name for name in _PLACES if "." in name}
+_IN_A_FILE = re.compile(
+    r"""(?<!\w)'[^']*'(?!\w)|`[^`]*[^`a-z_][^`]*`"""  # The user's own words, or a setting: both stay.
+    r"|\[(?P<table>[a-z_.]+)\]"
+    r'|\b(?P<key>[a-z_]+) = (?P<value>"[^"]*"|true|false)'
+    r"|`(?P<quoted>[a-z_]+)`|\b(?P<bare>[a-z]+_[a-z_]+)\b"
+)
 _FLAGS = {flag: name for name in _PLACES for flag in flag_of(name).split("/") if "." not in name}
 
 
@@ -213,12 +241,16 @@ def label_of(name: str) -> str:
     return _PLACES[name][1].label if name in _PLACES else name
 
 
-def blamed(error: UserError, choices: Mapping[str, Any]) -> UserError:
+def blamed(error: UserError, controls: Iterable[Control], values: Mapping[str, Any]) -> UserError:
     """A refusal that names no setting, as for an unknown tag, gets the controls that hold its quote."""
     if error.settings or not (quote := re.search(r"'([^']+)'", str(error))):
         return error
     whole = re.compile(rf"(?<!\w){re.escape(quote[1])}(?!\w)")
-    names = [f"`{each.name}=`" for each in CHOICES if whole.search(each.text(choices))]
+    names = [
+        f"`{each.name}=`" if each.name in _PLACES else each.label
+        for each in controls
+        if whole.search(each.text(values))
+    ]
     return UserError(f"{' or '.join(names)}: {error}") if names else error
 
 
@@ -230,28 +262,55 @@ def without_remedy(text: str) -> str:
 
 
 def with_controls(text: str) -> Markup:
-    """A message in which each setting is a link to its control."""
+    """A message in which each setting is a link to its control, however the message spells it."""
     text = re.sub(r"\b([Pp])ass(?= `)", lambda found: "Set" if found[1] == "P" else "set", text)
-    text, parts, done = text.replace("`usual_density`", "`pump.usual_density=`"), [], 0
+    text = _without_absent(_IN_A_FILE.sub(_as_setting, text))
+    parts, done = [], 0
     for found in _NAMED.finditer(text):
-        name, value = found[1] or found[3], found[2]
-        if name in _PLACES:
-            page, control = _PLACES[name]
-            value = next((k for k, v in (control.choices or {}).items() if str(v) == value), value)
-            link = Markup('<a href="{}#c-{}" data-control="{}">{}</a>')
-            parts += [escape(text[done : found.start()]), link.format(page, name, name, control.label)]
-            parts += [Markup(" = <code>{}</code>").format(value.strip('"'))] if value else []
-            done = found.end()
+        name, value = found.groups()
+        page, control = _PLACES.get(name, ("", Control(name, name)))
+        value = next((k for k, v in (control.choices or {}).items() if str(v) == value), value)
+        link = Markup('<a href="{}#c-{}" data-control="{}">{}</a>')
+        parts += [escape(text[done : found.start()]), link.format(page, name, name, control.label)]
+        parts += [Markup(" = <code>{}</code>").format(value.strip('"'))] if value else []
+        done = found.end()
     return Markup().join([*parts, text[done:]])
+
+
+def _as_setting(found: re.Match[str]) -> str:
+    """A TOML file's table or key, as a message names a setting. What only a hand can have written stays."""
+    if key := found["key"]:
+        name = _KEYS.get(key, key)
+        return f"`{name}={found['value']}`" if name in _PLACES or found["value"][0] != '"' else found[0]
+    name = found["table"] or _KEYS.get(found["quoted"] or found["bare"])
+    return f"`{name}=`" if name in _PLACES else found[0]
+
+
+def _without_absent(text: str) -> str:
+    """Less the advice to give a setting that the workbench makes itself or does not offer, such as `out=`."""
+
+    def absent(words: str) -> bool:
+        return any(name not in _PLACES for name, _ in _NAMED.findall(words))
+
+    kept = []
+    for place, sentence in enumerate(re.split(r"(?<=[.?]) (?=[A-Z])", text)):
+        if not absent(sentence):
+            kept.append(sentence)
+        elif not absent(first_way := sentence.partition(", or ")[0]):
+            kept.append(f"{first_way}.")
+        elif not place:
+            kept.append(_NAMED.sub(lambda found: "" if absent(found[0]) else found[0], sentence).lstrip(": "))
+    return " ".join(kept)
 
 
 def with_labels(page: str) -> str:
     """A report, which is written for the command line, with its flags as the labels of their controls."""
 
     def label(found: re.Match[str]) -> str:
-        return f"“{label_of(_FLAGS[found[0]])}”" if found[0] in _FLAGS else found[0]
+        name = found[1] or _FLAGS.get(found[0], "")
+        return f"“{label_of(name)}”" if name in _PLACES else found[0]
 
     def relabel(found: re.Match[str]) -> str:
-        return re.sub(r"(?<=[\s>])--[a-z-]+", label, found[0])
+        return re.sub(r"(?<=[\s>])(?:--[a-z-]+|\[([a-z_]+)\])", label, found[0])
 
     return re.sub(r'<li>.*?</li>|<p class="(?:warning|verdict).*?</p>', relabel, page)

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from softgauge.assessment.first_fit import first_fit
 from softgauge.core.errors import Place, Question, UserError
 from softgauge.core.signals import Ints
+from softgauge.core.times import NEVER
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.data.inspection import Inspection, TargetInspection, inspect_samples, inspect_target
 from softgauge.fitting.recipes import recipe_for
@@ -23,7 +25,7 @@ from softgauge.historian.tables.numerals import holds_numbers
 from softgauge.historian.tables.table import Reading, has_digits
 from softgauge.historian.times.columns import find_times
 from softgauge.jobs.read import with_lab
-from softgauge.workbench.controls import blamed
+from softgauge.workbench.controls import CHOICES, blamed
 from softgauge.workbench.workspace import Workspace
 
 Result = TypeVar("Result")
@@ -61,10 +63,17 @@ class Findings:
     def of_target(self) -> TargetInspection:
         sources, settings = self.sources(), self.workspace.settings()
         key = self._key(), settings.model_dump(exclude={*Effort.model_fields})
+
+        def inspect() -> TargetInspection:
+            found, recipe = inspect_target(sources, settings), recipe_for(settings)
+            if found.test_from == NEVER:  # It has nothing to search, so trying it is the quickest check.
+                first_fit(make_dataset(sources, settings, recipe.split.test), settings, recipe)
+            return found
+
         try:
-            return self._once("target", key, lambda: inspect_target(sources, settings))
+            return self._once("target", key, inspect)
         except UserError as error:
-            raise blamed(error, self.workspace.choices()) from None
+            raise blamed(error, CHOICES, self.workspace.choices()) from None
 
     def stops(self) -> Ints:
         """Starts and ends [stops, 2], over all the rows: leaving a span out then costs no new search."""

@@ -77,7 +77,7 @@ class KeptFit:
             kind: [self.workspace.folder / each for each in self.asked[kind]] for kind in ("data", "lab")
         }
         given = paths | self.asked["reading"]
-        return FitRequest.of(config=self.folder / "fit.toml", out=self.sensor_folder, **given)
+        return FitRequest.of(config=self.folder / "fit.toml", out=self.sensor_folder, overwrite=True, **given)
 
     def resume(self) -> None:
         with STARTING:

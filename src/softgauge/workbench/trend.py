@@ -1,13 +1,15 @@
 """Trends as SVG paths. A view has a fixed size however many rows it covers, and keeps every peak."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import DAY, HOUR, MINUTE, SECOND, time_column
 from softgauge.fitting.data.inspection import Stretch
+from softgauge.report.trends import close_gaps
 from softgauge.report.words import Clock, number
 
 WIDTH, HEIGHT = 1000, 100
@@ -36,9 +38,47 @@ def spans_of(stretches: Iterable[Stretch]) -> Ints:
 
 
 @dataclass(frozen=True)
+class Axis:
+    """The data's time along a line, on which long gaps are closed up as in a report."""
+
+    times: Ints
+    places_s: Floats
+    """Both are [spans, 2]: where each span between closed gaps starts and ends."""
+
+    @classmethod
+    def over(cls, first: int, last: int, gaps: Ints) -> "Axis":
+        gaps = gaps[(gaps[:, 0] >= first) & (gaps[:, 1] <= last)]
+        line = close_gaps(first, last, gaps, max(last - first - int(np.diff(gaps).sum()), SECOND))
+        times = np.column_stack([line.starts, line.ends])
+        return cls(times, line.places_s[:, None] + (times - line.starts[:, None]) / SECOND)
+
+    @property
+    def whole(self) -> "View":
+        return View(int(self.times[0, 0]), int(self.times[-1, 1]), self)
+
+    def place_s(self, times: ArrayLike) -> Floats:
+        first = self.times[0, 0]
+        return np.interp(np.subtract(times, first), self.times.ravel() - first, self.places_s.ravel())
+
+    def time(self, places_s: ArrayLike) -> Ints:
+        first = self.times[0, 0]
+        since = np.interp(np.asarray(places_s), self.places_s.ravel(), self.times.ravel() - first)
+        return first + since.round().astype(np.int64)
+
+
+@dataclass(frozen=True)
 class View:
     start: int
     end: int
+    axis: Axis = field(compare=False)
+
+    def moved(self, left: float, right: float, least: int) -> "View":
+        """To new ends, in shares of the width, at whole seconds. At the data's end it keeps its width."""
+        (since, until), length = self.axis.place_s([self.start, self.end]), self.axis.places_s[-1, 1]
+        width = min(max((right - left) * (until - since), least / SECOND, 1), length)
+        since = min(max(since + left * (until - since), 0), length - width)
+        start, end = (self.axis.time([since, since + width]) + SECOND // 2) // SECOND * SECOND
+        return View(int(start), int(end), self.axis)
 
     def lane(
         self,
@@ -88,19 +128,33 @@ class View:
         return Lane(name, beyond[0] + words(top), beyond[1] + words(bottom), paths, readings)
 
     def ticks(self, clock: Clock) -> Sequence[tuple[float, str]]:
-        """At round times of the plant's clock, as percentages of the width."""
-        step = next((each for each in _STEPS if each * _TICKS >= self.end - self.start), _STEPS[-1])
-        offset = time_column(np.array([self.start]), clock.utc, clock.zone)[0].utcoffset()
-        phase = round(offset.total_seconds()) * SECOND if offset else 0
-        times = np.arange(-(-(self.start + phase) // step) * step - phase, self.end, step)
+        """At round times of the plant's clock and after closed gaps, as percentages of the width."""
+        width = (self._ends_s[1] - self._ends_s[0]) * SECOND
+        step = next((each for each in _STEPS if each * _TICKS >= width), _STEPS[-1])
+        found: list[int] = []
+        for first, last in self.axis.times.tolist():
+            since, until = max(first, self.start), min(last, self.end)
+            offset = time_column(np.array([since]), clock.utc, clock.zone)[0].utcoffset()
+            phase = round(offset.total_seconds()) * SECOND if offset else 0
+            rounds = range(-(-(since + phase) // step) * step - phase, until, step)
+            for time in [first] * (self.start < first < self.end) + [*rounds]:
+                if not found or np.ptp(self._x(np.array([found[-1], time]))) > WIDTH / (_TICKS + 1):
+                    found.append(time)
+        times = np.array(found, np.int64)
         form = "%Y-%m-%d" if step >= DAY else "%d %b %H:%M" if step >= MINUTE else "%H:%M:%S"
         texts = time_column(times, clock.utc, clock.zone).strftime(form)
         if clock.row_interval:
             texts = [clock.text(int(time)) for time in times]
         return list(zip((self._x(times) * 100 / WIDTH).round(2).tolist(), texts, strict=True))
 
+    @property
+    def _ends_s(self) -> tuple[float, float]:
+        since, until = self.axis.place_s([self.start, self.end])
+        return since, until
+
     def _x(self, times: Ints) -> Floats:
-        return (times - self.start) / (self.end - self.start) * WIDTH
+        since, until = self._ends_s
+        return (self.axis.place_s(times) - since) / (until - since) * WIDTH
 
     def _points(self, times: Ints, values: Floats) -> tuple[Ints, Floats, Floats]:
         """Each pixel's first time, and its least and greatest reading; and the reading beyond each edge."""
@@ -108,7 +162,7 @@ class View:
         if not good.all():
             times, values = times[good], values[good]
         first, last = int(times.searchsorted(self.start)), int(times.searchsorted(self.end, "right"))
-        edges = times.searchsorted(np.linspace(self.start, self.end, WIDTH, endpoint=False).astype(np.int64))
+        edges = times.searchsorted(self.axis.time(np.linspace(*self._ends_s, WIDTH, endpoint=False)))
         starts = np.unique(np.r_[max(first - 1, 0), first, edges.clip(first, last), last])
         starts, values = starts[starts < len(times)], values[: last + 1]
         return times[starts], np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)

@@ -1,5 +1,6 @@
 """What the workbench runs in another process: `fit FOLDER NUMBER` or `serve FOLDER NUMBER`."""
 
+import os
 import signal
 import sys
 import threading
@@ -58,5 +59,6 @@ def main(job: str, folder: str, number: str) -> None:
 
 
 if __name__ == "__main__":
+    os.chdir(sys.argv[2])  # So that a report, which gets passed on, names its files without their folder.
     with suppress(KeyboardInterrupt):
-        main(*sys.argv[1:])
+        main(sys.argv[1], ".", sys.argv[3])

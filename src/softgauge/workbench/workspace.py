@@ -135,9 +135,10 @@ class Workspace:
             raise UserError("Say what the sensor should estimate, under `target=`.")
         try:
             return validated(Settings, self.choices())
-        except UserError as error:  # A table's keys come as plain text, which would point to no control.
-            text = re.sub(r"(?<![\w'\"])(pump\.[a-z_]+)", r"`\1=`", str(error))
-            raise UserError(re.sub(r"^(constants|dead_times)\.", r"[\1]: ", text)) from None
+        except UserError as error:  # A place in a table comes as plain text, which would point to no control.
+            text = re.sub(r"(?<![\w'\"])(pump\.[a-z_]+)(\.\d+)*", r"`\1=`", str(error))
+            text = re.sub(r"^(constants|dead_times|gains|derived)\.", r"`\1=`: ", text)
+            raise UserError(re.sub(r"^`pump=` is \{.*\}:", "`pump=`:", text)) from None
 
 
 _NAMES = {field.alias: name for name, field in Settings.model_fields.items() if field.alias}

@@ -1,5 +1,5 @@
 // The OPC UA server's tree, one folder at a time. It opens where it was left, since tags lie together.
-import { $, on, post, show } from "./forms.js";
+import { $, $$, on, post, show } from "./forms.js";
 
 const dialog = $("dialog"), { wanted } = $("#browser").elements, trail = [];
 let control;
@@ -7,10 +7,27 @@ let control;
 async function list() {
   $("#trail").textContent = ["Objects", ...trail.map((each) => each.name)].join(" / ");
   $("#up").disabled = !trail.length;
+  $("#alike").hidden = true;
   show($("#nodes"), '<p class="soft">Asking the server…</p>');
   const reply = await post("/live/browse", { node: [trail.at(-1)?.node ?? ""], wanted: [wanted.value] });
   show($("#nodes"), reply.text);
-  $("#nodes :is(button, a)")?.focus();
+  const count = namedAlike().length;
+  Object.assign($("#alike"), { hidden: count < 2, textContent: `Use these for the ${count} inputs of the same names` });
+  (count < 2 ? $("#nodes :is(button, a)") : $("#alike"))?.focus();
+}
+
+// Each input without a node, and the one node here that has its name, as its own or as its identifier.
+function namedAlike() {
+  const plain = (name) => name.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
+  return $$("#inputs input").filter((input) => !input.value).flatMap((input) => {
+    const alike = $$("[data-address]").filter((node) => [node.textContent, node.dataset.address.split(";s=")[1] ?? ""].map(plain).includes(plain(input.labels[0].textContent)));
+    return alike.length === 1 ? [[input, alike[0].dataset.address]] : [];
+  });
+}
+
+function fill(input, value) {
+  input.value = value;
+  input.dispatchEvent(new Event("change", { bubbles: true }));
 }
 
 function enter(step) {
@@ -33,8 +50,14 @@ on("submit", "#browser", list);
 on("click", "#close", () => dialog.close());
 dialog.addEventListener("click", (event) => event.target.closest("a") && dialog.close());
 on("click", "[data-address]", (button) => {
-  control.value = button.dataset.address;
-  control.dispatchEvent(new Event("change", { bubbles: true }));
+  fill(control, button.dataset.address);
+  dialog.close();
+});
+on("click", "#alike", () => {
+  for (const pair of namedAlike()) fill(...pair);
   dialog.close();
 });
 on("change", "#c-opcua\\.url", () => (trail.length = 0));
+
+const zone = $("#c-opcua\\.timezone");
+if (!zone.value) fill(zone, Intl.DateTimeFormat().resolvedOptions().timeZone);

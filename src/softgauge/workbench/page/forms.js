@@ -157,6 +157,8 @@ on("pointermove", ".lanes", (lanes, event) => {
   }
 });
 
+$("#zones").append(...Intl.supportedValuesOf("timeZone").map((zone) => new Option(zone)));
+document.body.classList.add("ready");
 document.getElementById(sessionStorage.getItem("press"))?.click();
 sessionStorage.removeItem("press");
 Promise.all($$("[data-load]").map(load)).then(() => reveal(location.hash.slice("#c-".length)));

@@ -9,6 +9,7 @@ from pydantic import Base64Bytes, BaseModel, NonNegativeInt
 
 from softgauge.core.errors import UserError
 from softgauge.core.settings import validated
+from softgauge.fitting.data.targets import slips
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.write import write_table
 from softgauge.report.inspection import health_table, size_sentence
@@ -53,6 +54,7 @@ def what_was_read(found: Found) -> Response:
         inspection=inspection,
         health=health_table(inspection),
         lab=lab,
+        mistyped=slips(lab.values) if lab else (),
         clock=clock,
         doubt=doubt,
     )

@@ -25,9 +25,8 @@ def _names(found: Findings) -> list[str]:
 def page(found: Found) -> Response:
     choices = found.workspace.choices()
     ticked = {each.name: set(each.text(choices).splitlines()) for each in TAG_LISTS}
-    return render(
-        found.workspace, "define.html", step="define", choices=choices, names=_names(found), ticked=ticked
-    )
+    tags = {"names": _names(found), "states": found.exports().samples.states}
+    return render(found.workspace, "define.html", step="define", choices=choices, ticked=ticked, **tags)
 
 
 @router.post("")
@@ -41,13 +40,15 @@ def save(found: Found, form: Posted) -> Response:
 @router.get("/check")
 def check(found: Found) -> Response:
     target, inspection = found.of_target(), found.inspection()
+    lab = found.sources().lab
+    about_reading = *inspection.samples.notes, *(lab.notes if lab else ())
     clock = Clock.of(inspection.samples, inspection.period)
     return render(
         found.workspace,
         "define.html#check",
         found=target,
         test_from=None if target.test_from == NEVER else clock.text(target.test_from),
-        notes=[note for note in target.notes if note not in inspection.samples.notes],
+        notes=[note for note in target.notes if note not in about_reading],
     )
 
 

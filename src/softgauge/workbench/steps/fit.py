@@ -8,9 +8,9 @@ from fastapi.responses import Response
 
 from softgauge.report.words import value_text
 from softgauge.workbench.contest import compare_fits
-from softgauge.workbench.controls import label_of
+from softgauge.workbench.controls import CHOICES, enter, label_of
 from softgauge.workbench.fits import KeptFit, kept_fits, start_fit
-from softgauge.workbench.pages import Found, Space, go, render
+from softgauge.workbench.pages import Found, Posted, Space, go, render
 from softgauge.workbench.processes import STARTING
 
 router = APIRouter(prefix="/fit")
@@ -31,8 +31,11 @@ def listing(workspace: Space) -> Response:
 
 
 @router.post("/start")
-def start(found: Found) -> Response:
-    found.sources()  # A question about the files is better asked now than kept as a failed fit.
+def start(found: Found, form: Posted) -> Response:
+    """A button may bring a last choice, such as the recipe."""
+    with found.workspace.choosing() as choices:
+        enter(choices, CHOICES, form)
+    found.of_target()  # A mistake is better named now than kept as a failed fit.
     start_fit(found.workspace)
     return go("/fit")
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from typing import Any
 
 from fastapi import APIRouter
@@ -14,7 +15,7 @@ from softgauge.live.check import check
 from softgauge.live.service import run_loop
 from softgauge.workbench import plant
 from softgauge.workbench.commands import command_line
-from softgauge.workbench.controls import CONNECTING, Control, enter, of_tag
+from softgauge.workbench.controls import CONNECTING, Control, blamed, enter, of_tag
 from softgauge.workbench.fits import KeptFit, service_of
 from softgauge.workbench.pages import Posted, Space, field, go, render
 from softgauge.workbench.processes import STARTING
@@ -27,11 +28,11 @@ SIGN_OFF_S = 15
 _PASSWORD = "SOFTGAUGE_OPCUA_PASSWORD"
 _OWN_CERTIFICATE = "softgauge-client.der"
 _OUTPUTS = {
-    "estimate": "",
+    "estimate": "A Float or Double node.",
     "quality": "Needed with any other output: 192 is good, 64 uncertain and 0 bad.",
     "heartbeat": "Counts up while the service runs.",
-    "lower": "",
-    "upper": "",
+    "lower": "The interval's lower end.",
+    "upper": "The interval's upper end.",
 }
 
 
@@ -57,12 +58,16 @@ def _configured(values: dict[str, Any], fit: KeptFit) -> str:
     return next(iter(values.get("sensors", ())), fit.sensor_folder.name)
 
 
+def _controls(values: dict[str, Any], fit: KeptFit) -> list[Control]:
+    return [*CONNECTING, *_inputs(fit), *_outputs(_configured(values, fit))]
+
+
 @router.get("/use/{number}/live")
 def page(fit: Finished) -> Response:
     values = stored(fit.workspace.live_config)
     if zone := fit.sensor.reading.timezone:
         values.setdefault("timezone", zone)
-    folder = fit.sensor_folder.relative_to(fit.workspace.folder).as_posix()
+    serve = "serve", str(fit.sensor_folder), "--config", str(fit.workspace.live_config)
     return use_page(
         fit,
         "live",
@@ -70,13 +75,17 @@ def page(fit: Finished) -> Response:
         inputs=_inputs(fit),
         outputs=_outputs(_configured(values, fit)),
         has_password=_PASSWORD in os.environ,
-        command=command_line("serve", folder, "--config", fit.workspace.live_config.name),
+        command=command_line(*serve, program=(sys.executable, "-m", "softgauge")),
+        variable=_PASSWORD,
     )
 
 
 @router.post("/use/{number}/live")
 def save(fit: Finished, form: Posted) -> Response:
     """The password is kept in this process alone, from which the service inherits it."""
+    known = stored(fit.workspace.live_config).get("opcua", {}).get("url")
+    if known and "opcua.url" in form and field(form, "opcua.url") != known:
+        os.environ.pop(_PASSWORD, None)  # It was given for the other server.
     if password := next(iter(form.get("opcua.password", ())), ""):
         os.environ[_PASSWORD] = password
     if "@" in field(form, "opcua.url"):
@@ -84,7 +93,7 @@ def save(fit: Finished, form: Posted) -> Response:
             "Take the login out of `opcua.url=`. Give it under `opcua.username=` and `opcua.password=`."
         )
     with editing(fit.workspace.live_config) as values:
-        enter(values, [*CONNECTING, *_inputs(fit), *_outputs(_configured(values, fit))], form)
+        enter(values, _controls(values, fit), form)
     return go()
 
 
@@ -101,6 +110,13 @@ def browse(workspace: Space, form: Posted) -> Response:
 def own_certificate(workspace: Space) -> Response:
     if not (path := workspace.folder / _OWN_CERTIFICATE).exists():
         raise UserError("softgauge makes its certificate when it first connects. Browse or check first.")
+    return FileResponse(path, media_type="application/octet-stream", filename=path.name)
+
+
+@router.get("/live/config")
+def config(workspace: Space) -> Response:
+    if not (path := workspace.live_config).exists():
+        raise UserError("There is no file yet. Fill in the page Go live first.")
     return FileResponse(path, media_type="application/octet-stream", filename=path.name)
 
 
@@ -160,7 +176,7 @@ def _checked(fit: KeptFit) -> tuple[list[str], UserError | None]:
     """Makes the file this fit's, and tries it on the plant. The lines found so far come with a refusal."""
     tags, sensor, name = _connection(fit.workspace).get("tags", {}), fit.sensor, fit.sensor_folder.name
     if missing := [tag for tag in sensor.tags if tag not in tags]:
-        raise UserError(f"Choose a node for each input. There is none for {listed(missing)}.")
+        raise UserError(f"Choose a node for each of the `opcua.tags=`. There is none for {listed(missing)}.")
     with editing(fit.workspace.live_config) as values:
         if not values.get("timezone") and not sensor.reading.timezone:
             raise UserError("Fill in `opcua.timezone=`, which shifts and lab times need.")
@@ -172,5 +188,7 @@ def _checked(fit: KeptFit) -> tuple[list[str], UserError | None]:
     try:
         run_loop(check(plant.setups_for(fit), lines.append))
     except UserError as error:
-        return lines, error
+        values = stored(fit.workspace.live_config)
+        finding = str(error).removeprefix(f"{fit.workspace.live_config}: ").removeprefix("timezone: ")
+        return lines, blamed(UserError(finding), _controls(values, fit), values)
     return lines, None

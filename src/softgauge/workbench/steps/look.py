@@ -19,7 +19,7 @@ from softgauge.report.words import Clock, with_unit
 from softgauge.workbench.controls import CHOICES, SKIP, enter
 from softgauge.workbench.findings import Findings
 from softgauge.workbench.pages import Found, Posted, field, go, render
-from softgauge.workbench.trend import View, spans_of
+from softgauge.workbench.trend import Axis, View, spans_of
 from softgauge.workbench.workspace import Workspace
 
 router = APIRouter(prefix="/look")
@@ -51,25 +51,25 @@ def trend(
     inspection, exports = found.inspection(), found.exports()
     samples, clock = inspection.samples, Clock.of(inspection.samples, inspection.period)
     view, spans = _view(found, start, end, left, right), _skipped(found.workspace)
-    shared = {"gap": spans_of(inspection.gaps), "out": _left_out(exports, found.workspace, spans)}
+    under, over = {"gap": spans_of(inspection.gaps)}, {"out": _left_out(exports, found.workspace, spans)}
     lanes = []
     # Until the lab sheet and the target are settled, the tags can still be looked at. `relevance` says why.
     with suppress(UserError):
-        shared = {"stop": found.stops()} | shared
+        under["stopped"] = found.stops()
     with suppress(UserError):
         if lab := found.sources().lab:
             name = with_unit(f"Lab: {found.workspace.choices()['target']}", lab.unit)
-            lanes.append(view.lane(name, lab.sampled, lab.values, shared, "dots"))
+            lanes.append(view.lane(name, lab.sampled, lab.values, under | over, "dots"))
     for health, column in zip(inspection.tags, samples.block.values.T, strict=True):
         if health.tag in tag:
             own = {kind: spans_of(stretches) for kind, stretches in health.stretches.items()}
             states = {state_number(each): each for each in samples.states.get(health.tag, ())}
             style = "steps" if samples.on_change or states else "trend"
             name = with_unit(health.tag, health.unit)
-            lanes.append(view.lane(name, samples.block.times, column, own | shared, style, states))
+            lanes.append(view.lane(name, samples.block.times, column, under | own | over, style, states))
     ends = [_typed(samples, time) for time in (view.start, view.end)]
     return render(
-        found.workspace, "look.html#trend", lanes=lanes, ticks=view.ticks(clock), ends=ends, spans=spans
+        found.workspace, "look.html#trend", lanes=lanes, view=view, clock=clock, ends=ends, spans=spans
     )
 
 
@@ -114,19 +114,15 @@ def put_back(found: Found, form: Posted) -> Response:
 
 
 def _view(found: Findings, start: str, end: str, left: float, right: float) -> View:
-    """Within the data, in whole seconds. A move that meets the data's end keeps its width."""
-    exports = found.exports()
+    exports, inspection = found.exports(), found.inspection()
     times = exports.samples.block.times
     first, last = map(int, times[~strays(times)][[0, -1]])
-    first, last = first // SECOND, max(-(-last // SECOND), first // SECOND + 1)
-    since = exports.time(start) // SECOND if start else first
-    until = exports.time(end, end=True) // SECOND if end else last
+    first, last = first // SECOND * SECOND, max(-(-last // SECOND), first // SECOND + 1) * SECOND
+    since, until = exports.time(start) if start else first, exports.time(end, end=True) if end else last
     if until <= since:
         raise UserError("From must come before To.")
-    width = round((right - left) * (until - since))
-    width = min(max(width, _FEWEST_ROWS * found.inspection().period // SECOND, 1), last - first)
-    since = min(max(round(since + left * (until - since)), first), last - width)
-    return View(since * SECOND, (since + width) * SECOND)
+    axis = Axis.over(first, last, spans_of(inspection.gaps))
+    return View(since, until, axis).moved(left, right, _FEWEST_ROWS * inspection.period)
 
 
 def _typed(samples: Samples, time: int) -> str:

@@ -28,7 +28,7 @@ from softgauge.sensor.sensor import Sensor
 from softgauge.workbench.controls import with_labels
 from softgauge.workbench.fits import KeptFit, kept_fits
 from softgauge.workbench.pages import Space, go, refusal, render
-from softgauge.workbench.trend import View
+from softgauge.workbench.trend import Axis
 
 router = APIRouter(prefix="/use")
 _REPORT_POLICY = (
@@ -95,16 +95,19 @@ def sliders(fit: Finished) -> Response:
             found.append(
                 Slider(tag, label, float(values.mean()), reach, float(f"{reach / _SLIDER_STEPS:.3g}"))
             )
-    return use_page(fit, "whatif", sliders=found)
+    states = {tag: names for tag in sensor.tags if (names := sensor.origin.states_of(tag))}
+    return use_page(fit, "whatif", sliders=found, states=states)
 
 
 @router.get("/{number}/whatif/answer")
 def what_if(fit: Finished, request: Request) -> Response:
-    changes = [
-        f"{tag.removeprefix('set ')}={change if change.startswith('-') else '+' + change}"
-        for tag, change in request.query_params.items()
-        if change != "0"
-    ]
+    changes = []
+    for name, value in request.query_params.items():
+        kind, _, tag = name.partition(" ")
+        if kind == "state" and value:
+            changes.append(f"{tag}={value}")
+        elif kind == "set" and value != "0":
+            changes.append(f"{tag}={value if value.startswith('-') else '+' + value}")
     found = whatif.run(WhatIfRequest.of(sensor=fit.sensor, set=changes)) if changes else None
     return render(fit.workspace, "use.html#whatif", found=found)
 
@@ -127,22 +130,23 @@ def estimate(fit: Finished) -> Response:
     rows = made.estimates
     index = pd.DatetimeIndex(rows["time"])
     times = index.as_unit("ns").asi8
-    view = View(int(times[0]) - sensor.period, int(times[-1]))
 
     def spans(quality: Quality) -> np.ndarray:
         ends = times[(rows["quality"] == quality).to_numpy()]
         return np.column_stack([ends - sensor.period, ends])
 
     silences = np.flatnonzero(np.diff(times) > sensor.period)
-    shades = {quality.value: spans(quality) for quality in (Quality.UNCERTAIN, Quality.BAD)}
-    shades["gap"] = np.column_stack([times[silences], times[silences + 1]])
+    shades = {"gap": np.column_stack([times[silences], times[silences + 1]])}
+    shades |= {quality.value: spans(quality) for quality in (Quality.UNCERTAIN, Quality.BAD)}
+    view = Axis.over(int(times[0]) - sensor.period, int(times[-1]), shades["gap"]).whole
     return render(
         fit.workspace,
         "use.html#estimates",
         fit=fit,
         counts={quality.value: int((rows["quality"] == quality).sum()) for quality in Quality},
         lane=view.lane(with_unit(sensor.target, sensor.unit), times, rows["estimate"].to_numpy(), shades),
-        ticks=view.ticks(Clock(index.tz is not None, sensor.period, zone=str(index.tz or "UTC"))),
+        view=view,
+        clock=Clock(index.tz is not None, sensor.period, zone=str(index.tz or "UTC")),
         notes=made.notes,
     )
 
