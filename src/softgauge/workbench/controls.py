@@ -282,7 +282,7 @@ def _as_setting(found: re.Match[str]) -> str:
     if key := found["key"]:
         name = _KEYS.get(key, key)
         return f"`{name}={found['value']}`" if name in _PLACES or found["value"][0] != '"' else found[0]
-    name = found["table"] or _KEYS.get(found["quoted"] or found["bare"])
+    name = found["table"] or _KEYS.get(found["quoted"] or found["bare"], "")
     return f"`{name}=`" if name in _PLACES else found[0]
 
 

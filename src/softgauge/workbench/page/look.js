@@ -39,24 +39,26 @@ function showAll() {
 
 on("click", "[data-move]", (button) => draw(...button.dataset.move.split(" ")));
 on("click", "#all", showAll);
-on("dblclick", ".lanes", showAll);
+on("dblclick", "#trend", (_, event) => event.target.closest("button") || showAll());
 on("click", "#leave-out", () => leaveOut(0, 1));
 on("click", "[name=span]", (button) => change("put_back", { span: button.value }));
 on("change", "#shown input", () => draw());
 on("submit", "#running", (rule) => change("running", Object.fromEntries(new FormData(rule))));
 
+// The pointer is held by what stays, since a view that arrives during a drag replaces the lanes.
 on("pointerdown", ".lanes", (lanes, down) => {
   if (down.button || !$(".lane", lanes)) return;
   const area = $(".lane svg", lanes).getBoundingClientRect(), mark = Object.assign(document.createElement("div"), { className: "chosen" });
   const ends = (event) => [down.clientX, event.clientX].map((x) => Math.min(Math.max(x, area.left), area.right)).sort((a, b) => a - b);
-  lanes.setPointerCapture(down.pointerId);
-  lanes.onpointermove = (event) => {
+  const inset = lanes.getBoundingClientRect().left;
+  trend.setPointerCapture(down.pointerId);
+  trend.onpointermove = (event) => {
     const [from, to] = ends(event);
-    Object.assign(mark.style, { left: `${from - lanes.getBoundingClientRect().left}px`, width: `${to - from}px` });
-    lanes.append(mark);
+    Object.assign(mark.style, { left: `${from - inset}px`, width: `${to - from}px` });
+    $(".lanes").append(mark);
   };
-  lanes.onpointerup = lanes.onpointercancel = (event) => {
-    lanes.onpointermove = lanes.onpointerup = lanes.onpointercancel = null;
+  trend.onpointerup = trend.onpointercancel = (event) => {
+    trend.onpointermove = trend.onpointerup = trend.onpointercancel = null;
     mark.remove();
     const [from, to] = ends(event);
     if (event.type !== "pointerup" || to - from < LEAST_DRAG) return;

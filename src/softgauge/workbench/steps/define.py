@@ -1,5 +1,7 @@
 """Step 3: the choices, saved as they are typed, and what a fit would make of them."""
 
+from typing import Any
+
 from fastapi import APIRouter
 from fastapi.responses import Response
 
@@ -25,7 +27,7 @@ def _names(found: Findings) -> list[str]:
 def page(found: Found) -> Response:
     choices = found.workspace.choices()
     ticked = {each.name: set(each.text(choices).splitlines()) for each in TAG_LISTS}
-    tags = {"names": _names(found), "states": found.exports().samples.states}
+    tags: dict[str, Any] = {"names": _names(found), "states": found.exports().samples.states}
     return render(found.workspace, "define.html", step="define", choices=choices, ticked=ticked, **tags)
 
 
