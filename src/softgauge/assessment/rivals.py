@@ -1,7 +1,7 @@
 """What a plant can do with lab results and no sensor. Each estimate uses the results that had arrived."""
 
 import numpy as np
-from scipy.signal import lfilter
+import pandas as pd
 
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Floats, Ints
@@ -20,8 +20,8 @@ def last_result(results: LabResults, times: Ints, default: float) -> Floats:
 def filtered_result(results: LabResults, times: Ints, default: float) -> Floats:
     """At each time, the results' exponential mean, with the weight that has foretold them best so far."""
     results = results[np.argsort(results.available, kind="stable")]
-    changes = np.r_[0, results.values - default]
-    levels = default + np.array([lfilter([w], [1, w - 1], changes) for w in _WEIGHTS])  # [weights, arrived]
+    values = pd.Series(np.r_[default, results.values])
+    levels = np.array([values.ewm(alpha=w, adjust=False).mean() for w in _WEIGHTS])  # [weights, arrived]
     arrived = np.minimum(results.available.searchsorted(results.sampled, "right"), np.arange(len(results)))
     errors = np.cumsum(np.pad((levels[:, arrived] - results.values) ** 2, [(0, 0), (1, 0)]), axis=1)
     now = results.available.searchsorted(times, side="right")

@@ -57,11 +57,13 @@ class Process:
         if self.modes:
             own = mode[:, None] == self.modes.values
             estimates += ((lags @ self.modes.weights + self.modes.biases) * own).sum(axis=1)
-        centres, sizes = self._centres
         for start in range(0, len(lags), _CACHED_ROWS):
             some = lags[start : start + _CACHED_ROWS] * self.stretch
-            distance = np.sqrt(np.maximum((some**2).sum(axis=1)[:, None] + sizes - 2 * some @ centres.T, 0))
-            estimates[start : start + _CACHED_ROWS] += ((1 + distance) * np.exp(-distance)) @ self.heights
+            distance = np.column_stack([some, np.ones(len(some)), (some**2).sum(axis=1)]) @ self._to_squares
+            np.sqrt(np.abs(distance, out=distance), out=distance)
+            near = np.exp(-distance)
+            distance *= near
+            estimates[start : start + _CACHED_ROWS] += near @ self.heights + distance @ self.heights
         return estimates
 
     def from_features(self, means: Floats32) -> Floats:
@@ -69,6 +71,7 @@ class Process:
         return self.from_lags(softened(means), means[:, self.modes.column if self.modes else 0])
 
     @cached_property
-    def _centres(self) -> tuple[Floats, Floats]:
+    def _to_squares(self) -> Floats:
+        """From a point, a one and the point's squared size, to its squared distance from each centre."""
         centres = self.centres.astype(float)
-        return centres, (centres**2).sum(axis=1)
+        return np.vstack([-2 * centres.T, (centres**2).sum(axis=1), np.ones(len(centres))])

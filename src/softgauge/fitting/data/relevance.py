@@ -52,12 +52,13 @@ def measure_relevance(problem: Problem) -> list[Relevance]:
     now = np.arange(apart, len(problem), 1 + len(problem) // _MOST_EXAMPLES)
     target, change = problem.targets[now], problem.targets[now] - problem.targets[now - apart]
     significant = stdtrit(min(_BLOCKS, len(now)) - 1, 1 - _FALSE_DEAD_TIMES / (2 * len(lags)))
-    found = []
+    found, rows = [], problem.ends[now, None] - lags
+    rows_before = problem.ends[now - apart, None] - lags
     for tag, column in zip(problem.tags, problem.history.T, strict=True):
         column = np.ascontiguousarray(column)
-        levels = column[problem.ends[now, None] - lags]
+        levels = column.take(rows)
         correlation, level_t = _association(levels, target)
-        match, change_t = _association(levels - column[problem.ends[now - apart, None] - lags], change)
+        match, change_t = _association(levels - column.take(rows_before), change)
         strongest, sharpest = np.abs(correlation).argmax(), np.abs(match).argmax()
         dead_time = int(lags[sharpest]) * problem.period if change_t[sharpest] > significant else None
         related = max(change_t[sharpest], level_t[strongest]) > _CLEAR
@@ -68,12 +69,13 @@ def measure_relevance(problem: Problem) -> list[Relevance]:
 def _association(lagged: np.ndarray, target: Floats) -> tuple[Floats, Floats]:
     """Each column's correlation with the target, and how steadily blocks of time agree on its sign."""
     lagged, target = lagged - lagged.mean(axis=0, dtype=float), target - target.mean()
-    products = lagged * target[:, None] / (lagged.std(axis=0) * target.std() + 1e-12)
+    spread = np.sqrt(np.einsum("ij,ij->j", lagged, lagged) / len(target)) * target.std() + 1e-12
     count = min(_BLOCKS, len(target))
     sizes = len(target) // count + (np.arange(count) < len(target) % count)
-    blocks = np.add.reduceat(products, np.cumsum(sizes) - sizes) / sizes[:, None]
+    sums = ((np.arange(count)[:, None] == np.repeat(np.arange(count), sizes)) * target) @ lagged / spread
+    blocks = sums / sizes[:, None]
     steadiness = np.abs(blocks.mean(axis=0)) / (blocks.std(axis=0, ddof=1) / np.sqrt(len(blocks)) + 1e-12)
-    return products.mean(axis=0), steadiness
+    return sums.sum(axis=0) / len(target), steadiness
 
 
 def shortlist(
@@ -138,10 +140,14 @@ def _helpful(problem: Problem, inputs: list[int]) -> set[int]:
 def _rises(model: Linear | Trees, problem: Problem, valid: np.ndarray, inputs: list[int]) -> Floats:
     """The log of the factor by which the squared error grows when each input is held at its mean."""
     features = model.spans.means(problem.history, problem.ends[valid])
-    errors = []
-    for tag in [None, *inputs]:
-        changed = features.copy()
-        if tag is not None:
-            changed[:, tag :: problem.inputs] = problem.history[problem.ends, tag].mean()
-        errors.append(np.mean((model.from_features(changed) - problem.targets[valid]) ** 2) + 1e-12)
-    return np.log(np.array(errors[1:]) / errors[0])
+
+    def error() -> float:
+        return float(np.mean((model.from_features(features) - problem.targets[valid]) ** 2) + 1e-12)
+
+    usual, errors = error(), []
+    for tag in inputs:
+        columns = features[:, tag :: problem.inputs]
+        kept, columns[:] = columns.copy(), problem.history[problem.ends, tag].mean()
+        errors.append(error())
+        columns[:] = kept
+    return np.log(np.array(errors) / usual)

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from scipy.signal import lfilter
+from scipy.linalg import cholesky, solve_triangular, toeplitz
 
-from softgauge.core.signals import Floats, Floats32
+from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.fitting.families.family import Chosen, CrossFit, Fits, folds_and_whole
 from softgauge.fitting.method import Resources
 from softgauge.fitting.problem import Fold, Problem
@@ -23,6 +22,8 @@ _PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _TEMPERATURE = 0.05
 """A candidate whose RMSE is 5% above the best one's gets 1/e of its weight."""
 _MOST_FEATURES = 800
+_ROWS_AT_ONCE = 2048
+_FILTERED_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -38,29 +39,29 @@ def members(problem: Problem, _resources: Resources, _earlier: Fits, _chosen: Ch
 
 def cross_fit_linear(problem: Problem, detrend: bool = True) -> LinearPath:
     spans = _spans(problem)
-    features = problem.means(spans)
-    table = np.column_stack([features, problem.targets.astype(np.float32)])
+    table = np.column_stack([problem.means(spans), problem.targets.astype(np.float32)])
     folds, recency = folds_and_whole(problem), problem.recency()
     sizes = sorted({problem.inputs * sum(age < w for age in spans.newest) for w in (*_WINDOWS, spans.window)})
     # Each doubling of age is expected to matter alike, however many spans it is cut into.
     prior = np.repeat(np.log2((np.array(spans.oldest) + 1) / (np.array(spans.newest) + 1)), problem.inputs)
     # Taking out a trailing level stops a slow drift of the target from being pinned on whatever drifted too.
     detrendings = [(0.0, 1.0), (0.9, len(problem) / 20), (0.95, 10.0)][: 3 if detrend else 1]
-    moments = [_covariances(detrended(table, *each), recency, folds) for each in detrendings]
+    moments = [_moments(detrended(table, *each), recency, folds) for each in detrendings]
     # Weights are [folds, candidates, features], and biases [folds, candidates].
     weights = np.array(
-        [[w for m in moments for w in _solutions(m[f], sizes, prior)] for f in range(len(folds))]
+        [np.vstack([_solutions(m[f], sizes, prior) for m in moments]) for f in range(len(folds))]
     )
-    centres = np.array([recency[train] @ table[train] / recency[train].sum() for train, _ in folds])
+    centres, features = moments[0][:, -1, :-1], table[:, :-1]
     biases = centres[:, -1:] - np.einsum("fcd,fd->fc", weights, centres[:, :-1])
     trials = [
-        w @ features[valid].T + b[:, None] for w, b, (_, valid) in zip(weights, biases, folds, strict=True)
+        _products(w, features, valid) + b[:, None]
+        for w, b, (_, valid) in zip(weights, biases, folds, strict=True)
     ]
     errors = problem.error(np.hstack(trials)) + 1e-12
     shares = (errors / errors.min()) ** (-1 / _TEMPERATURE)
     shares /= shares.sum()
     weights, biases = shares @ weights, biases @ shares
-    by_fold = weights @ features.T + biases[:, None]
+    by_fold = _products(weights, features, np.arange(len(table))) + biases[:, None]
     *fold_models, model = (Linear(spans, w, float(b)) for w, b in zip(weights, biases, strict=True))
     return LinearPath(model, shares @ np.hstack(trials), tuple(fold_models), by_fold)
 
@@ -79,35 +80,59 @@ def _spans(problem: Problem) -> Spans:
 def detrended(table: Floats32, share: float, half_life: float) -> Floats32:
     if not share:
         return table
-    keep = 0.5 ** (1 / half_life)
-    level, _ = lfilter(*np.array([[0, 1 - keep], [1, -keep]], np.float32), table, axis=0, zi=table[:1])
-    return table - np.float32(share) * level
+    # The level is an exponential mean of the rows before, worked out for a block of rows in one product.
+    keep, out, level = 0.5 ** (1 / half_life), np.empty_like(table), table[:1]
+    fading = keep ** np.arange(_FILTERED_ROWS + 1)
+    of_rows = toeplitz(np.r_[0, (1 - keep) * fading[:-1]], np.zeros(_FILTERED_ROWS))
+    mix = np.column_stack([fading, of_rows]).astype(np.float32)
+    for start in range(0, len(table), _FILTERED_ROWS):
+        rows = table[start : start + _FILTERED_ROWS]
+        levels = mix[: len(rows) + 1, : len(rows) + 1] @ np.vstack([level, rows])
+        out[start : start + len(rows)], level = rows - np.float32(share) * levels[:-1], levels[-1:]
+    return out
 
 
-def _covariances(table: Floats32, recency: Floats, folds: list[Fold]) -> list[Floats]:
-    """Each fold's weighted covariance of the columns, from one pass over the examples."""
+def _products(weights: Floats, features: Floats32, rows: Ints) -> Floats:
+    """[weights, rows], with no copy of all the features in double precision."""
+    return np.hstack(
+        [weights @ features[some].T for some in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)]
+    )
+
+
+def _moments(table: Floats32, recency: Floats, folds: list[Fold]) -> Floats:
+    """Each fold's weighted mean products of the columns and a constant, from one pass over the examples."""
     inside = np.zeros((len(folds), len(table)), bool)
     for mask, (train, _) in zip(inside, folds, strict=True):
         mask[train] = True
-    edges = [0, *(np.flatnonzero(np.diff(inside, axis=1).any(axis=0)) + 1), len(table)]
-    sums = np.zeros((len(folds), table.shape[1] + 1, table.shape[1] + 1))
-    for start, stop in pairwise(edges):
-        rows = np.column_stack([table[start:stop], np.ones(stop - start)]) * np.sqrt(
-            recency[start:stop, None]
-        )
-        sums[inside[:, start]] += rows.T @ rows
-    sums /= sums[:, -1:, -1:]
-    return [each[:-1, :-1] - np.outer(each[-1, :-1], each[-1, :-1]) for each in sums]
+    changes = np.flatnonzero(np.diff(inside, axis=1).any(axis=0)) + 1
+    sums, scaled = (
+        np.zeros((len(folds), *[table.shape[1] + 1] * 2)),
+        np.empty((_ROWS_AT_ONCE, table.shape[1] + 1)),
+    )
+    for first, last in pairwise([0, *changes, len(table)]):
+        own = np.zeros(sums.shape[1:])
+        for start in range(first, last, _ROWS_AT_ONCE):
+            some = slice(start, min(start + _ROWS_AT_ONCE, last))
+            rows = scaled[: some.stop - start]
+            rows[:, -1] = np.sqrt(recency[some])
+            np.multiply(table[some], rows[:, -1:].copy(), out=rows[:, :-1])
+            own += rows.T @ rows
+        for fold in np.flatnonzero(inside[:, first]):
+            sums[fold] += own
+    sums /= sums[:, -1:, -1:].copy()
+    return sums
 
 
-def _solutions(covariance: Floats, sizes: list[int], prior: Floats) -> list[Floats]:
+def _solutions(moments: Floats, sizes: list[int], prior: Floats) -> Floats:
     """Ridge weights for each penalty on each leading set of features, which share one factorisation."""
-    features = len(covariance) - 1
-    solutions = []
+    covariance = moments[:-1, :-1] - np.outer(moments[-1, :-1], moments[-1, :-1])
+    leading, solutions = np.arange(len(prior))[:, None] < sizes, []
     for penalty in _PENALTIES:
-        ridge = penalty * max(covariance[-1, -1], 1e-4) * np.diag(0.5 / prior)
-        factor, lower = cho_factor(covariance[:-1, :-1] + ridge, check_finite=False)
-        for size in sizes:
-            weights = cho_solve((factor[:size, :size], lower), covariance[:size, -1], check_finite=False)
-            solutions.append(np.pad(weights, (0, features - size)))
-    return solutions
+        ridged = covariance[:-1, :-1].copy()
+        ridged.flat[:: len(prior) + 1] += penalty * max(covariance[-1, -1], 1e-4) * 0.5 / prior
+        factor = cholesky(ridged.T, lower=True, overwrite_a=True, check_finite=False)
+        halfway = solve_triangular(factor, covariance[:-1, -1], lower=True, check_finite=False)
+        solutions.append(
+            solve_triangular(factor, halfway[:, None] * leading, "T", lower=True, check_finite=False)
+        )
+    return np.hstack(solutions).T
