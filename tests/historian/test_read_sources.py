@@ -14,6 +14,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.signals import BAD
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
+from softgauge.historian.sources import decoding
 from softgauge.historian.tables import limits
 from softgauge.historian.write import to_frame, write_table
 
@@ -61,9 +62,58 @@ def test_xls(tmp_path, shown):
     for row, (time, value) in enumerate([("time", "a"), (A, 1.5), (B, "Bad Input")]):
         sheet.write(row, 0, time, xlwt.easyxf(num_format_str="DD/MM/YY hh:mm"))
         sheet.write(row, 1, value)
+    sheet.write(0, 2, "b")
+    sheet.write(1, 2, 7)
+    sheet.row(2).set_cell_error(2, "#N/A!")
     book.save(tmp_path / "a.xls")
     samples = read_samples(tmp_path / "a.xls")
-    assert (shown(samples.block.times), samples.block.values.tolist()) == ([str(A), str(B)], [[1.5], [BAD]])
+    assert (shown(samples.block.times), samples.block.values.tolist()) == (
+        [str(A), str(B)],
+        [[1.5, 7], [BAD, BAD]],
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Start,End,a\n2024-03-14 22:00,2024-03-14 23:00,1\n2024-03-14 23:00,2024-03-15 00:00,2",
+        "Start Time,a,End Time\n2024-03-14 22:00,1,2024-03-14 23:00\n2024-03-14 23:00,2,2024-03-15 00:00",
+        "Date,From,To,a\n2024-03-14,22:00,23:00,1\n2024-03-14,23:00,00:00,2",
+    ],
+)
+def test_a_mean_over_a_span_stands_at_its_end(tmp_path, shown, text):
+    (path := tmp_path / "a.csv").write_text(text)
+    samples = read_samples(path)
+    assert shown(samples.block.times) == ["2024-03-14 23:00:00", "2024-03-15 00:00:00"]
+    assert (samples.tags, samples.block.values.tolist()) == (("a",), [[1], [2]])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_file_of_many_blocks_reads_as_one(tmp_path, monkeypatch, encoding, line_end):
+    values = np.arange(1600).reshape(400, 4) + 0.5
+    cells = values.astype(str).astype(object)
+    for place, cell, value in ((350, 0), "I/O Timeout", BAD), ((399, 2), "Bad", BAD), ((7, 1), "-9999", BAD):
+        cells[place], values[place] = cell, value
+    cells[390, 3], values[390, 3] = "", np.nan
+    rows = [f"{A + n * (B - A)},{','.join(row)}" for n, row in enumerate(cells)]
+    lines = ["Report", "time,a (°C),b,c,d", *rows[200:], *rows[:201], "End of report"]
+    (path := tmp_path / "a.csv").write_bytes(line_end.join(lines).encode(encoding))
+    monkeypatch.setattr(decoding, "_BLOCK", 1001)
+    np.testing.assert_array_equal(read_samples(path).block.values, values)
+
+
+@pytest.mark.parametrize("index", [[], ["time"], ["time", "x"]])
+def test_parquet_keeps_each_tag_in_its_own_column(tmp_path, index):
+    tags = {"a": [1.5, -9999, np.nan], "d": [1, 2, 3], "b": np.float32([4, 5, 6]), "c": [7.0, 8, 9]}
+    frame = pd.DataFrame(tags | {"time": [B, A, B + (B - A)], "x": [0.5, 0.25, 0.125]})
+    frame.attrs["units"] = {"a": "kW"}
+    (frame.set_index(index) if index else frame).to_parquet(path := tmp_path / "a.parquet")
+    samples = read_samples(path)
+    np.testing.assert_array_equal(
+        samples.select("adbc").values, [[BAD, 2, 5, 8], [1.5, 1, 4, 7], [np.nan, 3, 6, 9]]
+    )
+    assert samples.units == {"a": "kW"}
 
 
 @pytest.mark.parametrize(

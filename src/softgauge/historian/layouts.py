@@ -13,6 +13,7 @@ from softgauge.historian.tables import long, quality, words
 from softgauge.historian.tables.numerals import Tag, holds_numbers, holds_readings, read_numbers
 from softgauge.historian.tables.table import Reading, Table, filled, matches
 from softgauge.historian.times.columns import TimeColumn, find_times, named_column, timed_rows
+from softgauge.historian.times.sampling import span_end
 from softgauge.historian.times.zones import restore_seconds, to_utc
 
 
@@ -38,6 +39,8 @@ class Contents:
     """The series' times are row numbers, which are yet to be given a period."""
     labels: frozenset[str] = frozenset()
     """Columns with one word throughout, such as a site's name. Other files may give them more words."""
+    room: Floats | None = None
+    """As in `Table`, where there is one series. No tag lies in a column before its own place."""
 
     def __post_init__(self) -> None:
         if not any(
@@ -60,7 +63,9 @@ def read_contents(table: Table, reading: Reading) -> Contents:
     if not times:
         table = _without_footer(table, rest, reading)
         named = _distinct_names(table.place, [_wide(table, rest, np.arange(len(table)), reading)], reading)
-        return Contents(table.place, named, timed=False, numbered=True, labels=_labels(table, named))
+        return Contents(
+            table.place, named, timed=False, numbered=True, labels=_labels(table, named), room=table.room
+        )
     groups = _groups(table, times, rest, reading)
     pieces: list[tuple[TimeColumn, Series]] = []
     on_change = len(groups) > 1
@@ -93,6 +98,7 @@ def read_contents(table: Table, reading: Reading) -> Contents:
         on_change=on_change,
         offsets_s=frozenset(reading.offsets_s),
         labels=frozenset() if on_change else _labels(table, named),
+        room=table.room if len(named) == 1 else None,
     )
 
 
@@ -108,7 +114,7 @@ def _groups(
     named = named_column(table, reading)
     chosen = [each for each in times if named in each.columns]
     if chosen or len(times) == 1:
-        return [((chosen or times)[0], list(rest))]
+        return [(span_end(table, times, (chosen or times)[0], reading), list(rest))]
     readings = [index for index in rest if holds_readings(table, index)]
     each_own = (reading.either.time_column or "").casefold() == "each"
     verdicts = [each_own or _times_rows(table, each) for each in times]
@@ -140,8 +146,11 @@ def _groups(
         return groups
     own = own or [max(times, key=lambda each: len(np.unique(each.wall)))]
     time = next((each for each in own if words.names_time(table.names[each.columns[0]])), own[0])
-    reading.note(f"{table.place}: took the times from {table.name(time.columns[0])!r}; see `time_column=`.")
-    return [(time, list(rest))]
+    if (end := span_end(table, times, time, reading)) is time:
+        reading.note(
+            f"{table.place}: took the times from {table.name(time.columns[0])!r}; see `time_column=`."
+        )
+    return [(end, list(rest))]
 
 
 def _times_rows(table: Table, time: TimeColumn) -> bool | None:
@@ -180,11 +189,11 @@ def _wide(table: Table, columns: Sequence[int], rows: Ints, reading: Reading, pa
             left_out.append(index)
             continue
         tag = numbers.of_tag(taken, f"{table.place}: {name!r}", as_states=as_states)
-        tags.append(
-            replace(
-                tag, name=name, values=np.where(bad[index], BAD, tag.values) if index in bad else tag.values
-            )
-        )
+        values = np.where(bad[index], BAD, tag.values) if index in bad else tag.values
+        if within.room is not None and index < within.room.shape[1]:
+            within.room[:, index] = values  # Or a copy of each tag with a bad reading would pile up.
+            values = within.room[:, index]
+        tags.append(replace(tag, name=name, values=values))
     if left_out:
         reading.note(
             f"{table.place}: left out text or row numbers: {listed([repr(table.name(i)) for i in left_out])}."

@@ -31,13 +31,15 @@ def header_line(names: Sequence[str], on_change: bool) -> str:
     return re.sub("^time,", '"time",', line) if on_change else line
 
 
-def unmarked(data: bytes) -> tuple[bytes, bool]:
-    """CSV with our bad cells spelled out, and whether it is a log of changes. Others' text stays as it is.
+def our_header(start: bytes) -> tuple[bool, bool]:
+    """Whether CSV begins as ours does, and as our log of changes does.
 
     Programs that put quotes around empty cells do so around every name too, and so differ in the first line.
     """
-    if not (found := re.match(rb'(time|"time"),(?=[^"]|"[^"]*(,|""))', data)):
-        return data, False
-    if b'"' in data:
-        data = re.sub(b"," + BAD_CELL + rb"(?=[,\r\n])", b",inf", data)
-    return data, found[1] != b"time"
+    found = re.match(rb'(time|"time"),(?=[^"]|"[^"]*(,|""))', start)
+    return bool(found), bool(found and found[1] != b"time")
+
+
+def unmarked(lines: bytes) -> bytes:
+    """Our CSV, with its bad cells spelled out."""
+    return re.sub(b"," + BAD_CELL + rb"(?=[,\r\n])", b",inf", lines) if b'"' in lines else lines

@@ -156,7 +156,7 @@ def _merge(series: Sequence[Series], tables: Sequence[Contents], notes: list[str
     filled_cells = sum(len(each.times) * len(each.tags) for each in series)
     limits.check_cells(place, len(times), len(parts), filled_cells)
 
-    values = np.empty((len(times), len(parts)), order="F")
+    values = _room(tables, len(times), len(parts))
     rows = [None if np.array_equal(each.times, times) else times.searchsorted(each.times) for each in series]
     tags = tuple(own[0][1].name for own in parts.values())
     units: dict[str, str] = {}
@@ -165,6 +165,8 @@ def _merge(series: Sequence[Series], tables: Sequence[Contents], notes: list[str
         if unit := words.one_unit((tag.unit for _, tag in own), f"{place}: {name!r}"):
             units[name] = unit
         aligned = rows[own[0][0]] is None
+        if not aligned and np.may_share_memory((first := own[0][1]).values, column):
+            own[0] = own[0][0], replace(first, values=first.values.copy())
         column[:] = own[0][1].values if aligned else np.nan
         for number, tag in own[aligned:]:
             at = rows[number]
@@ -190,6 +192,14 @@ def _merge(series: Sequence[Series], tables: Sequence[Contents], notes: list[str
     return replace(
         samples, on_change=any(table.on_change for table in tables), offsets_s=offsets_s, states=states
     )
+
+
+def _room(tables: Sequence[Contents], rows: int, tags: int) -> Floats:
+    """A lone table's own memory, if it suits. Its tags move to the left, so none is written over unread."""
+    room = tables[0].room if len(tables) == 1 else None
+    if room is not None and rows <= len(room) and tags <= room.shape[1] <= 1.5 * tags + 2:
+        return room[:rows, :tags]
+    return np.empty((rows, tags), order="F")
 
 
 def _states(

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import pandas as pd
 
@@ -48,7 +48,9 @@ def open_table(source: Source, reading: Reading, wanted: str | None = None) -> T
             raise UserError(f"Data is not read from {url[1]} addresses. Save the file, and give its path.")
         return _query(place, reading)
     try:
-        data = _load(Path(source))
+        with Path(source).open("rb") as file:
+            if not file.peek(16).startswith(b"SQLite format 3\0"):
+                return _read_file(_unpacked(file, place), place, reading, wanted)
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise UserError(f"{place} is a damaged or incomplete gzip file. Copy or export it again.") from None
     except FileNotFoundError:
@@ -59,15 +61,20 @@ def open_table(source: Source, reading: Reading, wanted: str | None = None) -> T
         raise UserError(
             f"Cannot read {place}: {error.strerror}. Check the path and who may read it."
         ) from None
-    if data is None:
-        return _query(Path(source), reading)
-    if not data:
+    return _query(Path(source), reading)
+
+
+def _read_file(file: BinaryIO, place: str, reading: Reading, wanted: str | None) -> Table:
+    file.seek(max(0, file.seek(0, io.SEEK_END) - 4))
+    end = file.read()
+    file.seek(0)
+    if not (start := file.read(200)):
         raise UserError(f"{place} is empty. Export it again.")
-    if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\0" in data[:200]):
-        return read_parquet(data, place)
-    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        return read_workbook(data, place, reading, wanted)
-    return read_text(data, place, reading)
+    if start.startswith(b"PAR1") and (end == b"PAR1" or b"\0" in start):
+        return read_parquet(file, place)
+    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        return read_workbook(start + file.read(), place, reading, wanted)
+    return read_text(file, place, reading)
 
 
 def _query(address: str | Path, reading: Reading) -> Table:
@@ -88,20 +95,18 @@ def _folder(folder: Path) -> list[Path]:
     return sorted(files, key=lambda each: re.sub(r"\d+", lambda run: run[0].zfill(20), each.name.casefold()))
 
 
-def _load(path: Path) -> bytes | None:
-    """The file's bytes, unpacked; None for a SQLite database."""
-    with path.open("rb", buffering=0) as file:
-        if file.seekable():
-            if file.read(16) == b"SQLite format 3\0":
-                return None
-            file.seek(0)
-        limits.check_bytes(str(path), path.stat().st_size)
-        data = file.read()
-    if not data.startswith(b"\x1f\x8b"):
-        return data
+def _unpacked(file: io.BufferedReader, place: str) -> BinaryIO:
+    """A pipe or a gzip file is taken into memory, since its text is gone through more than once."""
+    limits.check_bytes(place, size := os.fstat(file.fileno()).st_size)
+    is_packed = file.peek(2).startswith(b"\x1f\x8b")
+    stored: BinaryIO = file
+    if not file.seekable():
+        stored, size = io.BytesIO(data := file.read()), len(data)
+    if not is_packed:
+        return stored
     unpacked = io.BytesIO()
-    with gzip.open(io.BytesIO(data)) as packed:
+    with gzip.open(stored) as packed:
         while block := packed.read(1 << 24):
             unpacked.write(block)
-            limits.check_bytes(str(path), unpacked.tell(), len(data))
-    return unpacked.getvalue()
+            limits.check_bytes(place, unpacked.tell(), size)
+    return unpacked

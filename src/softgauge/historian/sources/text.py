@@ -1,31 +1,26 @@
 """Delimited text as a table: Arrow reads regular rows, and the csv module reads the others."""
 
 import csv
-import io
 import itertools
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import BinaryIO
 
-import chardet
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
-from softgauge.core.errors import Place, Question, UserError
-from softgauge.core.signals import Ints
+from softgauge.core.errors import UserError
+from softgauge.core.signals import Floats, Ints
 from softgauge.core.text import counted
-from softgauge.historian.marks import unmarked
+from softgauge.historian.sources.decoding import Text, open_text
 from softgauge.historian.sources.header import HEAD_ROWS, VALUES, Header, Kind, find_header, kind_of
+from softgauge.historian.sources.regular import Regular
 from softgauge.historian.tables import limits, words
 from softgauge.historian.tables.numerals import PLAIN, proved_marks
-from softgauge.historian.tables.table import Column, Reading, Table, is_text, trimmed
+from softgauge.historian.tables.table import Column, Reading, Table, trimmed
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16")
-_CODE_PAGES = ("cp1252", "cp1251", "cp932", "gb18030")
-_OTHER_FORMATS = (b"%PDF", b"<?xml", b"<!DOC", b"<html", b"{", b"[{")
-_BLOCK = 1 << 20
 _SPACES = " "
 _DATE = r"\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}|\d\d? [^\W\d]{3,9} \d{4}"
 _SPACED_CELL = re.compile(
@@ -36,37 +31,9 @@ _SPACED_CELL = re.compile(
 )
 
 
-def _as_utf8(data: bytes, place: str, reading: Reading) -> bytes:
-    """A code page that was saved with a sensor takes the place of the usual ones."""
-    encoding, saved = reading.given.encoding, reading.hints.encoding
-    if not encoding and data.isascii():
-        return data
-    candidates = (*_UNICODE, *([saved] if saved and "utf" not in saved.lower() else _CODE_PAGES))
-    lines = itertools.filterfalse(str.isascii, io.TextIOWrapper(io.BytesIO(data), "latin-1"))
-    try:
-        if not encoding:
-            probe = "".join(itertools.islice(lines, 2000)).encode("latin-1")
-            found = chardet.detect(probe, include_encodings=candidates, no_match_encoding=candidates[-1])
-            encoding = found["encoding"] or "utf-8"
-        file = io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
-        return b"".join(block.replace("\ufeff", "").encode() for block in iter(lambda: file.read(_BLOCK), ""))
-    except ValueError:
-        raise Question(
-            f"{place} is not text in {encoding or saved}. "
-            "Give its code page with `encoding=`, or save it as CSV in UTF-8.",
-            Place(place),
-            {each: {"encoding": each} for each in _CODE_PAGES},
-        ) from None
-
-
-def read_text(data: bytes, place: str, reading: Reading) -> Table:
-    data, on_change = unmarked(_as_utf8(data, place, reading))
-    if data.count(b"\0", 0, 400) > 40 or data.startswith(_OTHER_FORMATS):
-        raise UserError(
-            f"{place} is not a table of text, a workbook or Parquet. Save it as CSV or xlsx; "
-            "if it is UTF-16 text, pass `encoding=utf-16-le`."
-        )
-    lines = list(itertools.islice(_lines(data, place), HEAD_ROWS))
+def read_text(file: BinaryIO, place: str, reading: Reading) -> Table:
+    text = open_text(file, place, reading)
+    lines = list(itertools.islice(text.lines(), HEAD_ROWS))
     separator = _find_separator(lines)
     width = _spaced_width(lines) if separator == _SPACES else 0
     numbered = list(_split_rows(lines, separator, place, width))
@@ -76,53 +43,53 @@ def read_text(data: bytes, place: str, reading: Reading) -> Table:
     if separator == _SPACES:
         _check_spaced_header(header, place)
     limits.check_cells(place, 1, len(header.names))
-    start = sum(len(line.encode("utf-8")) for line in lines[:skipped])
-    end = _footer_start(data, start, separator, len(head[header.start]))
 
     marks = proved_marks(cell for row in head[header.start :][:20] for cell in row)
     mark = next(iter(marks)) if len(marks) == 1 else None
     if mark:
         reading.proved["decimal"] = mark
-    columns = None
+    found = None
     if separator != _SPACES and not any(f'{separator} "' in line for line in lines):
         typed = _number_columns(head[header.start :], header, mark, separator, reading)
-        body = pa.py_buffer(data).slice(start, end - start)
-        columns = _read_regular(body, separator, len(head[header.start]), typed, mark or ".")
-    if columns is not None and b'"' in data and len(columns[0]) + skipped < data.count(b"\n", 0, end):
-        columns = None  # A cell spans lines, perhaps because a quote was never closed.
-    if columns is None:
-        rows = itertools.islice(_split_rows(_lines(data, place), separator, place, width), header.start, None)
-        columns, numbers = _read_ragged(rows, header, place, reading, data.endswith((b"\n", b"\r")))
+        regular = Regular(separator, len(head[header.start]), mark or ".")
+        found = _read_regular(text, "".join(lines[:skipped]).encode(), regular, typed)
+    columns, room = found or ([], None)
+    if found is None:
+        rows = itertools.islice(_split_rows(text.lines(), separator, place, width), header.start, None)
+        columns, numbers = _read_ragged(rows, header, place, reading, text.tail.endswith((b"\n", b"\r")))
     else:
         numbers = np.arange(len(columns[0])) + skipped + 1
         blank = pa.chunked_array([pa.nulls(len(numbers), pa.string())])
         columns += [blank] * (len(header.names) - len(columns))
-    table = Table(place, header.names, tuple(columns), numbers, row_word="line", decimal=mark)
+    table = Table(place, header.names, tuple(columns), numbers, row_word="line", decimal=mark, room=room)
     return header.apply(
-        replace(table, favours_point=separator in (",", _SPACES), attrs={"on_change": on_change})
+        replace(table, favours_point=separator in (",", _SPACES), attrs={"on_change": text.on_change})
     )
 
 
-def _lines(data: bytes, place: str) -> Iterator[str]:
-    file = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
-    while line := file.readline(limits.MAX_LINE_CHARS + 1):
-        if len(line) > limits.MAX_LINE_CHARS:
-            raise UserError(
-                f"{place} has a line over the limit of {limits.MAX_LINE_CHARS:,} characters. "
-                "Export a table with a row for each time."
-            )
-        yield line
+def _read_regular(
+    text: Text, above: bytes, regular: Regular, typed: set[int]
+) -> tuple[list[Column], Floats] | None:
+    """None unless each line is a row. A cell may span lines, perhaps because a quote was never closed."""
+    body = text.tail[-(text.size - len(above)) :]
+    footer = _footer(body, regular.separator, regular.width)
+    end, open_end = text.size - len(footer), not body.removesuffix(footer).endswith(b"\n")
+    rows = text.line_feeds - above.count(b"\n") - footer.count(b"\n") + open_end
+    if rows * regular.width > end:  # Too few separators.
+        return None
+    limits.check_cells(text.place, rows, regular.width)
+    return regular.read(lambda: text.blocks(len(above), end), rows, typed)
 
 
-def _footer_start(data: bytes, start: int, separator: str, width: int) -> int:
-    """Where closing lines of plain text begin. Left in, they would cost a large file its fast reading."""
-    end = len(data)
-    for line in reversed(data[max(start, end - 4000) :].splitlines(keepends=True)[1:]):
+def _footer(tail: bytes, separator: str, width: int) -> bytes:
+    """Closing lines of plain text. Left in, they would cost a large file its fast reading."""
+    footer = b""
+    for line in reversed(tail.splitlines(keepends=True)[1:]):
         cells = line.decode("utf-8").split(separator)
         if len(cells) >= width or b'"' in line or _holds_value(cells):
             break
-        end -= len(line)
-    return end
+        footer = line + footer
+    return footer
 
 
 def _check_spaced_header(header: Header, place: str) -> None:
@@ -148,30 +115,6 @@ def _number_columns(
         and words.key(header.names[index]) not in words.TAG
         and all(simple.match(row[index]) for row in rows if index < len(row) and row[index])
     }
-
-
-def _read_regular(
-    body: pa.Buffer, separator: str, width: int, typed: set[int], mark: str
-) -> list[Column] | None:
-    """The columns as Arrow reads them, or None unless every row has `width` cells."""
-    names = [str(index) for index in range(width)]
-    for numbers in (typed, set()) if typed else (typed,):
-        types = {name: pa.float64() if int(name) in numbers else pa.string() for name in names}
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(body),
-                pyarrow.csv.ReadOptions(column_names=names, block_size=4 * _BLOCK),
-                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], decimal_point=mark),
-            )
-        except pa.ArrowInvalid:
-            continue
-        columns = table.columns
-        del table
-        for index, column in enumerate(columns):
-            columns[index] = trimmed(column) if is_text(column) else column
-        return columns
-    return None
 
 
 def _read_ragged(

@@ -5,12 +5,12 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from softgauge.core.errors import Place, Question, UserError, nearest_names
 from softgauge.core.signals import match_tag
@@ -20,7 +20,17 @@ from softgauge.historian.tables import limits, words
 from softgauge.historian.tables.table import Reading, Table, as_column, as_shown
 
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,7})"[^>/]{0,80}>')
-_ERROR_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,7})"[^>]{0,60} t="e"')
+
+
+class _Book:
+    """Even a sheet's first rows cost the loading of all, so the sheet that was loaded last is kept."""
+
+    def __init__(self, book: CalamineWorkbook) -> None:
+        self.sheets = book.sheets_metadata
+        self._load = lru_cache(1)(partial(book.get_sheet_by_name, load_merged_cells=False))
+
+    def rows(self, name: str, limit: int | None = None) -> list[list[Any]]:
+        return self._load(name).to_python(skip_empty_area=False, nrows=limit, preserve_errors=True)
 
 
 def read_workbook(data: bytes, place: str, reading: Reading, wanted: str | None = None) -> Table:
@@ -28,26 +38,22 @@ def read_workbook(data: bytes, place: str, reading: Reading, wanted: str | None 
     try:
         if data.startswith(b"PK"):
             _check_size(data, place)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        book = _Book(CalamineWorkbook.from_filelike(io.BytesIO(data)))
         name, header = _choose(book, place, reading, wanted)
-        rows = _rows(book, name)
-        for row, column in _error_cells(data, name) if data.startswith(b"PK") else ():
-            if row < len(rows) and column < len(rows[row]):
-                rows[row][column] = "#N/A"
-        rows = rows[header.start :]
+        rows = book.rows(name)[header.start :]
     except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, SyntaxError) as error:
         raise UserError(
             f"{place} cannot be opened as a workbook ({error}). "
             "Save it again as xlsx without a password; if it is a zip archive, unpack it."
         ) from None
-    columns = tuple(map(as_column, zip(*rows, strict=True)))
+    columns = tuple(as_column(_spelled(cells)) for cells in zip(*rows, strict=True))
     lines = np.arange(len(rows)) + header.start + 1
     table = Table(f"{place} sheet {name!r}", header.names, columns, lines, favours_point=False)
     return header.apply(table)
 
 
-def _choose(book: CalamineWorkbook, place: str, reading: Reading, wanted: str | None) -> tuple[str, Header]:
-    sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+def _choose(book: _Book, place: str, reading: Reading, wanted: str | None) -> tuple[str, Header]:
+    sheets = [each for each in book.sheets if each.typ == SheetTypeEnum.WorkSheet]
     names = [each.name for each in sheets]
     setting = "sheet" if wanted is None else "lab_sheet"
     asked = getattr(reading.either, setting) or reading.either.sheet
@@ -86,34 +92,16 @@ def _choose(book: CalamineWorkbook, place: str, reading: Reading, wanted: str | 
     return name, found[name]
 
 
-def _rows(book: CalamineWorkbook, name: str, limit: int | None = None) -> list[list[Any]]:
-    return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False, nrows=limit)
-
-
-def _header(book: CalamineWorkbook, name: str, place: str, reading: Reading) -> Header:
-    head = [list(map(as_shown, row)) for row in _rows(book, name, HEAD_ROWS)]
+def _header(book: _Book, name: str, place: str, reading: Reading) -> Header:
+    head = [list(map(as_shown, _spelled(row))) for row in book.rows(name, HEAD_ROWS)]
     return find_header(head, f"{place} sheet {name!r}", reading)
 
 
-def _error_cells(data: bytes, name: str) -> Iterator[tuple[int, int]]:
-    """The rows and columns of cells such as `#N/A`, which calamine gives as empty."""
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
-            return
-        book, links = (
-            ElementTree.fromstring(archive.read(f"xl/{each}"))
-            for each in ("workbook.xml", "_rels/workbook.xml.rels")
-        )
-        ids = {
-            id_
-            for each in book.iterfind(".//{*}sheet")
-            if each.get("name") == name
-            for id_ in each.attrib.values()
-        }
-        for target in (each.get("Target", "") for each in links if each.get("Id") in ids):
-            for block in _blocks(archive, target[1:] if target.startswith("/") else f"xl/{target}"):
-                for letters, row in _ERROR_CELL.findall(block) if b't="e"' in block else ():
-                    yield int(row) - 1, _column_number(letters) - 1
+def _spelled(cells: Sequence[Any]) -> Sequence[Any]:
+    """With errors as a sheet shows them, such as `#N/A`."""
+    if CellError not in set(map(type, cells)):
+        return cells
+    return [cell.value if isinstance(cell, CellError) else cell for cell in cells]
 
 
 def _blocks(archive: zipfile.ZipFile, member: str) -> Iterator[bytes]:

@@ -127,7 +127,7 @@ def _groups(table: Table, keys: Sequence[int], start: Ints | None = None) -> Int
     for index in keys:
         cells, codes = shown(table.columns[index])
         alike = pd.factorize(np.array([*map(fold_tag, cells), ""], object))[0]
-        groups = pd.factorize(groups * len(alike) + alike[codes])[0]
+        groups = pd.factorize(groups * len(alike) + alike[codes], size_hint=len(alike))[0]
     return groups
 
 
@@ -229,7 +229,8 @@ def unit_of_rows(table: Table, index: int, rows: Ints, tag: str) -> str | None:
 
 
 def _rows_by_tag(table: Table, keys: Sequence[int], rows: Ints, reading: Reading) -> dict[str, Ints]:
-    groups = pd.factorize(_groups(table, keys)[rows])[0]
+    groups = _groups(table, keys)
+    groups = groups if len(rows) == len(table) else pd.factorize(groups[rows])[0]
     firsts = rows[np.diff(np.maximum.accumulate(groups), prepend=-1) > 0]
     limits.check_cells(table.place, 1, len(firsts))
     parts = [
@@ -245,7 +246,8 @@ def _rows_by_tag(table: Table, keys: Sequence[int], rows: Ints, reading: Reading
     markers = [code for code, name in enumerate(names) if re.fullmatch(r"\$RT_\w+\$", name)]
     if (marked := np.isin(codes, markers)).any():
         reading.note(f"{table.place}: left out {counted(marked.sum(), 'WinCC $RT_...$ row')}.")
-    order = np.argsort(codes, kind="stable")
-    found, starts = np.unique(codes[order], return_index=True)
-    own_rows = zip(found, np.split(rows[order], starts[1:]), strict=False)
-    return {names[code]: own for code, own in own_rows if code not in markers}
+    order = np.argsort(
+        codes.astype(np.min_scalar_type(len(names))), kind="stable"
+    )  # Short ones sort fastest.
+    own_rows = np.split(rows[order], np.cumsum(np.bincount(codes))[:-1])
+    return {names[code]: own for code, own in enumerate(own_rows) if len(own) and code not in markers}

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from softgauge.core.errors import Place, Question, UserError, nearest_names
-from softgauge.core.signals import Bools, Ints, match_tag
+from softgauge.core.signals import Bools, Floats, Ints, match_tag
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.tables import words
 
@@ -66,6 +66,8 @@ class Table:
     above: tuple[Sequence[str], ...] = ()
     """The rows of titles, details and names."""
     attrs: dict[str, Any] = field(default_factory=dict)
+    room: Floats | None = None
+    """[rows, columns] in column order, which the columns of numbers lie in. The samples may take it over."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -136,7 +138,22 @@ class Table:
         if rows.all():
             return self
         columns = tuple(column.filter(pa.array(rows)) for column in self.columns)
-        return replace(self, columns=columns, lines=self.lines[rows])
+        return replace(self, columns=columns, lines=self.lines[rows], room=None)
+
+
+def over(values: Floats) -> Column:
+    """A column that shares the values' memory."""
+    return pa.chunked_array([pa.array(values, from_pandas=True)])
+
+
+def under(column: Column) -> Floats:
+    """A column's numbers, with NaN for a blank. Those that `over` was given are not copied."""
+    if column.null_count and column.num_chunks == 1:
+        chunk = column.chunk(0)
+        values = np.frombuffer(chunk.buffers()[1], np.float64, len(chunk), 8 * chunk.offset)
+        if np.isnan(values[~filled(column)]).all():
+            return values
+    return np.asarray(column.to_numpy())
 
 
 def is_text(column: Column) -> bool:
@@ -183,6 +200,8 @@ def sample(column: Column, size: int = 200) -> list[Any]:
 
 def trimmed(text: Column) -> Column:
     text = pc.utf8_trim(text, words.PADDING)
+    if pc.min(pc.binary_length(text)).as_py():
+        return text
     return pc.if_else(pc.equal(text, ""), pa.scalar(None, pa.string()), text)
 
 
@@ -190,7 +209,7 @@ def as_column(cells: Sequence[Any]) -> Column:
     """Python values from a sheet, a database or a frame."""
     cells = [None if isinstance(cell, str) and not cell else cell for cell in cells]
     if all(kind in (float, int, bool, Decimal, type(None)) for kind in set(map(type, cells))):
-        return pa.chunked_array([pa.array(np.array(cells, dtype=np.float64), from_pandas=True)])
+        return over(np.array(cells, dtype=np.float64))
     return trimmed(pa.chunked_array([pa.array(map(as_text, cells), pa.string(), size=len(cells))]))
 
 

@@ -101,6 +101,25 @@ def _bounds(
     return _shifted(time, -span), time
 
 
+def span_end(table: Table, times: Sequence[TimeColumn], time: TimeColumn, reading: Reading) -> TimeColumn:
+    """For plant data: the ends of the spans that `time` starts, where a column gives them, or else `time`."""
+    timed = {index for each in times for index in each.columns}
+    ends = [i for i in table.matching(END) if i in timed or not holds_numbers(table.columns[i])]
+    if (
+        not ends
+        or {*table.matching(START)}.isdisjoint(time.columns)
+        or named_column(table, reading) is not None
+    ):
+        return time
+    end = _next_time(table, times, ends, _shifted(time, 1), reading)
+    if np.mean(end.wall >= time.wall) < 0.5:
+        return time
+    reading.note(
+        f"{table.place}: each reading over a span stands at {table.name(ends[-1])!r}; see `time_column=`."
+    )
+    return replace(end, dated=time.dated)
+
+
 def _only_dates(time: TimeColumn) -> bool:
     return not (time.wall[time.wall != NO_TIME] % DAY).any()
 

@@ -12,7 +12,7 @@ from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import DAY, NO_TIME, SECOND
 from softgauge.historian.tables import words
 from softgauge.historian.tables.numerals import as_floats
-from softgauge.historian.tables.table import Column, distinct, matches
+from softgauge.historian.tables.table import Column, distinct, filled, matches
 from softgauge.historian.times import dates
 
 _FIRST_DAY, _LAST_DAY = ((year - 1970) * 365.2425 for year in (dates.YEARS.start, dates.YEARS.stop))
@@ -38,8 +38,13 @@ class Stamps:
     def nanoseconds(self) -> Ints:
         """Clock times as written, with `NO_TIME` for a row without a date."""
         known = (self.days >= _FIRST_DAY) & (self.days <= _LAST_DAY)
-        days = np.where(known, self.days, 0).astype(np.int64)
-        return np.where(known, days * DAY + np.nan_to_num(self.clock_ns).astype(np.int64), NO_TIME)
+        with np.errstate(invalid="ignore"):
+            times, clock = self.days.astype(np.int64), self.clock_ns.astype(np.int64)
+        clock[np.isnan(self.clock_ns)] = 0
+        times *= DAY
+        times += clock
+        times[~known] = NO_TIME
+        return times
 
     @property
     def dated(self) -> bool:
@@ -55,8 +60,12 @@ def from_column(column: Column) -> Stamps:
         for zone in (None, "UTC"):
             with contextlib.suppress(pa.ArrowInvalid):
                 column.slice(0, 1).cast(pa.timestamp("ns", zone))  # A cast that fails on every row is slow.
-                local = pc.replace_substring_regex(column, f"(Z|{dates.OFFSET})$", "") if zone else column
-                return _from_timestamps(column.cast(pa.timestamp("ns", zone)), local.cast(pa.timestamp("ns")))
+                local = times = column.cast(pa.timestamp("ns", zone))
+                if zone:
+                    local = pc.replace_substring_regex(column, f"(Z|{dates.OFFSET})$", "").cast(
+                        pa.timestamp("ns")
+                    )
+                return _from_timestamps(times, local)
     return _from_text(column)
 
 
@@ -130,10 +139,14 @@ def _from_timestamps(column: Column, local: Column) -> Stamps:
     """`local` has the same times as the clock on the wall showed them."""
     per_day = DAY // pd.Timedelta(1, column.type.unit).value
     ticks, wall = (each.cast(pa.int64()).fill_null(0).to_numpy() for each in (column, local))
-    days, rest = np.divmod(wall, per_day)
-    blank = np.where(column.is_valid().to_numpy(), 0.0, np.nan)
+    days = wall // per_day
+    clock_ns = ((wall - days * per_day) * (DAY // per_day)).astype(float)
     offset_s = (wall - ticks) // (per_day // 86400) if column.type.tz else np.nan
-    return Stamps(days + blank, rest * (DAY // per_day) + blank, blank + offset_s)
+    found = Stamps(days.astype(float), clock_ns, np.full(len(days), offset_s, float))
+    if column.null_count:
+        blank = ~filled(column)
+        found.days[blank] = found.clock_ns[blank] = found.offset_s[blank] = np.nan
+    return found
 
 
 def _from_text(text: Column) -> Stamps:
