@@ -1,8 +1,10 @@
 """What the workbench runs in another process: `fit FOLDER NUMBER` or `serve FOLDER NUMBER`."""
 
 import os
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -28,7 +30,14 @@ def _fit(fit: KeptFit) -> None:
                 fit.process.say(stage=stage, done=done, total=total)
 
     progress("Reading the data", 0, 1)
-    run(fit.request(), progress)
+    # Workers are handed the data in temporary files, which belong in the folder too. A kill leaves some.
+    (scratch := fit.folder.resolve() / "temporary").mkdir(exist_ok=True)
+    tempfile.tempdir = str(scratch)
+    try:
+        run(fit.request(), progress)
+    finally:
+        tempfile.tempdir = None
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _serve(fit: KeptFit) -> None:
