@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from softgauge.core.times import DAY, SECOND
+from softgauge.report.lanes import WIDTH, Axis
 from softgauge.report.words import Clock
 from softgauge.workbench.controls import CHOICES, enter, gain_sign, with_controls
-from softgauge.workbench.trend import WIDTH, Axis
 
 CONTROLS = [*CHOICES, gain_sign('a "tag".x')]
 TYPED = st.text(st.sampled_from("ab1 .=\"'\\#[]\né-"), max_size=12)

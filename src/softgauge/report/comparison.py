@@ -174,7 +174,7 @@ def _chosen(standings: Sequence[Standing], unit: str) -> TextTable:
         for run, scores in zip(each.runs, each.scores, strict=True)
     )
     return TextTable(
-        "Chosen hyperparameters", ("", "Seed", with_unit("RMSE", unit), "Network"), rows, words=(0, 3)
+        "Chosen hyperparameters", ("", "Seed", with_unit("RMSE", unit), "Settings"), rows, words=(0, 3)
     )
 
 

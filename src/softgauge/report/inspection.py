@@ -1,19 +1,20 @@
 """An inspection of the data: in brief for the terminal, and in full as a page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from softgauge.core.signals import Samples
+from softgauge.core.signals import Floats, Samples
 from softgauge.core.text import counted, listed
 from softgauge.fitting.data.inspection import Inspection, Stretch, TagHealth, TargetInspection
 from softgauge.fitting.data.relevance import Relevance
 from softgauge.report.console import Printer, TextTable
+from softgauge.report.lanes import HEIGHT, Axis, spans_of
 from softgauge.report.page import render_page
-from softgauge.report.sparklines import HEIGHT, WIDTH, sparkline
 from softgauge.report.words import NOTHING, Clock, fixed, number, with_unit
 
 _MOST_STRETCHES = 10_000
 _LISTED_TAGS = 400
+_SPARKLINE_WIDTH = 400
 _LISTED_GAPS = 5
 _LISTED_MISSING = 10
 """Nearly every tag drops out now and then, which would bury the bad and frozen ones."""
@@ -73,17 +74,22 @@ def inspection_html(inspection: Inspection, found: TargetInspection | None, refu
     longest = sorted(faults, key=lambda fault: -fault[0].duration)[:_MOST_STRETCHES]
     by_time = sorted(longest, key=lambda fault: fault[0].start)
     drawn = zip(inspection.tags[:_LISTED_TAGS], samples.block.values.T, strict=False)
+    times, gaps = samples.block.times, spans_of(inspection.gaps)
+    axis = Axis.over(int(times[0]), max(int(times[-1]), int(times[0]) + 1), gaps)
+    view = replace(axis.whole, width=_SPARKLINE_WIDTH)
+
+    def sparkline(health: TagHealth, column: Floats) -> Mapping[str, str]:
+        shades = {"gap": gaps} | {kind: spans_of(each) for kind, each in health.stretches.items()}
+        return {kind: path for kind, path in view.lane("", times, column, shades).paths.items() if path}
+
     return render_page(
         "inspection.html",
         size=size_sentence(samples, clock),
         period=clock.duration(inspection.period),
-        ends=[clock.text(int(time)) for time in samples.block.times[[0, -1]]],
-        box=f"0 0 {WIDTH} {HEIGHT}",
+        ends=[clock.text(int(time)) for time in times[[0, -1]]],
+        box=f"0 0 {view.width} {HEIGHT}",
         health=health_table(inspection),
-        sparklines=[
-            sparkline(samples.block.times, column, {"gap": inspection.gaps, **each.stretches})
-            for each, column in drawn
-        ],
+        sparklines=[sparkline(*each) for each in drawn],
         gaps=TextTable("", ("From", "To", "Length"), [*map(cells, inspection.gaps)], words=(0, 1)),
         faults=TextTable(
             "",

@@ -15,11 +15,11 @@ from softgauge.fitting.data.dataset import span_times, strays
 from softgauge.fitting.data.stops import quoted
 from softgauge.historian.read import Sources
 from softgauge.report.inspection import relevance_table
+from softgauge.report.lanes import Axis, View, spans_of
 from softgauge.report.words import Clock, with_unit
 from softgauge.workbench.controls import CHOICES, SKIP, enter
 from softgauge.workbench.findings import Findings
 from softgauge.workbench.pages import Found, Posted, field, go, render
-from softgauge.workbench.trend import Axis, View, spans_of
 from softgauge.workbench.workspace import Workspace
 
 router = APIRouter(prefix="/look")

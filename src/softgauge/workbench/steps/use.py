@@ -23,12 +23,12 @@ from softgauge.exporting.equation import (
 from softgauge.jobs import export, predict, whatif
 from softgauge.jobs.requests import ExportRequest, PredictRequest, WhatIfRequest
 from softgauge.report.files import REPORT
+from softgauge.report.lanes import Axis
 from softgauge.report.words import Clock, with_unit
 from softgauge.sensor.sensor import Sensor
 from softgauge.workbench.controls import with_labels
 from softgauge.workbench.fits import KeptFit, kept_fits
 from softgauge.workbench.pages import Space, go, refusal, render
-from softgauge.workbench.trend import Axis
 
 router = APIRouter(prefix="/use")
 _REPORT_POLICY = (

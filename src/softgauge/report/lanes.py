@@ -1,7 +1,7 @@
 """Trends as SVG paths. A view has a fixed size however many rows it covers, and keeps every peak."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,6 +71,8 @@ class View:
     start: int
     end: int
     axis: Axis = field(compare=False)
+    width: int = WIDTH
+    """In pixels."""
 
     def moved(self, left: float, right: float, least: int) -> "View":
         """To new ends, in shares of the width, at whole seconds. At the data's end it keeps its width."""
@@ -78,7 +80,7 @@ class View:
         width = min(max((right - left) * (until - since), least / SECOND, 1), length)
         since = min(max(since + left * (until - since), 0), length - width)
         start, end = (self.axis.time([since, since + width]) + SECOND // 2) // SECOND * SECOND
-        return View(int(start), int(end), self.axis)
+        return replace(self, start=int(start), end=int(end))
 
     def lane(
         self,
@@ -138,14 +140,14 @@ class View:
             phase = round(offset.total_seconds()) * SECOND if offset else 0
             rounds = range(-(-(since + phase) // step) * step - phase, until, step)
             for time in [first] * (self.start < first < self.end) + [*rounds]:
-                if not found or np.ptp(self._x(np.array([found[-1], time]))) > WIDTH / (_TICKS + 1):
+                if not found or np.ptp(self._x(np.array([found[-1], time]))) > self.width / (_TICKS + 1):
                     found.append(time)
         times = np.array(found, np.int64)
         form = "%Y-%m-%d" if step >= DAY else "%d %b %H:%M" if step >= MINUTE else "%H:%M:%S"
         texts = time_column(times, clock.utc, clock.zone).strftime(form)
         if clock.row_interval:
             texts = [clock.text(int(time)) for time in times]
-        return list(zip((self._x(times) * 100 / WIDTH).round(2).tolist(), texts, strict=True))
+        return list(zip((self._x(times) * 100 / self.width).round(2).tolist(), texts, strict=True))
 
     @property
     def _ends_s(self) -> tuple[float, float]:
@@ -154,7 +156,7 @@ class View:
 
     def _x(self, times: Ints) -> Floats:
         since, until = self._ends_s
-        return (self.axis.place_s(times) - since) / (until - since) * WIDTH
+        return (self.axis.place_s(times) - since) / (until - since) * self.width
 
     def _points(self, times: Ints, values: Floats) -> tuple[Ints, Floats, Floats]:
         """Each pixel's first time, and its least and greatest reading; and the reading beyond each edge."""
@@ -162,15 +164,15 @@ class View:
         if not good.all():
             times, values = times[good], values[good]
         first, last = int(times.searchsorted(self.start)), int(times.searchsorted(self.end, "right"))
-        edges = times.searchsorted(self.axis.time(np.linspace(*self._ends_s, WIDTH, endpoint=False)))
+        edges = times.searchsorted(self.axis.time(np.linspace(*self._ends_s, self.width, endpoint=False)))
         starts = np.unique(np.r_[max(first - 1, 0), first, edges.clip(first, last), last])
         starts, values = starts[starts < len(times)], values[: last + 1]
         return times[starts], np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
 
     def _shade(self, spans: Ints) -> str:
         """Each span is at least a pixel wide."""
-        x = self._x(spans[(spans[:, 1] > self.start) & (spans[:, 0] < self.end)]).clip(0, WIDTH)
-        changes = np.zeros(WIDTH + 1, int)
+        x = self._x(spans[(spans[:, 1] > self.start) & (spans[:, 0] < self.end)]).clip(0, self.width)
+        changes = np.zeros(self.width + 1, int)
         np.add.at(changes, np.floor(x[:, 0]).astype(int), 1)
         np.add.at(changes, np.ceil(x[:, 1]).astype(int), -1)
         runs = np.flatnonzero(np.diff(changes.cumsum() > 0, prepend=False)).reshape(-1, 2)
