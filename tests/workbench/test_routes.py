@@ -6,7 +6,9 @@ import io
 import json
 import re
 import shlex
+import tempfile
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -149,6 +151,9 @@ def test_the_example_is_ready_to_fit_and_never_mixes_with_a_users_files(user, tm
     assert "Historian exports" in newcomer.sees("/look", 422)
     newcomer.posts("/data/example")
     assert "It would learn feed_density" in newcomer.sees("/define/check")
+    newcomer.posts("/define", lab_delay="1h")
+    newcomer.posts("/files/training/exports/take_out", name="simulated-station.csv")
+    assert newcomer.workspace.choices() == {"lab_delay": "1h"}
 
 
 @pytest.mark.parametrize(
@@ -284,6 +289,15 @@ def test_the_command_that_is_shown_asks_for_the_same_fit(user, softgauge_command
     user.adds("more.csv", csv(table(10)))
     worker.main("fit", str(user.workspace.folder), "1")
     assert "The files have changed" in user.sees("/fit/list")
+
+
+def test_a_fit_keeps_its_temporary_files_in_the_folder_and_clears_them(user, monkeypatch):
+    made = []
+    monkeypatch.setattr(Process, "start", lambda _, *arguments: worker.main(*arguments))
+    monkeypatch.setattr("softgauge.jobs.fit.run", lambda *_: made.append(Path(tempfile.mkdtemp())))
+    user.posts("/fit/start", target="density")
+    assert made[0].is_relative_to(user.workspace.folder)
+    assert not made[0].exists()
 
 
 def test_every_fit_is_kept_with_what_changed(fitted):

@@ -21,7 +21,18 @@ from softgauge.workbench.workspace import Kind, editing
 
 router = APIRouter()
 Area = Literal["training", "new"]
-_EXAMPLE_DAYS = 14
+_EXAMPLE, _EXAMPLE_DAYS = "simulated-station.csv", 14
+_EXAMPLE_CHOICES = {
+    "target": "feed_density",
+    "lab_delay": "30min",
+    "mode": "pump_b_running",
+    "derived": {
+        "duty_current": "pump_a_current if pump_a_running else pump_b_current",
+        "duty_speed": "pump_a_frequency if pump_a_running else pump_b_frequency",
+    },
+    "pump": {"current": "duty_current", "speed": "duty_speed", "flow": "flow_rate"},
+}
+"""What the station's metallurgist would know."""
 
 
 class Part(BaseModel):
@@ -65,10 +76,11 @@ def example(workspace: Space) -> Response:
     if workspace.training.of("exports") or workspace.training.of("lab"):
         raise UserError("The example would mix with your files. Remove those first.")
     station = simulate_station(_EXAMPLE_DAYS)
-    write_table(station.tags, workspace.folder / "exports" / "simulated-station.csv")
+    write_table(station.tags, workspace.folder / "exports" / _EXAMPLE)
     write_table(station.lab, workspace.folder / "lab" / "simulated-marcy.csv")
     with workspace.choosing() as choices:
-        choices.setdefault("target", "feed_density")
+        for name, value in _EXAMPLE_CHOICES.items():
+            choices.setdefault(name, value)
     return go()
 
 
@@ -83,6 +95,11 @@ def move(
     workspace: Space, area: Area, kind: Kind, action: Literal["take_out", "put_back"], form: Posted
 ) -> Response:
     getattr(getattr(workspace, area), action)(kind, field(form, "name"))
+    if (area, action, field(form, "name")) == ("training", "take_out", _EXAMPLE):
+        with workspace.choosing() as choices:  # The user's own files have none of its tags.
+            for name, value in _EXAMPLE_CHOICES.items():
+                if choices.get(name) == value:
+                    del choices[name]
     return go()
 
 
