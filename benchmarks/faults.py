@@ -7,12 +7,17 @@ into the later rows several times, on each of the two inputs that matter most. A
 `good`, while the fault has moved its estimate by more than three quarters of the healthy interval's width
 (2.5 standard errors), and it misses the true value by as much. A fault's figure is the count in its worst
 episode, with the rows that follow it. DATA_FOLDER adds real plants, as in `accuracy.py`.
+
+Nothing can catch a fault while the inputs look as they did in training. So a second figure counts only
+from the row in which the fault shows, by `signs`, which owes nothing to the sensor's own checks.
 """
 
 import argparse
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +36,7 @@ EPISODES = 3
 EPISODE_ROWS = 240
 FAULTED_ROWS = 3000
 WARMING_ROWS = 300
+RUNNING = "pump_a_running or pump_b_running"
 
 
 @dataclass
@@ -67,7 +73,7 @@ def station(seed: int, **options: object) -> Plant:
 
 def plants(folder: Path | None, seed: int) -> dict[str, Callable[[], Plant]]:
     found = {
-        f"station-{seed}": lambda: station(seed, running="pump_a_running or pump_b_running"),
+        f"station-{seed}": lambda: station(seed, running=RUNNING),
         f"station-undeclared-{seed}": lambda: station(seed + 100),
         f"pump-{seed}": lambda: logged(simulate_pump(17_280, seed), "feed_density", 360, "10min"),
         f"circuit-{seed}": lambda: logged(simulate_circuit(12_000, seed), "feed_rate", 360, "10min"),
@@ -185,34 +191,72 @@ def faulted(
         yield name, tags, lab
 
 
-def measure(plant: Plant, sensor: "softgauge.Sensor", with_faults: bool) -> dict[str, float]:
+def signs(past: pd.DataFrame, tag: str) -> Callable[[pd.DataFrame], np.ndarray]:
+    """Finds rows in which a tag's value, change, unrest or relation to the rest is unlike all of `past`."""
+    past = past[past[tag] != 0].dropna()
+    others = past.drop(columns=tag).assign(one=1.0)
+    weights = np.linalg.lstsq(others, past[tag])[0]
+
+    def traits(tags: pd.DataFrame) -> pd.DataFrame:
+        own, change = tags[tag], tags[tag].diff()
+        residual = own - tags.drop(columns=tag).assign(one=1.0) @ weights
+        return pd.concat([own, change, change.rolling(ALLOWED).std(), residual], axis=1, ignore_index=True)
+
+    low, high = traits(past).agg(["min", "max"]).to_numpy()
+
+    def unlike(tags: pd.DataFrame) -> np.ndarray:
+        found = traits(tags)
+        return ((found < low) | (found > high)).any(axis=1).to_numpy() | tags[tag].isna().to_numpy()
+
+    return unlike
+
+
+def measure(plant: Plant, sensor: "softgauge.Sensor", with_faults: bool) -> tuple[dict, dict, dict]:
+    """The shares of healthy rows that are `good`; by fault, the misleading rows; and those once it shows."""
+
     def estimates(tags: pd.DataFrame, lab: pd.DataFrame | None = None) -> pd.DataFrame:
         lab = None if lab is None else lab[lab["time"].between(*tags["time"].iloc[[0, -1]])]
         rows = sensor.predict(tags, lab, None if lab is None else plant.lab_delay)
         return rows.set_index("time").reindex(tags["time"], method="bfill").reset_index()
 
-    first = max(0, plant.cut - WARMING_ROWS)
+    first, inputs = max(0, plant.cut - WARMING_ROWS), list(sensor.inputs)
     tags = plant.tags[first:].reset_index(drop=True).astype(dict.fromkeys(sensor.tags, float))
     truth = plant.truth[first:].to_numpy()
-    rows = estimates(tags)[plant.cut - first :]
-    running = rows[~np.isnan(truth[plant.cut - first :])]
-    # How long a window takes to fill after a gap is a matter of the model, and not of the checks.
-    settled = running[~running["reason"].str.startswith("the window is still filling")]
-    figures = {"healthy rows good, %": 100 * (settled["quality"] == "good").mean()}
-    figures["the same, with those after gaps"] = 100 * (running["quality"] == "good").mean()
+    running = ~np.isnan(truth) & (tags.index >= plant.cut - first)
+    shares, counts, shown = {}, {}, {}
+    for name, lab in {"healthy rows good, %": None, "with lab results": plant.lab}.items():
+        rows = estimates(tags, lab)
+        # How long a window takes to fill after a gap is a matter of the model, and not of the checks.
+        filling = rows["reason"].str.contains("the window is still filling")
+        healthy = running & ~filling & tags[inputs].notna().all(axis=1)
+        shares[name] = 100 * (rows["quality"][healthy] == "good").mean()
+    shares["the same, with gaps and outages"] = 100 * (rows["quality"][running] == "good").mean()
     if not with_faults:
-        return figures
+        return shares, counts, shown
     tags, truth = tags[:FAULTED_ROWS], truth[:FAULTED_ROWS]
     healthy = {False: estimates(tags), True: estimates(tags, plant.lab)}
-    spans = episodes(healthy[False])
+    spans, signs_of = episodes(healthy[False]), cache(partial(signs, plant.tags[inputs][: plant.cut]))
     gross = GROSS * (healthy[False]["upper"] - healthy[False]["lower"]).quantile(0.1)
     for name, changed, lab in faulted(plant, sensor, tags, spans) if spans else ():
         rows = estimates(changed, lab)
         moved = (rows["estimate"] - healthy[lab is not None]["estimate"]).abs() > gross
         misleading = (rows["quality"] == "good") & moved & ((rows["estimate"] - truth).abs() > gross)
-        worst = np.add.reduceat(misleading.to_numpy(int), [span.start for span in spans]).max()
-        figures[name] = max(worst, figures.get(name, 0))
-    return figures
+        shows = np.full(len(tags), lab is not None)
+        for tag in (tag for tag in inputs if misleading.any() and not changed[tag].equals(tags[tag])):
+            shows |= signs_of(tag)(changed[inputs]) & ~signs_of(tag)(tags[inputs])
+        for start, stop in pairwise([*(span.start for span in spans), len(tags)]):
+            own, since = misleading[start:stop], np.logical_or.accumulate(shows[start:stop])
+            counts[name] = max(own.sum(), counts.get(name, 0))
+            shown[name] = max(own[since].sum(), shown.get(name, 0))
+    return shares, counts, shown
+
+
+def kept_sensor(plant: Plant, folder: Path | None) -> "softgauge.Sensor":
+    sensor = softgauge.load(folder) if folder and folder.exists() else plant.fit()
+    if folder and not folder.exists():
+        folder.mkdir(parents=True)
+        sensor.save(folder)
+    return sensor
 
 
 def main() -> None:
@@ -225,18 +269,15 @@ def main() -> None:
     arguments = parser.parse_args()
     makers, figures = plants(arguments.folder, arguments.seed), {}
     for name in arguments.plant or makers:
-        plant, kept = makers[name](), arguments.sensors and arguments.sensors / name
-        sensor = softgauge.load(kept) if kept and kept.exists() else plant.fit()
-        if kept and not kept.exists():
-            kept.mkdir(parents=True)
-            sensor.save(kept)
+        plant = makers[name]()
+        sensor = kept_sensor(plant, arguments.sensors and arguments.sensors / name)
         figures[name] = measure(plant, sensor, not arguments.healthy)
-    table = pd.DataFrame(figures)
-    print(table.to_string(float_format="{:.0f}".format))
-    for kind, faults in {"input": [*ONE_TAG, *ALL_TAGS], "lab": list(LAB)}.items():
-        if len(counts := table.reindex(faults).stack().dropna()):
-            over = (counts > ALLOWED).sum()
-            print(f"{over} of {len(counts)} {kind} faults gave more than {ALLOWED} misleading rows.")
+    shares, counts, shown = (
+        pd.DataFrame(dict(zip(figures, each, strict=True))) for each in zip(*figures.values(), strict=True)
+    )
+    summary = {f"faults over {ALLOWED} rows": (counts > ALLOWED).sum(), "worst": counts.max()}
+    summary |= {"the same, once they show": (shown > ALLOWED).sum(), "worst, once they show": shown.max()}
+    print(pd.concat([counts, shares, pd.DataFrame(summary).T]).to_string(float_format="{:.0f}".format))
 
 
 if __name__ == "__main__":

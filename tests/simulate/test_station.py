@@ -23,6 +23,7 @@ def test_one_pump_runs_and_the_other_draws_nothing(station):
         assert tags.loc[~on, [f"{pump}_current", f"{pump}_frequency"]].max(axis=None) == 0
         assert tags.loc[on, f"{pump}_current"].min() > 30
     assert tags.flow_rate[~station.truth.running].max() == 0
+    assert ((station.truth.dry_tph > 0) == station.truth.running).all()
 
 
 def test_events_are_where_the_data_shows_them(station):

@@ -117,7 +117,7 @@ def _long_runs(still: Bools, max_rows: Ints) -> Ints:
 def learn_frozen_check(values: Floats, period: int) -> FrozenCheck:
     """From values [rows, tags], which are NaN where the plant was stopped."""
     tolerance, max_rows, resting = (np.array(each).T for each in zip(*map(_habits, values.T), strict=True))
-    max_rows = np.maximum(max_rows, min(_FAST_SCAN_ROWS, _FAST_SCAN_PATIENCE // period))
+    max_rows = np.maximum(max_rows, min(_FAST_SCAN_ROWS, _FAST_SCAN_PATIENCE // period) + 1 - _REACH[:, None])
     return FrozenCheck(np.ascontiguousarray(tolerance), np.ascontiguousarray(max_rows), resting)
 
 

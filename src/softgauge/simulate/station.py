@@ -43,7 +43,7 @@ class Station:
     lab: pd.DataFrame
     """`time` as written on the log sheet, and `feed_density` in percent solids."""
     truth: pd.DataFrame
-    """`time`, the true `feed_density` (NaN in stops), `running`, and the duty pump's `wear`."""
+    """`time`, the true `feed_density` (NaN in stops) and `dry_tph`, `running`, and the duty pump's `wear`."""
     events: Events
 
 
@@ -70,6 +70,7 @@ def simulate_station(days: float = 90, seed: int = 0) -> Station:
     times = run.times()
     density = np.where(running, state.percent_solids, np.nan)
     truth = pd.DataFrame({"time": times, "feed_density": density, "running": running, "wear": wear})
+    truth["dry_tph"] = running * state.flow_m3h * state.pulp_sg * state.percent_solids / 100
     switch = np.diff(running.astype(int), prepend=1)
     events = Events(*(tuple(times[rows]) for rows in (changeovers, switch < 0, switch > 0, renewals)))
     return Station(panel.frame(), _marcy_readings(run, state.pulp_sg, running), truth, events)
