@@ -118,7 +118,7 @@ class Problem:
         """Of one row's target about some estimate, which leaves this of the examples' targets."""
         return float(np.mean(left**2) + 0.05 * self.targets.var() + 1e-6) * (1 + self.hidden)
 
-    def folds(self) -> list[Fold]:
+    def folds(self, count: int = FOLDS) -> list[Fold]:
         """Each block of time in turn, with the training examples next to it purged."""
         if not len(self):
             return []
@@ -130,7 +130,7 @@ class Problem:
                 ),
                 b,
             )
-            for b in np.array_split(np.arange(len(self)), min(FOLDS, len(self)))
+            for b in np.array_split(np.arange(len(self)), min(count, len(self)))
         ]
 
     def recency(self) -> Floats:

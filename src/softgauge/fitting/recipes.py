@@ -93,13 +93,20 @@ class _AsItIs:
 _USUAL = Cleaning("learned", "z-score"), Split(0.15, 0.15)
 
 _HGA_PAPER = Cleaning("3-sigma", "min-max"), Split(0.16, 0.2)
-_HGA_RANGES = Ranges(window=(1, 16), layers=(1, 2), units=(16, 96), dense_layers=(1, 2), dense_units=(16, 96))
+_HGA_RANGES = Ranges(
+    window=(1, 16),
+    layers=(1, 2),
+    units=(8, 96),
+    dense_layers=(1, 2),
+    dense_units=(8, 96),
+    learning_rate=(1e-3, 2e-2),
+    input_noise=(0.01, 1.0),
+    focus=(0.0, 3.0),
+)
 _LSTM = Architecture("lstm", 10, (90, 60), (80,))
 
 _PSO_PAPER = Cleaning("moving-median", "z-score"), Split(0.15, 0.15)
-_PSO_RANGES = _HGA_RANGES.model_copy(
-    update={"window": (4, 24), "units": (16, 64), "learning_rate": (3e-4, 1e-2)}
-)
+_PSO_RANGES = _HGA_RANGES.model_copy(update={"window": (4, 24), "units": (8, 64)})
 _GRU = Architecture("gru", 20, (64, 64), (32,))
 
 RECIPES = {

@@ -46,6 +46,7 @@ Stride = Annotated[int, Field(ge=1, le=64, strict=True)]
 Units = Annotated[int, Field(ge=1, le=512, strict=True)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 LearningRate = Annotated[float, Field(gt=0, le=1)]
+Penalty = Annotated[float, Field(ge=0, le=10)]
 Sampler = Literal["ga", "hga", "pso", "random", "tpe", "none"]
 
 
@@ -139,6 +140,8 @@ class NetworkSection(Options):
     dense: tuple[Units, ...] | None = Field(None, max_length=4)
     learning_rate: LearningRate | None = None
     dropout: Dropout | None = None
+    input_noise: Penalty | None = None
+    focus: Penalty | None = None
     epochs: Count | None = None
     batch: int | None = Field(None, ge=1, le=1024, strict=True)
     patience: Count | None = None
@@ -154,6 +157,8 @@ class Ranges(Options):
     dense_layers: Range[Annotated[int, Field(ge=0, le=4, strict=True)]] | None = None
     dense_units: Range[Units] | None = None
     learning_rate: Range[LearningRate] | None = None
+    input_noise: Range[Annotated[Penalty, Field(gt=0)]] | None = None
+    focus: Range[Penalty] | None = None
 
 
 class SearchSection(Options):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from softgauge.clean.scale import Scale
 from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.models.recurrent.kernels.adam import AVERAGE, DECAYS, PARTS, WEIGHTS, Rates
 from softgauge.models.recurrent.kernels.lanes import LANES
@@ -17,10 +18,17 @@ WINDOWS_PER_CALL = 4096
 
 
 class Learner:
-    """Holds the weights and the optimiser's state, which change in place. For one thread at a time."""
+    """Holds the weights and the optimiser's state, which change in place. For one thread at a time.
 
-    def __init__(self, network: Network, series: Floats32, rates: Rates | None = None) -> None:
+    With a `scale`, the network reads the series through it, and offsets are in the scaled units.
+    """
+
+    def __init__(
+        self, network: Network, series: Floats32, rates: Rates | None = None, scale: Scale | None = None
+    ) -> None:
         self._start, self._series = network, _plain(series, np.float32)
+        rows = np.array([] if scale is None else [scale.offset, 1 / scale.span])
+        self._scale = _plain(rows.reshape(0 if scale is None else 2, network.channels), np.float32)
         self._rates = Rates(*map(float, rates or Rates()))
         self._layout = Layout.of(network.architecture, network.channels)
         self._plans, self._work = self._layout.table(), self._layout.new_work()
@@ -82,8 +90,9 @@ class Learner:
         offsets = (
             np.empty((0, channels), np.float32) if offsets is None else offsets.reshape(len(ends), channels)
         )
+        offsets = _plain(offsets / self._scale[1] if len(self._scale) else offsets, np.float32)
         stride = int(self._start.architecture.stride)
-        windows = Windows(self._series, _plain(ends, np.int64), stride, _plain(offsets, np.float32))
+        windows = Windows(self._series, _plain(ends, np.int64), stride, offsets, self._scale)
         estimates = np.empty(len(ends))
         sweep(self._plans, self._work, state, windows, lesson, estimates)
         return estimates

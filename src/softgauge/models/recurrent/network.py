@@ -6,6 +6,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
+from softgauge.clean.scale import Scale
 from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.models.recurrent.cells import STEPS, Cell, CellWeights, Values, affine, join
 
@@ -75,6 +76,13 @@ class Network:
         groups = [tuple(islice(arrays, len(layer))) for layer in self.architecture.layer_shapes(0)]
         depth = len(self.architecture.units)
         return [CellWeights(*group) for group in groups[:depth]], [(m, b) for m, b in groups[depth:]]
+
+    def unscaled(self, inputs: Scale, target: Scale) -> "Network":
+        """From a network that reads and gives scaled values, one that reads and gives the values themselves."""
+        first, state, bias, *middle, last, level = self.weights
+        first = first / inputs.span
+        arrays = first, state, bias - first @ inputs.offset, *middle, last * target.span, target.invert(level)
+        return Network(self.architecture, tuple(array.astype(np.float32) for array in arrays))
 
     def check_windows(self, series: Floats32, ends: Ints) -> None:
         """Refuse a series of the wrong width, and windows that reach outside it."""

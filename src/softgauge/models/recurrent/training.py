@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from softgauge.clean.scale import Scale
 from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.models.recurrent.kernels.adam import Rates
 from softgauge.models.recurrent.learner import WINDOWS_PER_CALL, Learner
@@ -85,6 +86,45 @@ class Diverged(Exception):
     """The loss or the weights stopped being finite."""
 
 
+class Training:
+    """A network that learns from windows of `series` [rows, channels], an epoch at a time.
+
+    With a `scale`, it reads the series through that, and no scaled copy is made.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        schedule: Schedule,
+        series: Floats32,
+        examples: Examples,
+        seed: int,
+        scale: Scale | None = None,
+    ) -> None:
+        if not len(examples.ends):
+            raise ValueError("There are no training windows.")
+        self._schedule, self._examples, self._channels = schedule, examples, series.shape[-1]
+        self._random, self._epochs = np.random.default_rng(seed), 0
+        mean = None if schedule.zero_output else float(np.mean(examples.targets * examples.shares()))
+        network = starting_network(architecture, self._channels, mean, self._random)
+        network.check_windows(series, examples.ends)
+        self._learner = Learner(network, series, rates_of(schedule, len(examples.ends)), scale)
+
+    def epoch(self) -> float:
+        """Learn from the examples in a random order, and return the RMSE on the way."""
+        self._epochs += 1
+        rmse = _epoch(self._learner, self._schedule, self._examples, self._channels, self._random)
+        if not (math.isfinite(rmse) and np.isfinite(self._learner.state).all()):
+            raise Diverged(f"Training diverged in epoch {self._epochs}.")
+        return rmse
+
+    def estimate(self, ends: Ints) -> Floats:
+        return self._learner.estimate(ends)
+
+    def network(self) -> Network:
+        return self._learner.network()
+
+
 def train(
     architecture: Architecture,
     schedule: Schedule,
@@ -98,31 +138,27 @@ def train(
 
     `keep_going(epoch, valid_rmse)` is called after each epoch, with NaN if there is no validation.
     """
-    if not len(training.ends):
-        raise ValueError("There are no training windows.")
+    run = Training(architecture, schedule, series, training, seed)
     validation = validation if validation is not None and len(validation.ends) else None
-    random = np.random.default_rng(seed)
-    mean = None if schedule.zero_output else float(np.mean(training.targets * training.shares()))
-    network = starting_network(architecture, series.shape[-1], mean, random)
-    for examples in filter(None, (training, validation)):
-        network.check_windows(series, examples.ends)
-    learner = Learner(network, series, _rates(schedule, len(training.ends)))
+    network = run.network()
+    if validation is not None:
+        network.check_windows(series, validation.ends)
     train_rmse: list[float] = []
     valid_rmse: list[float] = []
     best_epoch, best_estimates, stopped = 0, np.empty(0), False
     for epoch in range(1, schedule.epochs + 1):
-        train_rmse.append(_epoch(learner, schedule, training, network.channels, random))
+        train_rmse.append(run.epoch())
         estimates, score = np.empty(0), math.nan
         if validation is not None:
-            estimates = learner.estimate(validation.ends)
+            estimates = run.estimate(validation.ends)
             score = math.sqrt(
                 _squared_error(estimates, validation.targets, validation.shares()) / len(estimates)
             )
             valid_rmse.append(score)
-        if not (np.isfinite([train_rmse[-1], *valid_rmse[-1:]]).all() and np.isfinite(learner.state).all()):
-            raise Diverged(f"Training diverged in epoch {epoch}.")
+            if not math.isfinite(score):
+                raise Diverged(f"Training diverged in epoch {epoch}.")
         if validation is None or epoch == 1 or score < valid_rmse[best_epoch - 1]:
-            network, best_epoch, best_estimates = learner.network(), epoch, estimates
+            network, best_epoch, best_estimates = run.network(), epoch, estimates
         stopped = keep_going is not None and not keep_going(epoch, score)
         if stopped or epoch - best_epoch == schedule.patience:
             break
@@ -152,7 +188,7 @@ def starting_network(
     return Network(architecture, tuple(array.astype(np.float32) for array in weights))
 
 
-def _rates(schedule: Schedule, windows: int) -> Rates:
+def rates_of(schedule: Schedule, windows: int) -> Rates:
     batches = math.ceil(min(windows, schedule.max_windows or windows) / schedule.batch)
     return Rates(
         learning=schedule.learning_rate,

@@ -1,7 +1,7 @@
 """From a recipe's network, the budget and the [network] and [search] sections to a method."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from softgauge.core.errors import UserError
@@ -14,22 +14,36 @@ from softgauge.models.recurrent.training import Schedule
 from softgauge.search.plan import Plan
 
 _PATIENCE = 6
-_SWEEP = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+_SCHEDULE = Schedule(
+    epochs=30,
+    learning_rate=3e-3,
+    dropout=0.2,
+    weight_decay=0.3,
+    huber=2.0,
+    zero_output=True,
+    average=3.0,
+    input_noise=0.1,
+)
+_FOCUS = 1.0
+_SCORING = "blocks"
+"""Change this with anything that changes a trial's score, so that older journals are set aside."""
 
 
 @dataclass(frozen=True)
 class Size:
     population: int
     generations: int
+    trial_windows: int
     windows_per_epoch: int
     validation_windows: int
+    seeds: int
     dropout_sweep: tuple[float, ...]
 
 
 SIZES = {
-    "quick": Size(8, 4, 2048, 1024, (0.0, 0.2, 0.4)),
-    "normal": Size(16, 8, 8192, 4096, _SWEEP),
-    "thorough": Size(30, 20, 20_000, 8192, _SWEEP),
+    "quick": Size(8, 3, 256, 1024, 512, 1, (0.0, 0.2, 0.4)),
+    "normal": Size(12, 6, 512, 2048, 1024, 3, (0.0, 0.2, 0.4)),
+    "thorough": Size(30, 20, 2048, 8192, 4096, 5, (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)),
 }
 
 
@@ -51,8 +65,10 @@ class Design:
         sampler = search.pop("method", self.sampler)
         # One network is cheap, and its validation error can fall again after a long pause.
         patience = _PATIENCE if sampler != "none" and search.get("prune", True) else None
-        schedule = Schedule(epochs=30, dropout=0.2, patience=patience, max_windows=size.windows_per_epoch)
-        network = changed(FixedNetwork(self.shape, schedule, size.validation_windows), fixed)
+        schedule = replace(_SCHEDULE, patience=patience, max_windows=size.windows_per_epoch)
+        network = changed(
+            FixedNetwork(self.shape, schedule, _FOCUS, size.validation_windows, size.seeds), fixed
+        )
         if sampler == "none":
             if search:
                 raise UserError(
@@ -60,9 +76,13 @@ class Design:
                     'Remove it, or give a search such as method = "pso".'
                 )
             return network
-        chromosome = Chromosome(network, self._ranges(search.pop("ranges", Ranges()).given(), fixed))
+        ranges = search.pop("ranges", Ranges()).given()
+        # Whoever gives a window means rows, unless they also give a stride.
+        stretches = not {"window", "stride"} & {*ranges, *fixed}
+        chromosome = Chromosome(network, self._ranges(ranges, fixed), stretches)
         rates = search.pop("dropout_sweep", () if "dropout" in fixed else size.dropout_sweep)
-        return SearchedNetwork(chromosome, _plan(sampler, search, size, settings.seed), rates)
+        plan = _plan(sampler, search, size, settings.seed)
+        return SearchedNetwork(chromosome, plan, rates, fixed.get("windows_per_epoch", size.trial_windows))
 
     def _ranges(self, given: dict[str, Any], fixed: dict[str, Any]) -> Ranges:
         pinned = {gene: part for part, genes in GENES.items() if part in fixed for gene in genes}
@@ -86,4 +106,4 @@ def _plan(sampler: str, given: dict[str, Any], size: Size, seed: int) -> Plan:
     if "max_trainings" in given:
         # The cap ends the search, unless nine proposals in ten are repeats.
         usual["generations"] = 10 * math.ceil(given["max_trainings"] / (usual | given)["population"])
-    return Plan(sampler, seed=seed, **(usual | given))
+    return Plan(sampler, seed=seed, scoring=_SCORING, **(usual | given))

@@ -19,6 +19,8 @@ class Windows(NamedTuple):
     stride: int
     offsets: Floats32
     """[windows, channels], added to every step of a window; or no rows at all."""
+    scale: Floats32
+    """[2, channels]: what is then subtracted, and the factor after that; or no rows at all."""
 
 
 class Lesson(NamedTuple):
@@ -79,6 +81,11 @@ def _gather(layer: Layer, windows: Windows, start: int, live: int) -> None:
             x = as_numbers(layer.stack + t * layer.stack_span) + lane
             for k in range(channels):
                 x[k * LANES] = row[k] + offsets[window * channels + k] if len(windows.offsets) else row[k]
+    if len(windows.scale):
+        for t in range(layer.steps):
+            step = layer.stack + t * layer.stack_span
+            for k in range(channels):
+                step[k] = (step[k] - windows.scale[0, k]) * windows.scale[1, k]
 
 
 @kernel
