@@ -19,12 +19,12 @@ _SCHEDULE = Schedule(
     learning_rate=3e-3,
     dropout=0.2,
     weight_decay=0.3,
-    huber=2.0,
+    huber=1.0,
     zero_output=True,
     average=3.0,
-    input_noise=0.1,
+    input_noise=0.05,
 )
-_FOCUS = 1.0
+_FOCUS = 1.5
 _SCORING = "blocks"
 """Change this with anything that changes a trial's score, so that older journals are set aside."""
 
