@@ -91,7 +91,9 @@ def _ridge(penalty: float, spans: Spans, features: Floats32, targets: Floats) ->
 def _pls(components: float, spans: Spans, features: Floats32, targets: Floats) -> Linear:
     from sklearn.cross_decomposition import PLSRegression
 
-    rank = np.linalg.matrix_rank(np.atleast_2d(np.cov(features.T)), hermitian=True)
+    centred = features - features.mean(axis=0, dtype=float)
+    tall = centred if len(centred) > centred.shape[1] else centred.T
+    rank = np.linalg.matrix_rank(tall.T @ tall, hermitian=True)
     with warnings.catch_warnings(action="ignore"):  # It warns when fewer components fit exactly.
         return _linear(
             PLSRegression(int(np.clip(rank, 1, components)), scale=False), spans, features, targets
