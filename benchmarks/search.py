@@ -1,6 +1,6 @@
-"""Compare GA, HGA, PSO, random search and TPE at equal cost: the same number of distinct settings tried.
+"""Compare GA, HGA, PSO, random search and TPE on test functions, with the same number of points each.
 
-python benchmarks/search.py [functions] [networks] [--seeds 5] [--trainings 60] [--population 10]
+python benchmarks/search.py [--seeds 5] [--evaluations 200]
 """
 
 import argparse
@@ -8,12 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from optuna.distributions import FloatDistribution
-from papers import compared, print_table
+from papers import print_table
 
-from softgauge.report.comparison import spread
 from softgauge.report.words import number
 from softgauge.search import SAMPLERS, Plan, open_workers, run_search
-from softgauge.simulate.pump import simulate_pump
 
 DIMENSIONS = 5
 FUNCTIONS = {
@@ -52,40 +50,11 @@ def functions(options):
     )
 
 
-def networks(options):
-    search = {"population": options.population, "max_trainings": options.trainings, "dropout_sweep": []}
-    search["ranges"] = {"units": [16, options.units], "dense_units": [16, options.units]}
-    variants = {sampler: {"search": search | {"method": sampler}} for sampler in SAMPLERS}
-    shared = {"target": "feed_density", "recipe": "hga-lstm", "budget": options.budget}
-    comparison = compared(simulate_pump(), variants, shared | {"workers": options.workers}, options.seeds)
-    rows = []
-    for each in comparison.test[: len(SAMPLERS)]:
-        best = np.array([run.search.best.score for run in each.runs])
-        epochs = np.array([sum(trial.steps for trial in run.search.trials) for run in each.runs])
-        rows.append([each.name, spread(best), spread(each.values("rmse")), spread(epochs)])
-    print_table(
-        f"Simulated pump, {options.trainings} trainings: mean ± deviation of {options.seeds} seeds",
-        ["", "Validation RMSE", "Test RMSE", "Epochs run"],
-        rows,
-    )
-
-
 def main():
-    tasks = {"functions": functions, "networks": networks}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tasks", nargs="*", metavar="TASK", help="functions or networks; both by default")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--evaluations", type=int, default=300, help="of a test function")
-    parser.add_argument("--trainings", type=int, default=60, help="distinct networks in a search")
-    parser.add_argument("--population", type=int, default=10, help="networks in a generation")
-    parser.add_argument("--units", type=int, default=96, help="the most in a layer")
-    parser.add_argument("--budget", default="quick", help="gives the windows in an epoch")
-    parser.add_argument("--workers", type=int)
-    options = parser.parse_args()
-    if unknown := set(options.tasks) - set(tasks):
-        parser.error(f"unknown tasks: {', '.join(sorted(unknown))}")
-    for task in options.tasks or tasks:
-        tasks[task](options)
+    parser.add_argument("--evaluations", type=int, default=200, help="of a test function")
+    functions(parser.parse_args())
 
 
 if __name__ == "__main__":

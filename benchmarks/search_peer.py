@@ -1,6 +1,5 @@
 """An `hga-lstm` search, and the same search on PyTorch with every proposal trained for all its epochs."""
 
-import math
 import time
 from dataclasses import dataclass, field, replace
 
@@ -8,16 +7,14 @@ import psutil
 
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.data.stage import Stage
-from softgauge.fitting.methods.papers.searched import Fitness, changed
+from softgauge.fitting.methods.papers.blocks import BLOCKS
+from softgauge.fitting.methods.papers.searched import Fitness
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
-from softgauge.models.recurrent.training import Diverged
 from softgauge.search import open_workers, run_search, seed_for
 from softgauge.simulate.pump import simulate_pump
-
-WORKERS = 2
 
 
 @dataclass(frozen=True)
@@ -34,30 +31,24 @@ class TorchFitness:
     def __call__(self, setting, _seed, keep_going):
         import torch_peer
 
-        problem, network = self.ours.problem, changed(self.ours.chromosome.base, setting["network"])
-        schedule, seed = replace(network.schedule, patience=None), seed_for(self.seed, setting["network"])
-        try:
-            trained = torch_peer.train(
-                network.architecture, schedule, *network.examples(problem), seed, keep_going
-            )
-        except Diverged:
-            return math.nan
-        return problem.scale.span.item() * min(trained.valid_rmse)
+        fitness, network = replace(self.ours, engine=torch_peer.Training), setting["network"]
+        return fitness(network | {"patience": None}, seed_for(self.seed, network), keep_going)
 
 
-def time_search(population, generations, windows, seed=0):
+def time_search(population, generations, windows, workers, seed=0):
     """PyTorch's wall time over ours, and a line that describes it."""
     search = {"population": population, "generations": generations}
-    network = {"windows_per_epoch": windows}
+    network = {"windows_per_epoch": windows // BLOCKS}
     settings = Settings(target="feed_density", recipe="hga-lstm", seed=seed, search=search, network=network)
     recipe = recipe_for(settings)
     method, problem = recipe.method, _problem(settings, recipe)
-    ours, space = Fitness(method.chromosome, problem), method.chromosome.space()
-    our, our_s, our_cpu_s = _timed(ours, space, method.plan)
-    their, their_s, their_cpu_s = _timed(TorchFitness(ours, seed), space, replace(method.plan, prune=False))
+    ours = method.fitness(problem)
+    space, unpruned = ours.chromosome.space(), replace(method.plan, prune=False)
+    our, our_s, our_cpu_s = _timed(ours, space, method.plan, workers)
+    their, their_s, their_cpu_s = _timed(TorchFitness(ours, seed), space, unpruned, workers)
     our_epochs, their_epochs = (sum(trial.steps for trial in each.trials) for each in (our, their))
     return their_s / our_s, (
-        f"({their_cpu_s / our_cpu_s:.1f} in CPU time); {population} by {generations} on {WORKERS} workers; "
+        f"({their_cpu_s / our_cpu_s:.1f} in CPU time); {population} by {generations} on {workers} worker(s); "
         f"ours {our_s:.0f} s for {our_epochs} epochs, PyTorch {their_s:.0f} s for {their_epochs}; our winner "
         f"validates at {our.best.score:.4f}, {our.best.score / their.best.score - 1:+.1%} on PyTorch's"
     )
@@ -70,11 +61,11 @@ def _problem(settings, recipe):
     return stage.problem(dataset.wiring, recipe.cleaning, valid_share)[1]
 
 
-def _timed(objective, space, plan):
+def _timed(objective, space, plan, count):
     """The result, and its wall and CPU seconds. Imports and compiling come before the clock starts."""
-    with open_workers(WORKERS) as workers:
+    with open_workers(count) as workers:
         smallest = objective.canonical({name: distribution.low for name, distribution in space.items()})
-        workers.map(lambda each, setting: each(setting, 0, lambda *_: False), objective, [smallest] * WORKERS)
+        workers.map(lambda each, setting: each(setting, 0, lambda *_: False), objective, [smallest] * count)
         started, cpu_s = time.monotonic(), _cpu_seconds()
         result = run_search(objective, space, plan, workers)
         return result, time.monotonic() - started, _cpu_seconds() - cpu_s

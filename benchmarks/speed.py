@@ -1,7 +1,7 @@
 """Time the engine beside PyTorch with the same networks, windows, batches and optimiser.
 
-Epochs are timed on one core. The search runs on two, and at the paper's size (--search 30 20 6912) it
-takes PyTorch hours.
+Epochs are timed on one core. The search runs on two, and its blocks of time share its windows in an epoch.
+At the paper's size (--search 30 20 6912) it takes PyTorch hours.
 
 pip install torch, then: python benchmarks/speed.py [--json] [KEY ...]
 """
@@ -73,6 +73,12 @@ def gradient_gap(epoch):
     return np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in zip(ours, theirs, strict=True)])
 
 
+def one_epoch(engine, job):
+    run = engine.Training(*job)
+    run.epoch()
+    return run.network()
+
+
 def cpu_seconds(work):
     start = time.process_time()
     work()
@@ -86,8 +92,8 @@ def time_epoch(key, windows, rounds):
         raise SystemExit(f"{key}: the gradients differ from PyTorch's by {gap:.1e}.")
 
     def runs(count):
-        job = (epoch.architecture, SCHEDULE, *epoch.data(count), None, 0)
-        return [partial(engine.train, *job) for engine in (training, torch_peer)]
+        job = (epoch.architecture, SCHEDULE, *epoch.data(count), 0)
+        return [partial(one_epoch, engine, job) for engine in (training, torch_peer)]
 
     for warm_up in runs(4 * SCHEDULE.batch):
         warm_up()
@@ -122,9 +128,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     sizes = "POPULATION", "GENERATIONS", "WINDOWS"
     parser.add_argument("--search", type=int, nargs=3, default=(10, 6, 2048), metavar=sizes, help="its size")
+    parser.add_argument("--workers", type=int, default=2, help="of the search")
     options = parser.parse_args()
     measures = {key: partial(time_epoch, key, options.windows, options.rounds) for key in EPOCHS}
-    measures["search"] = partial(time_search, *options.search)
+    measures["search"] = partial(time_search, *options.search, options.workers)
     if unknown := set(options.keys) - set(measures):
         parser.error(f"unknown keys: {', '.join(sorted(unknown))}")
     ratios = {}

@@ -1,6 +1,6 @@
 """The engine's networks and training loop in PyTorch, written as a careful PyTorch user would.
 
-`train` has the signature of `softgauge.models.recurrent.training.train`, so it can stand in for it.
+`Training` can stand in for `softgauge.models.recurrent.training.Training`.
 """
 
 import math
@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from softgauge.models.recurrent.network import Network
-from softgauge.models.recurrent.training import Diverged, Trained, starting_network
+from softgauge.models.recurrent.training import Diverged, rates_of, starting_network
 
 torch.set_num_threads(1)
 
@@ -44,8 +44,10 @@ class Model(nn.Module):
     def network(self):
         return Network(self.architecture, tuple(weight.detach().numpy().copy() for weight in self.weights()))
 
-    def forward(self, series, ends):
+    def forward(self, series, ends, noise=0.0):
         x = series[ends - self.rows_back]
+        if noise:
+            x = x + noise * torch.randn(x.shape[1:])
         for layer in self.recurrent[:-1]:
             x = self.dropout(layer(x)[0])
         x = self.dropout(self.recurrent[-1](x)[0][-1])
@@ -54,48 +56,59 @@ class Model(nn.Module):
         return self.dense[-1](x)[:, 0]
 
 
-def train(architecture, schedule, series, training, validation, seed, keep_going=None):
-    weighted = any(examples and examples.weights is not None for examples in (training, validation))
-    if weighted or schedule.average or schedule.input_noise or schedule.weight_decay or schedule.huber:
-        raise ValueError("The peer has no example weights, averaging, input noise, decay or Huber loss.")
-    random = np.random.default_rng(seed)
-    torch.manual_seed(seed)
-    mean = None if schedule.zero_output else training.targets.mean()
-    network = starting_network(architecture, series.shape[1], mean, random)
-    model, series = Model(network, schedule.dropout), torch.tensor(series)
-    optimiser = torch.optim.Adam(model.weights(), schedule.learning_rate, fused=True)
-    train_rmse, valid_rmse, best_epoch, best_estimates, stopped = [], [], 0, np.empty(0), False
-    for epoch in range(1, schedule.epochs + 1):
-        train_rmse.append(_epoch(model, optimiser, schedule, series, training, random))
-        if not math.isfinite(train_rmse[-1]):
-            raise Diverged(f"Training diverged in epoch {epoch}.")
-        estimates, score = np.empty(0), math.nan
-        if validation is not None:
-            estimates = _estimate(model, series, validation.ends)
-            valid_rmse.append(score := math.sqrt(np.mean((estimates - validation.targets) ** 2)))
-        if validation is None or score < min(valid_rmse[:-1], default=math.inf):
-            network, best_epoch, best_estimates = model.network(), epoch, estimates
-        stopped = keep_going is not None and not keep_going(epoch, score)
-        if stopped or epoch - best_epoch == schedule.patience:
-            break
-    return Trained(network, tuple(train_rmse), tuple(valid_rmse), best_epoch, stopped, best_estimates)
+class Training:
+    def __init__(self, architecture, schedule, series, examples, seed, scale=None):
+        if examples.weights is not None:
+            raise ValueError("The peer has no example weights.")
+        self._schedule, self._examples, self._random = schedule, examples, np.random.default_rng(seed)
+        torch.manual_seed(seed)
+        mean = None if schedule.zero_output else examples.targets.mean()
+        network = starting_network(architecture, series.shape[1], mean, self._random)
+        self._model = Model(network, schedule.dropout)
+        self._average = Model(network) if schedule.average else self._model
+        self._averaging, self._steps = rates_of(schedule, len(examples.ends)).averaging, 0
+        self._series = torch.tensor(scale.apply(series) if scale else series).float()
+        weights, decay = self._model.weights(), schedule.weight_decay
+        groups = [
+            {"params": [each for each in weights if each.ndim == ndim], "weight_decay": decay * (ndim == 2)}
+            for ndim in (1, 2)
+        ]
+        self._optimiser = torch.optim.AdamW(
+            groups if decay else weights, schedule.learning_rate, weight_decay=0.0, fused=True
+        )
 
+    def epoch(self):
+        schedule, examples, count = self._schedule, self._examples, len(self._examples.ends)
+        order = self._random.choice(count, min(count, schedule.max_windows or count), replace=False)
+        ends, targets = torch.tensor(examples.ends[order]), torch.tensor(examples.targets[order]).float()
+        weights, average, made = self._model.train().weights(), self._average.weights(), []
+        for some, wanted in zip(ends.split(schedule.batch), targets.split(schedule.batch), strict=True):
+            self._optimiser.zero_grad()
+            estimates = self._model(self._series, some, schedule.input_noise)
+            self._loss(estimates, wanted).backward()
+            nn.utils.clip_grad_norm_(weights, schedule.clip_norm, foreach=True)
+            self._optimiser.step()
+            made.append(estimates.detach())
+            if self._averaging:
+                self._steps += 1
+                share = self._averaging / (1 - (1 - self._averaging) ** self._steps)
+                with torch.no_grad():
+                    torch._foreach_lerp_(average, weights, share)
+        if not math.isfinite(rmse := (torch.cat(made) - targets).square().mean().sqrt().item()):
+            raise Diverged("Training diverged.")
+        return rmse
 
-def _epoch(model, optimiser, schedule, series, examples, random):
-    count = len(examples.ends)
-    order = random.choice(count, min(count, schedule.max_windows or count), replace=False)
-    ends, targets = torch.tensor(examples.ends[order]), torch.tensor(examples.targets[order]).float()
-    weights, squared_error = model.train().weights(), 0.0
-    for some, wanted in zip(ends.split(schedule.batch), targets.split(schedule.batch), strict=True):
-        optimiser.zero_grad()
-        loss = nn.functional.mse_loss(model(series, some), wanted)
-        loss.backward()
-        nn.utils.clip_grad_norm_(weights, schedule.clip_norm, foreach=True)
-        optimiser.step()
-        squared_error += loss.item() * len(some)
-    return math.sqrt(squared_error / len(order))
+    def _loss(self, estimates, wanted):
+        if self._schedule.huber:
+            return 2 * nn.functional.huber_loss(estimates, wanted, delta=self._schedule.huber)
+        return nn.functional.mse_loss(estimates, wanted)
 
+    @torch.no_grad()
+    def estimate(self, ends):
+        model = self._average.eval()
+        return (
+            torch.cat([model(self._series, some) for some in torch.tensor(ends).split(512)]).double().numpy()
+        )
 
-@torch.no_grad()
-def _estimate(model, series, ends):
-    return torch.cat([model.eval()(series, some) for some in torch.tensor(ends).split(512)]).double().numpy()
+    def network(self):
+        return self._average.network()

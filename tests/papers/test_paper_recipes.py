@@ -1,21 +1,32 @@
 import tomllib
-from collections import Counter
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from softgauge.clean.cleaner import Cleaning
 from softgauge.core.errors import UserError
 from softgauge.core.settings import validated
-from softgauge.fitting.methods.papers import fixed
+from softgauge.fitting.data.dataset import make_dataset
+from softgauge.fitting.data.stage import Stage
+from softgauge.fitting.method import Resources
+from softgauge.fitting.methods.papers.blocks import make_blocks
+from softgauge.fitting.methods.papers.fixed import FixedNetwork
 from softgauge.fitting.methods.papers.searched import changed
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
-from softgauge.models.recurrent.training import Diverged, train
+from softgauge.historian.options import ReadOptions
+from softgauge.jobs.read import read_sources
+from softgauge.models.recurrent.training import Diverged
+from softgauge.parallel import open_workers
 from softgauge.search.sampler import decode
 from tests import plants
 from tests.papers.conftest import TINY
+
+ALL_GIVEN = "window = 4, units = [8], dense = [], learning_rate = 0.01, input_noise = 0, focus = 0"
 
 
 def fit(frame=None, **changes):
@@ -44,25 +55,90 @@ def test_each_recipe_has_its_papers_cell_search_split_and_tags(name, cell, stage
     assert fitted.assessment.test["sensor"].rmse < 0.9 * fitted.assessment.test["mean"].rmse
 
 
-def test_only_the_winner_is_trained_twice_and_it_scores_as_it_did_in_the_targets_units(monkeypatch):
-    monkeypatch.setattr("softgauge.assessment.tested_fit.earlier_periods", lambda *_: [])  # They train too.
-    trained = []
-
-    def counted(architecture, schedule, *rest):
-        trained.append((architecture, schedule.dropout))
-        return train(architecture, schedule, *rest)
-
-    monkeypatch.setattr(fixed, "train", counted)
+def test_the_winner_gets_the_best_dropout_and_the_saved_sensor_learns_from_the_test_period_too():
     frame = plants.plant(500)
-    fitted = fit(frame, recipe="hga-lstm")
+    frame.loc[400:, "density"] += 2 * frame["density"].std()
+    fitted = fit(frame, recipe="hga-lstm", budget="normal")
     learned = fitted.learned
-    assert [each for each, count in Counter(trained).items() if count > 1] == [trained[-1]]
     assert list(learned.dropout_sweep) == [0.0, 0.2, 0.4]
     assert learned.dropout_sweep[0.2] == learned.search.best.score
-    best = min(learned.dropout_sweep, key=learned.dropout_sweep.get)
-    assert learned.chosen["lstm"]["dropout"] == best
-    errors = (fitted.sensor.predict(frame)["estimate"] - frame["density"])[320:400]
-    assert np.sqrt(np.mean(errors**2)) == pytest.approx(learned.dropout_sweep[best], rel=1e-3)
+    assert learned.chosen["lstm"]["dropout"] == min(learned.dropout_sweep, key=learned.dropout_sweep.get)
+    tested, saved = (
+        (frame["density"] - sensor.predict(frame)["estimate"])[400:].mean()
+        for sensor in (fitted.assessment.sensor, fitted.sensor)
+    )
+    assert 0 < saved < 0.95 * tested
+    first, second, _third = (each.weights[0] for each in fitted.sensor.blend.members[0].model.networks)
+    assert not np.allclose(first, second)
+
+
+def problem_of(frame, scaling="z-score"):
+    settings = Settings(target="density")
+    dataset = make_dataset(read_sources([frame], (), "density", ReadOptions()), settings, 0.2)
+    return Stage(dataset, dataset.test_from).problem(dataset.wiring, Cleaning("none", scaling), 0.2)[1]
+
+
+def learn(method, problem):
+    return method.learn(problem, Resources(Settings(target="density"), open_workers(1)))
+
+
+def small_network(toml=""):
+    return recipe(
+        "lstm", f"[network]\nunits = [6]\ndense = [6]\nepochs = 8\nlearning_rate = 0.01\n{toml}"
+    ).method
+
+
+def test_the_fitness_is_the_blocks_geometric_mean_in_the_targets_units_under_either_scaling():
+    scores = []
+    for scaling in "z-score", "min-max":
+        problem = problem_of(plants.plant(500), scaling)
+        learned = learn(small_network(), problem)
+        errors = problem.scale.span * (learned.estimates[:, 0] - problem.targets)
+        blocks = [np.sqrt(np.mean(errors[block.scored] ** 2)) for block in make_blocks(problem, 1024)]
+        scores.append(min(learned.curve.validation))
+        assert scores[-1] == pytest.approx(np.prod(blocks) ** (1 / 4), rel=1e-4)
+    assert scores[0] == pytest.approx(scores[1], rel=1e-2)
+
+
+def test_no_result_that_is_scored_sets_the_intervals_even_in_the_refit():
+    longer = problem_of(plants.plant(600))
+    problem = problem_of(plants.plant(600)[:500])
+    scored = problem.times[np.concatenate([block.scored for block in make_blocks(problem, 1024)])]
+    learned = learn(small_network(), problem)
+    for each, examples in (learned, problem), (learn(learned.refit, longer), longer):
+        assert set(examples.times[each.calibration.held_out]) == set(examples.times) - set(scored)
+
+
+def test_a_blocks_own_results_have_no_say_in_what_its_network_learns():
+    problem = problem_of(plants.plant(500))
+    block = make_blocks(problem, 1024)[1]
+    targets = problem.targets.copy()
+    targets[block.examples] = 5 * problem.history[problem.ends[block.examples], -1]
+    one_epoch = changed(small_network(), {"epochs": 1})
+    own, other = (learn(one_epoch, each).estimates for each in (problem, replace(problem, targets=targets)))
+    assert np.array_equal(own[block.examples], other[block.examples])
+    assert not np.allclose(own, other)
+
+
+def test_focus_finds_a_few_tags_among_many_idle_ones():
+    idle = np.random.default_rng(0).normal(size=(500, 60)).cumsum(axis=0)
+    problem = problem_of(plants.plant(500).join(pd.DataFrame(idle).add_prefix("idle_")))
+    alike, focused = (min(learn(small_network(f"focus = {n}"), problem).curve.validation) for n in (0, 2))
+    assert focused < 0.8 * alike
+
+
+@pytest.mark.parametrize(
+    ("toml", "longest"),
+    [
+        ("", 5),
+        ("search.ranges.stride = [1, 2]", 2),
+        ("network.window = 4", 0),
+        ("search.ranges.window = 4", 0),
+    ],
+)
+def test_strides_reach_as_far_back_as_the_data_allows_unless_a_window_is_given(toml, longest):
+    space = recipe("hga-lstm", toml).method.chromosome.within(80).space()
+    assert (space["stride"].high if "stride" in space else 0) == longest
 
 
 def test_the_test_period_has_no_say_in_the_search():
@@ -73,12 +149,14 @@ def test_the_test_period_has_no_say_in_the_search():
 
 
 def test_a_diverging_setting_fails_and_the_search_goes_on(monkeypatch):
-    def fragile(architecture, *rest):
-        if len(architecture.units) == 2:
+    def fragile(network, *rest):
+        if len(network.architecture.units) == 2:
             raise Diverged
-        return train(architecture, *rest)
+        return start(network, *rest)
 
-    monkeypatch.setattr(fixed, "train", fragile)
+    start = FixedNetwork.start
+    monkeypatch.setattr(FixedNetwork, "start", fragile)
+    monkeypatch.setattr("softgauge.assessment.tested_fit.earlier_periods", lambda *_: [])  # They train too.
     search = fit(recipe="pso-gru").learned.search
     assert {len(trial.setting["units"]) for trial in search.trials if trial.state == "failed"} == {2}
     assert len(search.best.setting["units"]) == 1
@@ -122,7 +200,7 @@ def test_thorough_is_the_papers_search_and_can_reach_its_winners():
         assert method.chromosome.decode(genes) == {"window": 11, "units": [first, second], "dense": [dense]}
 
 
-@given(st.lists(st.floats(0, 1), min_size=12, max_size=12))
+@given(st.lists(st.floats(0, 1), min_size=14, max_size=14))
 def test_every_chromosome_is_a_network_that_fits_the_declared_window(point):
     ranges = "search.ranges = {stride = [1, 5], layers = [1, 3], dense_layers = [0, 2]}"
     method = recipe("pso-gru", ranges).method
@@ -167,7 +245,9 @@ def test_auto_takes_a_cleaning_and_a_search_can_be_turned_off():
         ("ga-lstm", "search.ranges.units = [8, 100000]", "less than or equal to 512"),
         ("ga-lstm", "search.ranges.window = [0, 8]", "greater than or equal to 1"),
         ("ga-lstm", "search.ranges.layers = 2\nnetwork.units = [8]", "network.units fixes"),
-        ("ga-lstm", "network = {window = 4, units = [8], dense = []}", "nothing to search"),
+        ("ga-lstm", "search.ranges.input_noise = [0, 1]", "greater than 0"),
+        ("ga-lstm", "search.ranges.focus = 1\nnetwork.focus = 2", "network.focus fixes"),
+        ("ga-lstm", f"network = {{{ALL_GIVEN}}}", "nothing to search"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(name, toml, message):

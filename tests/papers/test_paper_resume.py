@@ -10,6 +10,7 @@ from pathlib import Path
 import distributed
 import pandas as pd
 import pytest
+from optuna.distributions import IntDistribution
 
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
@@ -17,6 +18,12 @@ from softgauge.search import Plan, open_workers, run_search
 from tests import plants
 
 FIT = ["fit", "plant.csv", "--target", "density", "--recipe", "hga-lstm", "--config", "tiny.toml"]
+RELEASED_JOURNAL = Path(__file__).with_name("journal-format-1.jsonl")
+RELEASED_SPACE = {
+    "window": IntDistribution(1, 16),
+    **dict.fromkeys(["layers", "dense_layers"], IntDistribution(1, 2)),
+    **dict.fromkeys(["units_1", "units_2", "dense_units_1", "dense_units_2"], IntDistribution(16, 96)),
+}
 # The real command, stalled in its second generation so that the signal cannot come too late.
 STALLING = """
 import pathlib, signal, time
@@ -114,12 +121,29 @@ class NearThePapersWinner:
 
 
 def search_near_the_winner(journal):
-    objective = NearThePapersWinner()
-    return run_search(objective, objective.chromosome.space(), Plan("ga", 4, 3), open_workers(1), journal)
+    return run_search(NearThePapersWinner(), RELEASED_SPACE, Plan("ga", 4, 3), open_workers(1), journal)
 
 
 def test_a_journal_of_format_1_resumes(tmp_path):
-    journal = shutil.copy(Path(__file__).with_name("journal-format-1.jsonl"), tmp_path)
+    journal = shutil.copy(RELEASED_JOURNAL, tmp_path)
     resumed = search_near_the_winner(Path(journal))
     assert resumed.resumed == 6
     assert resumed.trials == search_near_the_winner(None).trials
+
+
+def test_a_fit_keeps_a_journal_whose_trials_were_scored_on_one_block_and_starts_anew(run, unbroken):
+    Path("older").mkdir()
+    record = Path("unbroken/run.json").read_text(encoding="utf-8")
+    Path("older/run.json").write_text(
+        record.replace('"finished": true', '"finished": false'), encoding="utf-8"
+    )
+    for name in "journal.log", "journal-dropout.log":
+        shutil.copy(RELEASED_JOURNAL, Path("older", name))
+    Path("older/journal-earlier1.log").write_bytes(b"kept before")
+    assert "resumed" not in run(*FIT, "--out", "older", "--workers", "1")
+    assert outcome("older") == unbroken
+    kept = contents("older")
+    assert (
+        kept["journal-earlier2.log"] == kept["journal-dropout-earlier1.log"] == RELEASED_JOURNAL.read_bytes()
+    )
+    assert kept["journal-earlier1.log"] == b"kept before"

@@ -78,7 +78,7 @@ class Network:
         return [CellWeights(*group) for group in groups[:depth]], [(m, b) for m, b in groups[depth:]]
 
     def unscaled(self, inputs: Scale, target: Scale) -> "Network":
-        """From a network that reads and gives scaled values, one that reads and gives the values themselves."""
+        """From a network that reads and gives scaled values, one for the values themselves."""
         first, state, bias, *middle, last, level = self.weights
         first = first / inputs.span
         arrays = first, state, bias - first @ inputs.offset, *middle, last * target.span, target.invert(level)
