@@ -36,6 +36,9 @@ def later(frame):
     return frame.assign(time=frame["time"] + pd.Timedelta(days=365))
 
 
+SMALL_NETWORK = {"units": [8, 6], "dense": [6], "epochs": 10, "learning_rate": 0.01}
+
+
 def fit(frame, lab=None, **settings):
     settings = Settings(**{"target": "density", "budget": "quick", "workers": 1} | settings)
     return fit_sensor(

@@ -60,7 +60,7 @@ def test_a_window_after_a_restart_does_not_hold_the_stop():
 def test_missing_inputs_and_targets_are_counted_and_harm_nothing():
     frame = plants.plant(600)
     frame.loc[::7, "flow"] = frame.loc[::5, "density"] = np.nan
-    fit = plants.fit(frame, recipe="gru")
+    fit = plants.fit(frame, recipe="gru", network=plants.SMALL_NETWORK)
     assert all(np.isfinite(array).all() for array in fit.sensor.blend.members[0].model.networks[0].weights)
     assert len(fit.assessment.measured.values) == 480
     assert np.count_nonzero(fit.assessment.estimates.flags[:, fit.sensor.inputs.index("flow")] & 5) == 86

@@ -8,13 +8,13 @@ from softgauge.sensor.profile import learn_profile
 from tests import plants
 
 
-@pytest.mark.parametrize("recipe", ["auto", "lstm"])
-def test_the_test_period_does_not_affect_the_tested_model(recipe):
+@pytest.mark.parametrize(("recipe", "network"), [("auto", None), ("lstm", plants.SMALL_NETWORK)])
+def test_the_test_period_does_not_affect_the_tested_model(recipe, network):
     frame = plants.plant(400)
-    one = plants.fit(frame, recipe=recipe)
+    one = plants.fit(frame, recipe=recipe, network=network)
     changed, test = frame.copy(), frame["time"].astype("int64") >= one.assessment.corrected.times[0]
     changed.loc[test, ["current", "flow", "level", "density"]] *= 1000
-    other = plants.fit(changed, recipe=recipe)
+    other = plants.fit(changed, recipe=recipe, network=network)
     assert one.assessment.sensor.predict(frame).equals(other.assessment.sensor.predict(frame))
     assert other.assessment.test["sensor"].rmse > 1000
 

@@ -19,7 +19,8 @@ def awkward_fit():
         frame.loc[row:, "time"] += pd.Timedelta(days=100)
     frame = frame.rename(columns=INPUTS | {"density": TARGET})
     frame.attrs["units"] = {TARGET: UNIT, "level": UNIT}
-    return plants.fit(frame, target=TARGET, recipe="lstm", tolerance=0.5, running="always", valid="always")
+    small = {"recipe": "lstm", "network": plants.SMALL_NETWORK}
+    return plants.fit(frame, target=TARGET, **small, tolerance=0.5, running="always", valid="always")
 
 
 @pytest.fixture(scope="session")

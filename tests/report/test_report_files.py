@@ -54,11 +54,11 @@ def test_trials_list_the_search(plant_fit, tmp_path):
     assert best["window"] == search.best.setting["window"]
 
 
-def test_a_fit_without_a_search_or_a_refit_says_so(awkward, tmp_path):
+def test_a_fit_without_a_search_says_so(awkward, tmp_path):
     metrics = written(awkward, tmp_path)
     assert pd.read_csv(tmp_path / "trials.csv").empty
-    assert (metrics["search"], metrics["refitted"]) == (None, False)
-    assert list(metrics["split"]) == ["training", "validation", "test"]
+    assert (metrics["search"], metrics["refitted"]) == (None, True)
+    assert list(metrics["split"]) == ["training", "test"]
     assert metrics["dropped"] == {"spare": "constant"}
 
 

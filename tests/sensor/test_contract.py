@@ -20,7 +20,8 @@ ROWS = 260
 def sensor(request, plant_fit):
     if request.param == "auto":
         return plants.with_correction(plant_fit.sensor, lab_window=4 * plants.MINUTE)
-    return plants.fit(plants.plant(400), recipe=request.param, running="flow > 1100").sensor
+    small = {"recipe": request.param, "network": plants.SMALL_NETWORK}
+    return plants.fit(plants.plant(400), **small, running="flow > 1100").sensor
 
 
 def rough(seed):

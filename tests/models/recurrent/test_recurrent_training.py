@@ -4,9 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from softgauge.clean.scale import Scale
 from softgauge.models.recurrent.kernels.sweep import sweep
 from softgauge.models.recurrent.network import Architecture
-from softgauge.models.recurrent.training import Diverged, Examples, Schedule, estimate_fast, train
+from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Training, estimate_fast, train
 
 SERIES = np.random.default_rng(0).normal(size=(1500, 3)).astype(np.float32)
 SMALL = Architecture("lstm", 5, (8,), (4,))
@@ -131,3 +132,17 @@ def test_one_compiled_kernel_serves_any_kind_of_array():
 def test_impossible_schedules_are_refused(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         Schedule(**option)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "peephole"])
+def test_reading_through_a_scale_is_training_on_scaled_rows_and_can_be_folded_into_the_weights(cell):
+    inputs = Scale(np.array([3.0, -1.0, 0.0]), np.array([2.0, 0.5, 100.0]))
+    target, raw = Scale(np.array([7.0]), np.array([3.0])), inputs.invert(SERIES).astype(np.float32)
+    shape, noisy = replace(SMALL, cell=cell), replace(SHORT, input_noise=0.3)
+    plain, scaled = (
+        Training(shape, noisy, SERIES, TRAINING, 0),
+        Training(shape, noisy, raw, TRAINING, 0, inputs),
+    )
+    assert scaled.epoch() == pytest.approx(plain.epoch(), rel=1e-4)
+    folded = scaled.network().unscaled(inputs, target).estimate(raw, VALIDATION.ends)
+    assert folded == pytest.approx(target.invert(plain.estimate(VALIDATION.ends)), abs=1e-3)
