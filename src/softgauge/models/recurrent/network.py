@@ -80,9 +80,9 @@ class Network:
     def unscaled(self, inputs: Scale, target: Scale) -> "Network":
         """From a network that reads and gives scaled values, one for the values themselves."""
         first, state, bias, *middle, last, level = self.weights
-        first = first / inputs.span
-        arrays = first, state, bias - first @ inputs.offset, *middle, last * target.span, target.invert(level)
-        return Network(self.architecture, tuple(array.astype(np.float32) for array in arrays))
+        gains, output = first / inputs.span, (last * target.span, level * target.span + target.offset)
+        arrays = gains, state, bias - gains @ inputs.offset, *middle, *output
+        return Network(self.architecture, tuple(np.asarray(array, np.float32) for array in arrays))
 
     def check_windows(self, series: Floats32, ends: Ints) -> None:
         """Refuse a series of the wrong width, and windows that reach outside it."""

@@ -64,14 +64,14 @@ class Chromosome:
 
     def space(self) -> dict[str, BaseDistribution]:
         """Every possible layer has a gene for its units, which is silent while the layer is absent."""
-        ranges = self.ranges.given()
+        ranges: dict[str, tuple[Any, Any]] = self.ranges.given()
         space: dict[str, BaseDistribution] = {
             name: IntDistribution(*ranges[name], log=name == "stride")
             for name in ("window", "stride", "layers", "dense_layers")
             if name in ranges
         }
         for layers, units in GENES["units"], GENES["dense"]:
-            for depth in range(max(ranges.get(layers, [0]))):
+            for depth in range(ranges[layers][1] if layers in ranges else 0):
                 space[f"{units}_{depth + 1}"] = IntDistribution(*ranges[units], log=True)
         for name in _CONTINUOUS:
             if name in ranges:
