@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import softgauge
@@ -25,6 +26,14 @@ def live_sensor(simulated):
 @pytest.fixture(scope="session")
 def other_sensor(simulated):
     return softgauge.fit(simulated[:3000], "feed_density", exclude="flow_rate", seed=1, **_SMALL)
+
+
+@pytest.fixture(scope="session")
+def wandering_sensor(simulated):
+    """Its history shows that the current's gain can move."""
+    frame = simulated[:3000]
+    moved = 0.3 * np.sin(np.arange(3000) / 200) * (frame.pump_current - frame.pump_current.mean())
+    return softgauge.fit(frame.assign(feed_density=frame.feed_density + moved), "feed_density", **_SMALL)
 
 
 @pytest.fixture

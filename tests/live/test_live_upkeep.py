@@ -193,10 +193,11 @@ def test_a_review_reports_what_was_served(folder, plant, softgauge_command):
 
 
 @pytest.mark.parametrize(("change", "least", "most"), [(0, -0.01, 0.01), (-0.5, -0.6, -0.2)])
-def test_a_review_shows_a_gain_moving_as_the_lab_says(folder, live_sensor, plant, change, least, most):
+def test_a_review_shows_a_gain_moving_as_the_lab_says(wandering_sensor, plant, tmp_path, change, least, most):
+    wandering_sensor.save(folder := tmp_path / "density")
     steps = np.where(np.arange(1200) // 30 % 2, 2.0, -2.0)  # Slow moves could as well be a drifting bias.
     plant = plant[:1200].assign(pump_current=plant.pump_current[:1200] + steps)
-    plant["feed_density"] = live_sensor.predict(plant).estimate + change * steps
+    plant["feed_density"] = wandering_sensor.predict(plant).estimate + change * steps
     with serving(folder) as client:
         run(client, plant, 30)
     current = next(each for each in review(folder).review.gains if each.tag == "pump_current")
