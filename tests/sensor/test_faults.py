@@ -102,6 +102,18 @@ def test_a_faulty_flow_that_the_sensor_does_not_read_is_not_measured(sensor, fra
     assert total["lower"] < healthy["tonnes"]
 
 
+@pytest.mark.parametrize("factor", [0.5, 1.5])
+def test_a_totals_interval_allows_for_a_fault_that_moves_the_density(sensor, frame, factor):
+    healthy, total = (
+        softgauge.predict(sensor, each[:420], flow="flow_rate", **SLURRY)
+        .totals.query("kind == 'day'")
+        .sum(numeric_only=True)
+        for each in (frame, with_fault(frame, "pump_a_current", lambda x: factor * x))
+    )
+    assert total["lower"] < 1.03 * healthy["lower"]
+    assert total["upper"] > 0.97 * healthy["upper"]
+
+
 def test_faults_and_tonnes_do_not_depend_on_the_blocks(sensor, frame):
     frame = with_fault(with_fault(frame, "meter", lambda x: 1.5 * x), "pump_a_current", lambda x: 1.12 * x)
     block, flow = plants.block_of(sensor, frame), read_samples(frame).select(["meter"])

@@ -79,7 +79,7 @@ class WeigherState:
     fill: FillState
     past: OwnPast
     trusted: Floats
-    """The last flow [1] that was in no doubt."""
+    """The last flow, and the last lower and upper limits of the density, that were in no doubt [3]."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Weigher:
 
     def start(self) -> WeigherState:
         past = OwnPast(np.zeros(0), _FIRST_LESSON)
-        return WeigherState(self.grid.start(1), self.fill.start(), past, np.full(1, np.nan))
+        return WeigherState(self.grid.start(1), self.fill.start(), past, np.full(3, np.nan))
 
     def step(self, state: WeigherState, flow: Block, estimates: Estimates) -> tuple[WeigherState, Rates]:
         """`flow` [samples, 1] has the times that gave the `estimates`."""
@@ -109,12 +109,13 @@ class Weigher:
             flags = estimates.flags[:, self.input]
             past, blind, doubtful = state.past, flags & _BLIND != 0, flags & _DOUBTFUL != 0
         values = np.where((values >= 0) & (values <= self.max_flow) & ~blind[:, None], values, np.nan)
-        # The true flow may be anything from a doubtful reading to the last one that was not.
-        trusted = latest(values, np.isfinite(values) & ~doubtful[:, None], state.trusted)
-        flows = np.array([values, np.fmin(values, trusted), np.fmax(values, trusted)])[..., 0]
-        densities = np.array([estimates.estimate, estimates.lower, estimates.upper])
-        dry_tph, lower, upper = self.tonnage.dry_tph(densities, flows)
-        uncertain = doubtful | (estimates.quality != Quality.GOOD.value)
+        # The truth may be anything from a doubtful reading or estimate to the last one that was not.
+        good, now = estimates.quality == Quality.GOOD.value, np.c_[values, estimates.lower, estimates.upper]
+        trusted = latest(now, np.isfinite(now) & np.c_[~doubtful, good, good], state.trusted)
+        least, most = np.fmin(now, trusted).T, np.fmax(now, trusted).T
+        densities = np.array([estimates.estimate, least[1], most[2]])
+        dry_tph, lower, upper = self.tonnage.dry_tph(densities, np.array([now[:, 0], least[0], most[0]]))
+        uncertain = doubtful | ~good
         rates = Rates(dry_tph, np.fmax(lower, 0), np.fmax(upper, dry_tph), uncertain)
         return WeigherState(grid, fill, past, trusted[-1].copy()), rates
 
