@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from softgauge.correction.experts import Posterior
+from softgauge.models import evidence
 from softgauge.models.evidence import _derivatives, noisy, tune
 from softgauge.models.kernel import Kernel, Levels, Pairs, Points
 from softgauge.models.priors import target_levels, with_times
@@ -77,3 +78,12 @@ def test_the_evidence_finds_one_tag_among_many_despite_a_drift_and_a_slip(random
     kernel, extra = tune(prior, prior, points, values, np.zeros(60), 14)
     assert kernel.relevance[7] > 0.5
     assert extra.argmax() == 30
+
+
+@pytest.mark.parametrize("numbers", [3, 40])
+def test_a_step_solves_for_the_whole_curvature(numbers):
+    random = np.random.default_rng(0)
+    moves, weight = random.normal(size=(8, numbers)), np.cov(random.normal(size=(8, 30)))
+    own, slope = 0.5 + random.random(numbers), random.normal(size=numbers)
+    step = evidence._newton_step(own, moves, weight, slope)
+    np.testing.assert_allclose((np.diag(own) + moves.T @ weight @ moves) @ step, slope)

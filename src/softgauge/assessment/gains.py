@@ -18,6 +18,8 @@ from softgauge.sensor.sensor import Sensor
 _MOST_STEPS = 600
 """Tags times operating points."""
 _FEWEST_POINTS = 3
+_MOST_INPUTS = 400
+"""Each costs an estimate from all of them, so of more, only the most important get a gain."""
 _LAGS = 28
 _MOST_RESULTS = 2000
 _BLOCKS = 10
@@ -97,7 +99,8 @@ def _model_inputs(sensor: Sensor, wiring: Wiring, points: Floats) -> Floats:
 
 def measure_gains(sensor: Sensor, samples: Samples, errors: LabResults) -> list[Response]:
     """For each plant tag that reaches the model, the strongest first. `errors` are results less estimates."""
-    tags = replace(sensor.cleaner.wiring, running=None).keeping(sensor.inputs).tags
+    strongest = np.sort(np.argsort(-sensor.influence.importance, kind="stable")[:_MOST_INPUTS])
+    tags = replace(sensor.cleaner.wiring, running=None).keeping([sensor.inputs[i] for i in strongest]).tags
     points = max(_FEWEST_POINTS, _MOST_STEPS // len(tags))
     responses = [
         each

@@ -51,14 +51,24 @@ def tune(
         slope, moves = _derivatives(kernel, pairs, points, inverse, pull)
         slope, moves = slope[free], moves[:, free]
         # The slope stands in for the curvature that taking logarithms adds.
-        curvature = moves.T @ inverse @ moves / 2 + np.diag(firmness + np.abs(slope) / 2)
+        own = firmness + np.abs(slope) / 2
         slope += firmness * np.log(kernel.numbers[free] / prior.numbers[free])
         numbers = kernel.numbers.copy()
-        numbers[free] *= np.exp(-np.clip(np.linalg.solve(curvature, slope), -1, 1))
+        numbers[free] *= np.exp(-np.clip(_newton_step(own, moves, inverse / 2, slope), -1, 1))
         kernel = replace(kernel, numbers=numbers)
         if step >= steps // 2:
             extra = outlier_noise(pull / inverse.diagonal(), 1 / inverse.diagonal() - extra)
     return kernel, extra
+
+
+def _newton_step(own: Floats, moves: Floats, weight: Floats, slope: Floats) -> Floats:
+    """For the curvature `diag(own) + moves.T @ weight @ moves`."""
+    if len(own) <= len(moves):
+        return np.asarray(np.linalg.solve(moves.T @ weight @ moves + np.diag(own), slope), float)
+    # With more numbers than values, Woodbury's identity keeps the work in proportion to the inputs.
+    pulled = weight @ (moves / own)
+    inner = np.linalg.solve(np.eye(len(moves)) + pulled @ moves.T, pulled @ slope)
+    return (slope - moves.T @ inner) / own
 
 
 def _derivatives(

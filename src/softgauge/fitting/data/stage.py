@@ -1,6 +1,6 @@
 """A dataset up to some time: all that one round of learning may see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from softgauge.clean.cleaner import Cleaner, Cleaning, learn_cleaner
@@ -22,7 +22,9 @@ class Stage:
     @cached_property
     def compressed(self) -> tuple[str, ...]:
         """The tags whose entries are the corners of lines, along which a model learns."""
-        return compressed_tags(self.dataset.samples, set(self.dataset.wiring.tags), self.before)
+        samples, since = self.dataset.samples, self.dataset.rows.times[0] - self.dataset.grid.period
+        own = samples.block[samples.block.times.searchsorted(since, "right") :]
+        return compressed_tags(replace(samples, block=own), set(self.dataset.wiring.tags), self.before)
 
     def filled(self, wiring: Wiring, since: int = LONG_AGO) -> Filled:
         """Worked out each time, since keeping it would double the memory that the data takes."""
