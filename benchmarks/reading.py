@@ -1,9 +1,9 @@
-"""Time and memory to read a clean CSV of 59 columns, against pandas' pyarrow reader.
+"""Time and memory to read a clean CSV of 59 columns, against pandas' two engines.
 
-    python benchmarks/reading.py [--rows 200000] [--repeats 5]
+    python benchmarks/reading.py [--rows 200000] [--repeats 5] [--times 10]
 
-Each read runs in a fresh process, after its imports and a small read that warms it up. Memory is the growth
-of the process's peak during the read. The larger file takes about 4 kB of temporary disk per `--rows`.
+It prints medians. Each read runs in a fresh process, after its imports and a small read that warms it up.
+Memory is the growth of the process's peak during the read. A row takes about 500 bytes of temporary disk.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import multiprocessing
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,11 @@ import psutil
 from softgauge.historian.read import read_samples
 from softgauge.historian.write import write_table
 
-READERS = {"pandas": lambda path: pd.read_csv(path, engine="pyarrow"), "softgauge": read_samples}
+READERS = {
+    "pandas, pyarrow": partial(pd.read_csv, engine="pyarrow"),  # It reads ISO times unasked.
+    "pandas, c": partial(pd.read_csv, engine="c", parse_dates=["time"]),
+    "softgauge": read_samples,
+}
 
 
 def write_plant(path: Path, rows: int, stretches: int = 1) -> None:
@@ -56,27 +61,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--times", type=int, default=10, help="how much longer the larger file is")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         tiny, small, large = (Path(folder, f"{name}.csv") for name in ("tiny", "small", "large"))
         write_plant(tiny, 100)
         # A child inherits its parent's peak, so the parent stays small.
         apart(write_plant, small, arguments.rows)
-        apart(write_plant, large, arguments.rows, 10)
-        cases = [("pandas", small), ("softgauge", small), ("softgauge", large)]
-        runs = [[apart(measure, *case, tiny) for case in cases] for _ in range(arguments.repeats)]
-    peer, ours, tenfold = np.median(runs, axis=0)
-    best = np.min(runs, axis=0)
-    print(f"{'median of ' + str(arguments.repeats):32}{'clock s':>9}{'CPU s':>9}{'MB':>9}")
-    for label, figures in (
-        (f"pandas, {arguments.rows:,} rows", peer),
-        (f"softgauge, {arguments.rows:,} rows", ours),
-        (f"softgauge, {10 * arguments.rows:,} rows", tenfold),
-        ("softgauge / pandas", ours / peer),
-        ("ten times the rows / once", tenfold / ours),
-        ("  the same, best of each", best[2] / best[1]),
-    ):
-        print(f"{label:32}" + "".join(f"{figure:9.2f}" for figure in figures))
+        cases = [(reader, small, arguments.rows) for reader in READERS]
+        if arguments.times > 1:
+            apart(write_plant, large, arguments.rows, arguments.times)
+            cases.append(("softgauge", large, arguments.times * arguments.rows))
+        runs = [[apart(measure, *case[:2], tiny) for case in cases] for _ in range(arguments.repeats)]
+    print("| Reader | Rows | Clock, s | CPU, s | Memory added, MB |\n|---|--:|--:|--:|--:|")
+    for (reader, _, rows), (clock_s, cpu_s, added) in zip(cases, np.median(runs, axis=0), strict=True):
+        print(f"| {reader} | {rows:,} | {clock_s:.2f} | {cpu_s:.2f} | {added:,.0f} |")
 
 
 if __name__ == "__main__":

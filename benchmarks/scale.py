@@ -1,12 +1,15 @@
 """Time and memory of `fit` and `predict` as the rows grow, on the simulated circuit's 58 tags.
 
-    python benchmarks/scale.py [--rows 200000 2000000] [--budget normal]
+    python benchmarks/scale.py [--rows 200000 2000000] [--budget quick] [--workers 2]
+                               [--format csv] [--beside SRC]
 
-Memory is the peak of the resident sizes of the command and its workers, added up.
+Memory is the peak of the command and its workers together, with shared pages counted once.
+`--beside` also measures the version whose `src` folder that is, on the same file.
 """
 
 import argparse
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,17 +19,24 @@ from pathlib import Path
 import psutil
 
 
-def measure(*arguments: object) -> tuple[float, float, float]:
+def held_bytes(process: psutil.Process) -> int:
+    """Only Linux shares out the pages that several processes hold. Elsewhere each counts them all."""
+    return process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+
+
+def measure(*arguments: object, source: Path | None = None) -> tuple[float, float, float]:
     """Wall seconds, CPU seconds and peak GB of one softgauge command."""
-    started, peak, cpu_s = time.monotonic(), 0, {}
+    started, peak, cpu_s, environment = time.monotonic(), 0, {}, dict(os.environ)
+    if source:
+        environment["PYTHONPATH"] = os.pathsep.join([str(source), environment.get("PYTHONPATH", "")])
     command = psutil.Popen(
-        [sys.executable, "-m", "softgauge", *map(str, arguments)], stdout=subprocess.DEVNULL
+        [sys.executable, "-m", "softgauge", *map(str, arguments)], stdout=subprocess.DEVNULL, env=environment
     )
     while command.poll() is None:
         with contextlib.suppress(psutil.Error):
             family = [command, *command.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in family))
             cpu_s |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
+            peak = max(peak, sum(map(held_bytes, family)))
         time.sleep(0.1)
     if command.returncode:
         raise SystemExit(f"softgauge {arguments[0]} failed")
@@ -36,19 +46,25 @@ def measure(*arguments: object) -> tuple[float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, nargs="+", default=[200_000, 2_000_000])
-    parser.add_argument("--budget", default="normal")
+    parser.add_argument("--budget", default="quick")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
+    parser.add_argument("--beside", type=Path)
     arguments = parser.parse_args()
-    print("| Command | Rows | Wall, s | CPU, s | Peak, GB |\n|---|--:|--:|--:|--:|")
+    versions = {"this": None} | ({"beside": arguments.beside} if arguments.beside else {})
+    effort = "--budget", arguments.budget, "--workers", arguments.workers
+    print("| Version | Command | Rows | Wall, s | CPU, s | Peak, GB |\n|---|---|--:|--:|--:|--:|")
     for rows in arguments.rows:
         with tempfile.TemporaryDirectory() as scratch:
-            data, sensor, out = (Path(scratch, name) for name in ("circuit.parquet", "sensor", "out.parquet"))
+            data, out = (Path(scratch, f"{name}.{arguments.format}") for name in ("circuit", "out"))
             measure("simulate", "circuit", "--rows", rows, "--out", data)
-            fit = "fit", data, "--target", "feed_rate", "--budget", arguments.budget, "--out", sensor
-            for command in fit, ("predict", sensor, data, "--out", out):
-                wall_s, cpu_s, peak_gb = measure(*command)
-                print(
-                    f"| `{command[0]}` | {rows:,} | {wall_s:.0f} | {cpu_s:.0f} | {peak_gb:.2f} |", flush=True
-                )
+            for version, source in versions.items():
+                sensor = Path(scratch, version)
+                fit = "fit", data, "--target", "feed_rate", *effort, "--out", sensor
+                for command in fit, ("predict", sensor, data, "--out", out):
+                    wall_s, cpu_s, peak_gb = measure(*command, source=source)
+                    figures = f"{rows:,} | {wall_s:.1f} | {cpu_s:.1f} | {peak_gb:.2f}"
+                    print(f"| {version} | `{command[0]}` | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

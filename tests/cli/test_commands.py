@@ -119,6 +119,15 @@ def test_every_help_has_an_example(run, command):
     assert f"softgauge {command}" in run(command, "--help").partition("Example")[2]
 
 
+def test_jobs_that_fit_nothing_load_no_training_code():
+    jobs = ", ".join(
+        f"softgauge.jobs.{job}" for job in ("predict", "evaluate", "inspect", "whatif", "review")
+    )
+    heavy = {"numba", "optuna", "sklearn", "scipy"}
+    script = f"import sys, {jobs}, softgauge.report.terminal; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
 def test_help_loads_nothing_heavy():
     script = "import sys, softgauge.cli.main; print({'numpy', 'pandas', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

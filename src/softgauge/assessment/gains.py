@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
 
 from softgauge.clean.wiring import Wiring
 from softgauge.core.labs import LabResults
@@ -122,6 +121,8 @@ def _margins(sensor: Sensor, samples: Samples, errors: LabResults, responses: Se
     A slope is the gain that the sensor lacks. Its scatter, as blocks of time are left out in turn, is wide
     for tags that only ever moved together: the data cannot share out their effect.
     """
+    from scipy.special import stdtrit  # Slow to import, and a what-if needs no margins.
+
     delayed = np.column_stack([_delayed(sensor, samples, errors.sampled, each) for each in responses])
     table = np.column_stack([delayed, np.ones(len(errors))])
     blocks = np.array_split(np.column_stack([table, errors.values]), _BLOCKS)

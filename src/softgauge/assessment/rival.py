@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from softgauge.assessment.assessment import Assessment, assess
-from softgauge.assessment.scores import SENSOR, WITH_LAB, Scoreboard, scoreboard
+from softgauge.assessment.scores import RIVAL, RIVAL_WITH_LAB, SENSOR, WITH_LAB, Scoreboard, scoreboard
 from softgauge.clean.wiring import Wiring
 from softgauge.core.times import values_at
 from softgauge.fitting.assembly import assemble
@@ -13,8 +13,6 @@ from softgauge.fitting.data.stage import Stage
 from softgauge.fitting.learning import learn, pose
 from softgauge.fitting.method import Resources
 from softgauge.fitting.recipes import recipe_for
-
-RIVAL, RIVAL_WITH_LAB = "rival", "rival_with_lab"
 
 
 def beside_rival(

@@ -14,6 +14,7 @@ from softgauge.sensor.profile import TargetProfile
 _RESAMPLES = 1000
 _MOST_POINTS = 2000
 SENSOR, WITH_LAB, MEAN, LAST_LAB, FILTERED_LAB = "sensor", "with_lab", "mean", "last_lab", "filtered_lab"
+RIVAL, RIVAL_WITH_LAB = "rival", "rival_with_lab"
 
 
 @dataclass(frozen=True)

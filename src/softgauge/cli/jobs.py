@@ -92,7 +92,7 @@ def predict(request: "requests.PredictRequest") -> None:
     from softgauge.core.signals import Quality
     from softgauge.jobs.predict import run
     from softgauge.report.console import Printer
-    from softgauge.report.terminal import print_totals
+    from softgauge.report.totals import print_totals
 
     made = watched(run, request)
     counts = ", ".join(f"{(made.estimates['quality'] == quality).sum():,} {quality}" for quality in Quality)

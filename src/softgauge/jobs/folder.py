@@ -17,7 +17,6 @@ from softgauge.core.packing import Value
 from softgauge.core.times import NO_TIME
 from softgauge.fitting.settings import Settings
 from softgauge.historian.read import Sources
-from softgauge.search.journal import WrongJournal
 
 RUN = "run.json"
 _JOURNAL = re.compile(r"(.+-seed\d+-|baselines-)?journal(-dropout|-result)?\.log")
@@ -38,6 +37,10 @@ class Folder:
 
     def resume(self, work: Callable[[], Value]) -> Value:
         """Work that reads the journals. With leave to overwrite, it starts afresh if they do not fit it."""
+        from softgauge.search.journal import (
+            WrongJournal,
+        )  # An evaluation looks at folders too, and needs no search.
+
         try:
             return work()
         except WrongJournal:

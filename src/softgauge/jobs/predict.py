@@ -48,22 +48,21 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
             raise UserError(
                 f"`confirm=` {text}: no lab result was sampled then. Give its time as the notes do."
             )
-    estimates = sensor.replay(
-        samples, lab, lambda done: progress("Estimating", done, len(samples.block)), confirmed
-    )
-    frame, totals = estimates.frame(samples.utc, samples.zone), None
+    rows, utc, zone = len(samples.block), samples.utc, samples.zone
+    estimates = sensor.replay(samples, lab, lambda done: progress("Estimating", done, rows), confirmed)
     notes = [*samples.notes, *sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes]
-    if tonnage:
-        rates = weigh(sensor, tonnage, samples, estimates)
+    rates = weigh(sensor, tonnage, samples, estimates) if tonnage else None
+    del sources, samples  # A large export's memory then serves the writing.
+    frame, totals = estimates.frame(utc, zone), None
+    if tonnage and rates is not None:
         frame["dry_tph"] = rates.dry_tph
-        zone = samples.zone if samples.utc else None
-        totals = _totals(tonnage, estimates.times, rates, sensor.period, samples.utc, zone)
-        if samples.utc and not zone:
+        totals = _totals(tonnage, estimates.times, rates, sensor.period, utc, zone if utc else None)
+        if utc and not zone:
             notes.append("Shifts are in UTC. For plant time, give `timezone=`.")
     for table, file in (frame, request.out), (totals, request.totals):
         if file and table is not None:
             write_table(table, file)
-    frame.attrs["notes"] = notes = [*notes, *estimates.lab_notes(len(lab), samples.utc, samples.zone)]
+    frame.attrs["notes"] = notes = [*notes, *estimates.lab_notes(len(lab), utc, zone)]
     return Prediction(frame, totals, tuple(notes))
 
 

@@ -3,8 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from softgauge.assessment.rival import RIVAL, RIVAL_WITH_LAB
-from softgauge.assessment.scores import SENSOR, WITH_LAB, Gain, Scoreboard
+from softgauge.assessment.scores import RIVAL, RIVAL_WITH_LAB, SENSOR, WITH_LAB, Gain, Scoreboard
 from softgauge.core.text import counted
 from softgauge.core.times import SECOND
 from softgauge.exporting.equation import (

@@ -5,13 +5,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from softgauge.assessment.scores import FILTERED_LAB, SENSOR, WITH_LAB, Scoreboard
-from softgauge.assessment.tested_fit import Fit
 from softgauge.assessment.verdict import RIVALS, Verdict
 from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
@@ -22,7 +21,10 @@ from softgauge.report.html import report_html
 from softgauge.report.page import PAGE_MARK
 from softgauge.report.summary import Input, Summary
 from softgauge.report.words import Clock
-from softgauge.search.runner import SearchResult, Trial
+
+if TYPE_CHECKING:
+    from softgauge.assessment.tested_fit import Fit
+    from softgauge.search.runner import SearchResult, Trial
 
 REPORT = "report.html"
 METRICS = "metrics.json"
@@ -112,7 +114,7 @@ def scored(boards: Sequence[Scoreboard], clock: Clock) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def trials(search: SearchResult | None) -> pd.DataFrame:
+def trials(search: "SearchResult | None") -> pd.DataFrame:
     """A row for each trial, with a column for each hyperparameter. Without a search, the header alone."""
     if search is None:
         return pd.DataFrame({name: pd.Series(dtype=float) for name in _TRIAL_COLUMNS})
@@ -154,7 +156,7 @@ def _input(each: Input) -> dict[str, Any]:
     return record | {"cleaning": each.cleaning}
 
 
-def _training(training: Fit) -> dict[str, Any]:
+def _training(training: "Fit") -> dict[str, Any]:
     search = training.learned.search
     return {
         "dropped": {each.tag: each.dropped for each in training.dropped},
@@ -175,7 +177,7 @@ def _training(training: Fit) -> dict[str, Any]:
     }
 
 
-def _trial(trial: Trial, best: Trial) -> dict[str, Any]:
+def _trial(trial: "Trial", best: "Trial") -> dict[str, Any]:
     score = math.nan if trial.score is None else trial.score
     outcome = trial.state, score, trial.steps, round(trial.seconds, 3), trial.number == best.number
     row = dict(zip(_TRIAL_COLUMNS, (trial.number, trial.generation, trial.stage, *outcome), strict=True))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,7 +23,9 @@ from softgauge.report.tables import (
     refit_sentence,
     score_table,
 )
-from softgauge.search.runner import SearchResult
+
+if TYPE_CHECKING:
+    from softgauge.search.runner import SearchResult
 
 _STATES = {
     "complete": "trained in full",
@@ -90,7 +92,7 @@ def _worst(summary: Summary) -> list[dict[str, Any]]:
     ]
 
 
-def _search_sentence(search: SearchResult) -> str:
+def _search_sentence(search: "SearchResult") -> str:
     states: Counter[str] = Counter(each.state for each in search.trials)
     outcomes = ", ".join(f"{states[state]:,} {text}" for state, text in _STATES.items() if states[state])
     if states["complete"] == len(search.trials):

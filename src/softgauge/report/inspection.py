@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from softgauge.core.signals import Floats, Samples
 from softgauge.core.text import counted, listed
 from softgauge.fitting.data.inspection import Inspection, Stretch, TagHealth, TargetInspection
-from softgauge.fitting.data.relevance import Relevance
 from softgauge.report.console import Printer, TextTable
 from softgauge.report.lanes import HEIGHT, Axis, spans_of
 from softgauge.report.page import render_page
 from softgauge.report.words import NOTHING, Clock, fixed, number, with_unit
+
+if TYPE_CHECKING:
+    from softgauge.fitting.data.relevance import Relevance
 
 _MOST_STRETCHES = 10_000
 _LISTED_TAGS = 400
@@ -129,8 +132,8 @@ def health_table(inspection: Inspection) -> TextTable:
     return TextTable("", header, [_health_row(each, on_change) for each in inspection.tags])
 
 
-def relevance_table(relevance: Sequence[Relevance], clock: Clock, with_reasons: bool = False) -> TextTable:
-    def row(each: Relevance) -> list[str]:
+def relevance_table(relevance: Sequence["Relevance"], clock: Clock, with_reasons: bool = False) -> TextTable:
+    def row(each: "Relevance") -> list[str]:
         dropped = f"dropped: {each.dropped}" if with_reasons else "dropped"
         action = dropped if each.dropped else "kept, but a copy?" if each.copies_target else "kept"
         dead_time = NOTHING if each.dead_time is None else clock.duration(each.dead_time)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,21 @@ from softgauge.assessment.assessment import Assessment, Coverage
 from softgauge.assessment.gains import Response
 from softgauge.assessment.modes import ModeScore
 from softgauge.assessment.scores import Scoreboard
-from softgauge.assessment.tested_fit import Fit
 from softgauge.assessment.verdict import Verdict
 from softgauge.clean.cleaner import Flag
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Quality
 from softgauge.core.text import listed
 from softgauge.core.times import ORIGIN, rows_at
-from softgauge.fitting.data.relevance import Relevance
 from softgauge.report.equation import EquationReport
 from softgauge.report.trends import Trends, make_trends
 from softgauge.report.words import Clock
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
+
+if TYPE_CHECKING:
+    from softgauge.assessment.tested_fit import Fit
+    from softgauge.fitting.data.relevance import Relevance
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Input:
     importance: float
     gain: float | None
     """That of `Summary.gains`. None for a derived input, which cannot move alone."""
-    relevance: Relevance | None
+    relevance: "Relevance | None"
     """Known to a fit only."""
     cleaning: Mapping[str, int]
     """Rows with each `Flag`, by its name in lower case."""
@@ -88,12 +90,12 @@ class Summary:
     settings: Mapping[str, Any]
     """Of the sensor's fit."""
     trends: Trends
-    training: Fit | None
+    training: "Fit | None"
     """What only a fit knows."""
     equation: EquationReport | None
 
 
-def summarise(assessment: Assessment, fit: Fit | None = None) -> Summary:
+def summarise(assessment: Assessment, fit: "Fit | None" = None) -> Summary:
     sensor, quality = assessment.sensor, assessment.corrected.quality
     clock = _clock(sensor, int(assessment.estimates.times[0]))
     return Summary(
@@ -150,7 +152,7 @@ def _clock(sensor: Sensor, first_row: int) -> Clock:
     )
 
 
-def _periods(assessment: Assessment, fit: Fit | None) -> tuple[Period, ...]:
+def _periods(assessment: Assessment, fit: "Fit | None") -> tuple[Period, ...]:
     times = assessment.estimates.times
     starts = {"training" if fit else "not scored": times[0]}
     if fit and fit.valid_from is not None:
@@ -165,7 +167,7 @@ def _periods(assessment: Assessment, fit: Fit | None) -> tuple[Period, ...]:
     )
 
 
-def _inputs(assessment: Assessment, relevance: tuple[Relevance, ...]) -> tuple[Input, ...]:
+def _inputs(assessment: Assessment, relevance: tuple["Relevance", ...]) -> tuple[Input, ...]:
     sensor, flags = assessment.sensor, assessment.estimates.flags
     gains = {each.tag: each.gain for each in assessment.gains}
     by_tag, influence = {each.tag: each for each in relevance}, sensor.influence

@@ -1,21 +1,23 @@
 """The plots of how a sensor was learned: its curve, its search and its dropout sweep."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softgauge.fitting.method import Curve
 from softgauge.report.page import BLUE, COLOURS, GREY, INK, ORANGE, Figure, axis, plain
 from softgauge.report.words import setting_text, with_unit
-from softgauge.search.runner import SearchResult, Trial
+
+if TYPE_CHECKING:
+    from softgauge.fitting.method import Curve
+    from softgauge.search.runner import SearchResult, Trial
 
 STAGE_NAMES = {"ga": "GA", "sqp": "SQP", "pso": "PSO", "random": "Random", "tpe": "TPE"}
 _LOG_RATIO = 5
 """Scores this far apart go on a logarithmic axis, or the poor ones would flatten the good."""
 
 
-def curve_figure(curve: Curve, unit: str) -> Figure:
+def curve_figure(curve: "Curve", unit: str) -> Figure:
     data = [
         {"x": np.arange(1, len(rmse) + 1), "y": rmse, "name": name, "line": {"color": colour}}
         for name, rmse, colour in (("Training", curve.training, GREY), ("Validation", curve.validation, BLUE))
@@ -29,7 +31,7 @@ def curve_figure(curve: Curve, unit: str) -> Figure:
     }
 
 
-def search_figure(search: SearchResult, unit: str) -> Figure:
+def search_figure(search: "SearchResult", unit: str) -> Figure:
     finished = [each for each in search.trials if each.state == "complete"]
     stages = dict.fromkeys(each.stage for each in finished)
     data = [
@@ -58,7 +60,7 @@ def sweep_figure(sweep: Mapping[float, float], unit: str) -> Figure:
     return {"data": [line, *lowest], "layout": layout}
 
 
-def _trial_dots(trials: list[Trial], name: str, colour: str) -> dict[str, Any]:
+def _trial_dots(trials: list["Trial"], name: str, colour: str) -> dict[str, Any]:
     return {
         "x": [each.number for each in trials],
         "y": [each.score for each in trials],

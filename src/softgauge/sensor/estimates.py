@@ -59,6 +59,28 @@ class Estimates:
 _ARRAYS = [field.name for field in fields(Estimates) if field.name != "outcomes"]
 
 
+class Collected:
+    """Successive parts of at most so many rows. Unlike `joined`, it never holds a row twice."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._rows = most, 0
+        self._arrays: dict[str, np.ndarray] = {}
+        self._outcomes: list[Outcome] = []
+
+    def add(self, part: Estimates) -> None:
+        for name in _ARRAYS:
+            own = getattr(part, name)
+            if name not in self._arrays:
+                self._arrays[name] = np.empty((self._most, *own.shape[1:]), own.dtype)
+            self._arrays[name][self._rows : self._rows + len(part)] = own
+        self._rows += len(part)
+        self._outcomes += part.outcomes
+
+    def whole(self) -> Estimates:
+        arrays = {name: array[: self._rows] for name, array in self._arrays.items()}
+        return Estimates(**arrays, outcomes=tuple(self._outcomes))
+
+
 def joined(parts: Sequence[Estimates]) -> Estimates:
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
     return Estimates(**arrays, outcomes=tuple(outcome for part in parts for outcome in part.outcomes))

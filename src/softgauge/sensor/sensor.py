@@ -21,7 +21,7 @@ from softgauge.correction.trail import Trail
 from softgauge.historian.options import ReadOptions
 from softgauge.models.blend import Blend
 from softgauge.models.windows import padded
-from softgauge.sensor.estimates import Estimates, joined
+from softgauge.sensor.estimates import Collected, Estimates, joined
 from softgauge.sensor.origin import Origin
 from softgauge.sensor.profile import TargetProfile
 from softgauge.sensor.quality import NO_DOUBTS, Doubts, Influence, beyond_training, judge, unusable
@@ -152,24 +152,27 @@ class Sensor:
     ) -> tuple[State, Estimates]:
         """`step` over a block of any length, in bounded memory. `on_rows` gets the count of samples done."""
         self.cleaner.grid.check_size(block.times)
-        return self._steps([state], chunks(block, self.cleaner.grid, self.blend.window), on_rows)[0]
+        parts, done = [], 0
+        for chunk in chunks(block, self.cleaner.grid, self.blend.window):
+            state, estimates = self.step(state, chunk)
+            parts.append(estimates)
+            on_rows(done := done + len(chunk))
+        return state, joined(parts)
 
     def run_each(
         self, states: Sequence[State], samples: Samples, rows: slice, on_rows: Callable[[int], object]
     ) -> list[tuple[State, Estimates]]:
         """`run` on some rows of an export, for states that differ only in their lab results."""
-        blocks = chunks_of(samples, self.tags, self.cleaner.grid, self.blend.window, rows)
-        return self._steps(states, blocks, on_rows)
-
-    def _steps(
-        self, states: Sequence[State], blocks: Iterable[Block], on_rows: Callable[[int], object]
-    ) -> list[tuple[State, Estimates]]:
-        parts, done = [], 0
-        for block in blocks:
-            states, estimates = zip(*self._step(states, block), strict=True)
-            parts.append(estimates)
+        grid, done = self.cleaner.grid, 0
+        # The first sample may also complete the row before it, and a silence after that.
+        most = int(grid.new_rows(samples.block.times[rows]).sum()) + grid.max_gap + 2
+        found = [Collected(most) for _ in states]
+        for block in chunks_of(samples, self.tags, grid, self.blend.window, rows):
+            states, parts = zip(*self._step(states, block), strict=True)
+            for own, part in zip(found, parts, strict=True):
+                own.add(part)
             on_rows(done := done + len(block))
-        return list(zip(states, map(joined, zip(*parts, strict=True)), strict=True))
+        return [(state, own.whole()) for state, own in zip(states, found, strict=True)]
 
     def replay(
         self,

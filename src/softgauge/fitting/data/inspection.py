@@ -1,6 +1,7 @@
 """A look at the data before any fit: its clock, its gaps, each tag's health, and what bears on a target."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from softgauge.core.signals import Block, Bools, Floats, Ints, Samples
 from softgauge.core.times import NEVER, parse_duration
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.data.stage import Stage
-from softgauge.fitting.data.survey import Survey, survey_tags
-from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.historian.read import Sources
-from softgauge.parallel import one_thread
+
+if TYPE_CHECKING:
+    from softgauge.fitting.data.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class TargetInspection:
     training_results: int
     test_results: int
     test_from: int
-    survey: Survey
+    survey: "Survey"
     notes: tuple[str, ...]
 
 
@@ -85,6 +86,11 @@ def inspect_samples(samples: Samples, period: str | None = None) -> Inspection:
 
 
 def inspect_target(sources: Sources, settings: Settings) -> TargetInspection:
+    # The machinery of a fit takes a second to import, which a look at the data alone should not pay.
+    from softgauge.fitting.data.survey import Survey, survey_tags
+    from softgauge.fitting.recipes import recipe_for
+    from softgauge.parallel import one_thread
+
     recipe = recipe_for(settings)
     dataset = make_dataset(sources, settings, recipe.split.test)
     training = Stage(dataset, dataset.test_from)

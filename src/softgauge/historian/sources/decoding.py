@@ -84,10 +84,13 @@ class Text:
 def open_text(file: BinaryIO, place: str, reading: Reading) -> Text:
     """A code page that was saved with a sensor takes the place of the usual ones."""
     text = Text(file, place, file.seek(0, io.SEEK_END), reading.given.encoding)
+    text, is_ascii, has_quotes = _measured(text, text._stored())
     try:
-        if not text.encoding and not all(block.isascii() for block in text._stored()):
+        if not text.encoding and not is_ascii:
             text = replace(text, encoding=_detected(text, reading.hints.encoding))
-        return _measured(text)
+        ours, on_change = our_header(_start(text))
+        text = replace(text, ours=ours and has_quotes, on_change=on_change)
+        return _measured(text, text._blocks())[0] if text.encoding or text.ours else text
     except ValueError:
         raise Question(
             f"{place} is not text in {text.encoding or reading.hints.encoding}. "
@@ -107,16 +110,21 @@ def _detected(text: Text, saved: str | None) -> str:
     return found["encoding"] or "utf-8"
 
 
-def _measured(text: Text) -> Text:
+def _start(text: Text) -> bytes:
     start = next(text._blocks(), b"")
     if start.count(b"\0", 0, 400) > 40 or start.startswith(_OTHER_FORMATS):
         raise UserError(
             f"{text.place} is not a table of text, a workbook or Parquet. Save it as CSV or xlsx; "
             "if it is UTF-16 text, pass `encoding=utf-16-le`."
         )
-    ours, on_change = our_header(start)
-    text, size, line_feeds, tail = replace(text, ours=ours, on_change=on_change), 0, 0, b""
-    for block in text._blocks():
+    return start
+
+
+def _measured(text: Text, blocks: Iterator[bytes]) -> tuple[Text, bool, bool]:
+    """With the size, line feeds and tail of these blocks. And whether they are ASCII, and have quotes."""
+    size, line_feeds, tail, is_ascii, has_quotes = 0, 0, b"", True, False
+    for block in blocks:
         size, tail = size + len(block), (tail + block[-_TAIL:])[-_TAIL:]
         line_feeds += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-    return replace(text, size=size, line_feeds=line_feeds, tail=tail)
+        is_ascii, has_quotes = is_ascii and block.isascii(), has_quotes or b'"' in block
+    return replace(text, size=size, line_feeds=line_feeds, tail=tail), is_ascii, has_quotes
