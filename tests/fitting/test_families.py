@@ -9,6 +9,8 @@ from softgauge.core.packing import pack, unpack
 from softgauge.core.times import NEVER
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.data.stage import Stage
+from softgauge.fitting.families.linear import cross_fit_linear
+from softgauge.fitting.families.recurrent import NetworkTrainer, first_settings
 from softgauge.fitting.families.table import FAMILIES
 from softgauge.fitting.influence import measure_influence, sample_windows
 from softgauge.fitting.method import Resources
@@ -16,7 +18,7 @@ from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
-from softgauge.models.blend import Blend, Member
+from softgauge.models.blend import Blend, Member, Recurrent
 from softgauge.models.linear import Linear
 from softgauge.models.windows import Spans
 from softgauge.search import open_workers
@@ -119,3 +121,15 @@ def test_among_very_many_inputs_the_strong_ones_are_still_measured_alone(problem
     influence = measure_influence(blend, replace(wide, running=wide.ends), 0.1)
     np.testing.assert_allclose(influence.gain[[7, 2222]], [2, -1], rtol=1e-3)
     np.testing.assert_allclose(influence.effect, np.abs(weights), rtol=0.5)
+
+
+def test_a_network_that_trained_on_its_steps_alone_reads_the_history_alike(problem):
+    sparse = problem.thinned(25)
+    trainer = NetworkTrainer(sparse, cross_fit_linear(sparse))
+    setting = first_settings(sparse)[1] | {"window": 40, "epochs": 2}
+    series = trainer.series(setting)
+    network, estimates = trainer.fit(setting, 0, 0, series)
+    assert len(series.rows) < len(sparse.history)
+    np.testing.assert_allclose(
+        sparse.estimates(Recurrent((network,)), sparse.folds()[0][1]), estimates, atol=1e-4
+    )

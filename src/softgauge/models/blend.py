@@ -14,7 +14,7 @@ from softgauge.models.linear import Linear
 from softgauge.models.process import Process
 from softgauge.models.recurrent.network import Network
 from softgauge.models.trees import Trees
-from softgauge.models.windows import Spans
+from softgauge.models.windows import Spans, step_spans
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,8 @@ class Recurrent:
 
     @cached_property
     def spans(self) -> Spans:
-        """The networks' steps, the oldest first."""
         shape = self.networks[0].architecture
-        newest = range(shape.reach, -1, -shape.stride)
-        return Spans(tuple(newest), tuple(age + shape.stride for age in newest))
+        return step_spans(shape.window, shape.stride)
 
     def estimate(self, history: Floats32, ends: Ints) -> Floats:
         estimates = self.spans.apply(self.from_features, history, ends)

@@ -123,6 +123,12 @@ def widening_spans(window: int, growth: float) -> Spans:
     return Spans(tuple(edges[:-1]), tuple(edges[1:]))
 
 
+def step_spans(steps: int, stride: int) -> Spans:
+    """A network's steps of `stride` rows each, the oldest first."""
+    newest = range(stride * (steps - 1), -1, -stride)
+    return Spans(tuple(newest), tuple(age + stride for age in newest))
+
+
 def trailing_means(history: Floats32, rows: int) -> Floats32:
     """Each row's mean with the `rows - 1` before it. The earliest rows, which no window uses, are zero."""
     if rows == 1:

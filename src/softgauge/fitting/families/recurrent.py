@@ -5,12 +5,12 @@ They train for a set number of epochs with averaged weights, so no block that sc
 
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from softgauge.core.signals import Floats, Floats32
+from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.fitting.families.family import Chosen, Fits, folds_and_whole, joined_folds
 from softgauge.fitting.families.linear import LinearPath
 from softgauge.fitting.method import Resources, curve_of
@@ -18,7 +18,7 @@ from softgauge.fitting.problem import FOLDS, Problem
 from softgauge.models.blend import Recurrent
 from softgauge.models.recurrent.network import Architecture, Network
 from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Trained, estimate_fast, train
-from softgauge.models.windows import trailing_means
+from softgauge.models.windows import step_spans, trailing_means
 from softgauge.search.plan import Plan
 from softgauge.search.runner import SearchResult
 from softgauge.search.training import KeepGoing, Setting
@@ -103,6 +103,14 @@ def first_settings(problem: Problem) -> list[Setting]:
     return [common | kind | {"linear_path": path} for kind in kinds for path in (True, False)]
 
 
+class _Series(NamedTuple):
+    """The rows that a network trains on, where each example ends in them, and its shape for those rows."""
+
+    rows: Floats32
+    ends: Ints
+    architecture: Architecture
+
+
 @dataclass(frozen=True)
 class NetworkTrainer:
     """Trains on a fold, and is the search's objective."""
@@ -125,15 +133,21 @@ class NetworkTrainer:
         keep_going(1, score)
         return score
 
-    def series(self, setting: Setting) -> Floats32:
-        return trailing_means(self.problem.history, _architecture(setting).stride)
+    def series(self, setting: Setting) -> _Series:
+        """Each worker makes its own, so where examples lie far apart it holds their steps alone."""
+        problem, shape = self.problem, _architecture(setting)
+        if shape.stride == 1 or len(problem) * shape.window > len(problem.history):
+            return _Series(trailing_means(problem.history, shape.stride), problem.ends, shape)
+        steps = step_spans(shape.window, shape.stride).means(problem.history, problem.ends)
+        ends = shape.window * np.arange(1, len(problem) + 1) - 1
+        return _Series(steps.reshape(-1, problem.inputs), ends, replace(shape, stride=1))
 
-    def fit(self, setting: Setting, fold: int, seed: int, series: Floats32) -> tuple[Network, Floats]:
+    def fit(self, setting: Setting, fold: int, seed: int, series: _Series) -> tuple[Network, Floats]:
         """A network from one of `folds_and_whole`, and its estimates for that fold's block."""
         valid = folds_and_whole(self.problem)[fold][1]
         network = self._train(setting, fold, seed, series, watched=False).network
-        own = estimate_fast(network, series, self.problem.ends[valid]) if len(valid) else 0.0
-        return network, self._under(setting, fold)[valid] + own
+        own = estimate_fast(network, series.rows, series.ends[valid]) if len(valid) else 0.0
+        return replace(network, architecture=_architecture(setting)), self._under(setting, fold)[valid] + own
 
     def watch(self, setting: Setting, seed: int) -> Trained:
         """A training that scores the last block after every epoch, for the learning curve alone."""
@@ -142,7 +156,7 @@ class NetworkTrainer:
     def _under(self, setting: Setting, fold: int) -> Floats:
         return self.linear.by_fold[fold] if setting["linear_path"] else np.zeros(len(self.problem))
 
-    def _train(self, setting: Setting, fold: int, seed: int, series: Floats32, watched: bool) -> Trained:
+    def _train(self, setting: Setting, fold: int, seed: int, series: _Series, watched: bool) -> Trained:
         problem, left = self.problem, self.problem.targets - self._under(setting, fold)
         train_on, valid = folds_and_whole(problem)[fold]
         schedule = Schedule(
@@ -156,9 +170,9 @@ class NetworkTrainer:
             average=2.0,
             input_noise=setting["input_noise"],
         )
-        training = Examples(problem.ends[train_on], left[train_on], problem.recency()[train_on])
-        validation = Examples(problem.ends[valid], left[valid]) if watched else None
-        return train(_architecture(setting), schedule, series, training, validation, seed)
+        training = Examples(series.ends[train_on], left[train_on], problem.recency()[train_on])
+        validation = Examples(series.ends[valid], left[valid]) if watched else None
+        return train(series.architecture, schedule, series.rows, training, validation, seed)
 
 
 def _architecture(setting: Setting) -> Architecture:
