@@ -109,7 +109,7 @@ def test_inputs_members_and_the_estimate_keep_their_bounds(plant_fit):
     inputs = len(plant_fit.sensor.inputs)
     sensor = with_model(plant_fit.sensor, Linear(Spans((0,), (1,)), np.eye(inputs)[0], 0.0))
     wild = np.full((2, 1, inputs), [[[-1e9]], [[1e9]]], np.float32)
-    cleaner, scale = sensor.cleaner, sensor.correction.scale
+    cleaner, scale = sensor.cleaner, sensor.learner.scale
     edges = cleaner.scale.apply(np.array([cleaner.envelope.low, cleaner.envelope.high]))[:, 0]
     assert run(open_graph(sensor), wild) == pytest.approx(scale.invert(edges), abs=1e-3)
     sensor = with_model(sensor, sensor.blend.members[0].model, bound=0.5)

@@ -133,3 +133,13 @@ def test_a_network_that_trained_on_its_steps_alone_reads_the_history_alike(probl
     np.testing.assert_allclose(
         sparse.estimates(Recurrent((network,)), sparse.folds()[0][1]), estimates, atol=1e-4
     )
+
+
+def test_the_sparse_member_finds_one_late_tag_and_does_not_shrink_its_gain(problem):
+    random = np.random.default_rng(0)
+    history = random.normal(size=(len(problem.history), 30)).astype(np.float32)
+    targets = history[problem.ends - 2, 7] + 0.3 * random.normal(size=len(problem))
+    few = replace(problem, history=history, targets=targets).thinned(100)
+    weights = FAMILIES["sparse"].fit(few, None, {}, None)["sparse"].model.weights.reshape(-1, 30)
+    assert np.abs(weights).sum(axis=0).argmax() == 7
+    assert weights[:, 7].sum() == pytest.approx(1, abs=0.35)

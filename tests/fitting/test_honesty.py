@@ -33,9 +33,9 @@ def test_the_reported_error_is_that_of_predict_and_beats_the_mean(plant_fit):
 
 def test_the_saved_sensor_has_also_learned_from_the_test_period(plant_fit):
     assert (
-        plant_fit.assessment.sensor.correction.trained[1]
+        plant_fit.assessment.sensor.learner.trained[1]
         < plant_fit.assessment.corrected.times[0]
-        < plant_fit.sensor.correction.trained[1]
+        < plant_fit.sensor.learner.trained[1]
     )
 
 

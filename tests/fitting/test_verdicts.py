@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import softgauge
+from softgauge.assessment.assessment import as_lab_results
 from softgauge.assessment.rivals import filtered_result
 from softgauge.assessment.scores import scoreboard
 from softgauge.assessment.verdict import give_verdict
 from softgauge.core.labs import LabResults
+from softgauge.fitting.settings import Scoring
 from softgauge.sensor.profile import learn_profile
 from softgauge.simulate.station import simulate_station
 from tests import plants
@@ -176,3 +178,10 @@ def test_an_evaluation_on_training_data_is_never_skill(plant_fit, rows):
     verdict = softgauge.evaluate(plant_fit.sensor, plants.plant()[rows]).summary.verdict
     assert verdict.grade == "not proven"
     assert verdict.text.startswith("Not proven: the sensor learned from")
+
+
+def test_a_logged_target_is_sampled_by_the_clock_and_not_at_each_start(plant_fit):
+    minutes = np.r_[0:100, 150:300]
+    logged = LabResults.of(minutes * plants.MINUTE, np.ones(len(minutes)))
+    lab = as_lab_results(logged, Scoring(), plant_fit.sensor, 0)
+    assert list(lab.sampled // plants.MINUTE) == [0, 60, 180, 240]

@@ -30,7 +30,14 @@ def points(random):
     lags, terms = random.normal(size=(COUNT, 6)).astype(np.float32), random.normal(size=(COUNT, 2))
     times, epoch = np.sort(random.integers(0, 500, COUNT)), np.arange(COUNT) // 20
     return Points(
-        lags, terms, random.random(COUNT), random.integers(0, 2, COUNT) * 1.0, times, epoch, np.zeros(COUNT)
+        lags,
+        terms,
+        random.random(COUNT),
+        random.integers(0, 2, COUNT) * 1.0,
+        times,
+        epoch,
+        times // 90,
+        np.zeros(COUNT),
     )
 
 

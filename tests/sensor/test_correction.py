@@ -162,6 +162,34 @@ def test_a_far_level_is_followed_from_its_second_result_and_believed_when_it_las
     assert "0 rejected" in " ".join(rows.attrs["notes"])
 
 
+def test_a_result_that_sides_with_the_suspects_does_not_clear_them(sensor, frame):
+    lab = lab_of(frame, slice(10, None, 20))
+    lab["density"] = sensor.predict(frame)["estimate"] + np.where(frame.index < 100, 0, 20)
+    lab.loc[170, "density"] -= 9
+    rows = sensor.predict(frame, lab, "5min")
+    assert (rows["estimate"] - sensor.predict(frame)["estimate"])[135:].min() > 14
+    assert (rows["quality"][115:195] == "uncertain").all()
+
+
+def test_a_flush_is_not_carried_over_a_gap(sensor, frame):
+    lab = lab_of(frame, [*range(10, 280, 20), 290, 298])
+    lab.loc[[290, 298], "density"] = 9.0
+    frame = frame.drop(range(306, 400)).reset_index(drop=True)
+    off = error(sensor.predict(frame, lab, "5min"), frame)
+    assert off[305] > 15
+    assert off[306:].mean() < 2
+
+
+def test_a_tenth_of_the_truth_is_set_aside_even_where_the_plant_has_been_that_low(sensor, frame):
+    wide = replace(sensor.learner, familiar=(-100.0, 100.0))
+    sensor, lab = (
+        replace(sensor, correction=replace(sensor.correction, learner=wide)),
+        lab_of(frame, slice(10, None, 20)),
+    )
+    lab.loc[[210, 230, 250], "density"] /= 10
+    assert error(sensor.predict(frame, lab, "5min"), frame)[210:300].mean() < 1.5
+
+
 @pytest.mark.parametrize(("action", "rise"), [("confirm", 30), ("withdraw", 0)])
 def test_an_operator_settles_a_doubted_result(sensor, frame, action, rise):
     block, result = plants.block_of(sensor, frame), results_of(frame, [300], [frame["density"][300] + 28])
@@ -183,13 +211,11 @@ def test_a_gain_that_changes_is_learned(sensor):
 def test_a_lab_of_pure_noise_does_next_to_no_harm(sensor):
     frame = plants.later(plants.plant(2400, seed=9))
     plain = sensor.predict(frame)["estimate"]
-    noisy = frame.assign(density=plain + 2 * np.random.default_rng(0).standard_normal(2400))
-    rows = sensor.predict(frame, lab_of(noisy, slice(0, None, 20)), "5min")
-    harm = (
-        np.sqrt(np.mean((rows["estimate"] - noisy["density"])[1200:] ** 2))
-        / (plain - noisy["density"])[1200:].std()
-    )
-    assert harm < 1.04
+    moved = []
+    for noise in 2 * np.random.default_rng(0).standard_normal((4, 2400)):
+        rows = sensor.predict(frame, lab_of(frame.assign(density=plain + noise), slice(0, None, 20)), "5min")
+        moved.append((rows["estimate"] - plain)[1200:])
+    assert np.sqrt(1 + np.mean(np.square(moved)) / 4) < 1.04
 
 
 @pytest.mark.parametrize("limit", [0, 0.5])

@@ -9,7 +9,7 @@ from softgauge.correction.proven import Proven
 
 def row(off):
     one = np.ones((1, 1), np.float32)
-    return Clues(np.zeros(1, np.int64), one, off * one, one, one, np.zeros(1), np.zeros(1))
+    return Clues(*np.zeros((2, 1), np.int64), one, off * one, one, one, np.zeros(1), np.zeros(1))
 
 
 def after(off, errors):

@@ -14,7 +14,7 @@ from softgauge.core.labs import LabResults
 from softgauge.core.progress import Progress, silent
 from softgauge.core.signals import Bools, Floats, Samples
 from softgauge.core.text import counted, listed
-from softgauge.core.times import format_duration, parse_duration, values_at
+from softgauge.core.times import format_duration, parse_duration
 from softgauge.fitting.data.targets import slips
 from softgauge.fitting.settings import Scoring
 from softgauge.sensor.estimates import Estimates, joined
@@ -60,7 +60,7 @@ class Assessment:
     @cached_property
     def gains(self) -> list[Response]:
         profile, rows, results = self.sensor.profile, self.estimates, self.measured
-        errors = results.values - values_at(rows.times, rows.estimate, results.sampled)
+        errors = results.values - results.means_of(rows.times, rows.estimate)
         off = profile.near_zero(results.values) & profile.has_off_state
         usable = np.isfinite(errors) & ~off & ~slips(results.values, profile.has_off_state)
         return measure_gains(self.sensor, self.samples, replace(results, values=errors)[usable])
@@ -99,7 +99,7 @@ def assess(
     if unscored := len(tested) - len(test.measured) - int(odd.sum()):
         notes.append(f"{unscored} test results fall on rows with no estimate, and are not scored.")
     coverage = Coverage(
-        sensor.correction.intervals.level, *(_covered(test.measured, rows) for rows in ways.values())
+        sensor.learner.intervals.level, *(_covered(test.measured, rows) for rows in ways.values())
     )
     warnings = []
     if coverage.without_lab < coverage.level - _COVERAGE_SLACK:
@@ -146,9 +146,11 @@ def _covered(results: LabResults, rows: Estimates) -> float:
 def as_lab_results(measured: LabResults, settings: Scoring, sensor: Sensor, test_from: int) -> LabResults:
     """A densely logged target is thinned to a lab's pace: in service, nobody knows it ten seconds later."""
     results, every = replace(measured, notes=()), parse_duration(settings.lab_every)
-    if len(results) > 1 and np.median(np.diff(results.sampled)) < every / 2:
+    if len(results) > 1 and (usual := np.median(np.diff(results.sampled))) < every / 2:
         note = f"The figures with lab assume a result every {format_duration(every)} (`lab_every=`)."
-        results = replace(results[np.unique(results.sampled // every, return_index=True)[1]], notes=(note,))
+        # A round that finds the plant stopped is missed. The first value after it would be a start-up's.
+        due = results[(results.sampled % every < 2 * usual) | (results.sampled == results.sampled[0])]
+        results = replace(due[np.unique(due.sampled // every, return_index=True)[1]], notes=(note,))
     results = results.arriving(settings.delay)
     # No result may correct the row that it is scored on.
     earliest = sensor.cleaner.grid.result_time(results.sampled) + 1

@@ -18,7 +18,6 @@ from softgauge.assessment.tested_fit import Fit
 from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
 from softgauge.core.signals import Floats, Ints
-from softgauge.core.times import values_at
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.stage import Stage
 from softgauge.fitting.data.survey import survey_tags
@@ -50,9 +49,9 @@ class Run:
 
 def run_of(name: str, seed: int, fit: Fit, dataset: Dataset) -> Run:
     rows, learned = fit.assessment.estimates, fit.learned
-    times = dataset.tested().sampled
-    mistyped = np.isin(times, fit.assessment.mistyped.sampled)
-    estimates = np.where(mistyped, np.nan, values_at(rows.times, rows.estimate, times)).tolist()
+    tested = dataset.tested()
+    mistyped = np.isin(tested.sampled, fit.assessment.mistyped.sampled)
+    estimates = np.where(mistyped, np.nan, tested.means_of(rows.times, rows.estimate)).tolist()
     chosen = {member: dict(setting) for member, setting in learned.chosen.items()}
     found = chosen, learned.search, dict(learned.dropout_sweep)
     doubts = [fit.survey.clock_doubt] if fit.survey.clock_doubt else []

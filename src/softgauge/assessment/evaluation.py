@@ -48,7 +48,7 @@ def evaluate_sensor(
                 "The sensor may have learned from some of these rows, and without times they cannot be set "
                 "apart. Evaluate on other data, or see the report of its fit."
             )
-    elif (trained := sensor.correction.trained) and (
+    elif (trained := sensor.learner.trained) and (
         seen := (times >= trained[0]) & (times <= trained[1])
     ).any():
         if times[-1] > trained[1]:

@@ -80,9 +80,7 @@ def step_response(sensor: Sensor, tag: str, most_points: int = _MOST_STEPS) -> R
     history = np.repeat(sides.reshape(-1, sides.shape[-1]).astype(np.float32), window, axis=0)
     lags = np.unique(np.geomspace(1, window, _LAGS).round().astype(np.int64)) - 1
     ends = 2 * window * np.arange(len(sides))[:, None] + window + np.r_[-1, lags]
-    estimates = sensor.correction.scale.invert(sensor.blend.estimate(history, ends.ravel())).reshape(
-        ends.shape
-    )
+    estimates = sensor.learner.scale.invert(sensor.blend.estimate(history, ends.ravel())).reshape(ends.shape)
     return Response(tag, step, lags, (estimates[:, 1:] - estimates[:, :1]).mean(axis=0) / step)
 
 

@@ -64,6 +64,19 @@ class LabResults:
             found[place] = np.nanmean(values) if np.isfinite(values).any() else np.nan
         return found
 
+    def last_rows(self, times: Ints, wanted: Bools, period: int) -> tuple[Ints, Bools]:
+        """The last `wanted` row that each result was taken from, and whether it has one.
+
+        The results are at the times of their rows. A composite's shift may end in a stop or a gap, but half
+        of its span must have rows.
+        """
+        if not len(places := np.flatnonzero(wanted)):
+            return np.zeros(len(self), np.int64), np.zeros(len(self), bool)
+        stops = times.searchsorted(self.sampled, side="right")
+        starts = times.searchsorted(self.sampled - np.maximum(self.spans, 1), side="right")
+        last = places[np.maximum(places.searchsorted(stops) - 1, 0)]
+        return last, (starts <= last) & (last < stops) & (2 * (stops - starts) * period >= self.spans)
+
     def arriving(self, delay: int | None) -> "LabResults":
         """A result counts from its `available_at`, else after `delay`, else from the next sampling time.
 

@@ -28,8 +28,10 @@ _USUAL_LEVEL = 0.9
 _UNKNOWN_SPACING = 4 * HOUR
 _DRIFT = 1.25
 """The variance that a plant adds by moving away from its training, beside that of the held-out errors."""
-_DRIFT_TIME = 0.25
+_DRIFT_TIME, _LATELY = 0.25, 0.25
 """Of the training span."""
+_STEADINESS = 20
+"""Results. With few, the latest errors differ from the others mostly by chance."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,8 @@ def calibrate_errors(held_out: HeldOut, level: float) -> Calibrated:
         shares[0] = max(shares[0], _LEAST_SHARE)
         experts = [replace(each, share=float(share)) for each, share in zip(experts, shares, strict=True)]
     expected = experts[0].kernel.variance(experts[0].points(held_out.clues, held_out.events))
-    intervals = calibrate(level, np.abs(held_out.errors) / np.sqrt(expected), scores[0])
+    unaided = np.abs(held_out.errors) / np.sqrt(expected)
+    intervals = calibrate(level, unaided * _lately(unaided), scores[0])
     intervals = replace(
         intervals,
         drift_variance=_DRIFT * float(np.median(expected)) if count >= SOME_RESULTS else 0.0,
@@ -94,6 +97,13 @@ def calibrate_errors(held_out: HeldOut, level: float) -> Calibrated:
     )
     seeds = Seeds(clues[-_SEEDS:], values[-_SEEDS:], np.array(extras), count <= _SEEDS) if count else None
     return Calibrated(tuple(experts), seeds, intervals, float(np.sqrt(variance + intervals.unseen_variance)))
+
+
+def _lately(scores: Floats) -> float:
+    """How much larger the latest errors are than all of them. They say most about the time to come."""
+    weights = np.exp(-np.linspace(1, 0, len(scores)) / _LATELY)
+    usual = float(np.sum(scores**2)) / max(len(scores), 1) + 1e-12
+    return float(np.sqrt((weights @ scores**2 / usual + _STEADINESS) / (weights.sum() + _STEADINESS)))
 
 
 def _untuned(held_out: HeldOut, clues: Clues, variance: float) -> list[Expert]:

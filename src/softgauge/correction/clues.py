@@ -17,8 +17,9 @@ class Clues:
     """Arrays are [rows], or [rows, columns]. Estimates are on the model's scale."""
 
     times: Ints
+    run: Ints
     lags: Floats32
-    """As in `Points`."""
+    """Both as in `Points`."""
     off: Floats32
     """How far each input lay outside what training had seen, in its standard deviations."""
     blend: Floats
@@ -44,6 +45,7 @@ class Clues:
             return self[np.arange(1)]
         return Clues(
             times=self.times[:1] + (self.times[-1] - self.times[0]) // 2,
+            run=self.run[-1:].copy(),
             lags=self.lags.mean(axis=0, dtype=float, keepdims=True).astype(np.float32),
             off=self.off.mean(axis=0, keepdims=True),
             blend=self.blend.mean(axis=0, keepdims=True),
@@ -83,7 +85,7 @@ class Reader:
         return replace(clues, blend=blend, formula=blend[:, -1:] if self.ruled else clues.formula)
 
     def read(self, history: Floats32, ends: Ints, times: Ints) -> Clues:
-        """With no doubts, and nothing yet of the blend."""
+        """In one run, with no doubts, and nothing yet of the blend."""
         means = self.spans.means(history, ends).reshape(len(ends), len(self.spans), history.shape[1])
         means = hiding(means, self.ruled)
         lags = softened(self.standard.apply(means.astype(float))).reshape(
@@ -100,4 +102,4 @@ class Reader:
             formula = np.full((len(ends), 1), self.mean)
         mode = np.zeros(len(ends)) if self.mode is None else history[ends, self.mode].astype(float)
         off, none = np.zeros((len(ends), history.shape[1]), np.float32), np.zeros(len(ends))
-        return Clues(times, lags, off, none[:, None], formula, mode, none)
+        return Clues(times, 0 * times, lags, off, none[:, None], formula, mode, none)

@@ -5,21 +5,17 @@ Estimates and errors here are on the model's scale.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from softgauge.clean.grid import result_lag
-from softgauge.clean.scale import Scale
 from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import DAY, LONG_AGO
 from softgauge.correction.clues import Clues, Reader
-from softgauge.correction.experts import Expert
-from softgauge.correction.intervals import Intervals
 from softgauge.correction.journal import Journal
-from softgauge.correction.learner import Belief, Learner, Seeds
+from softgauge.correction.learner import Belief, Learner
 from softgauge.correction.screening import Lesson
 from softgauge.correction.trail import Trail
 
@@ -88,14 +84,7 @@ class Corrected:
 @dataclass(frozen=True)
 class Correction:
     reader: Reader
-    experts: tuple[Expert, ...]
-    seeds: Seeds | None
-    intervals: Intervals
-    scale: Scale
-    familiar: tuple[float, float]
-    trained: tuple[int, int] | None
-    usual_error: float
-    """From `experts` to here, as in `Learner`."""
+    learner: Learner
     members: int
     """How many the blend has."""
     modes: tuple[float, ...]
@@ -105,19 +94,6 @@ class Correction:
     """A grab sample is compared with the mean estimate over this span, centred on its sampling time."""
     limit: float | None = None
     """The most that results may move the estimate, in the target's units."""
-
-    @cached_property
-    def learner(self) -> Learner:
-        return Learner(
-            self.experts,
-            self.seeds,
-            self.intervals,
-            self.scale,
-            self.familiar,
-            self.trained,
-            self.usual_error,
-            len(self.reader.standard.span),
-        )
 
     def start(self, events: tuple[int, ...] = ()) -> CorrectionState:
         trail = Trail.empty(self.learner.inputs, self.members)
@@ -188,7 +164,7 @@ class Correction:
     def maintain(self, state: CorrectionState, time: int) -> CorrectionState:
         events, lessons = np.union1d(state.events, np.array([time], np.int64)), list(state.journal.lessons)
         # The training results, which an expert holds from its first result on, may lie after the event too.
-        since = LONG_AGO if self.trained and time <= self.trained[1] else time
+        since = LONG_AGO if self.learner.trained and time <= self.learner.trained[1] else time
         return replace(
             state, events=events, journal=state.journal.revised(self.learner, lessons, since, events)
         )
@@ -205,7 +181,7 @@ class Correction:
             estimate = self._within_rules(state, clues)
         doubt = np.full(len(clues), belief.doubt, object)
         if self.limit is not None:
-            plain, limit = self.experts[0].base(clues), self.limit / self.scale.span.item()
+            plain, limit = self.learner.experts[0].base(clues), self.limit / self.learner.scale.span.item()
             held_back = np.maximum(np.abs(estimate - plain) - limit, 0)
             estimate = np.clip(estimate, plain - limit, plain + limit)
             doubt[(held_back > half_width) & (doubt == "")] = (
@@ -252,7 +228,7 @@ class Correction:
             return state, Outcome(now, sampled, value, None, why)
         if 2 * (stop - start) * self.period < span:
             return state, Outcome(now, sampled, value, None, "most of its span has no data")
-        estimate = self.scale.invert(trail.shown[rows].mean()).item()
+        estimate = self.learner.scale.invert(trail.shown[rows].mean()).item()
         if state.journal.has_passed(sampled):
             return state, Outcome(now, sampled, value, estimate, "it came behind too many later results")
         delay, clues = int(result.available[0]) - sampled, trail.clues(self.reader, rows).mean()

@@ -36,7 +36,8 @@ class Expert:
         """`events` are the times of maintenance."""
         terms = np.hstack([clues.blend, clues.formula[:, 1:]]) * self.term_sizes
         epoch = events.searchsorted(clues.times, side="right")
-        return Points(clues.lags, terms, clues.doubt, clues.mode, clues.times, epoch, np.zeros(len(clues)))
+        steps = np.zeros(len(clues))
+        return Points(clues.lags, terms, clues.doubt, clues.mode, clues.times, epoch, clues.run, steps)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from softgauge.correction.clues import Clues
 from softgauge.correction.experts import Expert, Forecast, Posterior
 from softgauge.correction.intervals import RECENT_SCORES, Intervals
 from softgauge.correction.proven import Proven
-from softgauge.correction.screening import NO_RUN, SURPRISING, Lesson, Run, suspect
+from softgauge.correction.screening import NO_RUN, SURPRISING, Lesson, Run
 
 WINDOW = 224
 """The results that an expert keeps when it is renewed. Older ones live on only in its kernel."""
@@ -24,7 +24,7 @@ _RENEWAL = (2, 32)
 """An expert is renewed when its window has grown by an eighth, within these numbers of results."""
 _TUNING_STEPS = 2
 _FOR_A_BIAS = 32
-_FORGETTING = 0.98
+_FORGETTING = 0.99
 _FIRMNESS = 6.0
 """The experts' first shares count as this many results."""
 _DELAYS = (8, 32)
@@ -118,7 +118,7 @@ class Learner:
             _mixed(belief.shares, *self._candidates(clues, each)),
             events.searchsorted(clues.times, "right"),
         )
-        bias = belief.run.bias * (epochs == events.searchsorted(belief.run.began, "right"))
+        bias = belief.run.bias(clues) * (epochs == events.searchsorted(belief.run.began, "right"))
         age = np.maximum(clues.times - max(belief.learned, self.trained[1] if self.trained else LONG_AGO), 0)
         variance = mixed.variance + self.intervals.added(age.astype(float)) + (bias / 3) ** 2
         found = np.array([mixed.mean, np.sqrt(variance) * belief.multiple])
@@ -146,8 +146,10 @@ class Learner:
         proven = belief.proven.after(lesson.clues, abs(error) / self.usual_error)
         belief, before = replace(belief, proven=proven), replace(before, proven=proven)
         familiar = belief.familiar[0] <= value <= belief.familiar[1]
-        been = self.scale.invert(np.setdiff1d(belief.familiar, self.familiar))
-        if not familiar and (found := suspect(lesson, estimate, error, score, been)):
+        been = self.scale.invert(
+            np.r_[lesson.clues.blend[0, 0], np.setdiff1d(belief.familiar, self.familiar)]
+        )
+        if found := belief.run.suspect(lesson, estimate, error, score, familiar, been):
             run, aside = belief.run.joined_by(found), (*belief.set_aside, lesson.sampled)[-WINDOW:]
             if not (run.followed or run.believed):
                 return replace(before, run=run, doubt=run.doubt, set_aside=aside)

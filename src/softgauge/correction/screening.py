@@ -19,7 +19,7 @@ _FAR = 0.4
 """Of the estimate."""
 _SLIP_FACTOR = 8.0
 """A lost or added digit, another unit and a zero all miss by at least this factor."""
-_SHIFT = 12 * HOUR
+_FLUSH, _SHIFT = HOUR, 12 * HOUR
 _IN_A_SHIFT = 12
 """The most results that one person types in a row."""
 _TO_BELIEVE = 4
@@ -50,25 +50,33 @@ class Suspect:
     like_a_slip: bool
 
 
-def suspect(lesson: Lesson, estimate: float, error: float, score: float, been: Floats) -> Suspect | None:
-    """For an unfamiliar result. `score` is the error's size over that expected.
-
-    `been` has the furthest that the plant has really gone since training. A result near there is no slip.
-    """
-    value = lesson.value
-    slip = not any(
-        value * each > 0 and 1 / _SLIP_FACTOR < value / each < _SLIP_FACTOR for each in (estimate, *been)
-    )
-    far = score > (SURPRISING / 2 if slip else SURPRISING) and abs(value - estimate) > _FAR * abs(estimate)
-    return Suspect(lesson, error, slip) if far else None
-
-
 @dataclass(frozen=True)
 class Run:
     """The suspects since the last ordinary result, which all err the same way."""
 
     suspects: tuple[Suspect, ...] = ()
     began: int = 0
+
+    def suspect(
+        self, lesson: Lesson, estimate: float, error: float, score: float, familiar: bool, been: Floats
+    ) -> Suspect | None:
+        """`score` is the error's size over that expected.
+
+        `been` has the uncorrected estimate, and the furthest that the plant has really gone since training.
+        A result near those is no slip.
+        """
+        value = lesson.value
+        slip = not any(
+            value * each > 0 and 1 / _SLIP_FACTOR < value / each < _SLIP_FACTOR for each in (estimate, *been)
+        )
+        # Where the target ranges widely, a tenth of the truth is familiar too.
+        odd = not familiar or (slip and 0 < value * estimate < estimate**2)
+        far = score > (SURPRISING / 2 if slip else SURPRISING) and abs(value - estimate) > _FAR * abs(
+            estimate
+        )
+        # Only a result that sides with the estimate clears the suspects.
+        sides_with_them = bool(self.suspects) and abs(error - self.suspects[-1].error) < abs(error)
+        return Suspect(lesson, error, slip) if (odd and far) or sides_with_them else None
 
     def joined_by(self, new: Suspect) -> "Run":
         if not self.suspects or new.error * self.suspects[-1].error < 0:
@@ -96,10 +104,15 @@ class Run:
             return []
         return [each.lesson.value for each in self.suspects if self.believed or not each.like_a_slip]
 
-    @property
-    def bias(self) -> float:
-        """What it adds to the estimate, until it is believed and learned from."""
-        return float(np.mean([each.error for each in self.suspects[-2:]])) if self.followed else 0.0
+    def bias(self, clues: Clues) -> Floats:
+        """What it adds to these rows' estimates, until it is believed and learned from.
+
+        A flush reads far off too, so it must have lasted longer than one to be carried over a stop.
+        """
+        if not self.followed:
+            return np.zeros(len(clues))
+        holds = (clues.run == self.suspects[-1].lesson.clues.run) | (self._lasted > _FLUSH)
+        return np.mean([each.error for each in self.suspects[-2:]]) * holds
 
     @property
     def doubt(self) -> str:

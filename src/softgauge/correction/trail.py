@@ -14,22 +14,22 @@ class Trail:
     """Arrays are [rows], or [rows, columns]. Estimates are scaled, and NaN where a row was bad."""
 
     times: Ints
+    run: Ints
     first: Bools
     """The row starts a stretch."""
     inputs: Floats32
     off: Floats32
     blend: Floats
     doubt: Floats
-    """From `off` to here, as in `Clues`."""
+    """`run`, and from `off` to here, as in `Clues`."""
     shown: Floats
     """The corrected estimate."""
 
     @classmethod
     def empty(cls, inputs: int, members: int) -> "Trail":
         none, rows = np.zeros(0), np.zeros((0, inputs), np.float32)
-        return cls(
-            none.astype(np.int64), none.astype(bool), rows, rows, np.zeros((0, 1 + members)), none, none
-        )
+        times = none.astype(np.int64)
+        return cls(times, times, none.astype(bool), rows, rows, np.zeros((0, 1 + members)), none, none)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -47,7 +47,8 @@ class Trail:
     def clues(self, reader: Reader, rows: Ints) -> Clues:
         """Of rising `rows`."""
         clues = reader.read(*self._windows(rows, reader.spans.window), self.times[rows])
-        return reader.with_blend(replace(clues, off=self.off[rows], doubt=self.doubt[rows]), self.blend[rows])
+        clues = replace(clues, run=self.run[rows], off=self.off[rows], doubt=self.doubt[rows])
+        return reader.with_blend(clues, self.blend[rows])
 
     def _windows(self, rows: Ints, window: int) -> tuple[Floats32, Ints]:
         if not len(rows):

@@ -44,7 +44,7 @@ def clamp(sensor: Sensor, name: str) -> tuple[float, float]:
 
 def estimate_range(sensor: Sensor) -> tuple[float, float]:
     """The same for the equation's result."""
-    offset, span = sensor.correction.scale.offset.item(), sensor.correction.scale.span.item()
+    offset, span = sensor.learner.scale.offset.item(), sensor.learner.scale.span.item()
     return round_range(offset + span * sensor.blend.low, offset + span * sensor.blend.high)
 
 

@@ -14,6 +14,7 @@ from softgauge.core.times import parse_duration
 from softgauge.correction.calibration import HeldOut, calibrate_errors
 from softgauge.correction.clues import Clues, Reader
 from softgauge.correction.correction import RESULTS_FOR_A_MODE, Correction
+from softgauge.correction.learner import Learner
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.wiring import state_tags
 from softgauge.fitting.influence import measure_influence
@@ -50,7 +51,7 @@ def assemble(
         cleaner=cleaner,
         blend=blend,
         correction=correction,
-        influence=measure_influence(blend, problem, correction.usual_error),
+        influence=measure_influence(blend, problem, correction.learner.usual_error),
         profile=learn_profile(problem.scale.invert(problem.targets if len(problem) else typical)),
         maintenance=maintenance,
         lab_delay=settings.delay,
@@ -135,9 +136,7 @@ def _correction(
             f"`mode=` {settings.mode!r} has {len(modes)} values among the results, "
             f"and may have {_MOST_MODES}. Name a tag with a few states, or derive one, such as speed > 40."
         )
-    return Correction(
-        reader=reader,
-        members=len(blend.members),
+    learner = Learner(
         experts=found.experts,
         seeds=seeds,
         intervals=found.intervals,
@@ -145,6 +144,12 @@ def _correction(
         familiar=_familiar(typical, problem),
         trained=(first - problem.period, last) if dataset.samples.timed else None,
         usual_error=found.usual_error,
+        inputs=problem.inputs,
+    )
+    return Correction(
+        reader=reader,
+        learner=learner,
+        members=len(blend.members),
         modes=tuple(modes[counts >= RESULTS_FOR_A_MODE].tolist()),
         period=problem.period,
         lab_window=parse_duration(settings.lab_window),
@@ -173,8 +178,8 @@ def _held_out(problem: Problem, learned: Learned, blend: Blend, reader: Reader) 
         clues = reduce(add, (read(rows).mean() for rows in problem.parts[chosen]))
     else:
         clues = read(problem.ends[chosen])
-    clues = reader.with_blend(replace(clues, times=problem.middles[chosen]), blend.with_leads(members))
-    return clues, problem.targets[chosen]
+    clues = replace(clues, times=problem.middles[chosen], run=problem.runs[chosen])
+    return reader.with_blend(clues, blend.with_leads(members)), problem.targets[chosen]
 
 
 def _origin(dataset: Dataset, tags: tuple[str, ...], times: Ints, valid: str) -> Origin:

@@ -13,7 +13,7 @@ from softgauge.clean.scale import Scale, Scaling, learn_scale
 from softgauge.core.errors import UserError
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Floats, Floats32, Ints, find_tag
-from softgauge.core.times import SECOND, rows_at
+from softgauge.core.times import SECOND
 from softgauge.correction.clues import commonest
 from softgauge.fitting.data.targets import slips
 from softgauge.fitting.rules import Rule
@@ -44,6 +44,8 @@ class Problem:
     reach: int
     ends: Ints
     times: Ints
+    runs: Ints
+    """When the plant had last started, or its data come back from a gap."""
     targets: Floats
     scale: Scale
     """From the target's units to `targets`."""
@@ -146,7 +148,7 @@ class Problem:
         step = max(1, -(-len(self) // most))
         kept = slice(None, None, step)
         examples = {
-            name: getattr(self, name)[kept] for name in ("ends", "times", "targets", "spans", "parts")
+            name: getattr(self, name)[kept] for name in ("ends", "times", "runs", "targets", "spans", "parts")
         }
         return replace(self, valid_from=-(-self.valid_from // step), **examples)
 
@@ -167,8 +169,8 @@ def make_problem(
     fewest: int = SOME_RESULTS,
 ) -> Problem:
     """From `results` at the times of their rows. Those count on which the plant ran, with half its inputs."""
-    index, usable = rows_at(rows.times, results.sampled)
-    usable &= (rows.running[index] == 1) & (rows.blind[index] <= 0.5) & ~slips(results.values)
+    index, usable = results.last_rows(rows.times, rows.running == 1, cleaner.grid.period)
+    usable &= (rows.blind[index] <= 0.5) & ~slips(results.values)
     if len(results := results[usable]) < fewest:
         raise UserError(
             f"Only {len(results)} target values before the test period have their inputs, too few to train "
@@ -178,6 +180,7 @@ def make_problem(
     history, ends = padded(rows.inputs, rows.first, reach)
     scale = learn_scale(results.values[:, None], scaling)
     running = np.flatnonzero(rows.running == 1)
+    starts = np.flatnonzero(rows.first | np.r_[True, rows.running[:-1] == 0])
     return Problem(
         tags=cleaner.wiring.inputs,
         input_scale=cleaner.scale,
@@ -185,9 +188,10 @@ def make_problem(
         reach=reach,
         ends=ends[index[usable]],
         spans=results.spans,
-        parts=ends[_parts(rows, index[usable], results.spans)],
+        parts=ends[_parts(rows, index[usable], results)],
         running=ends[running[:: 1 + len(running) // _RUNNING_ROWS]],
         times=results.sampled,
+        runs=rows.times[starts[starts.searchsorted(index[usable], "right") - 1]],
         targets=scale.apply(results.values),
         scale=scale,
         valid_from=max(0, len(results) - max(1, round(valid_share * len(results)))),
@@ -195,12 +199,12 @@ def make_problem(
     )
 
 
-def _parts(rows: Inputs, last: Ints, spans: Ints) -> Ints:
+def _parts(rows: Inputs, last: Ints, results: LabResults) -> Ints:
     """[results, parts]: rows evenly spread over those in each span in which the plant ran."""
-    if not spans.any():
+    if not results.spans.any():
         return last[:, None]
     running = np.flatnonzero(rows.running == 1)
     stop = running.searchsorted(last, side="right")
-    start = np.minimum(rows.times[running].searchsorted(rows.times[last] - spans, side="right"), stop - 1)
+    start = np.minimum(rows.times[running].searchsorted(results.sampled - results.spans, "right"), stop - 1)
     count = min(_PARTS, (stop - start).max())
     return running[(start[:, None] + np.outer(stop - start, np.arange(count) + 0.5) / count).astype(np.int64)]

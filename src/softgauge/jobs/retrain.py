@@ -17,7 +17,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
 from softgauge.core.progress import Progress, silent
 from softgauge.core.signals import Block, Samples, match_tag
-from softgauge.core.times import LONG_AGO, format_duration, values_at
+from softgauge.core.times import LONG_AGO, format_duration
 from softgauge.fitting.data.dataset import FEWEST_RESULTS
 from softgauge.fitting.data.targets import slips
 from softgauge.fitting.data.wiring import make_wiring
@@ -62,7 +62,7 @@ def run(request: RetrainRequest, progress: Progress = silent) -> Retrained:
     with claim(folder.challenger, describe_job(sources, settings), overwrite=True) as claimed:
         fit = claimed.resume(lambda: fit_sensor(sources, settings, claimed.journal, progress))
         since = int(fit.assessment.corrected.times[0])
-        since = max(since, champion.correction.trained[1] + 1) if champion.correction.trained else since
+        since = max(since, champion.learner.trained[1] + 1) if champion.learner.trained else since
         champion = replace(champion, maintenance=fit.sensor.maintenance)
         test = _compared(
             {"in service": champion, "challenger": fit.assessment.sensor}, sources, settings, since
@@ -84,9 +84,7 @@ def comparison(folder: StateFolder, other: StoredSensor, name: str) -> dict[str,
         sources = _sources(history, champion, clock, history.sample_time(_COMPARED_SAMPLES))
         sensors = {"in service": champion, name: clock.adopt(other.unpack(Sensor))}
         sensors = {key: replace(each, maintenance=history.maintenance(each)) for key, each in sensors.items()}
-    learned = max(
-        each.correction.trained[1] if each.correction.trained else LONG_AGO for each in sensors.values()
-    )
+    learned = max(each.learner.trained[1] if each.learner.trained else LONG_AGO for each in sensors.values())
     unseen = sources.lab.sampled[sources.lab.sampled > learned].tolist() if sources.lab else []
     why = "no lab result in the history is new to both"
     if missing := [tag for tag in sensors[name].tags if not match_tag(tag, sources.samples.tags)]:
@@ -118,9 +116,7 @@ def _compared(sensors: dict[str, Sensor], sources: Sources, settings: Settings, 
     for name, sensor in sensors.items():
         tested = assess(sensor, sources.samples, sources.lab, since, settings)
         for label, rows in (name, tested.estimates), (f"{name}, with lab", tested.corrected):
-            estimates[label] = values_at(
-                rows.times, rows.estimate, sensor.cleaner.grid.result_time(lab.sampled)
-            )
+            estimates[label] = sensor.cleaner.grid.on_rows(lab).means_of(rows.times, rows.estimate)
     return scoreboard(lab, estimates, sensor.profile)
 
 

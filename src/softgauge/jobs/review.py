@@ -64,7 +64,7 @@ def review_of(folder: StateFolder, name: str, span: int) -> Review:
             start=start,
             end=last,
             test=test,
-            level=sensor.correction.intervals.level,
+            level=sensor.learner.intervals.level,
             coverage=coverage,
             results=results_of(labs),
             rejected=np.array([lab.status == "rejected" for lab in labs], bool),

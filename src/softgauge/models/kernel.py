@@ -14,7 +14,7 @@ A value is a sum of independent parts:
 | steps | a level that was freed at some time | maintenance, and jumps that results revealed |
 | noise | | sampling and weighing |
 
-Whatever wanders starts afresh at a maintenance event.
+Whatever wanders starts afresh at a maintenance event, and the quick bias at every start of the plant.
 """
 
 from dataclasses import dataclass, fields
@@ -60,13 +60,15 @@ class Points:
     times: Ints
     epoch: Ints
     """How many maintenance events came before."""
+    run: Ints
+    """When the plant last started, or its data came back from a gap."""
     steps: Floats
     """The variance of all the epoch's steps until then."""
 
     @classmethod
-    def plain(cls, lags: Floats32, times: Ints, mode: Floats, epoch: Ints) -> "Points":
+    def plain(cls, lags: Floats32, times: Ints, mode: Floats, run: Ints) -> "Points":
         none = np.zeros(len(times))
-        return cls(lags, np.zeros((len(times), 0)), none, mode, times, epoch, none)
+        return cls(lags, np.zeros((len(times), 0)), none, mode, times, 0 * times, run, none)
 
     @cached_property
     def doubles(self) -> Floats:
@@ -176,7 +178,7 @@ class Pairs:
         self.quick_age, self.fast_age, self.slow_age = (
             np.minimum(apart / time, _FORGOTTEN) for time in (own.quick_time, own.fast_time, own.slow_time)
         )
-        self.quick = own.quick * np.exp(-self.quick_age) * same_epoch
+        self.quick = own.quick * np.exp(-self.quick_age) * (same_epoch & (one.run[:, None] == other.run))
         self.fast = own.fast * np.exp(-self.fast_age) * same_epoch
         self.fade = np.exp(-self.slow_age) * same_epoch
         self.wandering = self.fade * (

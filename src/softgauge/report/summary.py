@@ -16,7 +16,8 @@ from softgauge.clean.cleaner import Flag
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Quality
 from softgauge.core.text import listed
-from softgauge.core.times import ORIGIN, rows_at
+from softgauge.core.times import ORIGIN
+from softgauge.fitting.data.relevance import Relevance
 from softgauge.report.equation import EquationReport
 from softgauge.report.trends import Trends, make_trends
 from softgauge.report.words import Clock
@@ -107,7 +108,7 @@ def summarise(assessment: Assessment, fit: "Fit | None" = None) -> Summary:
         test=assessment.test,
         earlier=assessment.earlier,
         by_mode=assessment.by_mode,
-        scored_rows=_rows_of(assessment.estimates, assessment.test),
+        scored_rows=_rows_of(assessment.estimates, assessment.test.measured, sensor.period),
         tolerance=assessment.settings.tolerance,
         coverage=assessment.coverage,
         clock=clock,
@@ -125,10 +126,11 @@ def summarise(assessment: Assessment, fit: "Fit | None" = None) -> Summary:
     )
 
 
-def _rows_of(rows: Estimates, test: Scoreboard) -> pd.DataFrame:
-    index = rows_at(rows.times, test.measured.sampled)[0]
-    names = "lower", "upper", "quality", "reason"
-    return pd.DataFrame({name: getattr(rows, name)[index] for name in names})
+def _rows_of(rows: Estimates, results: LabResults, period: int) -> pd.DataFrame:
+    """A composite has the mean bounds of its span, and the quality of its last estimate."""
+    last = results.last_rows(rows.times, np.isfinite(rows.estimate), period)[0]
+    bounds = {name: results.means_of(rows.times, getattr(rows, name)) for name in ("lower", "upper")}
+    return pd.DataFrame(bounds | {"quality": rows.quality[last], "reason": rows.reason[last]})
 
 
 def _mistyped(results: LabResults, clock: Clock) -> list[str]:
@@ -145,7 +147,7 @@ def _mistyped(results: LabResults, clock: Clock) -> list[str]:
 
 def _clock(sensor: Sensor, first_row: int) -> Clock:
     """A sensor that was fitted on data without times can be evaluated on data that has them."""
-    numbered = sensor.correction.trained is None and 0 <= first_row - ORIGIN < sensor.period
+    numbered = sensor.learner.trained is None and 0 <= first_row - ORIGIN < sensor.period
     origin = sensor.origin
     return Clock(
         origin.utc, sensor.period, origin.sample_interval if numbered else None, origin.reading.timezone

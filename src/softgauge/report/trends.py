@@ -8,7 +8,7 @@ import numpy as np
 from softgauge.assessment.assessment import Assessment
 from softgauge.assessment.scores import SENSOR
 from softgauge.core.signals import Floats, Ints
-from softgauge.core.times import SECOND, rows_at
+from softgauge.core.times import SECOND
 from softgauge.sensor.estimates import Estimates
 
 _LONG_GAP = 0.02
@@ -151,7 +151,7 @@ def make_trends(assessment: Assessment) -> Trends:
     period, scored = assessment.sensor.period, assessment.test
     rows, corrected, sheet = assessment.estimates, assessment.corrected, assessment.measured
     stretch, test = stretch_numbers(rows.times, period), len(rows) - len(corrected)
-    row, on_row = rows_at(rows.times, sheet.sampled)
+    row, on_row = sheet.last_rows(rows.times, np.ones(len(rows), bool), period)
     measured = np.full(len(rows), np.nan)
     measured[row[on_row]] = sheet.values[on_row]
     # A meter's zeros in a stop would flatten the rest, and the stop is marked anyway.

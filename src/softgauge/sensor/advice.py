@@ -38,9 +38,9 @@ def drifted_inputs(sensor: Sensor, state: State) -> str | None:
     ]
     if len(lessons := lessons[-_FOR_A_GAIN:]) < _FOR_AN_OFFSET:
         return None
-    clues, scale = reduce(add, (each.clues for each in lessons)), sensor.correction.scale
+    clues, scale = reduce(add, (each.clues for each in lessons)), sensor.learner.scale
     errors = np.array([each.value for each in lessons]) - scale.invert(clues.blend[:, 0])
-    inputs, usual = _inputs(sensor, clues), sensor.correction.usual_error * scale.span.item()
+    inputs, usual = _inputs(sensor, clues), sensor.learner.usual_error * scale.span.item()
     recent = slice(-_FOR_AN_OFFSET, None)
     return _offsets(sensor, inputs[recent], float(np.median(errors[recent])), usual) or _gains(
         sensor, inputs, errors, usual
@@ -92,15 +92,12 @@ def sample_advice(sensor: Sensor, state: State) -> str | None:
         return "it would show whether the last result was true"
     if correction.reader.mode is not None and now.mode[0] not in correction.known_modes(belief):
         return "the sensor has had few results in this mode"
-    latest = max(
-        belief.learned, correction.trained[1] if correction.trained and correction.seeds else belief.learned
-    )
+    trained, seeds = sensor.learner.trained, sensor.learner.seeds
+    latest = max(belief.learned, trained[1]) if trained and seeds else belief.learned
     if ((own.events > latest) & (own.events <= now.times[0])).any():
         return "there has been none since the maintenance"
     earlier = [each.clues for each in own.journal.lessons[-_USUAL_ROWS:]]
-    earlier += (
-        [correction.seeds.clues[-_USUAL_ROWS:]] if correction.seeds and len(earlier) < _USUAL_ROWS else []
-    )
+    earlier += [seeds.clues[-_USUAL_ROWS:]] if seeds and len(earlier) < _USUAL_ROWS else []
     if not earlier:
         return "the sensor has had no result yet"
     # The same moment at the points that were sampled before, so that only the operating point differs.

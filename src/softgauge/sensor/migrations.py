@@ -74,16 +74,15 @@ def _correction_to_2(sensor: Plain, arrays: Arrays) -> None:
     offset, span = (arrays[correction["scale"][name]].item() for name in ("offset", "span"))
     if profile["floor"] is not None and not profile["has_off_state"]:
         low = max(low, (profile["running_mean"] / 4 - offset) / span)
-    correction |= {
+    correction["learner"] = {
         "experts": [expert | {"kernel": kernel(1e-7), "prior": kernel(1)}],
         "seeds": None,
-        "modes": [],
-    }
-    correction |= {
         "familiar": [low, high],
         "usual_error": usual**0.5,
-        "members": len(sensor["blend"]["members"]),
+        "inputs": inputs,
+        **{name: correction.pop(name) for name in ("intervals", "scale", "trained")},
     }
+    correction |= {"modes": [], "members": len(sensor["blend"]["members"])}
 
 
 def _checks_to_2(sensor: Plain, arrays: Arrays) -> None:

@@ -17,6 +17,7 @@ from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.signals import Block, Bools, Floats, Floats32, Ints, Samples
 from softgauge.core.times import DAY, format_duration
 from softgauge.correction.correction import Correction, CorrectionState, Outcome
+from softgauge.correction.learner import Learner
 from softgauge.correction.trail import Trail
 from softgauge.historian.options import ReadOptions
 from softgauge.models.blend import Blend
@@ -74,6 +75,10 @@ class Sensor:
     @property
     def period(self) -> int:
         return self.cleaner.grid.period
+
+    @property
+    def learner(self) -> Learner:
+        return self.correction.learner
 
     @property
     def unit(self) -> str:
@@ -218,11 +223,11 @@ class Sensor:
     def _estimate(
         self, state: State, rows: Rows, age: Ints, blend: Floats, usable: Bools
     ) -> tuple[Doubts, CorrectionState, Estimates]:
-        correction, corrected = self.correction.apply(state.correction, self._trail(rows, blend))
+        correction, corrected = self.correction.apply(state.correction, self._trail(rows, age, blend))
 
         if corrected.forgiven.any():
             rows = replace(rows, error=np.maximum(rows.error - corrected.forgiven, 0))
-        usual = self.correction.usual_error
+        usual = self.learner.usual_error
         doubts, judged = judge(state.doubts, rows, ~usable, age, self.inputs, self.influence, usual)
         plain = blend[:, 0]
         untried = np.where(corrected.borne_out, np.nan, plain)
@@ -232,7 +237,7 @@ class Sensor:
         _mention_rejections(corrected.outcomes, rows, judged.reason)
 
         estimate, half_width = corrected.estimate, corrected.half_width * judged.widening
-        values = self.correction.scale.invert(
+        values = self.learner.scale.invert(
             np.array([estimate, estimate - half_width, estimate + half_width, plain])
         )
         floor = self.profile.floor
@@ -243,17 +248,16 @@ class Sensor:
         )
         return doubts, correction, estimates
 
-    def _trail(self, rows: Rows, blend: Floats) -> Trail:
+    def _trail(self, rows: Rows, age: Ints, blend: Floats) -> Trail:
         """The correction sees inputs beyond their training range, so that it can learn what they do there."""
         novel = np.minimum(_NOVELTY[0] * np.maximum(rows.novelty**2 - 1, 0), _NOVELTY[1])
         variance = np.square(rows.error, dtype=float) @ self.influence.sensitivity**2
         # A tag that barely moved in training can be a hundred deviations off, where gains say little.
-        most = _MOST_DOUBT * self.correction.usual_error
-        doubt = most * np.tanh(np.sqrt(variance + novel * self.correction.usual_error**2) / (2 * most))
+        most = _MOST_DOUBT * self.learner.usual_error
+        doubt = most * np.tanh(np.sqrt(variance + novel * self.learner.usual_error**2) / (2 * most))
         off = rows.error.astype(np.float32) * ~rows.flagged(Flag.LOST | Flag.FROZEN)
-        return Trail(
-            rows.times, rows.first, rows.inputs + rows.beyond, off, blend, doubt, np.zeros(len(rows))
-        )
+        run, inputs = rows.times - age * self.period, rows.inputs + rows.beyond
+        return Trail(rows.times, run, rows.first, inputs, off, blend, doubt, np.zeros(len(rows)))
 
 
 def load(folder: str | PathLike[str]) -> Sensor:

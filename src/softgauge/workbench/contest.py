@@ -83,7 +83,7 @@ def _when(rows: pd.DataFrame) -> "pd.Series[int]":
 
 
 def _learned_until(fit: KeptFit) -> int:
-    return trained[1] if (trained := fit.sensor.correction.trained) else NEVER
+    return trained[1] if (trained := fit.sensor.learner.trained) else NEVER
 
 
 def _estimated_later(fit: KeptFit) -> pd.DataFrame:

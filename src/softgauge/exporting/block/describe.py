@@ -306,7 +306,7 @@ class _Writer:
         low, high = round_range(
             max(low - (high - low) / 4, low / 2 if low > 0 else -np.inf), high + (high - low) / 4
         )
-        error = _USUAL_ERRORS * correction.usual_error * correction.scale.span.item()
+        error = _USUAL_ERRORS * correction.learner.usual_error * correction.learner.scale.span.item()
         most = max(error, (high - low) / 10) if correction.limit is None else correction.limit
         self.constant("LabLow", low, "a lower lab result is rejected")
         self.constant("LabHigh", high, "so is a higher one")

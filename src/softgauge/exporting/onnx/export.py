@@ -56,7 +56,7 @@ def disagreement(sensor: Sensor, content: bytes) -> float:
     theirs = np.concatenate([session.run([OUTPUT], {INPUT: batch.copy()})[0] for batch in batches])
     ours = _own_estimates(sensor, wiring, rows)[::_ROWS_APART]
     beyond_rounding = np.maximum(np.abs(theirs - ours) - np.spacing(np.abs(theirs)) / 2, 0)
-    return float(beyond_rounding.max() / sensor.correction.scale.span.item())
+    return float(beyond_rounding.max() / sensor.learner.scale.span.item())
 
 
 def _own_estimates(sensor: Sensor, wiring: Wiring, rows: Floats32) -> Floats:
@@ -64,7 +64,7 @@ def _own_estimates(sensor: Sensor, wiring: Wiring, rows: Floats32) -> Floats:
     bounded = sensor.cleaner.envelope.apply(wiring.apply(rows.astype(np.float64))[0]).values
     history = sensor.cleaner.scaled(bounded).astype(np.float32)
     scaled = sensor.blend.estimate(history, np.arange(sensor.blend.window - 1, len(rows)))
-    estimates, floor = sensor.correction.scale.invert(scaled), sensor.profile.floor
+    estimates, floor = sensor.learner.scale.invert(scaled), sensor.profile.floor
     return estimates if floor is None else np.maximum(estimates, floor)
 
 

@@ -29,7 +29,7 @@ def build_model(sensor: Sensor) -> ModelProto:
     graph, wiring = Graph(), graph_wiring(sensor)
     inputs = _inputs(graph, wiring)
     scaled = blend_estimate(graph, sensor.blend, _scaled(graph, sensor.cleaner, inputs), len(sensor.inputs))
-    scale = sensor.correction.scale
+    scale = sensor.learner.scale
     spread = graph.op("Mul", graph.as_doubles(scaled), graph.doubles(scale.span))
     estimate = graph.op("Add", spread, graph.doubles(scale.offset))
     if sensor.profile.floor is not None:

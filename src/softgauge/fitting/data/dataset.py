@@ -11,7 +11,8 @@ from softgauge.clean.wiring import Filled, Wiring, fill_span
 from softgauge.core.errors import UserError
 from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.signals import Block, Bools, Ints, Samples, find_tag, match_tag
-from softgauge.core.times import DAY, NEVER, parse_duration, time_column, values_at
+from softgauge.core.text import counted
+from softgauge.core.times import DAY, NEVER, parse_duration, time_column
 from softgauge.fitting.data.holds import real_results
 from softgauge.fitting.data.stops import find_running, find_valid, valid_results
 from softgauge.fitting.data.targets import one_per_row, slips, target_column
@@ -88,11 +89,8 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
         )
     rows = _without_inputs(filled)
     del filled
-    usable = _on_usable_rows(
-        grid.result_time(measured.sampled),
-        rows,
-        grid.row_time(samples.block.times[samples.has_entry(wiring.tags)]),
-    )
+    entries = grid.row_time(samples.block.times[samples.has_entry(wiring.tags)])
+    usable = grid.on_rows(measured).last_rows(rows.times, _usable_rows(rows, entries), grid.period)[1]
     if lab:
         usable &= chosen_times(lab.sampled, settings, sources.time)
         if left_out := int((~usable).sum()):
@@ -101,9 +99,9 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
     if not settings.valid and (valid := find_valid(target, _early(measured, test_share).values)):
         found["valid"] = valid
     condition = settings.valid or found.get("valid")
-    if not (counted := valid_results(condition, target, measured, samples, grid, wiring.derived)).all():
-        notes.append(_invalid_note(target, int((~counted).sum()), str(condition), "valid" in found))
-        measured = measured[counted]
+    if not (counts := valid_results(condition, target, measured, samples, grid, wiring.derived)).all():
+        notes.append(_invalid_note(target, int((~counts).sum()), str(condition), "valid" in found))
+        measured = measured[counts]
     if len(measured) < FEWEST_RESULTS and from_knowledge:
         sources = replace(sources, samples=samples)
         return Dataset(target, sources, wiring, grid, fill, rows, measured, NEVER, tuple(notes), found)
@@ -112,7 +110,7 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
             f"{target!r} has {len(measured)} values on usable rows: too few, as a fit needs "
             f"{FEWEST_RESULTS}. The plant data runs {span_of(samples)}; give more results in that span, "
             "or start from `formula=` or [pump]."
-            + (f" Only those with {condition} count: check `valid=`." if not counted.all() else "")
+            + (f" Only those with {condition} count: check `valid=`." if not counts.all() else "")
         )
     tested = min(max(5, round(test_share * len(measured))), len(measured) // 2)
     test_from = first_row(measured[-tested:], grid)
@@ -125,9 +123,7 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
     if lab is None:
         measured = _without_holds(measured, training, target, notes)
     if odd := int(slips(measured.values[grid.result_time(measured.sampled) < test_from]).sum()):
-        notes.append(
-            f"{odd} values of {target} before the test period look mistyped, and are not trained on."
-        )
+        notes.append(f"Not trained on, as mistyped: {counted(odd, 'value')} of {target}.")
     return Dataset(
         target,
         replace(sources, samples=samples),
@@ -196,10 +192,10 @@ def _without_inputs(filled: Filled) -> Filled:
     return replace(Filled.empty(filled.times, filled.first, 0), running=filled.running)
 
 
-def _on_usable_rows(times: Ints, filled: Filled, entries: Ints) -> Bools:
-    """The row times at which the plant runs, within the span of the rows that have `entries`."""
-    within = (times >= entries[0]) & (times <= entries[-1]) if len(entries) else True
-    return (values_at(filled.times, filled.running, times) == 1) & within
+def _usable_rows(rows: Filled, entries: Ints) -> Bools:
+    """Those in which the plant runs, within the span of the rows that have `entries`."""
+    within = (rows.times >= entries[0]) & (rows.times <= entries[-1]) if len(entries) else True
+    return (rows.running == 1) & within
 
 
 def _without_holds(measured: LabResults, training: Bools, target: str, notes: list[str]) -> LabResults:

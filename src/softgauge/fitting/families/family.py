@@ -39,7 +39,6 @@ class Family:
     fit: Callable[[Problem, Resources, Fits, Chosen], Fits]
     """Its members by name, given those of the families before it in the table."""
     fewest_results: int = 0
-    fewest_inputs: int = 0
     takes_composites: bool = True
     least_weight: float = 0.0
     """A member with less is not worth its time in service."""

@@ -4,7 +4,9 @@ Averaging by validation error is steadier than picking the winner, and costs not
 mean of linear filters is one linear filter.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -38,19 +40,27 @@ def members(problem: Problem, _resources: Resources, _earlier: Fits, _chosen: Ch
 
 
 def cross_fit_linear(problem: Problem, detrend: bool = True) -> LinearPath:
-    spans = _spans(problem)
-    table = np.column_stack([problem.means(spans), problem.targets.astype(np.float32)])
-    folds, recency = folds_and_whole(problem), problem.recency()
+    spans = fine_spans(problem, _MOST_FEATURES)
     sizes = sorted({problem.inputs * sum(age < w for age in spans.newest) for w in (*_WINDOWS, spans.window)})
     # Each doubling of age is expected to matter alike, however many spans it is cut into.
     prior = np.repeat(np.log2((np.array(spans.oldest) + 1) / (np.array(spans.newest) + 1)), problem.inputs)
     # Taking out a trailing level stops a slow drift of the target from being pinned on whatever drifted too.
     detrendings = [(0.0, 1.0), (0.9, len(problem) / 20), (0.95, 10.0)][: 3 if detrend else 1]
+    return averaged_filters(problem, spans, detrendings, partial(_solutions, sizes=sizes, prior=prior))
+
+
+def averaged_filters(
+    problem: Problem,
+    spans: Spans,
+    detrendings: Sequence[tuple[float, float]],
+    solve: Callable[[Floats], Floats],
+) -> LinearPath:
+    """`solve` gives weights [candidates, features] from the covariance of features and target."""
+    table = np.column_stack([problem.means(spans), problem.targets.astype(np.float32)])
+    folds, recency = folds_and_whole(problem), problem.recency()
     moments = [_moments(detrended(table, *each), recency, folds) for each in detrendings]
     # Weights are [folds, candidates, features], and biases [folds, candidates].
-    weights = np.array(
-        [np.vstack([_solutions(m[f], sizes, prior) for m in moments]) for f in range(len(folds))]
-    )
+    weights = np.array([np.vstack([solve(_covariance(m[f])) for m in moments]) for f in range(len(folds))])
     centres, features = moments[0][:, -1, :-1], table[:, :-1]
     biases = centres[:, -1:] - np.einsum("fcd,fd->fc", weights, centres[:, :-1])
     trials = [
@@ -66,11 +76,11 @@ def cross_fit_linear(problem: Problem, detrend: bool = True) -> LinearPath:
     return LinearPath(model, shares @ np.hstack(trials), tuple(fold_models), by_fold)
 
 
-def _spans(problem: Problem) -> Spans:
+def fine_spans(problem: Problem, most_features: int) -> Spans:
     """As fine as the number of inputs allows, so that a sharp dead time is not blurred."""
     growth = 1.1 if len(problem) > 500 else 1.2
     while (
-        len(spans := widening_spans(problem.reach, growth)) * problem.inputs > _MOST_FEATURES
+        len(spans := widening_spans(problem.reach, growth)) * problem.inputs > most_features
         and len(spans) > 3
     ):
         growth = 1 + 1.2 * (growth - 1)
@@ -123,9 +133,12 @@ def _moments(table: Floats32, recency: Floats, folds: list[Fold]) -> Floats:
     return sums
 
 
-def _solutions(moments: Floats, sizes: list[int], prior: Floats) -> Floats:
+def _covariance(moments: Floats) -> Floats:
+    return moments[:-1, :-1] - np.outer(moments[-1, :-1], moments[-1, :-1])
+
+
+def _solutions(covariance: Floats, sizes: list[int], prior: Floats) -> Floats:
     """Ridge weights for each penalty on each leading set of features, which share one factorisation."""
-    covariance = moments[:-1, :-1] - np.outer(moments[-1, :-1], moments[-1, :-1])
     leading, solutions = np.arange(len(prior))[:, None] < sizes, []
     for penalty in _PENALTIES:
         ridged = covariance[:-1, :-1].copy()

@@ -79,8 +79,8 @@ class _Fitter:
     def _examples(self, chosen: Ints, under: Formula | None) -> tuple[Points, Floats]:
         problem = self.problem
         lags = problem.averaged(lambda ends: softened(self.spans.means(problem.history, ends)), chosen)
-        mode, epoch = problem.modes(self.mode)[chosen], np.zeros(len(chosen), np.int64)
-        points = Points.plain(lags.astype(np.float32), problem.middles[chosen], mode, epoch)
+        mode, run = problem.modes(self.mode)[chosen], problem.runs[chosen]
+        points = Points.plain(lags.astype(np.float32), problem.middles[chosen], mode, run)
         return points, problem.targets[chosen] - (problem.estimates(under, chosen) if under else 0)
 
 

@@ -1,53 +1,47 @@
-"""The sparse member: lasso regressions, for when a few of many tags carry the target.
+"""The sparse member: regressions on the few tags and lags that explain most, chosen one at a time.
 
-As for the linear member, the candidates are averaged by their out-of-block error into one filter.
+Unlike a lasso, this does not shrink a gain that is plain to see. As for the linear member, the candidates are
+averaged by their out-of-block error into one filter.
 """
-
-import warnings
 
 import numpy as np
 
-from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.fitting.families.family import Chosen, CrossFit, Fits, folds_and_whole
-from softgauge.fitting.families.linear import detrended
+from softgauge.core.signals import Floats
+from softgauge.fitting.families.family import Chosen, Fits
+from softgauge.fitting.families.linear import averaged_filters, fine_spans
 from softgauge.fitting.method import Resources
 from softgauge.fitting.problem import Problem
-from softgauge.models.linear import Linear
-from softgauge.models.windows import Spans
 
-_SPANS = Spans((0, 0), (1, 4))
-_PENALTIES = np.geomspace(0.1, 0.002, 8)
+_TERMS = (1, 2, 3, 5, 8, 12, 20, 32)
+_PENALTIES = (1e-3, 0.03, 0.3)
 _DETRENDINGS = ((0.0, 1.0), (0.95, 10.0))
-_TEMPERATURE = 0.05
-_MOST_EXAMPLES = 2000
+_MOST_FEATURES = 300
 
 
 def members(problem: Problem, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
-    features, recency = problem.means(_SPANS), problem.recency()
-    table = np.column_stack([features, problem.targets.astype(np.float32)])
-    tables, trials = [detrended(table, *each) for each in _DETRENDINGS], []
-    for train, valid in folds_and_whole(problem):
-        some = train[:: 1 + len(train) // _MOST_EXAMPLES]
-        weights = np.hstack([_path(each, recency, some, float(problem.targets.std())) for each in tables])
-        biases = np.average(
-            problem.targets[some, None] - features[some] @ weights, axis=0, weights=recency[some]
-        )
-        trials.append(features[valid] @ weights + biases)
-    errors = problem.error(np.vstack(trials).T) + 1e-12
-    shares = (errors / errors.min()) ** (-1 / _TEMPERATURE)
-    shares /= shares.sum()
     return {
-        "sparse": CrossFit(
-            Linear(_SPANS, weights @ shares, float(biases @ shares)), np.vstack(trials) @ shares
-        )
+        "sparse": averaged_filters(problem, fine_spans(problem, _MOST_FEATURES), _DETRENDINGS, _solutions)
     }
 
 
-def _path(table: Floats32, recency: Floats, rows: Ints, spread: float) -> Floats:
-    """Weights [features, penalties] for the table's last column."""
-    from sklearn.linear_model import lasso_path
+def _solutions(covariance: Floats) -> Floats:
+    return np.vstack([_forward(covariance, each * max(covariance[-1, -1], 1e-4)) for each in _PENALTIES])
 
-    centred = table[rows] - np.average(table[rows], axis=0, weights=recency[rows])
-    centred *= np.sqrt(recency[rows, None])
-    with warnings.catch_warnings(action="ignore"):  # A candidate that has not converged just scores worse.
-        return np.asarray(lasso_path(centred[:, :-1], centred[:, -1], alphas=spread * _PENALTIES)[1])
+
+def _forward(covariance: Floats, ridge: float) -> Floats:
+    """Ridge weights [`_TERMS`, features], from a Cholesky factor whose each pivot lowers the error most."""
+    features = len(covariance) - 1
+    steps = min(_TERMS[-1], features)
+    factor, chosen = np.zeros((steps, features + 1)), np.zeros(steps, int)
+    # Of each feature, and of its covariance with the target, what the chosen ones leave.
+    variances, links = covariance.diagonal()[:-1] + ridge, covariance[-1, :-1].copy()
+    for step in range(steps):
+        chosen[step] = best = np.argmax(np.where(np.isinf(variances), -1, links**2 / variances))
+        row = covariance[best] - factor[:, best] @ factor
+        row[best] = variances[best]
+        factor[step] = row = row / np.sqrt(variances[best])
+        variances, links = np.maximum(variances - row[:-1] ** 2, ridge), links - row[:-1] * row[-1]
+        variances[best] = np.inf
+    weights, leading = np.zeros((len(_TERMS), features)), np.arange(steps)[:, None] < _TERMS
+    weights[:, chosen] = np.linalg.solve(np.triu(factor[:, chosen]), factor[:, -1:] * leading).T
+    return weights

@@ -21,7 +21,7 @@ def _mean(problem: Problem, _resources: Resources, _earlier: Fits, _chosen: Chos
 FAMILIES = {
     "formula": Family(formula.members),
     "linear": Family(linear.members, fewest_results=20),
-    "sparse": Family(sparse.members, fewest_results=20, fewest_inputs=21),
+    "sparse": Family(sparse.members, fewest_results=20),
     "process": Family(process.members, fewest_results=SOME_RESULTS, least_weight=0.03),
     "trees": Family(trees.members, fewest_results=80, takes_composites=False, least_weight=0.03),
     "recurrent": Family(recurrent.members, fewest_results=250, takes_composites=False, least_weight=0.03),

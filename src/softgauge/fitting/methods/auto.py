@@ -16,7 +16,8 @@ from softgauge.fitting.problem import Problem
 from softgauge.models.blend import Member, Model
 
 MOST_EXAMPLES = 40_000
-_SHRINKAGE = 0.25
+_SHRINKAGE = 0.6
+_BLOCKS, _FEWEST_IN_A_BLOCK = 10, 10
 _CHANCE = 15.0
 """Results. Among about this many, the members' order is mostly luck, so weights keep near their shares."""
 
@@ -39,11 +40,7 @@ class Auto:
         fits: dict[str, CrossFit[Model]] = {}
         families: list[Family] = []
         for family in FAMILIES.values():
-            if (
-                len(thin) >= family.fewest_results
-                and thin.inputs >= family.fewest_inputs
-                and (family.takes_composites or not thin.has_composites)
-            ):
+            if len(thin) >= family.fewest_results and (family.takes_composites or not thin.has_composites):
                 fits |= family.fit(thin, resources, fits, self.chosen)
                 families += [family] * (len(fits) - len(families))
         if not fits:
@@ -72,13 +69,18 @@ def _blend_weights(problem: Problem, estimates: Floats, shares: Floats) -> Float
     """Least squares on the simplex for `estimates` [examples, members], shrunk toward `shares` [members]."""
     if len(shares) == 1:
         return np.ones(1)
-    errors = (estimates - problem.targets[:, None]) * np.sqrt(problem.recency())[:, None]
-    products = errors.T @ errors  # [members, members]
+    prior, errors = shares / shares.sum(), estimates - problem.targets[:, None]
+    products, recency = np.zeros((len(prior),) * 2), problem.recency()
+    blocks = np.clip(len(problem) // _FEWEST_IN_A_BLOCK, 1, _BLOCKS)
+    for block in np.array_split(np.arange(len(problem)), blocks):
+        # One upset must not choose the weights, so each block of time counts against its own error. Its
+        # level is a single piece of evidence, however many rows repeat it, and counts half.
+        own = errors[block] - errors[block].mean(axis=0) / 2
+        products += own.T @ (own * recency[block, None]) / (np.mean((own @ prior) ** 2) + 1e-12)
     products /= products.diagonal().min() + 1e-12
-    chance = _CHANCE * (1 + problem.hidden) / len(problem)
-    prior, shrinkage = shares / shares.sum(), _SHRINKAGE * (shares > 0) + chance
+    shrinkage = _SHRINKAGE + _CHANCE * (1 + problem.hidden) / len(problem)
     weights = minimize(
-        lambda w: w @ products @ w + shrinkage @ (w - prior) ** 2,
+        lambda w: w @ products @ w + shrinkage * np.square(w - prior).sum(),
         prior,
         method="SLSQP",
         bounds=[(0, 1)] * len(prior),

@@ -130,7 +130,7 @@ class Estimator:
         state = replace(
             state, correction=reduce(sensor.correction.relearn, lessons.values(), state.correction)
         )
-        trained = sensor.correction.trained[1] if sensor.correction.trained else LONG_AGO
+        trained = sensor.learner.trained[1] if sensor.learner.trained else LONG_AGO
         reach = max(sensor.blend.window, sensor.correction.reader.spans.window) * sensor.period
         unlearned = [
             lab.sampled - lab.span - sensor.correction.lab_window - 2 * reach
@@ -191,11 +191,11 @@ def lab_signs(sensor: Sensor, history: History, state: State) -> list[str]:
             errors.append(lab.value - uncorrected)
             missed += not lower <= lab.value <= upper
     findings = []
-    if _chance_of_at_least(missed, len(errors), 1 - sensor.correction.intervals.level) < _CHANCE:
+    if _chance_of_at_least(missed, len(errors), 1 - sensor.learner.intervals.level) < _CHANCE:
         findings.append(f"{missed} of the last {len(errors)} lab results fell outside the interval")
     if len(errors) >= _FOR_BIAS:
         bias = float(np.median(errors[:_FOR_BIAS]))
-        usual = sensor.correction.usual_error * sensor.correction.scale.span.item()
+        usual = sensor.learner.usual_error * sensor.learner.scale.span.item()
         if abs(bias) > _BIAS_DEVIATIONS * usual:
             findings.append(
                 f"the lab differs from the model by {bias:+.3g}, against a usual error of {usual:.2g}"

@@ -64,7 +64,7 @@ class TimeBase:
         """A sensor fitted on plain plant time, with the times that it remembers moved to UTC."""
         if sensor.origin.utc or not self.zone:
             return sensor
-        zone, trained, grid = ZoneInfo(self.zone), sensor.correction.trained, sensor.cleaner.grid
+        zone, trained, grid = ZoneInfo(self.zone), sensor.learner.trained, sensor.cleaner.grid
 
         def offset(local: int) -> int:
             moment = (_EPOCH + dt.timedelta(seconds=local // SECOND)).replace(tzinfo=zone)
@@ -76,7 +76,7 @@ class TimeBase:
         return replace(
             sensor,
             cleaner=replace(sensor.cleaner, grid=grid),
-            correction=replace(sensor.correction, trained=trained),
+            correction=replace(sensor.correction, learner=replace(sensor.learner, trained=trained)),
             maintenance=tuple(each - offset(each) for each in sensor.maintenance),
         )
 
