@@ -39,6 +39,7 @@ Result = TypeVar("Result")
 
 ATTEMPTS = 3
 PATIENCE_S = 10.0
+_LARGE_BYTES = 200_000_000
 _POLL_S = 0.2  # Windows delivers Ctrl-C only between waits.
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 # loky would take a large data set for a leak, and restart its worker.
@@ -74,6 +75,14 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         if self._pool is not None:
+            self._pool.close()
+
+    def make_room(self) -> None:
+        """Before work in this process that needs much memory: stop local workers that hold a large value.
+
+        They start again when they are next needed.
+        """
+        if isinstance(self._pool, _Processes) and self._pool.shared_bytes > _LARGE_BYTES:
             self._pool.close()
 
     @property
@@ -149,6 +158,10 @@ class _Processes:
         self._shared: object = None
         self._path: Path | None = None
 
+    @property
+    def shared_bytes(self) -> int:
+        return self._path.stat().st_size if self._path else 0
+
     def workers(self) -> range:
         return range(self._count)
 
@@ -173,7 +186,7 @@ class _Processes:
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
             resource_tracker.unregister(self._folder, "folder")
-        self._folder = self._path = None
+        self._folder = self._path = self._shared = None
 
     def _write(self, shared: object) -> Path:
         """A file of the value's pickle and its arrays' sizes, then each array's bytes on a fresh page."""

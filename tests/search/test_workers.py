@@ -8,6 +8,7 @@ import psutil
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from softgauge import parallel
 from softgauge.core.errors import UserError
 from softgauge.search import open_workers
 from tests.search.toys import Counted, describe, die_once
@@ -154,3 +155,16 @@ def test_workers_end_when_the_parent_is_killed(python, tmp_path):
     time.sleep(0.2)
     assert all(map(is_gone, pids))
     assert not list(tmp_path.glob("softgauge-*"))
+
+
+def test_workers_that_hold_a_large_value_make_room_and_start_again(monkeypatch):
+    monkeypatch.setattr(parallel, "_LARGE_BYTES", 50_000)
+
+    def pid_after(workers, shared):
+        (pid,) = workers.map(lambda *_: os.getpid(), shared, [0])
+        workers.make_room()
+        return pid
+
+    with open_workers(2) as workers:
+        small, large = pid_after(workers, np.zeros(10)), pid_after(workers, np.zeros(10_000))
+        assert small == large != pid_after(workers, None)

@@ -89,7 +89,16 @@ def fit_dataset(
         sensor = assemble(dataset, settings, cleaner, problem, learned)
         rivals = _baseline_estimates(dataset, *posed, resources)
         against = disagreements(posed[1], resources)
-        del posed
+        idle = idle_rules(sensor, problem.rules)
+        valid_from = int(problem.times[learned.held_out[0]]) if learned.held_out[0] else None
+        del posed, problem
+        saved = sensor
+        if learned.refit is not None:  # Before the test, whose estimates would take up memory meanwhile.
+            workers.make_room()
+            cleaner, problem = pose(everything, cleaner.wiring, recipe, settings, learned.refit.window)
+            saved = assemble(dataset, settings, cleaner, problem, learned.refit.learn(problem, resources))
+            del problem
+        workers.make_room()
         earlier = [] if test_only else earlier_periods(dataset, recipe, resources, survey.made)
         tested = assess(
             sensor, dataset.samples, dataset.measured, dataset.test_from, settings, progress, rivals, earlier
@@ -101,17 +110,12 @@ def fit_dataset(
         survey = survey.keeping(sensor.inputs, "no term of its own")
         tested = qualified(tested, survey).remarked(
             [*against, *cautions(tested, survey, settings)],
-            [*dataset.notes, *idle_rules(sensor, problem.rules)],
+            [*dataset.notes, *idle],
         )
-        valid_from = int(problem.times[learned.held_out[0]]) if learned.held_out[0] else None
-        if learned.refit is not None:
-            del problem
-            cleaner, problem = pose(everything, cleaner.wiring, recipe, settings, learned.refit.window)
-            sensor = assemble(dataset, settings, cleaner, problem, learned.refit.learn(problem, resources))
         if not test_only:
-            sensor = with_block_test(sensor, tested, dataset.test_from)
+            saved = with_block_test(saved, tested, dataset.test_from)
     return Fit(
-        replace(sensor, verdict=with_flags(tested.verdict.text)),
+        replace(saved, verdict=with_flags(tested.verdict.text)),
         tested,
         learned,
         survey,

@@ -53,6 +53,8 @@ def read_settled(
         series = _numbered(tables, parse_duration(period))
         notes.append(f"The data has no times, so its rows are {period} apart from 2000-01-01; see `period=`.")
     samples = _merge(series, tables, notes)
+    del series, tables
+    pa.default_memory_pool().release_unused()
     for name in options.states:
         find_tag(name, samples.tags)
     return replace(samples, zone=options.over(fallback).timezone), options.over(proved)

@@ -49,7 +49,9 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
                 f"`confirm=` {text}: no lab result was sampled then. Give its time as the notes do."
             )
     rows, utc, zone = len(samples.block), samples.utc, samples.zone
-    estimates = sensor.replay(samples, lab, lambda done: progress("Estimating", done, rows), confirmed)
+    estimates = sensor.replay(
+        samples, lab, lambda done: progress("Estimating", done, rows), confirmed, with_flags=bool(tonnage)
+    )
     notes = [*samples.notes, *sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes]
     rates = weigh(sensor, tonnage, samples, estimates) if tonnage else None
     del sources, samples  # A large export's memory then serves the writing.

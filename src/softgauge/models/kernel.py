@@ -43,8 +43,10 @@ def lag_spans(reach: int, inputs: int) -> Spans:
 
 def softened(scores: Floats | Floats32) -> Floats32:
     """Z-scores, with those far out drawn in."""
-    soft = SOFT_LIMIT * np.arcsinh(np.asarray(scores, float) / SOFT_LIMIT)
-    return np.clip(soft, -HARD_LIMIT, HARD_LIMIT).astype(np.float32)
+    soft = np.divide(scores, SOFT_LIMIT, dtype=float)
+    near = np.arcsinh(soft, out=soft).astype(np.float32)
+    near *= SOFT_LIMIT
+    return np.asarray(near.clip(-HARD_LIMIT, HARD_LIMIT, out=near))
 
 
 @dataclass(frozen=True)

@@ -62,14 +62,19 @@ _ARRAYS = [field.name for field in fields(Estimates) if field.name != "outcomes"
 class Collected:
     """Successive parts of at most so many rows. Unlike `joined`, it never holds a row twice."""
 
-    def __init__(self, most: int) -> None:
-        self._most, self._rows = most, 0
+    def __init__(self, most: int, with_flags: bool) -> None:
+        self._most, self._with_flags, self._rows = most, with_flags, 0
         self._arrays: dict[str, np.ndarray] = {}
         self._outcomes: list[Outcome] = []
 
     def add(self, part: Estimates) -> None:
         for name in _ARRAYS:
             own = getattr(part, name)
+            if name == "flags" and not self._with_flags:
+                own = own[:, :0]
+            if name == "reason":  # Rows with the same words then share one string.
+                codes, words = pd.factorize(own)
+                own = words[codes]
             if name not in self._arrays:
                 self._arrays[name] = np.empty((self._most, *own.shape[1:]), own.dtype)
             self._arrays[name][self._rows : self._rows + len(part)] = own

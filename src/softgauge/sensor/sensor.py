@@ -165,13 +165,18 @@ class Sensor:
         return state, joined(parts)
 
     def run_each(
-        self, states: Sequence[State], samples: Samples, rows: slice, on_rows: Callable[[int], object]
+        self,
+        states: Sequence[State],
+        samples: Samples,
+        rows: slice,
+        on_rows: Callable[[int], object],
+        with_flags: bool = True,
     ) -> list[tuple[State, Estimates]]:
         """`run` on some rows of an export, for states that differ only in their lab results."""
         grid, done = self.cleaner.grid, 0
         # The first sample may also complete the row before it, and a silence after that.
         most = int(grid.new_rows(samples.block.times[rows]).sum()) + grid.max_gap + 2
-        found = [Collected(most) for _ in states]
+        found = [Collected(most, with_flags) for _ in states]
         for block in chunks_of(samples, self.tags, grid, self.blend.window, rows):
             states, parts = zip(*self._step(states, block), strict=True)
             for own, part in zip(found, parts, strict=True):
@@ -185,12 +190,13 @@ class Sensor:
         results: LabResults = NO_RESULTS,
         on_rows: Callable[[int], object] = lambda _: None,
         confirmed: Iterable[int] = (),
+        with_flags: bool = True,
     ) -> Estimates:
         """Estimates for a whole export, from a fresh start. `confirmed` has results' sampling times."""
         sensor = self.suited_to(samples)
         state = reduce(sensor.confirm, confirmed, sensor.receive(sensor.start(), results))
         with threadpool_limits(1):  # The products are small, and more threads only wait for each other.
-            return sensor.run_each([state], samples, slice(None), on_rows)[0][1]
+            return sensor.run_each([state], samples, slice(None), on_rows, with_flags)[0][1]
 
     def limited_to(self, max_correction: float | None) -> "Sensor":
         """With another limit on the lab correction than its fit's, if one is given."""
