@@ -1,66 +1,101 @@
-"""Load and memory of the live service, with a default sensor fitted on a simulated pump.
+"""CPU time and memory of `softgauge serve`, with a default sensor on a simulated plant.
 
-    python benchmarks/live.py load      100 sensors at a 5 s scan, against an OPC UA server on loopback
-    python benchmarks/live.py memory    one sensor through a million scans
+    python benchmarks/live.py load      many sensors against an OPC UA server, and then the HTTP routes
+    python benchmarks/live.py memory    one sensor through a million samples
 
-Both time the service by its CPU time, with one thread, so that other work on the machine matters little.
+The service is used from outside, so `--against` can name the `src` folder of any other version. Each version
+fits its own sensor. Times are the service's CPU time, so that other work on the machine matters little.
 """
 
 import argparse
 import asyncio
+import json
 import multiprocessing
+import os
 import shutil
+import signal
 import socket
+import subprocess
+import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pandas as pd
 import psutil
 from asyncua import Server, ua
-from threadpoolctl import threadpool_limits
 
 import softgauge
-from softgauge.core.signals import Block
-from softgauge.core.times import SECOND
-from softgauge.live.config import read_config
 from softgauge.live.links.certificates import application_uri, make_certificate
-from softgauge.live.scan import Scanner
-from softgauge.live.service import make_setups
-from softgauge.live.serving.entries import LabResult, enter
-from softgauge.live.serving.served import in_service
-from softgauge.live.store.timebase import Pace
+from softgauge.simulate.circuit import simulate_circuit
 from softgauge.simulate.pump import simulate_pump
 
-SCAN = 5 * SECOND
-TAGS = ["pump_current", "pump_frequency", "flow_rate"]
-OUTPUTS = ["estimate", "lower", "upper", "dry_tph", "quality", "heartbeat"]
+SCAN_S = 5
 TONNAGE = '{ flow = "flow_rate", flow_unit = "m3/h", density_unit = "percent_solids", solids_sg = 2.7 }'
-FULL_TRAIL = 51_000
-"""After this many rows, a sensor's state has reached its largest size."""
+FULL_ROWS, ROWS_A_RESULT = 54_000, 120
+"""By then a sensor's state has reached its largest size, and it has had 450 lab results."""
+ROUTES = {"": "list", "/s0": "status", "/s0/trend": "trend", "/s0/labs": "labs", "/s0/totals": "totals"}
 
 
-def fit(folder):
-    """The pump's rows are relabelled 5 s apart, so that every scan makes a row."""
-    frame = simulate_pump()
-    frame["time"] = pd.date_range("2025-01-01", periods=len(frame), freq="5s")
-    softgauge.fit(frame, "feed_density", workers=1).save(folder)
+@dataclass(frozen=True)
+class Plant:
+    name: str
+
+    @cached_property
+    def frame(self):
+        """Its rows are labelled 5 s apart, so that every scan makes a row."""
+        frame = simulate_pump() if self.name == "pump" else simulate_circuit(30_000)
+        return frame.assign(time=pd.date_range("2025-01-01", periods=len(frame), freq=f"{SCAN_S}s"))
+
+    @property
+    def target(self):
+        return self.frame.columns[-1]
+
+    @property
+    def training(self):
+        """The circuit has a result in every sixtieth row."""
+        known = self.frame.index % (1 if self.name == "pump" else 60) == 0
+        return self.frame.assign(**{self.target: self.frame[self.target].where(known)})
+
+    @property
+    def tags(self):
+        return list(self.frame.columns[1:-1])
+
+    @property
+    def outputs(self):
+        return ["estimate", "lower", "upper", "quality", "heartbeat", *["dry_tph"] * (self.name == "pump")]
+
+    @cached_property
+    def _rows(self):
+        return self.frame.iloc[:, 1:].ffill().bfill().to_numpy()
+
+    def row(self, number):
+        """The tags, then the target. The plant's run repeats."""
+        return self._rows[number % len(self._rows)].tolist()
+
+    def configuration(self, names, url=None, retention="180d"):
+        lines = [f'timezone = "UTC"\nscan = "{SCAN_S}s"\nretention = "{retention}"']
+        if url:
+            tags = ", ".join(f'"{tag}" = "ns=1;s={tag}"' for tag in self.tags)
+            lines += [f'[opcua]\nurl = "{url}"\nserver_certificate = "server.der"\ntags = {{ {tags} }}']
+        for name in names:
+            outputs = ", ".join(f'{field} = "ns=1;s={name}.{field}"' for field in self.outputs)
+            lines += [f"[sensors.{name}]", *[f"publish = {{ {outputs} }}"] * bool(url)]
+            lines += [f"tonnage = {TONNAGE}"] * ("dry_tph" in self.outputs)
+        return "\n".join(lines)
 
 
-def configuration(folder, names, url, retention):
-    tags = ", ".join(f'{tag} = "ns=1;s={tag}"' for tag in TAGS)
-    lines = [f'timezone = "UTC"\nscan = "5s"\nretention = "{retention}"']
-    lines += [f'[opcua]\nurl = "{url}"\nserver_certificate = "server.der"\ntags = {{ {tags} }}']
-    for name in names:
-        outputs = ", ".join(f'{field} = "ns=1;s={name}.{field}"' for field in OUTPUTS)
-        lines += [f"[sensors.{name}]\ntonnage = {TONNAGE}\npublish = {{ {outputs} }}"]
-    (folder / "live.toml").write_text("\n".join(lines), encoding="utf-8")
-    return read_config(folder / "live.toml")
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
-def plant_server(folder, url, names):
+def plant_server(folder, url, plant, names):
     async def run():
         server = Server()
         await server.init()
@@ -70,101 +105,173 @@ def plant_server(folder, url, names):
         await server.load_private_key(folder / "server.pem")
         server.set_security_policy([ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt])
         nodes = []
-        for name in [*TAGS, *(f"{name}.{field}" for name in names for field in OUTPUTS)]:
+        for name in [*plant.tags, *(f"{name}.{field}" for name in names for field in plant.outputs)]:
             nodes.append(await server.nodes.objects.add_variable(f"ns=1;s={name}", f"1:{name}", 0.0))
             await nodes[-1].set_writable()
         async with server:
-            for row in simulate_pump()[TAGS].ffill().to_numpy().tolist():
-                for node, value in zip(nodes, row, strict=False):
+            for number in range(FULL_ROWS, 2 * FULL_ROWS):
+                for node, value in zip(nodes, plant.row(number)[:-1], strict=False):
                     await node.write_value(value)
-                await asyncio.sleep(5)
+                await asyncio.sleep(SCAN_S - (time.time() + SCAN_S / 2) % SCAN_S)
 
     asyncio.run(run())
 
 
-def batch(served, plant, first_row, rows, start):
-    numbers = np.arange(first_row, first_row + rows)
-    values = plant[list(served.estimator.tags)].to_numpy()[numbers % len(plant)]
-    served.feed(Block(start + numbers * SCAN, values), durable=False)
+@dataclass(frozen=True)
+class Service:
+    process: psutil.Process
+    client: httpx.Client
+
+    @property
+    def cpu_ms(self):
+        return 1000 * sum(self.process.cpu_times()[:2])
+
+    @property
+    def megabytes(self):
+        return self.process.memory_info().rss / 1e6
+
+    def get(self, path):
+        return self.client.get(path).raise_for_status()
+
+    def metric(self, name):
+        lines = self.get("/metrics").text.splitlines()
+        return sum(float(each.split()[-1]) for each in lines if each.startswith(f"softgauge_{name}"))
+
+    def post(self, plant, start_s, rows, result=False):
+        """These rows, and perhaps a lab result from the first of them."""
+
+        def at(row):
+            return pd.Timestamp(start_s + row * SCAN_S, unit="s", tz="UTC").isoformat()
+
+        tags = plant.tags
+        samples = [{"time": at(row), "values": dict(zip(tags, plant.row(row), strict=False))} for row in rows]
+        self.client.post("/sensors/s0/samples", json=samples).raise_for_status()
+        if result:
+            lab = {"sampled_at": at(rows[0]), "value": plant.row(rows[0])[-1]}
+            self.client.post("/sensors/s0/labs", json=lab).raise_for_status()
+
+    def mean_ms(self, request, count):
+        started = self.cpu_ms
+        for number in range(count):
+            request(number)
+        return (self.cpu_ms - started) / count
 
 
-def megabytes():
-    return psutil.Process().memory_info().rss / 1e6
+@dataclass(frozen=True)
+class Version:
+    source: Path
+    kept: Path
+    """Where its fitted sensor is."""
+
+    def start(self, folder, *arguments):
+        threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+        return subprocess.Popen(
+            [sys.executable, "-m", "softgauge", *map(str, arguments)],
+            cwd=folder,
+            env=os.environ | threads | {"PYTHONPATH": str(self.source)},
+            stdout=subprocess.PIPE,
+            stderr=(folder / "log.txt").open("w"),
+        )
+
+    def fit(self, folder, plant):
+        if not self.kept.exists():
+            plant.training.to_csv(folder / "plant.csv", index=False)
+            options = "--target", plant.target, "--workers", 1, "--out", self.kept
+            self.start(folder, "fit", "plant.csv", *options).communicate()
+        shutil.copytree(self.kept, folder / "s0")
+        blend = json.loads((self.kept / "sensor.json").read_bytes())["sensor"]["blend"]
+        print(f"{self.source}: {', '.join(each['name'] for each in blend['members'])}.")
+
+    @contextmanager
+    def serving(self, folder, names, configuration):
+        (folder / "live.toml").write_text(configuration, encoding="utf-8")
+        port = free_port()
+        with self.start(folder, "serve", *names, "--config", "live.toml", "--port", port) as process:
+            try:
+                assert process.stdout.readline(), (folder / "log.txt").read_text()
+                with httpx.Client(
+                    base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False
+                ) as client:
+                    yield Service(psutil.Process(process.pid), client)
+            finally:
+                process.send_signal(signal.SIGTERM)
 
 
-def load(folder, sensor, count, scans):
-    names = [f"sensor{number}" for number in range(count)]
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"opc.tcp://127.0.0.1:{listener.getsockname()[1]}"
-    make_certificate(folder / "server.der", folder / "server.pem", "plant")
-    server = multiprocessing.get_context("spawn").Process(target=plant_server, args=(folder, url, names))
-    config = configuration(folder, names, url, "180d")
-    for name in names:
-        sensor.save(folder / name)
-    setups = make_setups([folder / name for name in names], config, None, Pace())
-    # One sensor is run until its state is full, and the others start from copies of its history.
-    with in_service(setups[0]) as served:
-        start = (time.time_ns() // SCAN - FULL_TRAIL) * SCAN
-        batch(served, simulate_pump(), 0, FULL_TRAIL, start)
-    for setup in setups[1:]:
-        setup.state.path.mkdir()
-        shutil.copy(setups[0].state.path / "history.sqlite", setup.state.path)
-    server.start()
+def fill_and_ask(version, folder, plant):
+    """Brings the sensor `s0` to its full size, and times the routes on it."""
+    start_s = (int(time.time()) // SCAN_S - FULL_ROWS) * SCAN_S
+    first_single, first_result = FULL_ROWS - 3 * ROWS_A_RESULT, FULL_ROWS - 64
+    with version.serving(folder, ["s0"], plant.configuration(["s0"])) as service:
+        for row in range(0, first_single, ROWS_A_RESULT):
+            service.post(plant, start_s, range(row, row + ROWS_A_RESULT), result=True)
+        figures = {
+            "POST a sample, ms": service.mean_ms(
+                lambda n: service.post(plant, start_s, [first_single + n]), first_result - first_single
+            ),
+            "POST a sample and a lab result, ms": service.mean_ms(
+                lambda n: service.post(plant, start_s, [first_result + n], True), FULL_ROWS - first_result
+            ),
+        }
+        for path, name in ROUTES.items():
+            figures[f"GET {name}, ms"] = service.mean_ms(lambda _, at=path: service.get(f"/sensors{at}"), 50)
+    return figures
+
+
+def scanned(folders, plant, names, url, scans):
+    """For each version: its CPU time to start and for a scan, and its memory. They run side by side."""
     with ExitStack() as stack:
-        stack.callback(server.kill)
-        started = time.process_time()
-        sensors = [stack.enter_context(in_service(setup)) for setup in setups]
-        print(f"{count} sensors resumed in {time.process_time() - started:.1f} s of CPU.")
-        asyncio.run(timed_scans(Scanner(config, sensors, config.make_link(), Pace()), scans))
+        services, starts_ms = [], []
+        for version, folder in folders.items():
+            services.append(
+                stack.enter_context(version.serving(folder, names, plant.configuration(names, url)))
+            )
+            starts_ms.append(services[-1].cpu_ms)
+        marks = []
+        for wait in 3, scans:
+            time.sleep(wait * SCAN_S - (time.time() + 1) % SCAN_S)
+            marks.append(np.array([each.cpu_ms for each in services]))
+        for each in services:
+            assert each.get("/health").json() == {"status": "ok"}, "Something is unread or unwritten."
+            assert not each.metric("scan_overruns_total"), "A scan overran."
+            assert all(sensor["estimate"] is not None for sensor in each.get("/sensors").json())
+        return np.array([starts_ms, (marks[1] - marks[0]) / scans, [each.megabytes for each in services]])
 
 
-async def timed_scans(scanner, scans):
-    link = asyncio.create_task(scanner.link.run(1))
-    while scanner.link.problem:
-        await asyncio.sleep(0.1)
-    loop, cpu, wall = asyncio.create_task(scanner.run()), [], []
-    for scan in range(scans + 1):
-        while scanner.scans <= scan:
-            await asyncio.sleep(0.25)
-        cpu.append(time.process_time())
-        wall.append(scanner.scan_s)
-    estimating = sum(served.present.estimate is not None for served in scanner.scanned)
-    written = sum(output.written not in (None, "bad") for output in scanner.outputs.values())
-    print(
-        f"{scans} scans of 5 s: {np.diff(cpu).mean():.2f} s of CPU each, {np.diff(cpu).max():.2f} s at most."
+def load(place, folders, plant, count, scans):
+    """A sensor's figures are what each further one adds to a service that has one."""
+    names, url = [f"s{number}" for number in range(count)], f"opc.tcp://127.0.0.1:{free_port()}"
+    make_certificate(place / "server.der", place / "server.pem", "plant")
+    routes = pd.DataFrame([fill_and_ask(version, folder, plant) for version, folder in folders.items()]).T
+    for folder in folders.values():
+        shutil.copy(place / "server.der", folder)
+        for name in names[1:]:
+            shutil.copytree(folder / "s0", folder / name, ignore=shutil.ignore_patterns("reserve"))
+    server = multiprocessing.get_context("spawn").Process(
+        target=plant_server, args=(place, url, plant, names)
     )
-    print(f"Read and estimate took {max(wall):.2f} s at most by the clock. Overruns: {scanner.overruns}.")
-    print(f"Estimating: {estimating}. Published: {written}. Memory: {megabytes():.0f} MB.")
-    loop.cancel()
-    link.cancel()
-    await asyncio.wait([loop, link])
+    server.start()
+    try:
+        many, one = (scanned(folders, plant, some, url, scans) for some in (names, names[:1]))
+    finally:
+        server.kill()
+    rows = ["resuming, ms", "a scan, ms", "memory, MB"]
+    sensor = pd.DataFrame((many - one) / (count - 1), [f"a sensor: {row}" for row in rows])
+    table = pd.concat([sensor, pd.DataFrame(many, [f"{count} sensors: {row}" for row in rows]), routes])
+    table.columns = ["this", "against"][: len(folders)]
+    if len(folders) > 1:
+        table["ratio"] = table["this"] / table["against"]
+    print(table.round(2).to_string())
 
 
-def memory(folder, sensor, scans, single):
-    """Of each 50,000 scans, `single` go through the scanner one at a time, and the rest in batches."""
-    sensor.save(folder / "sensor")
-    config, plant = configuration(folder, ["sensor"], "opc.tcp://127.0.0.1:1", "7d"), simulate_pump()
-    (setup,) = make_setups([folder / "sensor"], config, None, Pace())
-    start, readings = (time.time_ns() // SCAN - scans) * SCAN, plant[TAGS].to_numpy()
-    print("scans, memory MB, database MB, ms of CPU in a single scan")
-    with in_service(setup) as served:
-        scanner = Scanner(config, [served], None, setup.pace)
-        for done in range(0, scans, 50_000):
-            for row in range(done, done + 50_000 - single, 500):
-                batch(served, plant, row, 500, start)
-                if not np.isnan(value := plant["feed_density"].iloc[row % len(plant)]):
-                    enter(
-                        served,
-                        LabResult(sampled_at=served.clock.text(start + row * SCAN), value=float(value)),
-                    )
-            started = time.process_time()
-            for row in range(done + 50_000 - single, done + 50_000):
-                values = dict(zip(config.reads, readings[row % len(plant)].tolist(), strict=True))
-                scanner.estimate(values, start + row * SCAN)
-            each_ms = (time.process_time() - started) / single * 1000
-            assert served.latest.time == start + row * SCAN
-            stored = sum(file.stat().st_size for file in setup.state.path.glob("history.*")) / 1e6
-            print(f"{done + 50_000:9,} {megabytes():7.1f} {stored:7.1f} {each_ms:6.2f}", flush=True)
+def memory(version, folder, plant, rows):
+    start_s = (int(time.time()) // SCAN_S - rows) * SCAN_S
+    print("samples, memory MB, database MB")
+    with version.serving(folder, ["s0"], plant.configuration(["s0"], retention="7d")) as service:
+        for done in range(1000, rows + 1, 1000):
+            service.post(plant, start_s, range(done - 1000, done), result=True)
+            if done % 50_000 == 0:
+                stored = sum(file.stat().st_size for file in folder.glob("s0/live/history.*")) / 1e6
+                print(f"{done:9,} {service.megabytes:7.1f} {stored:7.1f}", flush=True)
 
 
 def main():
@@ -172,25 +279,31 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("what", choices=["load", "memory"])
-    parser.add_argument("--sensor", type=Path, help="where the fitted sensor is kept between runs")
-    parser.add_argument("--sensors", type=int, default=100)
-    parser.add_argument("--scans", type=int, help="load: 24; memory: 1,000,000")
-    parser.add_argument("--single", type=int, default=2500, choices=range(500, 50_001, 500), metavar="N")
+    parser.add_argument("--plant", choices=["pump", "circuit"], default="pump", help="3 tags, or 58")
+    parser.add_argument("--against", type=Path, help="the src folder of another version")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the fitted sensors between runs")
+    parser.add_argument("--sensors", type=int, default=50)
+    parser.add_argument("--scans", type=int, help="load: 12; memory: 1,000,000")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as place, threadpool_limits(1):
-        fitted = options.sensor or Path(place) / "fitted"
-        if not fitted.exists():
-            # In another process, so that the training code's memory is not counted.
-            fitting = multiprocessing.get_context("spawn").Process(target=fit, args=(fitted,))
-            fitting.start()
-            fitting.join()
-        sensor = softgauge.load(fitted)
-        members = ", ".join(member.name for member in sensor.blend.members)
-        print(f"Members: {members}. Window: {sensor.blend.window} rows.")
+    plant, sources = (
+        Plant(options.plant),
+        {"this": Path(softgauge.__file__).parents[1], "against": options.against},
+    )
+    with tempfile.TemporaryDirectory() as name:
+        place, folders = Path(name), {}
+        for label, source in sources.items():
+            if source:
+                version = Version(
+                    source.resolve(), (options.keep or place).resolve() / f"{label}-{plant.name}"
+                )
+                folders[version] = place / label
+                folders[version].mkdir()
+                version.fit(folders[version], plant)
         if options.what == "load":
-            load(Path(place), sensor, options.sensors, options.scans or 24)
+            load(place, folders, plant, options.sensors, options.scans or 12)
         else:
-            memory(Path(place), sensor, options.scans or 1_000_000, options.single)
+            for version, folder in folders.items():
+                memory(version, folder, plant, options.scans or 1_000_000)
 
 
 if __name__ == "__main__":
