@@ -8,6 +8,10 @@ import pandas as pd
 import pytest
 
 import softgauge
+from softgauge.live.config import Config
+from softgauge.live.service import make_setups
+from softgauge.live.serving.served import in_service
+from softgauge.live.store.timebase import Pace
 from softgauge.sensor import storage
 from tests import plants
 
@@ -40,6 +44,19 @@ def test_a_damaged_file_is_named(folder, name, harm):
     (folder / name).write_bytes(harm((folder / name).read_bytes()))
     with pytest.raises(softgauge.UserError, match="damaged"):
         softgauge.load(folder)
+
+
+@pytest.mark.parametrize(("claimed", "left_out"), [(1, None), (storage.FORMAT, "blend")])
+def test_a_sensor_that_does_not_fit_its_format_is_damaged(folder, claimed, left_out):
+    stored = storage.read_stored(folder)
+    data = {name: each for name, each in stored.data.items() if name != left_out}
+    replace(stored, format=claimed, data=data).write(folder)
+    message = f"sensor.json is damaged .it does not hold a sensor of format {claimed}"
+    with pytest.raises(softgauge.UserError, match=message):
+        softgauge.load(folder)
+    (setup,) = make_setups([folder], Config(), None, Pace())
+    with pytest.raises(softgauge.UserError, match=message), in_service(setup):
+        pass
 
 
 def test_a_newer_format_asks_for_an_upgrade(folder):

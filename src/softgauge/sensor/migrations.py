@@ -129,7 +129,6 @@ FORMAT = len(_STEPS) + 1
 
 
 def migrate(stored_format: int, data: Plain, arrays: Arrays) -> tuple[Plain, Arrays]:
-    data = deepcopy(data)
     for step in _STEPS[stored_format - 1 :]:
-        step(data, arrays)
+        step(data := deepcopy(data), arrays)
     return data, arrays

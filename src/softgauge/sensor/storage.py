@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,20 +26,25 @@ class StoredSensor:
     format: int
     data: dict[str, Any]
     weights: bytes
+    path: Path = field(default=Path(DESCRIPTION), compare=False)
+    """Where it was read from."""
 
     @classmethod
     def of(cls, sensor: object) -> "StoredSensor":
         data, arrays = pack(sensor)
         return cls(FORMAT, data, safetensors.numpy.save(arrays))
 
-    @property
+    @cached_property
     def id(self) -> str:
         """Live histories name sensors by this. It is of what was saved, so no later version changes it."""
         return _hash(json.dumps(self.data).encode() + self.weights)[:12]
 
     def unpack(self, kind: type[Value]) -> Value:
         """As today's `Sensor`, whatever the format."""
-        return unpack(kind, *migrate(self.format, self.data, safetensors.numpy.load(self.weights)))
+        try:
+            return unpack(kind, *migrate(self.format, self.data, safetensors.numpy.load(self.weights)))
+        except (ValueError, LookupError, TypeError, AttributeError, safetensors.SafetensorError):
+            raise _damaged(self.path, f"it does not hold a sensor of format {self.format}") from None
 
     def write(self, folder: Path) -> None:
         """Replacing `sensor.json` is the one step that changes which sensor the folder holds.
@@ -72,13 +78,18 @@ def read_stored(folder: Path) -> StoredSensor:
         if _hash(json.dumps(description["sensor"]).encode()) != description["sensor_sha256"]:
             raise ValueError("it was changed after it was saved")
         return StoredSensor(
-            description["format"], description["sensor"], _weights(folder, description["weights_sha256"])
+            description["format"],
+            description["sensor"],
+            _weights(folder, description["weights_sha256"]),
+            path,
         )
     except (OSError, ValueError, KeyError, TypeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
-        raise UserError(
-            f"{path} is damaged ({cause}). Restore the folder from a copy, or fit again."
-        ) from None
+        raise _damaged(path, cause) from None
+
+
+def _damaged(path: Path, cause: str) -> UserError:
+    return UserError(f"{path} is damaged ({cause}). Restore the folder from a copy, or fit again.")
 
 
 def _finish_earlier_save(folder: Path) -> None:
