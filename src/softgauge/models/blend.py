@@ -1,6 +1,6 @@
 """A sensor's model: members, and the weights that mix their estimates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -12,7 +12,7 @@ from softgauge.models.equation import Equation
 from softgauge.models.formula import Formula
 from softgauge.models.linear import Linear
 from softgauge.models.process import Process
-from softgauge.models.recurrent.network import Network
+from softgauge.models.recurrent.network import Ensemble, Network
 from softgauge.models.trees import Trees
 from softgauge.models.windows import Spans, step_spans
 
@@ -45,11 +45,11 @@ class Recurrent:
         """Without the linear path."""
         steps = features.reshape(len(features) * len(self.spans), -1)
         ends = np.arange(len(self.spans) - 1, len(steps), len(self.spans))
-        return np.mean([each.estimate(steps, ends) for each in self._on_steps], axis=0)
+        return self._ensemble.estimate(steps, ends, stride=1)
 
     @cached_property
-    def _on_steps(self) -> list[Network]:
-        return [replace(each, architecture=replace(each.architecture, stride=1)) for each in self.networks]
+    def _ensemble(self) -> Ensemble:
+        return Ensemble(self.networks)
 
 
 Model = Annotated[Linear | Trees | Recurrent | Process | Formula | Equation, Discriminator("kind")]
@@ -86,7 +86,7 @@ class Blend:
     def bounded(self, members: Floats) -> Floats:
         """Estimates [rows, members]. Under rules they are parts, and the equation yields to bound the sum."""
         if not self.ruled:
-            return np.clip(members, self.low, self.high)
+            return members.clip(self.low, self.high)
         mix = members[:, :-1] @ self.weights[:-1]
         return np.column_stack([members[:, :-1], np.clip(members[:, -1], self.low - mix, self.high - mix)])
 
@@ -98,7 +98,7 @@ class Blend:
         """[ends, members]."""
         pairs = zip(self.members, self.seen(history), strict=True)
         estimates = [each.model.estimate(rows, ends) for each, rows in pairs]
-        return self.bounded(np.column_stack(estimates))
+        return self.bounded(np.array(estimates).T)
 
     def with_leads(self, members: Floats) -> Floats:
         """From the members' estimates: [rows, 1 + members], the blend's, and each member's lead over it.
@@ -108,7 +108,7 @@ class Blend:
         estimate = (members @ self.weights)[:, None]
         if self.ruled:
             return np.hstack([estimate, members[:, :-1] - (estimate - members[:, -1:]), members[:, -1:]])
-        return np.hstack([estimate, members - estimate])
+        return np.concatenate([estimate, members - estimate], axis=1)
 
     def estimate(self, history: Floats32, ends: Ints) -> Floats:
         return self.member_estimates(history, ends) @ self.weights

@@ -1,11 +1,12 @@
 """One time step of each cell, in plain NumPy. The kernels are tested against these equations.
 
-The input x is [inputs, windows]; the output h and the memory c are [units, windows]. All have one precision.
+Several networks of one shape step together. The output h and the memory c are [networks, units, windows].
+`from_x` [gates, networks, units, windows] is what the input and the bias add to each gate's sum. It waits for
+no earlier step, so it can be worked out for many steps at once. All have one precision.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +17,8 @@ from softgauge.core.signals import Floats, Floats32
 Cell = Literal["lstm", "gru", "peephole"]
 Values = NDArray[np.floating[Any]]
 State = tuple[Values, Values]
+
+_HALF = np.array(0.5, np.float32)
 
 
 @dataclass(frozen=True)
@@ -31,66 +34,72 @@ class CellWeights:
     state_bias: Floats32 | None = None
     """[gates * units], in the GRU only, where the reset gate multiplies part of it."""
 
-    @cached_property
-    def joined(self) -> tuple[Floats, ...]:
-        """The matrices that `affine` takes: one for the LSTMs; the input's and the state's for the GRU."""
-        if self.state_bias is None:
-            return (join(self.input, self.state, self.bias),)
-        return join(self.input, self.bias), join(self.state, self.state_bias)
+
+@dataclass(frozen=True)
+class Gates:
+    """The `CellWeights` of several networks, as [gates, networks, units, columns]."""
+
+    input: Floats
+    state: Floats
+    bias: Floats32
+    state_bias: Floats32
+
+    @classmethod
+    def of(cls, layers: Sequence[CellWeights], units: int) -> "Gates":
+        def by_gate(arrays: list[Floats32], precision: type) -> NDArray[Any]:
+            each = [array.reshape(len(array) // units, units, -1) for array in arrays]
+            return np.stack(each, axis=1, dtype=precision)
+
+        state_biases = [0 * each.bias if each.state_bias is None else each.state_bias for each in layers]
+        return cls(
+            by_gate([each.input for each in layers], np.float64),
+            by_gate([each.state for each in layers], np.float64),
+            by_gate([each.bias for each in layers], np.float32),
+            by_gate(state_biases, np.float32),
+        )
 
 
-def lstm(weights: CellWeights, x: Values, state: State) -> State:
+def lstm(weights: Gates, from_x: Values, state: State) -> State:
     h, c = state
-    return _remember(affine(weights.joined[0], x, h), c)
+    return _remember(from_x + product(weights.state, h), c)
 
 
-def peephole(weights: CellWeights, x: Values, state: State) -> State:
+def peephole(weights: Gates, from_x: Values, state: State) -> State:
     """Equations 1 to 6 of the HGA-LSTM paper: every gate also sees the whole previous memory."""
-    h, c = state
-    return _remember(affine(weights.joined[0], x, h, c), c)
+    return _remember(from_x + product(weights.state, np.concatenate(state, axis=1)), state[1])
 
 
-def gru(weights: CellWeights, x: Values, state: State) -> State:
+def gru(weights: Gates, from_x: Values, state: State) -> State:
     """The reset gate acts after the product, as in PyTorch. The memory c is not used."""
     h, c = state
-    from_x = affine(weights.joined[0], x).reshape(3, *h.shape)
-    from_h = affine(weights.joined[1], h).reshape(3, *h.shape)
+    from_h = product(weights.state, h) + weights.state_bias
     r_z = _sigmoid(from_x[:2] + from_h[:2])
     n = np.tanh(from_x[2] + r_z[0] * from_h[2])
     return n + r_z[1] * (h - n), c
 
 
-STEPS: dict[Cell, Callable[[CellWeights, Values, State], State]] = {
+STEPS: dict[Cell, Callable[[Gates, Values, State], State]] = {
     "lstm": lstm,
     "gru": gru,
     "peephole": peephole,
 }
 
 
-def join(*arrays: Floats32) -> Floats:
-    """Matrices side by side, with a bias as the last column."""
-    return np.column_stack(arrays).astype(np.float64)
-
-
-def affine(matrix: Floats, *parts: Values) -> Values:
-    """matrix @ [parts; 1], in the parts' precision.
+def product(matrices: Floats, values: Values) -> Values:
+    """In the values' precision.
 
     The sums are taken in double precision, because BLAS orders them differently for each number of
     windows, and in single precision that would show in the estimates.
     """
-    stack = np.empty((matrix.shape[1], parts[0].shape[1]))
-    np.concatenate(parts, out=stack[:-1])
-    stack[-1] = 1.0
-    return (matrix @ stack).astype(parts[0].dtype)
+    return (matrices @ values.astype(np.float64)).astype(values.dtype)
 
 
 def _remember(sums: Values, c: Values) -> State:
-    sums = sums.reshape(4, *c.shape)
-    i_f = _sigmoid(sums[:2])
-    c = i_f[1] * c + i_f[0] * np.tanh(sums[2])
-    return _sigmoid(sums[3]) * np.tanh(c), c
+    i_f_o = _sigmoid(sums)  # That of g is wasted, which costs less than a second call.
+    c = i_f_o[1] * c + i_f_o[0] * np.tanh(sums[2])
+    return i_f_o[3] * np.tanh(c), c
 
 
 def _sigmoid(x: Values) -> Values:
     # Unlike 1 / (1 + exp(-x)), this form cannot overflow.
-    return 0.5 + 0.5 * np.tanh(0.5 * x)
+    return _HALF + _HALF * np.tanh(_HALF * x)

@@ -1,14 +1,16 @@
 """A recurrent network as a value, and its estimates in plain NumPy, with no compile step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
+from typing import Any
 
 import numpy as np
 
 from softgauge.clean.scale import Scale
 from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.models.recurrent.cells import STEPS, Cell, CellWeights, Values, affine, join
+from softgauge.models.recurrent.cells import STEPS, Cell, CellWeights, Gates, Values, product
 
 Shape = tuple[int, ...]
 
@@ -99,24 +101,46 @@ class Network:
     def estimate(self, series: Floats32, ends: Ints) -> Floats:
         """One estimate for each window of `series` [rows, channels] that ends at a row in `ends`."""
         self.check_windows(series, ends)
-        estimates = np.empty(len(ends))
-        at_once = max(64, _VALUES_AT_ONCE // max(self.architecture.units))
-        for start in range(0, len(ends), at_once):
-            some = slice(start, start + at_once)
-            estimates[some] = self._estimate(series, ends[some])
-        return estimates
+        return Ensemble([self]).estimate(series, ends, self.architecture.stride)
 
-    def _estimate(self, series: Floats32, ends: Ints) -> Values:
-        shape, precision = self.architecture, np.result_type(series, np.float32)
-        step = STEPS[shape.cell]
-        recurrent, dense = self.layers
-        zeros = (np.zeros((units, len(ends)), precision) for units in shape.units)
-        states = [(zero, zero) for zero in zeros]
-        for rows_back in range(shape.reach, -1, -shape.stride):
-            x = series[ends - rows_back].T.astype(precision, copy=False)
-            for depth, weights in enumerate(recurrent):
-                states[depth] = step(weights, x, states[depth])
-                x = states[depth][0]
-        for layer in dense[:-1]:
-            x = np.maximum(affine(join(*layer), x), 0.0)
-        return affine(join(*dense[-1]), x)[0]
+
+class Ensemble:
+    """Networks of one shape, which run as one."""
+
+    def __init__(self, networks: Sequence[Network]) -> None:
+        self.shape, self.count = networks[0].architecture, len(networks)
+        recurrent, dense = (
+            zip(*layers, strict=True) for layers in zip(*(each.layers for each in networks), strict=True)
+        )
+        self.recurrent = [Gates.of(*layer) for layer in zip(recurrent, self.shape.units, strict=True)]
+        self.dense = [
+            (np.array([matrix for matrix, _ in layer], float), np.array([bias[:, None] for _, bias in layer]))
+            for layer in dense
+        ]
+        self.at_once = max(64, _VALUES_AT_ONCE // (self.count * max(self.shape.units)))
+
+    def estimate(self, series: Floats32, ends: Ints, stride: int) -> Floats:
+        """Their mean, for whole windows whose steps are `stride` rows apart."""
+        estimates, ages = np.empty(len(ends)), np.arange(stride * (self.shape.window - 1), -1, -stride)
+        for start in range(0, len(ends), self.at_once):
+            some = slice(start, start + self.at_once)
+            estimates[some] = self._outputs(series, ends[some] - ages[:, None]).sum(axis=0, dtype=float)
+        return estimates / self.count
+
+    def _outputs(self, series: Floats32, rows: Ints) -> Values:
+        """[networks, windows], from the `rows` [steps, windows] of the series."""
+        step, precision, windows = STEPS[self.shape.cell], np.result_type(series, np.float32), rows.shape[1]
+        zeros = (np.zeros((self.count, units, windows), precision) for units in self.shape.units)
+        states, steps_at_once = [(zero, zero) for zero in zeros], self.at_once // windows
+        for start in range(0, len(rows), steps_at_once):
+            inputs: Any = series[rows[start : start + steps_at_once]].transpose(0, 2, 1)[:, None]
+            for depth, gates in enumerate(self.recurrent):
+                sums, inputs = product(gates.input, np.asarray(inputs, precision)[:, None]) + gates.bias, []
+                for from_x in sums:
+                    states[depth] = step(gates, from_x, states[depth])
+                    inputs.append(states[depth][0])
+        x = states[-1][0]
+        for matrices, biases in self.dense[:-1]:
+            x = np.maximum(product(matrices, x) + biases, 0.0)
+        matrices, biases = self.dense[-1]
+        return (product(matrices, x) + biases)[:, 0]
