@@ -15,7 +15,7 @@ from pydantic import field_validator
 
 from softgauge.core.settings import option
 from softgauge.core.signals import Bools, Floats, Ints
-from softgauge.core.times import DAY, HOUR, SECOND
+from softgauge.core.times import DAY, HOUR, LONG_AGO, SECOND
 from softgauge.slurry import Slurry
 
 SLOT = 300 * SECOND
@@ -58,7 +58,8 @@ class Rates:
 
     @classmethod
     def unknown(cls, rows: int) -> "Rates":
-        return cls(np.full(rows, np.nan), np.full(rows, np.nan), np.full(rows, np.nan), np.zeros(rows, bool))
+        none = np.full(rows, np.nan)
+        return cls(none, none, none, np.zeros(rows, bool))
 
 
 class Sums(NamedTuple):
@@ -99,16 +100,16 @@ class Total:
     """The time so far with no usable estimate or flow. Its tonnes are unknown, not zero."""
 
 
-def tally(times: Ints, period: int, rates: Rates, counted_until: int | None = None) -> Tally:
+def tally(times: Ints, period: int, rates: Rates, counted_until: int = LONG_AGO) -> Tally:
     """Each row stands for the period that ends at its time, less any part that is already counted."""
-    usable = np.flatnonzero(np.isfinite(rates.dry_tph))
+    (usable,) = np.isfinite(rates.dry_tph).nonzero()
     ends = times[usable]
-    starts = ends - period if counted_until is None else np.clip(counted_until, ends - period, ends)
-    pieces = (ends - 1) // SLOT - starts // SLOT + 1
-    row = np.repeat(np.arange(len(ends)), pieces)
-    slot = (starts[row] // SLOT + np.arange(len(row)) - (np.cumsum(pieces) - pieces)[row]) * SLOT
+    starts = np.minimum(np.maximum(ends - period, counted_until), ends)
+    last = (ends - 1) // SLOT
+    pieces = last - starts // SLOT + 1
+    row = np.arange(len(ends)).repeat(pieces)
+    slot = ((last - pieces.cumsum())[row] + np.arange(1, len(row) + 1)) * SLOT
     overlap = np.minimum(ends[row], slot + SLOT) - np.maximum(starts[row], slot)
-    slots, index = np.unique(slot, return_inverse=True)
     row, hours = usable[row], overlap / HOUR
     tonnes, doubt = rates.dry_tph[row] * hours, rates.uncertain[row]
     parts = (
@@ -119,9 +120,8 @@ def tally(times: Ints, period: int, rates: Rates, counted_until: int | None = No
         rates.lower[row] * hours,
         rates.upper[row] * hours,
     )
-    sums = np.zeros((len(slots), len(Sums._fields)))
-    np.add.at(sums, index, np.array(parts).T)
-    return Tally(slots, sums)
+    (opening,) = (slot != np.concatenate([slot[:1] - 1, slot[:-1]])).nonzero()
+    return Tally(slot[opening], np.add.reduceat(np.array(parts).T, opening))
 
 
 def totals(slots: Tally, shifts: tuple[dt.time, ...], zone: str | None, first: int, last: int) -> list[Total]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntFlag
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,9 @@ class Flag(IntFlag):
     JUMP = 64
 
 
+BLIND = np.uint8(Flag.LOST | Flag.FROZEN)
+
+
 @dataclass(frozen=True)
 class Rows:
     """Cleaned rows, as in `Filled`. From `inputs` to `jump`, arrays are [rows, inputs]."""
@@ -64,6 +68,11 @@ class Rows:
 
     def flagged(self, flag: Flag) -> Bools:
         return (self.flags & int(flag)) != 0
+
+    @cached_property
+    def blind(self) -> Bools:
+        """The input is lost or frozen."""
+        return self.flags & BLIND != 0
 
     def trusting(self, column: int) -> "Rows":
         """With one input taken at its word wherever it has a value."""
@@ -139,7 +148,7 @@ class Checks:
         inputs, blind = np.empty(filled.values.shape, np.float32), np.empty(rows)
         for piece in pieces(filled.first, filled.values.shape[1]):
             state, part = self._check(state, filled.part(piece))
-            inputs[piece], blind[piece] = part.inputs, part.flagged(Flag.LOST | Flag.FROZEN).mean(axis=1)
+            inputs[piece], blind[piece] = part.inputs, part.blind.mean(axis=1)
         return Inputs(filled.times, filled.first, filled.running, inputs, blind)
 
     def scaled(self, values: Floats) -> Floats:
@@ -147,44 +156,51 @@ class Checks:
 
     def _check(self, state: CheckState, filled: Filled) -> tuple[CheckState, Rows]:
         state = self.start_checks() if filled.first[0] else state
-        values, stopped = np.ascontiguousarray(filled.values), filled.running[:, None] == 0
+        stopped = filled.running == 0
+        values, any_stopped = filled.values.copy(), stopped.any()
         marks = {Flag.FILLED: filled.held, Flag.LOST: np.isnan(values)}
-        values = np.where(stopped, np.nan, values)
+        values[stopped] = np.nan
         frozen, marks[Flag.FROZEN] = self.frozen.apply(state.frozen, values)
         values[marks[Flag.FROZEN]] = np.nan
-        if stopped.any():
-            values = latest(values, np.broadcast_to(~stopped, values.shape), state.last_running)
+        if any_stopped:
+            values = latest(values, np.broadcast_to(~stopped[:, None], values.shape), state.last_running)
         last_running = values[-1].copy()
         spikes, values, marks[Flag.SPIKE] = self.spikes.apply(state.spikes, values)
         placed, resting = self.envelope.apply(values), self.frozen.at_rest(values)
-        jumps, jump, shift = self.jumps.apply(
-            state.jumps, np.where(stopped, np.nan, values), placed.surprise, resting
-        )
+        ran = np.where(stopped[:, None], np.nan, values) if any_stopped else values
+        jumps, jump, shift = self.jumps.apply(state.jumps, ran, placed.surprise, resting)
         marks[Flag.OUT_OF_RANGE], marks[Flag.UNUSUAL] = placed.outside, placed.unusual
-        marks[Flag.JUMP] = (jump + shift > 0) & ~placed.outside & ~np.isnan(values)
+        error = placed.error
+        if np.count_nonzero(jumped := jump + shift > 0):
+            marks[Flag.JUMP], spread = jumped & ~placed.outside & ~np.isnan(values), self.envelope.scale.span
+            error, jump = np.maximum(error, shift / spread), jump / spread
         flags = np.zeros(values.shape, np.uint8)
         for flag, marked in marks.items():
-            flags |= marked.view(np.uint8) * np.uint8(flag)
-        flags *= ~stopped
-        spread = self.envelope.scale.span
-        error, jump = (
-            (np.minimum(each, FARTHEST) * ~stopped).astype(np.float16)
-            for each in (np.maximum(placed.error, shift / spread), jump / spread)
-        )
-        inputs = self.scaled(placed.values).astype(np.float32)
-        beyond = np.nan_to_num(np.clip(self.scaled(values) - inputs, -FARTHEST, FARTHEST)).astype(np.float16)
+            if np.count_nonzero(marked):
+                flags |= marked.view(np.uint8) * np.uint8(flag)
+        if any_stopped:
+            flags[stopped] = error[stopped] = jump[stopped] = 0
+        scaled, beyond = self.scaled(placed.values), np.zeros(values.shape, np.float16)
+        if np.count_nonzero(values != placed.values):
+            beyond = _bounded(
+                np.where(np.isnan(values), 0, np.maximum(self.scaled(values) - scaled, -FARTHEST))
+            )
         return CheckState(spikes, frozen, jumps, last_running), Rows(
             filled.times,
             filled.first,
             filled.running,
-            inputs,
+            scaled.astype(np.float32),
             beyond,
             flags,
             resting,
-            error,
-            jump,
+            _bounded(error),
+            _bounded(jump),
             placed.novelty,
         )
+
+
+def _bounded(deviations: Floats) -> NDArray[np.float16]:
+    return np.minimum(deviations, FARTHEST).astype(np.float16)
 
 
 @dataclass(frozen=True)

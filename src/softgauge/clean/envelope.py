@@ -46,6 +46,8 @@ class Envelope:
     def apply(self, values: Floats) -> Placed:
         scores, lost = self._scores(values), np.isnan(values)
         states = self.states
+        if len(states) == 1:
+            return self._place(states[0], values, scores, lost)
         nearest = _nearest(states, scores, lost)
         if (nearest == nearest[0]).all():
             return self._place(states[nearest[0]], values, scores, lost)
@@ -65,7 +67,7 @@ class Envelope:
         # A wild reading is held at the state's edge, or it would put all the other tags out of step.
         near = np.maximum(np.minimum(scores, state.high), state.low)
         outside = np.abs(scores - near) > 0
-        if any_lost := lost.any():
+        if any_lost := np.count_nonzero(lost):
             near = state.completed(near, lost)
             scores = np.where(lost, near, scores)
             bounded = np.where(lost, np.clip(self.scale.invert(near), self.low, self.high), bounded)
@@ -76,7 +78,7 @@ class Envelope:
         unusual = np.abs(residual) > state.max_residual
         residual += beyond
         surprise = residual * np.sqrt(state.precision)
-        if unusual.any():
+        if np.count_nonzero(unusual):
             # One wrong tag puts its neighbours out of step too, but by less.
             unusual &= ~outside & (
                 np.abs(surprise) >= _AS_LIKELY * np.abs(surprise).max(axis=1, keepdims=True)
@@ -90,8 +92,6 @@ class Envelope:
 
 def _nearest(states: tuple[OperatingState, ...], scores: Floats, lost: Bools) -> np.ndarray:
     """By the likelihood of each tag alone, with heavy tails, so that one wild tag does not decide."""
-    if len(states) == 1:
-        return np.zeros(len(scores), int)
     costs = [np.log(each.spread + (scores - each.centre) ** 2 / each.spread) for each in states]
     return np.array(costs).sum(axis=2, where=~lost).argmin(axis=0)
 

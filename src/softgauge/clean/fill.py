@@ -32,9 +32,14 @@ class ForwardFill:
 
     def apply(self, state: FillState, block: Block) -> tuple[FillState, Floats, Bools]:
         """Values [rows, tags] that are finite, or NaN where the tag is lost; and which are fresh readings."""
-        times = np.broadcast_to(block.times[:, None], block.values.shape)
         readings = without_codes(block.values, state.value)
-        good = np.isfinite(readings)
+        if (good := np.isfinite(readings)).all():
+            return (
+                FillState(readings[-1].copy(), block.times[-1:].repeat(good.shape[1]), state.bad_at),
+                readings,
+                good,
+            )
+        times = np.broadcast_to(block.times[:, None], block.values.shape)
         value = latest(readings, good, state.value)
         good_at = latest(times, good, state.good_at)
         bad_at = np.broadcast_to(state.bad_at, times.shape)

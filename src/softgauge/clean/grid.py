@@ -85,17 +85,11 @@ class Grid:
                 )
         numbers, values = _last_entries(self.row_number(block.times), block.values)
         previous = numbers[0] - self.max_gap - 2 if state.last_row is None else state.last_row
-        steps = np.diff(numbers, prepend=previous)
-        starts = self._too_far(steps)
-        steps[starts] = 1
-        places = np.cumsum(steps) - 1
-        rows = np.repeat(numbers - places, steps) + np.arange(places[-1] + 1)
-        table = values
-        if len(rows) > len(values):
-            table = np.full_like(values, np.nan, shape=(len(rows), values.shape[1]))
-            table[places] = values
-        first = np.zeros(len(rows), bool)
-        first[places] = starts
+        steps = numbers - np.concatenate([[previous], numbers[:-1]])
+        rows, table, first = numbers, values, self._too_far(steps)
+        steps[first] = 1
+        if steps.max() > 1:
+            rows, table, first = _bridged(numbers, values, first, steps)
         times = self.origin + rows * self.period
         done = len(rows) - int(times[-1] > block.times[-1])
         last_row = int(rows[done - 1]) if done else state.last_row
@@ -115,7 +109,7 @@ class Grid:
         return self.apply(self.start(block.values.shape[1]), self.closed(block))[1:]
 
     def check_size(self, times: Ints) -> None:
-        if (rows := int(self.new_rows(times).sum())) > MAX_ROWS:
+        if len(times) > 1 and (rows := int(self.new_rows(times).sum())) > MAX_ROWS:
             raise UserError(
                 f"At a period of {format_duration(self.period)} the data makes {rows:,} rows, and the limit "
                 f"is {MAX_ROWS:,}. Use a shorter span of data, or fit with a longer `period=`."
@@ -129,13 +123,21 @@ def result_lag(period: int) -> int:
 
 def _last_entries(numbers: Ints, values: Floats) -> tuple[Ints, Floats]:
     """The distinct row numbers, with each tag's last entry in each."""
-    last = np.r_[numbers[1:] != numbers[:-1], True]
-    if last.all():
+    if not np.count_nonzero(shared := numbers[1:] == numbers[:-1]):
         return numbers, values
-    entered = ~np.isnan(values)
+    last, entered = np.append(~shared, True), ~np.isnan(values)
     entry_row = latest(np.broadcast_to(numbers[:, None], values.shape), entered, numbers[:1] - 1)[last]
     entry = latest(values, entered, np.array(np.nan))[last]
     return numbers[last], np.where(entry_row == numbers[last, None], entry, np.nan)
+
+
+def _bridged(numbers: Ints, values: Floats, starts: Bools, steps: Ints) -> tuple[Ints, Floats, Bools]:
+    """The first three, with empty rows before each that is several `steps` on from the last."""
+    places = np.cumsum(steps) - 1
+    rows = np.repeat(numbers - places, steps) + np.arange(places[-1] + 1)
+    table, first = np.full_like(values, np.nan, shape=(len(rows), values.shape[1])), np.zeros(len(rows), bool)
+    table[places], first[places] = values, starts
+    return rows, table, first
 
 
 def learn_grid(block: Block, on_change: bool, period: int | None = None) -> Grid:
@@ -172,12 +174,14 @@ def _origin(times: Ints, period: int) -> int:
 def pieces(first: Bools, tags: int) -> Iterator[slice]:
     """Runs of rows that lie within one stretch, and are short enough to stay in the CPU's cache."""
     length = max(_FEWEST_ROWS, _CACHED_CELLS // max(tags, 8))
-    edges = {*np.flatnonzero(first).tolist(), *range(0, len(first), length), len(first)}
+    edges = {*first.nonzero()[0].tolist(), *range(0, len(first), length), len(first)}
     return (slice(start, stop) for start, stop in pairwise(sorted(edges)))
 
 
 def chunks(block: Block, grid: Grid, window: int = 1) -> Iterator[Block]:
     """Parts of a block that make few rows, counting those that bridge a silence or pad a `window`."""
+    if len(block) < 2:
+        return iter([block])
     rows = np.cumsum(
         np.where(grid.gaps(block.times), 1 + window // 8, np.maximum(grid.new_rows(block.times), 1))
     )

@@ -56,9 +56,8 @@ class FrozenCheck:
         """Which of the values [rows, tags] are frozen."""
         series = np.concatenate([state.recent, values])
         still_rows = run_length(_movements(series) <= self.tolerance.ravel(), state.still_rows)
-        by_rule = (still_rows > self.max_rows.ravel()).reshape(len(values), RULES, -1)
-        too_long: Bools = np.logical_or.reduce(by_rule, axis=1)
-        frozen = too_long & ~self.at_rest(values) if too_long.any() else too_long
+        by_rule = still_rows.reshape(len(values), RULES, -1) > self.max_rows
+        frozen = by_rule.any(axis=1) & ~self.at_rest(values) if np.count_nonzero(by_rule) else by_rule[:, 0]
         return FrozenState(series[-LAG:].copy(), still_rows[-1].copy()), frozen
 
     def at_rest(self, values: Floats) -> Bools:

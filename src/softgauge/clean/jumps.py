@@ -6,8 +6,10 @@ readings look possible.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from softgauge.core.runs import latest
 from softgauge.core.signals import Bools, Floats, Ints
@@ -15,6 +17,7 @@ from softgauge.core.times import HOUR
 
 SPANS = np.array([1, 6, 16])
 """A change is measured over each of these numbers of rows."""
+_STARTS = SPANS[-1] - SPANS
 _SUSPECT_FOR = 12 * HOUR
 """A shift, in which lab results can show and correct what a lasting jump did."""
 _FEWEST_SUSPECT_ROWS = 24
@@ -57,18 +60,18 @@ class JumpCheck:
     ) -> tuple[JumpState, Floats, Floats]:
         """The size of each jump in the values [rows, tags], and of the shift for which each is suspect."""
         series = np.concatenate([state.recent, values])
-        sizes = np.abs(values[:, None] - series[np.arange(len(values))[:, None] + (SPANS[-1] - SPANS)])
+        sizes = np.abs(values[:, None] - series[np.arange(len(values))[:, None] + _STARTS])
         beyond, known = sizes > self.limit, latest(values, ~np.isnan(values), state.value)
         last = series[len(values) :].copy(), known[-1].copy(), surprise[-1].copy(), resting[-1].copy()
         shifts = np.zeros(values.shape)
-        if not beyond.any() and not state.shift.any():
+        if not np.count_nonzero(beyond) and not np.count_nonzero(state.shift):
             return JumpState(*last, state.shift, state.rows_left), shifts, shifts
-        jumped, change = beyond[:, 0], values - np.vstack([state.value, known[:-1]])
-        before = np.vstack([state.surprise, surprise[:-1]])
+        jumped, change = beyond[:, 0], values - _before(known, state.value)
+        before = _before(surprise, state.surprise)
         unexplained, before, after = np.abs(surprise - before) > 1, np.abs(before), np.abs(surprise)
         mended = (before > _OUT_OF_STEP) & (after < before)
         alone = (jumped.sum(axis=1, keepdims=True) == 1) | (after > _OUT_OF_STEP)
-        switched = resting | np.vstack([state.resting, resting[:-1]])
+        switched = resting | _before(resting, state.resting)
         starts = jumped & alone & unexplained & ~mended & ~switched
         ends = resting | (jumped & mended & (after < _OUT_OF_STEP))
         shift, rows_left = state.shift.copy(), state.rows_left.copy()
@@ -106,6 +109,11 @@ class JumpCheck:
             if not over.any():
                 return shift, max(0, rows_left - length)
             row, shift = row + length + int(not larger[length]), 0.0
+
+
+def _before(rows: NDArray[Any], last: NDArray[Any]) -> NDArray[Any]:
+    """The row before each, which for the first is `last`."""
+    return np.concatenate([last[None], rows[:-1]])
 
 
 def learn_jump_check(values: Floats, period: int) -> JumpCheck:

@@ -1,6 +1,7 @@
 """Spike filters. A spike is replaced by the value before it; a change that lasts is let through."""
 
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
@@ -79,12 +80,14 @@ class ShortMedian:
         return 2 * LONGEST_SPIKE + 1
 
     def suspects(self, scores: Floats) -> Bools:
-        far = self.distances(scores) > self.limit
-        if far.any():
-            # The median lags behind a steep ramp too, but a spike comes all at once.
-            sudden = np.abs(np.diff(scores[-len(far) - LONGEST_SPIKE :], axis=0)) > _SUDDEN * self.limit
-            far &= sliding_window_view(sudden, LONGEST_SPIKE, axis=0).any(axis=-1)
-        return far
+        # The median lags behind a steep ramp too, but a spike comes all at once.
+        lately = scores[self.window - LONGEST_SPIKE :]
+        sudden = np.abs(lately[1:] - lately[:-1]) > _SUDDEN * self.limit
+        count = len(scores) - self.window
+        if not np.count_nonzero(sudden):
+            return sudden[:count]
+        soon_after = reduce(np.logical_or, (sudden[age : age + count] for age in range(LONGEST_SPIKE)))
+        return soon_after & (self.distances(scores) > self.limit)
 
     def distances(self, scores: Floats) -> Floats:
         """For the rows of z-scores [window + rows, tags] that follow the first window."""
@@ -110,6 +113,11 @@ class SpikeFilter:
     watched: Bools
     """The tags that the filter applies to."""
 
+    @cached_property
+    def _watched(self) -> tuple[Ints, Scale]:
+        columns = np.flatnonzero(self.watched)
+        return columns, Scale(self.scale.offset[columns], self.scale.span[columns])
+
     def start(self) -> SpikeState:
         tags = int(self.watched.sum())
         recent = np.full((self.rule.window, tags), np.nan)
@@ -118,14 +126,15 @@ class SpikeFilter:
     def apply(self, state: SpikeState, values: Floats) -> tuple[SpikeState, Floats, Bools]:
         """The values [rows, tags] of one stretch with spikes held over, and where that was done."""
         spikes = np.zeros(values.shape, bool)
-        if not self.watched.any():
+        columns, scale = self._watched
+        if not len(columns):
             return state, values, spikes
-        own = values[:, self.watched]
+        own = values.take(columns, axis=1)
         # Clipping keeps a wild reading from swamping the precision of the running sums.
-        scores = np.vstack([state.recent, np.clip(self.scale.apply(values)[:, self.watched], -100, 100)])
+        scores = np.concatenate([state.recent, scale.apply(own).clip(-100.0, 100.0)])
         suspects, recent = self.rule.suspects(scores), scores[len(values) :].copy()
-        if not suspects.any():
-            return SpikeState(recent, own[-1].copy(), np.zeros_like(state.suspect_rows)), values, spikes
+        if not np.count_nonzero(suspects):
+            return SpikeState(recent, own[-1].copy(), np.zeros(len(columns), np.int64)), values, spikes
         length = run_length(suspects, state.suspect_rows)
         short = (length > 0) & (length <= LONGEST_SPIKE)
         accepted = latest(own, ~short, state.accepted)

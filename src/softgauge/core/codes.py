@@ -21,7 +21,7 @@ def without_codes(values: Floats, before: Floats | float = np.nan) -> Floats:
     low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
     # Most tags never reach across a code, and need no closer look.
     across = CODES.searchsorted(low) < CODES.searchsorted(high, "right")
-    tags = np.flatnonzero(across | (np.maximum(-low, high) >= LARGEST))
+    (tags,) = (across | (np.maximum(-low, high) >= LARGEST)).nonzero()
     if not len(tags):
         return values
     own = values[:, tags]

@@ -13,7 +13,7 @@ _CELLS_A_FLAG, _CELLS_TO_START = 5, 4000
 
 def latest(values: NDArray[Any], usable: Bools, before: NDArray[Any]) -> NDArray[Any]:
     """Each cell's latest usable value in its column [rows, tags], or `before` [tags] until there is one."""
-    if usable.all():
+    if np.count_nonzero(usable) == usable.size:
         return values
     if (runs := _few_runs(~usable)) is None:
         rows = np.maximum.accumulate(np.where(usable, np.arange(len(usable))[:, None], -1), axis=0)

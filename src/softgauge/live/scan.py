@@ -127,6 +127,7 @@ class Scanner:
             self._remembered = memory
             for served in self.scanned:
                 served.remember(link=memory)
+        period = self.period
         for served in self.scanned:
             if leapt:
                 served.report_outage(_LEAPT)
@@ -134,7 +135,7 @@ class Scanner:
             with served.lock:
                 try:
                     self._sample(served, values or {}, now)
-                    served.report_outage(self._outage(served, values is not None, now))
+                    served.report_outage(self._outage(served, values is not None, now, period))
                 except Exception:  # One sensor's failure must not stop the others.
                     served.report_outage("the estimate failed; see the service's log")
                     log.exception("The estimate failed.", extra={"sensor": served.name})
@@ -182,9 +183,8 @@ class Scanner:
 
     def _sample(self, served: ServedSensor, values: Mapping[str, object], now: int) -> None:
         estimator = served.estimator
-        states_of = estimator.sensor.origin.states_of
         readings = np.array(
-            [[as_reading(values.get(self._address(tag)), states_of(tag)) for tag in estimator.tags]]
+            [[as_reading(values.get(self._address(tag)), own) for tag, own in estimator.states.items()]]
         )
         dead = (without_codes(readings[:, estimator.columns]) == BAD).all()
         self._dead_scans[served] = self._dead_scans[served] + 1 if dead else 0
@@ -194,13 +194,13 @@ class Scanner:
         if watcher := self.watchers.get(served):
             watcher.look(values, now)
 
-    def _outage(self, served: ServedSensor, answered: bool, now: int) -> str | None:
+    def _outage(self, served: ServedSensor, answered: bool, now: int, period: int) -> str | None:
         """Counted in scans, because a slow sensor's own rows would take minutes to turn bad."""
         dead_scans, last = self._dead_scans[served], served.position.last_sample
         if self.link and dead_scans > (0 if served.outage else BRIDGED_SCANS):
             silent = self.link.problem or f"{self.link.place} does not answer"
             return f"{self.link.place} has no good value for any input" if answered else silent
-        if last - now > BRIDGED_SCANS * self.period:
+        if last - now > BRIDGED_SCANS * period:
             return f"this computer's clock is behind the last sample, of {served.clock.text(last)}"
         return None
 

@@ -22,13 +22,15 @@ def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]
     Returns that history and each row's place in it.
     """
     repeats = np.where(first, window, 1)
-    return np.repeat(inputs, repeats, axis=0), np.cumsum(repeats) - 1
+    return inputs.repeat(repeats, axis=0), repeats.cumsum() - 1
 
 
 def sums_before(history: Floats32, rows: Ints) -> tuple[Floats, Ints]:
     """Sums [places, inputs] of the history before some of its rows, and the place of each of `rows`."""
     if rows.size * _SPARSE < len(history):
-        starts = np.unique(np.append(rows, (0, len(history))))
+        wanted = np.zeros(len(history) + 1, bool)
+        wanted[rows] = wanted[0] = wanted[-1] = True
+        (starts,) = wanted.nonzero()
         steps, rows = np.add.reduceat(history, starts[:-1], dtype=float), starts.searchsorted(rows)
     else:
         steps = history

@@ -87,5 +87,7 @@ class Collected:
 
 
 def joined(parts: Sequence[Estimates]) -> Estimates:
+    if len(parts) == 1:
+        return parts[0]
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
     return Estimates(**arrays, outcomes=tuple(outcome for part in parts for outcome in part.outcomes))

@@ -24,6 +24,7 @@ _TROUBLES = {
     Flag.JUMP: "jumped",
 }
 _ANY_TROUBLE = np.uint8(sum(_TROUBLES))
+_ALL_GOOD = np.array([[Quality.GOOD.value], ["ok"]], object)
 _NAMED_TAGS = 3
 _LEAST_WIDENING = 1.1
 _NEAR_A_LIMIT = 0.1
@@ -79,7 +80,7 @@ class Judgement:
 
     def doubted(self, rows: Bools, why: str, always: bool = False) -> "Judgement":
         """With these rows no better than uncertain. `always` adds to a reason that they have already."""
-        if not rows.any():
+        if not np.count_nonzero(rows):
             return self
         rows = rows & (self.quality != Quality.BAD.value if always else self.quality == Quality.GOOD.value)
         quality, reason = self.quality.copy(), self.reason.copy()
@@ -90,8 +91,8 @@ class Judgement:
 
 def unusable(rows: Rows, influence: Influence) -> Bools:
     """The rows that get no estimate."""
-    stopped, blind = rows.running == 0, rows.flagged(Flag.LOST | Flag.FROZEN)
-    if not blind.any():
+    stopped, blind = rows.running == 0, rows.blind
+    if not np.count_nonzero(blind):
         return stopped
     # A standby pump's tags say nothing while they rest, so they are no comfort when the others fail.
     return stopped | (blind @ influence.importance > 0.5 * (~rows.resting @ influence.importance))
@@ -109,23 +110,23 @@ def judge(
     """Judge rows that are `age` rows past a gap or a stop. `error` is the scaled estimate's usual error."""
     stopped, unknown = rows.running == 0, np.isnan(rows.running)
     settling = age < influence.settling_rows
-    quality, reason = np.full(len(rows), Quality.GOOD.value, object), np.full(len(rows), "ok", object)
+    quality, reason = _ALL_GOOD.repeat(len(rows), axis=1)
     uncertain, widening = settling | unknown, np.ones(len(rows))
     troubles = rows.flags & _ANY_TROUBLE
-    if troubles.any() or len(doubts.coming):
-        blind = rows.flagged(Flag.LOST | Flag.FROZEN)
-        loss = blind @ influence.effect / error
-        widening = np.where(blind.any(axis=1), _LEAST_WIDENING * np.hypot(1, loss), 1.0)
+    if np.count_nonzero(troubles) or len(doubts.coming):
+        loss = rows.blind @ influence.effect / error
+        widening = np.where(rows.blind.any(axis=1), _LEAST_WIDENING * np.hypot(1, loss), 1.0)
         weights = (influence.sensitivity / error) ** 2
         off = np.maximum(rows.error, rows.jump).astype(float)
         possible, held = np.sqrt(np.array([off, np.minimum(off, _WHOLE_RANGE)]) ** 2 @ weights)
         troubled = bad & ~stopped | (loss > _SERIOUS_LOSS) | (possible > _SERIOUS)
-        order = np.argsort(-influence.importance, kind="stable")
-        reason[troubled] = _worded(troubles[troubled][:, order], [names[tag] for tag in order])
+        if np.count_nonzero(troubled):
+            order = np.argsort(-influence.importance, kind="stable")
+            reason[troubled] = _worded(troubles[troubled][:, order], [names[tag] for tag in order])
         doubts, lingering, causes = _linger(doubts, rows.first, troubled, reason, held, influence.response)
         reason[lingering] = "the window still holds a fault (" + causes + ")"
         uncertain = uncertain | troubled | lingering
-    if (uncertain | bad).any():
+    if np.count_nonzero(uncertain | bad):
         quality[uncertain], quality[bad] = Quality.UNCERTAIN.value, Quality.BAD.value
         _add(reason, unknown, "the running condition's tags are missing")
         _add(reason, settling, "the window is still filling after a start or a gap")
@@ -152,21 +153,22 @@ def _linger(
     count, ages = len(first), len(response)
     doubt = np.zeros(count + ages)
     doubt[: len(doubts.coming)] = doubts.coming
-    starts = np.flatnonzero(first)
+    starts = first.nonzero()[0].tolist()
     for start, stop in zip([0, *starts], [*starts, count], strict=True):
         if start < stop and first[start]:
             doubt[start:] = 0
-        if (own := troubled[start:stop]).any():
+        if np.count_nonzero(own := troubled[start:stop]):
             doubt[start : stop + ages - 1] += np.convolve(own * held[start:stop], response)
     lingering = (np.abs(doubt[:count]) > _SERIOUS) & ~troubled
     latest = np.maximum.accumulate(np.where(troubled, np.arange(count), -1))
-    causes = np.append(reason, np.array([doubts.cause], object))[latest]
-    coming = doubt[count:] if doubt[count:].any() else doubt[:0]
+    causes = np.concatenate([reason, np.array([doubts.cause], object)])[latest]
+    coming = doubt[count:] if np.count_nonzero(doubt[count:]) else doubt[:0]
     return Doubts(coming, causes[-1]), lingering, causes[lingering]
 
 
 def _add(reason: Words, rows: Bools, words: str) -> None:
-    reason[rows] = np.where(reason[rows] == "ok", words, reason[rows] + f"; {words}")
+    if np.count_nonzero(rows):
+        reason[rows] = np.where(reason[rows] == "ok", words, reason[rows] + f"; {words}")
 
 
 def _worded(troubles: NDArray[np.uint8], names: list[str]) -> Words:
@@ -174,7 +176,7 @@ def _worded(troubles: NDArray[np.uint8], names: list[str]) -> Words:
     known: dict[bytes, str] = {}
     for flags in troubles:
         if flags.tobytes() not in known:
-            found = {words: np.flatnonzero(flags & int(flag)) for flag, words in _TROUBLES.items()}
+            found = {words: (flags & int(flag)).nonzero()[0] for flag, words in _TROUBLES.items()}
             known[flags.tobytes()] = "; ".join(
                 f"{words}: {listed([names[tag] for tag in tags], _NAMED_TAGS)}"
                 for words, tags in found.items()

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from softgauge.clean.cleaner import Cleaner, CleanerState, Flag, Rows
+from softgauge.clean.cleaner import Cleaner, CleanerState, Rows
 from softgauge.clean.grid import chunks, chunks_of
 from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.signals import Block, Bools, Floats, Floats32, Ints, Samples
@@ -231,7 +231,7 @@ class Sensor:
     ) -> tuple[Doubts, CorrectionState, Estimates]:
         correction, corrected = self.correction.apply(state.correction, self._trail(rows, age, blend))
 
-        if corrected.forgiven.any():
+        if np.count_nonzero(corrected.forgiven):
             rows = replace(rows, error=np.maximum(rows.error - corrected.forgiven, 0))
         usual = self.learner.usual_error
         doubts, judged = judge(state.doubts, rows, ~usable, age, self.inputs, self.influence, usual)
@@ -261,7 +261,7 @@ class Sensor:
         # A tag that barely moved in training can be a hundred deviations off, where gains say little.
         most = _MOST_DOUBT * self.learner.usual_error
         doubt = most * np.tanh(np.sqrt(variance + novel * self.learner.usual_error**2) / (2 * most))
-        off = rows.error.astype(np.float32) * ~rows.flagged(Flag.LOST | Flag.FROZEN)
+        off = rows.error.astype(np.float32) * ~rows.blind
         run, inputs = rows.times - age * self.period, rows.inputs + rows.beyond
         return Trail(rows.times, run, rows.first, inputs, off, blend, doubt, np.zeros(len(rows)))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from softgauge.clean.cleaner import Checks, CheckState, Cleaning, Flag, learn_checks
+from softgauge.clean.cleaner import BLIND, Checks, CheckState, Cleaning, Flag, learn_checks
 from softgauge.clean.fill import FillState, ForwardFill
 from softgauge.clean.grid import Grid, GridState
 from softgauge.clean.wiring import Filled
@@ -25,7 +25,6 @@ _BEYOND_USUAL = 3.0
 _FIRST_LESSON, _PAST_ROWS = 32, 2048
 _FAR_OUT, _FAR_JUMP = 0.25, 0.05
 """Of the usual flow. A short past has a narrow range, so it takes more than leaving that to be doubtful."""
-_BLIND = int(Flag.LOST | Flag.FROZEN)
 _DOUBTFUL = int(Flag.OUT_OF_RANGE | Flag.UNUSUAL | Flag.JUMP | Flag.SPIKE)
 
 
@@ -107,14 +106,18 @@ class Weigher:
             past, blind, doubtful = state.past.apply(own, self.grid.period)
         else:
             flags = estimates.flags[:, self.input]
-            past, blind, doubtful = state.past, flags & _BLIND != 0, flags & _DOUBTFUL != 0
-        values = np.where((values >= 0) & (values <= self.max_flow) & ~blind[:, None], values, np.nan)
+            past, blind, doubtful = state.past, flags & BLIND != 0, flags & _DOUBTFUL != 0
+        flows = values[:, 0]
+        flows = np.where((flows >= 0) & (flows <= self.max_flow) & ~blind, flows, np.nan)
         # The truth may be anything from a doubtful reading or estimate to the last one that was not.
-        good, now = estimates.quality == Quality.GOOD.value, np.c_[values, estimates.lower, estimates.upper]
-        trusted = latest(now, np.isfinite(now) & np.c_[~doubtful, good, good], state.trusted)
-        least, most = np.fmin(now, trusted).T, np.fmax(now, trusted).T
+        good, now = (
+            estimates.quality == Quality.GOOD.value,
+            np.array([flows, estimates.lower, estimates.upper]),
+        )
+        trusted = latest(now.T, (np.isfinite(now) & np.array([~doubtful, good, good])).T, state.trusted)
+        least, most = np.fmin(now, trusted.T), np.fmax(now, trusted.T)
         densities = np.array([estimates.estimate, least[1], most[2]])
-        dry_tph, lower, upper = self.tonnage.dry_tph(densities, np.array([now[:, 0], least[0], most[0]]))
+        dry_tph, lower, upper = self.tonnage.dry_tph(densities, np.array([flows, least[0], most[0]]))
         uncertain = doubtful | ~good
         rates = Rates(dry_tph, np.fmax(lower, 0), np.fmax(upper, dry_tph), uncertain)
         return WeigherState(grid, fill, past, trusted[-1].copy()), rates

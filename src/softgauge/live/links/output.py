@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from softgauge.live.links.link import Link, Section, Value
 from softgauge.live.store.history import Row
@@ -21,7 +22,7 @@ class Publish(Section):
     dry_tph: str | None = None
     heartbeat: str | None = None
 
-    @property
+    @cached_property
     def addresses(self) -> dict[str, str]:
         return self.model_dump(exclude_none=True)
 

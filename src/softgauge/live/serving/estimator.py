@@ -4,7 +4,7 @@ import json
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from importlib.metadata import version
 
 import numpy as np
@@ -34,6 +34,7 @@ _FOR_BIAS = 6
 _FOR_A_VERDICT = 200
 _BIAS_DEVIATIONS = 3.0
 _CHANCE = 0.003
+_UNFAMILIAR = np.uint8(Flag.OUT_OF_RANGE | Flag.UNUSUAL)
 _UNFAMILIAR_SHARE = 0.3
 
 
@@ -75,6 +76,11 @@ class Estimator:
         """A snapshot is used only by the release, sensor, flow tag and row times that made it."""
         return json.dumps([_RELEASE, self.id, self.columns, self.sensor.cleaner.grid.origin])
 
+    @cached_property
+    def states(self) -> dict[str, tuple[str, ...]]:
+        """Of each of `tags`, as from `Origin.states_of`."""
+        return {tag: self.sensor.origin.states_of(tag) for tag in self.tags}
+
     @property
     def doubt(self) -> str | None:
         return doubt(self.sensor)
@@ -87,10 +93,11 @@ class Estimator:
         """The estimates and the dry t/h of the rows that `block` completes."""
         values, count = block.values[:, self.columns], len(self.sensor.tags)
         state, estimates = self.sensor.run(position.state, Block(block.times, values[:, :count]))
-        weighed, rates = position.weigher, Rates.unknown(len(estimates))
-        if self.weigher and weighed:
+        if self.weigher and position.weigher:
             flow = Block(block.times, values[:, count:])
-            weighed, rates = self.weigher.step(weighed, flow, estimates)
+            weighed, rates = self.weigher.step(position.weigher, flow, estimates)
+        else:
+            weighed, rates = None, Rates.unknown(len(estimates))
         unfamiliar = self._faded(position.unfamiliar, estimates)
         return Position(state, weighed, unfamiliar, position.last_event), estimates, rates
 
@@ -160,8 +167,10 @@ class Estimator:
     def _faded(self, shares: Floats, estimates: Estimates) -> Floats:
         flags = estimates.flags[estimates.quality != Quality.BAD.value]
         keep = 1 - 1 / max(_SHIFT_ROWS, _SHIFT_MEMORY / self.sensor.period)
-        weights = (1 - keep) * keep ** np.arange(len(flags))[::-1]
-        return shares * keep ** len(flags) + weights @ (flags & int(Flag.OUT_OF_RANGE | Flag.UNUSUAL) != 0)
+        shares = shares * keep ** len(flags)
+        if np.count_nonzero(unfamiliar := flags & _UNFAMILIAR):
+            shares += (1 - keep) * keep ** np.arange(len(flags))[::-1] @ (unfamiliar != 0)
+        return shares
 
 
 def doubt(sensor: Sensor) -> str | None:
@@ -204,9 +213,7 @@ def lab_signs(sensor: Sensor, history: History, state: State) -> list[str]:
 
 
 def input_signs(sensor: Sensor, unfamiliar: Floats) -> list[str]:
-    shifted = [
-        name for name, share in zip(sensor.inputs, unfamiliar, strict=True) if share > _UNFAMILIAR_SHARE
-    ]
+    shifted = [sensor.inputs[place] for place in (unfamiliar > _UNFAMILIAR_SHARE).nonzero()[0]]
     return [f"these inputs have moved away from the training data: {', '.join(shifted)}"] if shifted else []
 
 

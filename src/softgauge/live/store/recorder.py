@@ -44,6 +44,7 @@ class Recorder:
         self.lessons: list[tuple[str, Lesson]] = []
         self.facts: dict[str, Any] = {}
         self.dropped = False
+        self._pragmas: dict[str, object] = {}
         with suppress(OSError):
             if not self.reserve.exists() and shutil.disk_usage(folder).free > 10 * _RESERVE_BYTES:
                 self.reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # Zeros might be compressed away.
@@ -93,9 +94,9 @@ class Recorder:
         and a count: rows go only if they are older than the one, and not among the newest of the other.
         """
         try:
-            self.database.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             # Scans must not each wait for a lock that another program is known to hold.
-            self.database.execute(f"PRAGMA busy_timeout = {0 if self.problem and not durable else 2000}")
+            self._set("busy_timeout", 0 if self.problem and not durable else 2000)
+            self._set("synchronous", "FULL" if durable else "NORMAL")
             self.database.execute("BEGIN IMMEDIATE")
             with self.database:
                 self._write_waiting(self.facts | facts)
@@ -123,6 +124,11 @@ class Recorder:
     def release_reserve(self) -> None:
         with suppress(OSError):
             self.reserve.unlink()
+
+    def _set(self, pragma: str, value: object) -> None:
+        if self._pragmas.get(pragma) != value:
+            self.database.execute(f"PRAGMA {pragma} = {value}")
+            self._pragmas[pragma] = value
 
     def _expire(self, since: int, count: int) -> None:
         """Lab results, events and tonnes are small, and are kept. The fact `rows` saves counting them all."""
