@@ -7,13 +7,9 @@ import pandas as pd
 import pytest
 
 import softgauge
-from softgauge.assessment.tested_fit import fit_sensor
 from softgauge.assessment.verdict import verdict_in_service
 from softgauge.core.labs import LabResults
 from softgauge.exporting.onnx.export import export_onnx
-from softgauge.fitting.settings import Settings
-from softgauge.historian.options import ReadOptions
-from softgauge.jobs.read import read_sources
 from softgauge.simulate.pump import Pump, simulate_pump
 from softgauge.simulate.station import simulate_station
 from tests import plants
@@ -96,19 +92,6 @@ def test_composites_teach_a_pump_its_density_by_the_minute():
     rows, truth = sensor.predict(tags)[8641:], frame["feed_density"][8641:]
     assert rmse(rows, truth) < 0.8 * truth.std()
     assert truth.between(rows["lower"], rows["upper"]).mean() > 0.75
-
-
-def test_a_composite_counts_when_its_shift_ends_in_a_stop_or_a_gap():
-    frame = plants.plant(2401)
-    shift, minute = frame["time"].dt.ceil("2h"), (frame.index - 1) % 120
-    frame = frame.assign(on=1.0 * ((minute < 100) | (frame.index % 480 > 240)))
-    frame = frame[(minute < 100) | (frame.index % 480 <= 360)]
-    lab = frame[frame["on"] > 0].groupby(shift)["density"].mean()[1:].reset_index()
-    sources = read_sources([frame.drop(columns="density")], [lab], "density", ReadOptions(composite="2h"))
-    fit = fit_sensor(sources, Settings(target="density", running="on > 0", workers=1))
-    assert len(fit.assessment.measured) == len(lab) == 19
-    assert len(fit.learned.held_out) + len(fit.assessment.test.measured) == 19
-    assert fit.assessment.test.judged["sensor"].rmse < 0.5 * lab["density"].std()
 
 
 def with_modes(rows, seed, pumps):

@@ -92,7 +92,8 @@ def assess(
     ways = {SENSOR: plain, WITH_LAB: corrected}
     estimates = {name: tested.means_of(rows.times, rows.estimate) for name, rows in ways.items()}
     odd = _mistyped(measured, estimates[SENSOR], sensor.profile)
-    estimates[SENSOR] = np.where(odd, np.nan, estimates[SENSOR])
+    has_rows = tested.last_rows(plain.times, np.isfinite(plain.estimate), sensor.period)[1]
+    estimates[SENSOR] = np.where(odd | ~has_rows, np.nan, estimates[SENSOR])
     held = lab[~slips(lab.values, sensor.profile.has_off_state)]  # Nobody would hold 310 for 31.0.
     test = scoreboard(tested, {**estimates, **(rivals or {})}, sensor.profile, settings.tolerance, held)
     notes = list(lab.notes)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from softgauge.assessment.assessment import Assessment, as_lab_results
-from softgauge.assessment.scores import SENSOR, WITH_LAB
+from softgauge.assessment.scores import SENSOR, WITH_LAB, rms
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Floats
-from softgauge.core.times import HOUR, NEVER
+from softgauge.core.times import HOUR, NEVER, values_at
 from softgauge.exporting.block.describe import describe
 from softgauge.exporting.block.scans import recorded_scans
 from softgauge.exporting.equation import whole_equation
@@ -36,39 +36,36 @@ def _measure(assessment: Assessment, equation: Equation, test_from: int) -> Bloc
     sensor, samples, judged = assessment.sensor, assessment.samples, assessment.test.judged
     lab = as_lab_results(assessment.measured, assessment.settings, sensor, test_from)
     before = lab[(lab.sampled < test_from) & (lab.available < NEVER)]
-    errors = before.values - before.means_of(assessment.estimates.times, assessment.estimates.estimate)
+    rows = assessment.estimates
+    errors = before.values - before.means_of(rows.times, rows.estimate)
     known = np.isfinite(errors)
     share = _BIAS_SHARES[0]
     if known.sum() >= _TO_CHOOSE_A_SHARE:
-        share = min(_BIAS_SHARES, key=lambda each: _left(before[known], errors[known], each))
-    usual_age = np.median(before.available - before.sampled + before.spans // 2) if len(before) else 0
-    rows = int(max(np.clip(_LAB_REACH // sensor.period, *_LAB_ROWS), 2 * usual_age // sensor.period))
+        share = min(_BIAS_SHARES, key=lambda each: _error_with_bias(before[known], errors[known], each))
+    usual_age = np.median(before.available - before.middles) if len(before) else 0
+    lab_rows = int(max(np.clip(_LAB_REACH // sensor.period, *_LAB_ROWS), 2 * usual_age // sensor.period))
 
-    block = describe(sensor, equation, share, rows)
+    block = describe(sensor, equation, share, lab_rows)
     start = (lab.sampled - lab.spans).min(initial=test_from) - sensor.blend.window * sensor.period
     times, inputs = recorded_scans(sensor, block, samples, lab)
     first = int(times.searchsorted(start))
     inputs = {name: column[first:] for name, column in inputs.items()}
-    runs = (block.calculation.run(inputs | {"UseLab": np.array(use)})["Estimate"] for use in (False, True))
-    alone, with_lab = (
-        float(
-            np.sqrt(
-                np.mean(
-                    (judged.measured.means_of(times[first:], run.astype(float)) - judged.measured.values) ** 2
-                )
-            )
-        )
-        for run in runs
-    )
-    return BlockTest(
-        share, rows, len(judged.measured), (alone, with_lab), (judged[SENSOR].rmse, judged[WITH_LAB].rmse)
-    )
+    # What the block holds through a stop is no part of a composite.
+    blank = np.isnan(values_at(rows.times, rows.estimate, times[first:]))
+
+    def rmse(use_lab: bool) -> float:
+        estimates = block.calculation.run(inputs | {"UseLab": np.array(use_lab)})["Estimate"].astype(float)
+        means = judged.measured.means_of(times[first:], np.where(blank, np.nan, estimates))
+        return rms(means - judged.measured.values)
+
+    own, sensors = (rmse(False), rmse(True)), (judged[SENSOR].rmse, judged[WITH_LAB].rmse)
+    return BlockTest(share, lab_rows, len(judged.measured), own, sensors)
 
 
-def _left(results: LabResults, errors: Floats, share: float) -> float:
+def _error_with_bias(results: LabResults, errors: Floats, share: float) -> float:
     """The mean size of the errors, each less the bias that stood when it was sampled."""
     order, biases = np.argsort(results.available, kind="stable"), [0.0]
     for error in errors[order]:
         biases.append(biases[-1] + share * (error - biases[-1]))
-    stood = results.available[order].searchsorted(results.sampled, side="right")
+    stood = results.available[order].searchsorted(results.middles, side="right")
     return float(np.abs(errors - np.array(biases)[stood]).mean())

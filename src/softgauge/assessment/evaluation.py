@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from softgauge.assessment.assessment import Assessment, assess
 from softgauge.core.errors import UserError
+from softgauge.core.labs import LabResults
 from softgauge.core.progress import Progress, silent
-from softgauge.fitting.data.dataset import span_of
+from softgauge.core.signals import Samples
+from softgauge.fitting.data.dataset import first_row, span_of
 from softgauge.fitting.data.holds import real_results
 from softgauge.fitting.data.stops import valid_results
 from softgauge.fitting.data.targets import one_per_row, target_column
@@ -20,45 +22,24 @@ def evaluate_sensor(
 ) -> Assessment:
     """Where the data runs on past what the sensor learned from, only that later part is scored."""
     samples, grid = sensor.origin.completed(sources.samples, sensor.tags), sensor.cleaner.grid
-    measured = sources.lab
-    notes = [*samples.notes, *sensor.origin.differences(samples, measured, sensor.target)]
-    if measured is None:
-        measured = one_per_row(target_column(samples, sensor.target, sensor.tags, grid), grid)
-        real, note = real_results(measured.sampled, measured.values)
-        measured = measured[real]
-        notes += [f"{sensor.target}: {note}"] if note else []
-    else:
-        notes += measured.notes
-    valid, derived = sensor.settings.get("valid"), sensor.cleaner.wiring.derived
-    if not (counted := valid_results(valid, sensor.target, measured, samples, grid, derived)).all():
-        notes.append(f"{(~counted).sum():,} values of {sensor.target} fail {valid}, and are not scored.")
-        measured = measured[counted]
-    first, last = grid.row_time(samples.block.times[[0, -1]])
-    times = grid.result_time(measured.sampled)
-    measured, times = measured[inside := (times >= first) & (times <= last)], times[inside]
-    if not len(times):
-        raise UserError(
-            f"There is no value of {sensor.target!r} to score against in the data, which runs "
-            f"{span_of(samples)}. Give results from that span with `lab=`."
-        )
-    test_from, doubt = int(times[0]), None
+    notes = [*samples.notes, *sensor.origin.differences(samples, sources.lab, sensor.target)]
+    measured = _results(sensor, samples, sources.lab, notes)
+    test_from, doubt = first_row(measured, grid), None
     if not samples.timed:
         if sensor.origin.has_rows_of_the_fit(samples.select(sensor.tags)):
             doubt = (
                 "The sensor may have learned from some of these rows, and without times they cannot be set "
                 "apart. Evaluate on other data, or see the report of its fit."
             )
-    elif (trained := sensor.learner.trained) and (
-        seen := (times >= trained[0]) & (times <= trained[1])
-    ).any():
-        if times[-1] > trained[1]:
-            test_from = int(times[times > trained[1]][0])
-            notes.append(
-                f"The sensor learned from the time of {seen.sum():,} results. Only later ones are scored."
-            )
-        else:
+    elif trained := sensor.learner.trained:
+        times = grid.result_time(measured.sampled)
+        seen, later = int(((times >= trained[0]) & (times <= trained[1])).sum()), times > trained[1]
+        if seen and later.any():
+            test_from = max(first_row(measured[later], grid), trained[1] + 1)
+            notes.append(f"The sensor learned from the time of {seen:,} results. Only later ones are scored.")
+        elif seen:
             doubt = (
-                f"The sensor learned from the time of {seen.sum():,} of these {len(seen):,} results, so the "
+                f"The sensor learned from the time of {seen:,} of these {len(times):,} results, so the "
                 "figures flatter it. Evaluate on later data, or see the report of its fit."
             )
     reading = sensor.origin.reading.model_copy(update={"timezone": samples.zone})
@@ -66,3 +47,27 @@ def evaluate_sensor(
     with one_thread():
         tested = assess(on_this_clock, samples, measured, test_from, settings, progress).remarked((), notes)
     return replace(tested, verdict=tested.verdict.doubted(doubt)) if doubt else tested
+
+
+def _results(sensor: Sensor, samples: Samples, lab: LabResults | None, notes: list[str]) -> LabResults:
+    """The valid ones within the data's time, from the lab or else from the target's column."""
+    grid = sensor.cleaner.grid
+    if lab is None:
+        measured = one_per_row(target_column(samples, sensor.target, sensor.tags, grid), grid)
+        real, note = real_results(measured.sampled, measured.values)
+        measured = measured[real]
+        notes += [f"{sensor.target}: {note}"] if note else []
+    else:
+        measured = lab
+        notes += lab.notes
+    valid, derived = sensor.settings.get("valid"), sensor.cleaner.wiring.derived
+    if not (counted := valid_results(valid, sensor.target, measured, samples, grid, derived)).all():
+        notes.append(f"{(~counted).sum():,} values of {sensor.target} fail {valid}, and are not scored.")
+    first, last = grid.row_time(samples.block.times[[0, -1]])
+    times = grid.on_rows(measured).middles
+    if not len(measured := measured[counted & (times >= first) & (times <= last)]):
+        raise UserError(
+            f"There is no value of {sensor.target!r} to score against in the data, which runs "
+            f"{span_of(samples)}. Give results from that span with `lab=`."
+        )
+    return measured

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from softgauge.assessment.scores import rms
 from softgauge.assessment.verdict import FEWEST_TO_JUDGE
 from softgauge.core.text import counted
 from softgauge.core.times import NEVER
@@ -53,7 +54,7 @@ def _verdict(count: int, errors: list[float]) -> str:
     refined = f", refined by {counted(count, 'lab result')}" if count else ", and has had no lab result"
     scored = ""
     if errors:
-        rmse = np.sqrt(np.mean(np.square(errors)))
+        rmse = rms(np.array(errors))
         scored = f" Its RMSE was {rmse:.3g} on {counted(len(errors), 'result')} that it had not yet seen."
     return (
         f"Not proven: the sensor rests on its formula{refined}.{scored} It learns from each result in "

@@ -121,7 +121,8 @@ def _margins(sensor: Sensor, samples: Samples, errors: LabResults, responses: Se
     """
     from scipy.special import stdtrit  # Slow to import, and a what-if needs no margins.
 
-    delayed = np.column_stack([_delayed(sensor, samples, errors.sampled, each) for each in responses])
+    times = errors.times_within(sensor.period)
+    delayed = np.column_stack([_delayed(sensor, samples, times, each) for each in responses])
     table = np.column_stack([delayed, np.ones(len(errors))])
     blocks = np.array_split(np.column_stack([table, errors.values]), _BLOCKS)
     moments = np.array([block[:, :-1].T @ block for block in blocks])
@@ -132,11 +133,11 @@ def _margins(sensor: Sensor, samples: Samples, errors: LabResults, responses: Se
 
 
 def _delayed(sensor: Sensor, samples: Samples, times: Ints, response: Response) -> Floats:
-    """The tag in steps from its usual value [times], averaged over the lags at which the sensor uses it."""
-    values = samples.at([response.tag], times[:, None] - sensor.period * response.lags)[..., 0]
+    """The tag in steps from its usual value, averaged over `times` [results, parts] and the sensor's lags."""
+    values = samples.at([response.tag], times[..., None] - sensor.period * response.lags)[..., 0]
     used = in_service(values.ravel()).reshape(values.shape)
     if not used.any():
         return np.zeros(len(times))
     steps = np.where(used, np.clip((values - np.median(values[used])) / response.step, -5, 5), 0)
     weights = np.abs(np.diff(response.change, prepend=0)) + 1e-300
-    return steps @ (weights / weights.sum())
+    return steps.mean(axis=1) @ (weights / weights.sum())

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from softgauge.assessment.scores import SENSOR, WITH_LAB, Scoreboard
-from softgauge.core.signals import Samples
+from softgauge.assessment.scores import SENSOR, WITH_LAB, Scoreboard, rms
+from softgauge.core.labs import LabResults
+from softgauge.core.signals import Floats, Samples
+from softgauge.correction.clues import commonest
 from softgauge.sensor.sensor import Sensor
 
 
@@ -19,20 +21,27 @@ class ModeScore:
 
 
 def score_modes(sensor: Sensor, samples: Samples, boards: Sequence[Scoreboard]) -> tuple[ModeScore, ...]:
-    """A composite counts for the mode in the middle of its span."""
     if (column := sensor.correction.reader.mode) is None:
         return ()
-    times = np.concatenate([each.measured.sampled - each.measured.spans // 2 for each in boards])
-    modes = sensor.cleaner.wiring.apply(samples.at(sensor.tags, times))[0][:, column]
-    errors = np.hstack(
-        [[each.estimates[name] - each.measured.values for name in (SENSOR, WITH_LAB)] for each in boards]
+    modes = np.concatenate([_modes(sensor, samples, each.measured, column) for each in boards])
+    alone, with_lab = (
+        np.concatenate([each.estimates[way] - each.measured.values for each in boards])
+        for way in (SENSOR, WITH_LAB)
     )
-    names = dict(enumerate(samples.states.get(sensor.inputs[column], ())))
-    return tuple(
-        ModeScore(
-            names.get(mode, f"{mode:g}"),
-            int((modes == mode).sum()),
-            *np.sqrt(np.mean(errors[:, modes == mode] ** 2, axis=1)).tolist(),
+    names, scores = dict(enumerate(samples.states.get(sensor.inputs[column], ()))), []
+    for mode in np.unique(modes[np.isfinite(modes)]).tolist():
+        own = modes == mode
+        scores.append(
+            ModeScore(names.get(mode, f"{mode:g}"), int(own.sum()), rms(alone[own]), rms(with_lab[own]))
         )
-        for mode in np.unique(modes[np.isfinite(modes)]).tolist()
-    )
+    return tuple(scores)
+
+
+def _modes(sensor: Sensor, samples: Samples, results: LabResults, column: int) -> Floats:
+    """Each result's. A composite's is that in which the plant ran for most of its span."""
+    times = results.times_within(sensor.period)
+    inputs, running = sensor.cleaner.wiring.apply(samples.at(sensor.tags, times.ravel()))
+    if not results.spans.any():
+        return inputs[:, column]
+    pairs = zip(inputs[:, column].reshape(times.shape), running.reshape(times.shape) != 0, strict=True)
+    return np.array([commonest(modes[ran] if ran.any() else modes) for modes, ran in pairs])

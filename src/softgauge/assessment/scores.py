@@ -8,7 +8,7 @@ import numpy as np
 from softgauge.assessment.rivals import filtered_result, last_result
 from softgauge.core.errors import UserError
 from softgauge.core.labs import LabResults
-from softgauge.core.signals import Bools, Floats
+from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.sensor.profile import TargetProfile
 
 _RESAMPLES = 1000
@@ -39,12 +39,16 @@ class Gain:
     high: float
 
 
+def rms(errors: Floats) -> float:
+    return float(np.sqrt(np.mean(errors**2)))
+
+
 def score(measured: Floats, estimates: Floats, profile: TargetProfile, tolerance: float | None) -> Scores:
     errors = np.abs(estimates - measured)
     counted = ~profile.near_zero(measured) & (measured != 0)
     return Scores(
         count=len(errors),
-        rmse=float(np.sqrt(np.mean(errors**2))),
+        rmse=rms(errors),
         mae=float(errors.mean()),
         mre=float(np.mean(errors[counted] / np.abs(measured[counted]))) if counted.any() else None,
         mre_left_out=int((~counted).sum()),
@@ -117,6 +121,10 @@ class Scoreboard:
         return gain(self.estimates[name] - self.measured.values, self.estimates[over] - self.measured.values)
 
 
+def lab_rivals(lab: LabResults, times: Ints, mean: float) -> dict[str, Floats]:
+    return {LAST_LAB: last_result(lab, times, mean), FILTERED_LAB: filtered_result(lab, times, mean)}
+
+
 def scoreboard(
     measured: LabResults,
     estimates: Mapping[str, Floats],
@@ -135,9 +143,7 @@ def scoreboard(
             MEAN: np.full(len(results), mean)
         }
         if lab is not None:
-            middles = results.sampled - results.spans // 2
-            columns[LAST_LAB] = last_result(lab, middles, mean)
-            columns[FILTERED_LAB] = filtered_result(lab, middles, mean)
+            columns |= lab_rivals(lab, results.middles, mean)
         scores = {name: score(results.values, column, profile, tolerance) for name, column in columns.items()}
         return Scoreboard(results, columns, scores)
 

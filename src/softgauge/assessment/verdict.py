@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from softgauge.assessment.rivals import filtered_result, last_result
 from softgauge.assessment.scores import (
     FILTERED_LAB,
     LAST_LAB,
@@ -18,6 +17,8 @@ from softgauge.assessment.scores import (
     Scoreboard,
     follows,
     gain,
+    lab_rivals,
+    rms,
 )
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Floats
@@ -102,7 +103,7 @@ def give_verdict(tests: Sequence[Scoreboard], has_off_state: bool) -> Verdict:
         np.concatenate([board.measured.values - board.measured.values.mean() for board in boards]),
         np.concatenate([board.estimates[SENSOR] - board.estimates[SENSOR].mean() for board in boards]),
     )
-    rival = min(RIVALS, key=lambda name: _rms(errors[name]))
+    rival = min(RIVALS, key=lambda name: rms(errors[name]))
     over_mean, over_rival = gain(errors[SENSOR], errors[MEAN]), gain(errors[WITH_LAB], errors[rival])
     grade, finding = _from_the_inputs(over_mean, periods, following)
     opening = f"{rows.strip()}, the" if rows else "the"
@@ -125,17 +126,12 @@ def verdict_in_service(results: LabResults, estimates: Floats, mean: float) -> V
         return Verdict(
             "not proven", f"Not proven in service: {counted(count, 'result')} so far, and {needs}."
         )
-    middles = results.sampled - results.spans // 2
     results = replace(results, available=np.maximum(results.available, results.sampled + 1))
-    rivals = {
-        LAST_LAB: last_result(results, middles, mean),
-        FILTERED_LAB: filtered_result(results, middles, mean),
-        MEAN: np.full(count, mean),
-    }
-    rival = min(rivals, key=lambda name: _rms(rivals[name] - results.values))
+    rivals = lab_rivals(results, results.middles, mean) | {MEAN: np.full(count, mean)}
+    rival = min(rivals, key=lambda name: rms(rivals[name] - results.values))
     won = gain(estimates - results.values, rivals[rival] - results.values)
     finding = (
-        f"on the last {count} lab results the RMSE is {_rms(estimates - results.values):.3g}, "
+        f"on the last {count} lab results the RMSE is {rms(estimates - results.values):.3g}, "
         f"{_amount(won.point)} than {RIVALS[rival]}"
     ).replace("same error than", "same error as")
     if won.low > 0:
@@ -165,7 +161,7 @@ def _period_scores(boards: Sequence[Scoreboard], errors: Mapping[str, Floats]) -
             int(times[start]),
             int(times[stop - 1]),
             int(stop - start),
-            {name: _rms(column[start:stop]) for name, column in errors.items()},
+            {name: rms(column[start:stop]) for name, column in errors.items()},
         )
         for start, stop in pairwise(edges)
     )
@@ -225,10 +221,6 @@ def _amount(share: float) -> str:
     if share < -9:
         return "over ten times the error"
     return f"{min(share, 0.99):.0%} less error" if share > 0 else f"{-share:.0%} more error"
-
-
-def _rms(errors: Floats) -> float:
-    return float(np.sqrt(np.mean(errors**2)))
 
 
 def _uncapitalised(sentence: str) -> str:

@@ -10,6 +10,7 @@ from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import NEVER, NO_TIME, values_at
 
 _ARRAYS = ("sampled", "values", "available", "spans")
+_TIMES_IN_A_SPAN = 48
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,15 @@ class LabResults:
             name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _ARRAYS
         }
         return replace(self, **arrays, unit=self.unit or other.unit)
+
+    @property
+    def middles(self) -> Ints:
+        return self.sampled - self.spans // 2
+
+    def times_within(self, period: int) -> Ints:
+        """[results, parts]: times evenly spread over each span, a whole number of periods before its end."""
+        parts = _TIMES_IN_A_SPAN if self.spans.any() else 1
+        return self.sampled[:, None] - period * (self.spans[:, None] // period * np.arange(parts) // parts)
 
     def means_of(self, times: Ints, column: Floats) -> Floats:
         """What each result would be, if it were taken from the finite values of these rows. Otherwise NaN.

@@ -56,12 +56,7 @@ def assemble(
         maintenance=maintenance,
         lab_delay=settings.delay,
         settings={**settings.of_the_sensor(), **dataset.found},
-        origin=_origin(
-            dataset,
-            cleaner.wiring.tags,
-            problem.times if len(problem) else dataset.rows.times[dataset.rows.running == 1],
-            settings.valid or "",
-        ),
+        origin=_origin(dataset, cleaner.wiring.tags, problem.times, settings.valid or ""),
         verdict="",
     )
 
@@ -182,8 +177,10 @@ def _held_out(problem: Problem, learned: Learned, blend: Blend, reader: Reader) 
     return reader.with_blend(clues, blend.with_leads(members)), problem.targets[chosen]
 
 
-def _origin(dataset: Dataset, tags: tuple[str, ...], times: Ints, valid: str) -> Origin:
-    samples = dataset.samples
+def _origin(dataset: Dataset, tags: tuple[str, ...], sampled: Ints, valid: str) -> Origin:
+    samples, times = dataset.samples, dataset.rows.times[dataset.rows.running == 1]
+    if len(sampled):  # Each result's last running row, since a composite may end in a stop.
+        times = times[times.searchsorted(sampled, "right") - 1]
     units = {tag: unit for tag, unit in samples.units.items() if tag in tags}
     if unit := dataset.measured.unit:
         units[dataset.target] = unit

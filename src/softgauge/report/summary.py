@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +27,6 @@ from softgauge.sensor.sensor import Sensor
 
 if TYPE_CHECKING:
     from softgauge.assessment.tested_fit import Fit
-    from softgauge.fitting.data.relevance import Relevance
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Input:
     importance: float
     gain: float | None
     """That of `Summary.gains`. None for a derived input, which cannot move alone."""
-    relevance: "Relevance | None"
+    relevance: Relevance | None
     """Known to a fit only."""
     cleaning: Mapping[str, int]
     """Rows with each `Flag`, by its name in lower case."""
@@ -161,15 +161,16 @@ def _periods(assessment: Assessment, fit: "Fit | None") -> tuple[Period, ...]:
         starts["validation"] = fit.valid_from
     starts["test"] = assessment.corrected.times[0]
     edges = np.r_[times.searchsorted(list(starts.values())), len(times)]
-    sampled = assessment.measured.sampled
+    rows, on_row = assessment.measured.last_rows(times, np.ones(len(times), bool), assessment.sensor.period)
+    counts = np.diff(rows[on_row].searchsorted(edges)).tolist()
     return tuple(
-        Period(name, int(times[start]), int(times[stop - 1]), int(np.isin(sampled, times[start:stop]).sum()))
-        for name, start, stop in zip(starts, edges[:-1], edges[1:], strict=True)
+        Period(name, int(times[start]), int(times[stop - 1]), count)
+        for name, (start, stop), count in zip(starts, pairwise(edges), counts, strict=True)
         if stop > start
     )
 
 
-def _inputs(assessment: Assessment, relevance: tuple["Relevance", ...]) -> tuple[Input, ...]:
+def _inputs(assessment: Assessment, relevance: tuple[Relevance, ...]) -> tuple[Input, ...]:
     sensor, flags = assessment.sensor, assessment.estimates.flags
     gains = {each.tag: each.gain for each in assessment.gains}
     by_tag, influence = {each.tag: each for each in relevance}, sensor.influence

@@ -163,6 +163,12 @@ def make_trends(assessment: Assessment) -> Trends:
         most = max(2, MOST_POINTS * len(values) // len(rows))
         return thin_line(rows.times[-len(values) :], values, stretch[-len(values) :], most)
 
+    def errors(estimates: Estimates) -> Line:
+        """Each where its result is drawn."""
+        means = np.full(len(rows), np.nan)
+        means[row[on_row]] = sheet.means_of(estimates.times, estimates.estimate)[on_row]
+        return line((means - measured)[-len(estimates) :])
+
     def band(lower: Floats, upper: Floats) -> Band:
         return thin_band(
             corrected.times, lower, upper, stretch[test:], max(2, MOST_POINTS * len(lower) // len(rows))
@@ -174,8 +180,8 @@ def make_trends(assessment: Assessment) -> Trends:
         dense=dense,
         estimate=line(rows.estimate),
         corrected=line(corrected.estimate),
-        error=line(rows.estimate - measured),
-        corrected_error=line(corrected.estimate - measured[test:]),
+        error=errors(rows),
+        corrected_error=errors(corrected),
         blanks=blanks(rows, period),
         worst=worst_places(scored.judged.estimates[SENSOR] - scored.judged.measured.values),
         interval=band(rows.lower[test:], rows.upper[test:]),

@@ -5,17 +5,15 @@ A saved sensor went on to learn from its test period, so it is run again only on
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
-from softgauge.assessment.scores import SENSOR, WITH_LAB, Gain, gain
+from softgauge.assessment.scores import SENSOR, WITH_LAB, Gain, gain, rms
 from softgauge.core.errors import UserError
 from softgauge.core.times import NEVER
-from softgauge.historian.options import TableOptions
-from softgauge.jobs import predict
-from softgauge.jobs.requests import PredictRequest
+from softgauge.jobs import evaluate
+from softgauge.jobs.requests import EvaluateRequest
 from softgauge.report.console import TextTable
-from softgauge.report.files import EARLIER, TEST
+from softgauge.report.files import EARLIER, TEST, scored
 from softgauge.report.words import number, share
 from softgauge.workbench.fits import KeptFit
 
@@ -32,11 +30,10 @@ class Contest:
 def compare_fits(one: KeptFit, other: KeptFit) -> Contest:
     if one == other:
         raise UserError("Choose two different fits.")
-    rows = _scored(one).merge(_scored(other), on=["when", "measured"], suffixes=("_0", "_1"))
-    ways, note = _WAYS, "that both were tested on"
+    rows, ways, note = _shared(_tested(one), _tested(other)), _WAYS, "that both were tested on"
     if len(rows) < _FEWEST and one.sensor.target == other.sensor.target:
         one, other = sorted([one, other], key=_learned_until)
-        rows = _estimated_later(one).merge(_scored(other), on="when", suffixes=("_0", "_1"))
+        rows = _shared(_evaluated_later(one), _tested(other))
         ways, note = {SENSOR: _WAYS[SENSOR]}, f"of fit {other.number}'s test, after fit {one.number}'s data"
     if len(rows) < _FEWEST:
         raise UserError(
@@ -46,7 +43,7 @@ def compare_fits(one: KeptFit, other: KeptFit) -> Contest:
     names, sentences, cells = [f"Fit {one.number}", f"Fit {other.number}"], [], []
     for column, way in ways.items():
         errors = [(rows[f"{column}_{side}"] - rows["measured"]).to_numpy() for side in (0, 1)]
-        rmse = [float(np.sqrt(np.mean(each**2))) for each in errors]
+        rmse = [*map(rms, errors)]
         best = int(rmse[1] < rmse[0])
         sentences.append(f"{way}, {_judged(names[best], gain(errors[best], errors[1 - best]), rmse)}")
         cells.append([way, *map(number, rmse)])
@@ -65,14 +62,21 @@ def _judged(best: str, found: Gain, rmse: list[float]) -> str:
     )
 
 
-def _scored(fit: KeptFit) -> pd.DataFrame:
-    """In order of time. Stops do not count, as in the verdict."""
+def _shared(one: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """The results that both tables have, in order of time. Stops do not count, as in the verdict."""
+
+    def judged(rows: pd.DataFrame) -> pd.DataFrame:
+        rows = rows[rows["running"].ne(False)] if "running" in rows else rows
+        return rows.assign(when=_when(rows))[["when", "measured", *_WAYS]].dropna().drop_duplicates("when")
+
+    return judged(one).merge(judged(other), on=["when", "measured"], suffixes=("_0", "_1"))
+
+
+def _tested(fit: KeptFit) -> pd.DataFrame:
     if fit.state != "done" or fit.metrics is None:
         raise UserError(f"Fit {fit.number} has not been tested, so it cannot be compared.")
     paths = [path for name in (EARLIER, TEST) if (path := fit.sensor_folder / name).exists()]
-    rows = pd.concat(map(pd.read_csv, paths), ignore_index=True)
-    rows = rows[rows["running"].ne(False)] if "running" in rows else rows
-    return rows.assign(when=_when(rows))[["when", "measured", *_WAYS]].dropna().drop_duplicates("when")
+    return pd.concat((pd.read_csv(path, engine="pyarrow") for path in paths), ignore_index=True)
 
 
 def _when(rows: pd.DataFrame) -> "pd.Series[int]":
@@ -86,10 +90,9 @@ def _learned_until(fit: KeptFit) -> int:
     return trained[1] if (trained := fit.sensor.learner.trained) else NEVER
 
 
-def _estimated_later(fit: KeptFit) -> pd.DataFrame:
-    """From the inputs alone, in today's exports."""
+def _evaluated_later(fit: KeptFit) -> pd.DataFrame:
+    """On today's files."""
     files = fit.workspace.training
-    reading = files.reading().only(TableOptions.model_fields).given()
-    rows = predict.run(PredictRequest.of(sensor=fit.sensor, data=files.of("exports"), **reading)).estimates
-    rows = pd.DataFrame({"when": _when(rows), SENSOR: rows["estimate"]}).dropna()
-    return rows[rows["when"] > _learned_until(fit)]
+    given = {"data": files.of("exports"), "lab": files.of("lab"), **files.reading().given()}
+    summary = evaluate.run(EvaluateRequest.of(sensor=fit.sensor, **given)).summary
+    return scored([summary.test], summary.clock)[summary.test.measured.sampled > _learned_until(fit)]

@@ -35,7 +35,7 @@ def recorded_scans(sensor: Sensor, block: Block, samples: Samples, lab: LabResul
     values = fill_inputs(Wiring(tags, {}, tags, None), fill, fill.start(), rows, first)[1].values
     inputs = tag_inputs(block, dict(zip(tags, values.T, strict=True)))
     entered, results, ages = np.zeros((3, len(rows)))
-    sampled = rows.times.searchsorted(cleaner.grid.result_time(lab.sampled - lab.spans // 2))
+    sampled = rows.times.searchsorted(cleaner.grid.result_time(lab.middles))
     scan = -1
     for place in np.argsort(lab.available, kind="stable"):
         if (scan := max(scan + 1, int(rows.times.searchsorted(lab.available[place])))) < len(rows):

@@ -76,7 +76,7 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
     measured = target_column(samples, target, wiring.tags, grid) if lab is None else lab
     found: dict[str, str] = {}
     if not settings.running and (
-        running := _stops(filled, wiring, _early(grid.on_rows(measured), test_share))
+        running := _stops(filled, wiring, _early(grid.on_rows(measured), test_share), grid.period)
     ):
         found["running"] = running
         wiring = make_wiring(samples, target, settings.model_copy(update=found))
@@ -92,7 +92,7 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
     entries = grid.row_time(samples.block.times[samples.has_entry(wiring.tags)])
     usable = grid.on_rows(measured).last_rows(rows.times, _usable_rows(rows, entries), grid.period)[1]
     if lab:
-        usable &= chosen_times(lab.sampled, settings, sources.time)
+        usable &= chosen_times(lab.middles, settings, sources.time)
         if left_out := int((~usable).sum()):
             notes.append(f"{left_out} lab results fall outside the chosen, running rows and are not used.")
     measured = one_per_row(measured[usable], grid)
@@ -143,9 +143,9 @@ def _early(results: LabResults, test_share: float) -> LabResults:
     return results[np.arange(len(results)) < (0.95 - test_share) * len(results)]
 
 
-def _stops(filled: Filled, wiring: Wiring, early: LabResults) -> str | None:
+def _stops(filled: Filled, wiring: Wiring, early: LabResults, period: int) -> str | None:
     rows = slice(filled.times.searchsorted(early.sampled[-1], "right") if len(early) else 0)
-    return find_running(filled.part(rows), wiring.inputs, early)
+    return find_running(filled.part(rows), wiring.inputs, early, period)
 
 
 def _invalid_note(target: str, count: int, condition: str, found: bool) -> str:

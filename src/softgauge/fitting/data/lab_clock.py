@@ -11,7 +11,7 @@ _STEP = 15 * MINUTE
 _LEAST_SHIFT = 30 * MINUTE
 _MOST_SHIFT = 14 * HOUR
 """The furthest time zone."""
-_RESULTS = (16, 1000)
+_FEWEST_RESULTS, _MOST_RESULTS = 16, 1000
 _MOST_TAGS = 12
 _EVIDENCE = 20.0
 """Twice the log of a likelihood ratio, which the best of a hundred shifts seldom reaches by chance."""
@@ -26,14 +26,15 @@ def lab_lateness(filled: Filled, results: LabResults, period: int) -> int | None
     then add nothing. A process in which every tag has the same long dead time looks the same.
     `results` are at the times of their rows.
     """
-    results, step = results[-_RESULTS[1] :], period * max(1, round(_STEP / period))
+    results, step = results[-_MOST_RESULTS:], period * max(1, round(_STEP / period))
     steps = int(min(_MOST_SHIFT, (filled.times[-1] - filled.times[0]) // 6) // step)
-    if len(results) < _RESULTS[0]:
+    if len(results) < _FEWEST_RESULTS:
         return None
     shifts, moves = step * np.arange(-steps, steps + 1), np.diff(results.values)
     tags = int(np.clip(len(moves) // 5, 2, _MOST_TAGS))
     # Changes from result to result, because slow drift matches at any shift.
-    tables = [_changes(filled, results.sampled - shift) for shift in shifts]
+    times = results.times_within(period)
+    tables = [_changes(filled, times - shift) for shift in shifts]
     tables = [table[:, np.argsort(-np.abs(moves @ table), kind="stable")[:tags]] for table in tables]
     errors = np.array([_squared_error(table, moves) for table in tables])
     best, near = int(errors.argmin()), np.abs(shifts) < _LEAST_SHIFT
@@ -50,10 +51,15 @@ def lab_lateness(filled: Filled, results: LabResults, period: int) -> int | None
 
 
 def _changes(filled: Filled, times: Ints) -> Floats:
-    """Standardised [times - 1, tags], and zero where the plant was stopped or a tag is unknown."""
+    """Standardised [results - 1, tags], of the means over `times` [results, parts] while the plant ran.
+
+    They are zero where a tag is unknown.
+    """
     rows, found = rows_at(filled.times, times)
-    values = np.where((found & (filled.running[rows] == 1))[:, None], filled.values[rows], np.nan)
-    changes = np.nan_to_num(np.diff(values, axis=0))
+    values = filled.values[rows]
+    known = (found & (filled.running[rows] == 1))[..., None] & ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        changes = np.nan_to_num(np.diff(values.sum(axis=1, where=known) / known.sum(axis=1), axis=0))
     return changes / (np.sqrt(np.mean(changes**2, axis=0)) + 1e-300)
 
 

@@ -14,7 +14,6 @@ import numpy as np
 from softgauge.clean.wiring import Filled
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Floats, Ints
-from softgauge.core.times import rows_at
 
 _MOST_RESULTS = 2000
 _MOST_ROWS = 20_000
@@ -42,10 +41,10 @@ _SMOOTHER, _NOISY = 0.8, 1.1
 _UNRELATED = 0.15
 
 
-def made_from_target(filled: Filled, tags: Sequence[str], results: LabResults) -> dict[str, str]:
+def made_from_target(filled: Filled, tags: Sequence[str], results: LabResults, period: int) -> dict[str, str]:
     """By tag, how it is made. `results` are at the times of their rows."""
-    rows, found = rows_at(filled.times, results.sampled)
-    usable = found & (filled.running[rows] == 1)
+    # A copy holds through a stop, so a composite is looked for in its last row, running or not.
+    rows, usable = results.last_rows(filled.times, np.ones(len(filled.times), bool), period)
     rows, target = rows[usable][-_MOST_RESULTS:], results.values[usable][-_MOST_RESULTS:]
     if len(rows) < _FEWEST_RESULTS:
         return {}

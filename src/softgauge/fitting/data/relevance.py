@@ -14,6 +14,7 @@ from softgauge.models.linear import Linear
 from softgauge.models.trees import Trees
 
 _MOST_EXAMPLES = 5000
+_MOST_PARTS = 48
 _BLOCKS = 20
 _CLEAR = 3.5
 """A t statistic that is reason enough to keep a tag, though the best of many lags can reach it by chance."""
@@ -52,13 +53,13 @@ def measure_relevance(problem: Problem) -> list[Relevance]:
     now = np.arange(apart, len(problem), 1 + len(problem) // _MOST_EXAMPLES)
     target, change = problem.targets[now], problem.targets[now] - problem.targets[now - apart]
     significant = stdtrit(min(_BLOCKS, len(now)) - 1, 1 - _FALSE_DEAD_TIMES / (2 * len(lags)))
-    found, rows = [], problem.ends[now, None] - lags
-    rows_before = problem.ends[now - apart, None] - lags
+    parts = problem.parts.T[:: 1 + problem.parts.shape[1] // _MOST_PARTS]
+    found, rows, rows_before = [], parts[:, now, None] - lags, parts[:, now - apart, None] - lags
     for tag, column in zip(problem.tags, problem.history.T, strict=True):
         column = np.ascontiguousarray(column)
-        levels = column.take(rows)
+        levels = column.take(rows).mean(axis=0)
         correlation, level_t = _association(levels, target)
-        match, change_t = _association(levels - column.take(rows_before), change)
+        match, change_t = _association(levels - column.take(rows_before).mean(axis=0), change)
         strongest, sharpest = np.abs(correlation).argmax(), np.abs(match).argmax()
         dead_time = int(lags[sharpest]) * problem.period if change_t[sharpest] > significant else None
         related = max(change_t[sharpest], level_t[strongest]) > _CLEAR
@@ -106,8 +107,7 @@ def select_tags(problem: Problem, relevance: list[Relevance], protected: set[str
         for i, each in enumerate(relevance)
         if not each.related and abs(each.correlation) < faint and each.tag not in protected
     ]
-    doubtful *= len(problem) >= _TO_DROP
-    useless = set(doubtful) - _helpful(thin, doubtful)
+    useless = set(doubtful) - _helpful(thin, doubtful) if len(problem) >= _TO_DROP else set()
     selected = []
     for i, each in enumerate(relevance):
         if twins[i, :i].any() and each.tag not in protected:
@@ -139,7 +139,7 @@ def _helpful(problem: Problem, inputs: list[int]) -> set[int]:
 
 def _rises(model: Linear | Trees, problem: Problem, valid: np.ndarray, inputs: list[int]) -> Floats:
     """The log of the factor by which the squared error grows when each input is held at its mean."""
-    features = model.spans.means(problem.history, problem.ends[valid])
+    features = problem.means(model.spans, valid)
 
     def error() -> float:
         return float(np.mean((model.from_features(features) - problem.targets[valid]) ** 2) + 1e-12)

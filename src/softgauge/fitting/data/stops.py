@@ -8,8 +8,7 @@ from softgauge.clean.expression import Expression, parse_expression
 from softgauge.clean.grid import Grid
 from softgauge.clean.wiring import Filled, Wiring
 from softgauge.core.labs import LabResults
-from softgauge.core.signals import Bools, Floats, Ints, Samples
-from softgauge.core.times import rows_at
+from softgauge.core.signals import Bools, Floats, Samples
 from softgauge.sensor.profile import NEAR_ZERO, off_rows, typical_size
 
 ALWAYS = "always"
@@ -25,7 +24,7 @@ _MOST_TAGS = 4
 _MOST_ROWS = 100_000
 
 
-def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults) -> str | None:
+def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults, period: int) -> str | None:
     """A condition that is false in the stops, if there are any. `results` are at the times of their rows.
 
     A stop is when some tags are at zero, and the target is then off or has no results. A standby pump's
@@ -36,17 +35,18 @@ def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults) -> st
         return None
     places = list(limits)
     off = np.column_stack([rows.values[:, place] <= limits[place] for place in places])
-    index, on_a_row = rows_at(rows.times, results.sampled)
+    on_a_row = results.last_rows(rows.times, np.ones(len(off), bool), period)[1]
     is_off = _meter_off(results.values)
-    live, dead = index[on_a_row & ~is_off], index[on_a_row & is_off]
+    live, dead = on_a_row & ~is_off, on_a_row & is_off
     spread = slice(None, None, 1 + len(off) // _MOST_ROWS)
     some = off[spread]
     best, chosen = 0.0, list[int]()
     for witnesses in [*([each] for each in range(len(places))), _witnesses_of_all_off(some)]:
         stopped = np.logical_and.reduce(off[:, witnesses], axis=1)
+        in_stop = ~results.last_rows(rows.times, ~stopped, period)[1]  # For a composite, all of its span.
         # Several tags must find clearly more than one does, to be worth the longer condition.
-        merit = _merit(stopped, live) * 0.9 ** (len(witnesses) - 1)
-        if merit > best and _is_a_stop(stopped, witnesses, some, len(tags), live, dead):
+        merit = _merit(stopped, in_stop[live]) * 0.9 ** (len(witnesses) - 1)
+        if merit > best and _is_a_stop(stopped, witnesses, some, len(tags), live.sum(), in_stop[dead].sum()):
             best, chosen = merit, witnesses
     if not chosen and _all_idle(some, len(tags)):
         chosen = _witnesses_of_all_off(some)
@@ -80,24 +80,27 @@ def _witnesses_of_all_off(off: Bools) -> list[int]:
     return sorted(set(chosen))
 
 
-def _merit(stopped: Bools, live: Ints) -> float:
-    """The stopped rows, less a heavy charge for each live result in them. Above zero, there are few."""
-    pace = (~stopped[live]).sum() / max(1, (~stopped).sum())
-    return float(stopped.sum() - stopped[live].sum() / (_STRAY_RESULTS * pace)) if pace else 0.0
+def _merit(stopped: Bools, in_stop: Bools) -> float:
+    """The stopped rows, less a heavy charge for each live result that is `in_stop`."""
+    pace = (~in_stop).sum() / max(1, (~stopped).sum())
+    return float(stopped.sum() - in_stop.sum() / (_STRAY_RESULTS * pace)) if pace else 0.0
 
 
-def _is_a_stop(stopped: Bools, witnesses: list[int], off: Bools, tags: int, live: Ints, dead: Ints) -> bool:
-    """Sparse results prove nothing by their absence: a crusher may stand at night, when nobody samples."""
+def _is_a_stop(stopped: Bools, witnesses: list[int], off: Bools, tags: int, live: int, dead: int) -> bool:
+    """`live` counts the results with the meter on, and `dead` those in the stops with it off.
+
+    Sparse results prove nothing by their absence: a crusher may stand at night, when nobody samples.
+    """
     mine = off[:, witnesses].all(axis=1)
     if stopped.sum() < _FEWEST_OFF_ROWS or not mine.any() or mine.all():
         return False
-    if stopped[dead].sum() >= _FEWEST_OFF_RESULTS:
+    if dead >= _FEWEST_OFF_RESULTS:
         return True
     during, outside = off[mine].mean(axis=0), off[~mine].mean(axis=0)
     if ((during < 0.1) & (outside > 0.9)).any():  # Another pump takes the duty.
         return False
     together = (during > 0.9).sum()
-    return bool(len(live) > _DENSE * (~stopped).sum() or together >= max(2, 0.75 * off.shape[1], tags / 4))
+    return bool(live > _DENSE * (~stopped).sum() or together >= max(2, 0.75 * off.shape[1], tags / 4))
 
 
 def _all_idle(off: Bools, tags: int) -> bool:
@@ -128,19 +131,20 @@ def valid_results(
     grid: Grid,
     derived: Mapping[str, Expression],
 ) -> Bools:
-    """The results for which the condition holds, by the latest readings in the row of each."""
+    """The results for which the condition holds, by the latest readings, in half of a span or more."""
     if text is None or text.strip().lower() == ALWAYS:
         return np.ones(len(results), bool)
     condition = parse_expression(text, dict.fromkeys([*samples.tags, *derived, target]), samples.states)
     known = (*(tag for tag in samples.tags if tag != target), target)
     wiring = Wiring(known, derived, (target,), condition).keeping([target])
-    times, columns = grid.result_time(results.sampled), []
+    times, columns = grid.on_rows(results).times_within(grid.period), []
     for tag in wiring.tags[:-1]:
         column = samples.select([tag]).values[:, 0]
         entered = ~np.isnan(column)
         readings = np.r_[np.nan, np.where(np.isinf(column), np.nan, column)[entered]]
-        columns.append(readings[samples.block.times[entered].searchsorted(times, "right")])
-    return wiring.apply(np.column_stack([*columns, results.values]))[1] == 1
+        columns.append(readings[samples.block.times[entered].searchsorted(times.ravel(), "right")])
+    holds = wiring.apply(np.column_stack([*columns, results.values.repeat(times.shape[1])]))[1] == 1
+    return holds.reshape(times.shape).mean(axis=1) >= 0.5
 
 
 def quoted(tag: str) -> str:

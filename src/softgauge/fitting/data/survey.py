@@ -133,7 +133,7 @@ def choose_inputs(
 
 def _made_tags(stage: Stage) -> dict[str, str]:
     wiring = stage.dataset.wiring
-    made = made_from_target(stage.filled(wiring), wiring.inputs, stage.results())
+    made = made_from_target(stage.filled(wiring), wiring.inputs, stage.results(), stage.dataset.grid.period)
     for name, expression in wiring.derived.items():
         if name in wiring.inputs and (sources := [tag for tag in expression.tags if tag in made]):
             made.setdefault(name, f"made from the target, through {sources[0]}")

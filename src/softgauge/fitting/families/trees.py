@@ -37,6 +37,6 @@ def fit_trees(problem: Problem, fold: Fold, seed: int, rounds: int = 180) -> tup
         "seed": seed,
     }
     recency = problem.recency()[train]
-    features = spans.means(problem.history, problem.ends[train])
+    features = problem.means(spans, train)
     trees = grow_trees(spans, features, problem.targets[train], recency / np.mean(recency), options)
     return trees, trees.estimate(problem.history, problem.ends[valid])

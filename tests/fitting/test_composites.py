@@ -1,0 +1,129 @@
+"""A composite is the mean over its span wherever it is used, and counts when its shift ends in a stop."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import softgauge
+from softgauge.assessment.evaluation import evaluate_sensor
+from softgauge.assessment.tested_fit import fit_sensor
+from softgauge.fitting.data.dataset import make_dataset
+from softgauge.fitting.settings import Scoring, Settings
+from softgauge.historian.options import ReadOptions
+from softgauge.jobs.read import read_sources
+from softgauge.report.summary import summarise
+from softgauge.simulate.station import simulate_station
+from tests import plants
+
+SHIFTS = 24
+
+
+def plant(seed=0, stop=(100, 120)):
+    """Shifts of two hours. Every other one has a stop, and every fourth has no data in it."""
+    frame = plants.plant(120 * SHIFTS + 1, seed)[1:]
+    shift, minute = np.divmod(np.arange(len(frame)), 120)
+    stopped = (minute >= stop[0]) & (minute < stop[1]) & (shift % 2 == 0)
+    frame = frame.assign(pump=1.0 + (shift % 3 == 0))
+    frame.loc[stopped, ["current", "flow", "pump"]] = 0.0
+    return frame[~stopped | (shift % 4 == 0)]
+
+
+def sources(frame, span="2h"):
+    running = frame[frame["flow"] > 0]
+    lab = running.groupby(running["time"].dt.ceil(span))["density"].mean().reset_index()
+    return read_sources([frame.drop(columns="density")], [lab], "density", ReadOptions(composite=span))
+
+
+def settings(**more):
+    return Settings(**{"target": "density", "running": "flow > 100", "workers": 1} | more)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return fit_sensor(sources(plant()), settings(mode="pump"))
+
+
+def test_every_shift_is_learned_from_or_tested_on(fit):
+    assert len(fit.learned.held_out) + len(fit.assessment.test.measured) == SHIFTS
+    assert fit.assessment.test["sensor"].rmse < 0.5 * fit.assessment.measured.values.std()
+    assert sum(each.results for each in summarise(fit.assessment, fit).periods) == SHIFTS
+
+
+def test_operating_points_are_those_of_the_running_plant(fit):
+    assert fit.sensor.origin.points.min() > 0
+
+
+def test_the_plotted_errors_are_the_scored_ones(fit):
+    test, trends = fit.assessment.test, summarise(fit.assessment, fit).trends
+    for way, line in ("sensor", trends.error), ("with_lab", trends.corrected_error):
+        drawn = line.values[np.isfinite(line.values)][-len(test.measured) :]
+        np.testing.assert_allclose(drawn, test.estimates[way] - test.measured.values)
+
+
+def test_a_gain_that_the_sensor_lacks_is_within_its_margin(fit):
+    frame = plant()
+    steeper = sources(frame.assign(density=frame["density"] + 0.4 * (frame["current"] - 80))).lab
+    (current,) = (each for each in replace(fit.assessment, measured=steeper).gains if each.tag == "current")
+    assert abs(0.8 - current.gain) < current.margin < 1.2
+
+
+def test_an_evaluation_scores_each_whole_span_in_the_mode_of_most_of_it(fit):
+    later = sources(plants.later(plant(1, stop=(50, 70))))
+    tested = evaluate_sensor(fit.sensor, later, Scoring())
+    first = tested.test.estimates
+    assert first["with_lab"][0] == pytest.approx(first["sensor"][0])
+    assert [(each.mode, each.count) for each in tested.by_mode] == [("1", 16), ("2", 8)]
+
+
+def test_an_evaluation_needs_half_of_a_span(fit):
+    frame = plants.later(plant(1))[:700]
+    lab, cut = sources(frame).lab, frame.drop(frame.index[250:335])
+    scored = evaluate_sensor(fit.sensor, replace(sources(cut), lab=lab), Scoring()).test.measured
+    np.testing.assert_array_equal(scored.values, np.delete(lab.values, 2))
+
+
+def test_the_exported_block_is_not_scored_on_what_it_holds_in_a_stop():
+    fit = fit_sensor(sources(plant(stop=(70, 120))), settings(recipe="equation", exclude="pump"))
+    block = fit.sensor.blend.members[0].model.block
+    assert block.rmse[0] == pytest.approx(block.sensor_rmse[0], abs=0.02)
+
+
+def test_stops_are_found_though_shifts_end_in_them():
+    found = make_dataset(sources(plant()), settings(running=None, exclude="pump"), 0.15)
+    assert found.found["running"] in ("current > 8", "flow > 100")
+
+
+@pytest.mark.parametrize(
+    ("chosen", "lost"), [({"valid": "flow > 100"}, 0), ({"skip": "2024-03-14 02:00/2024-03-14 04:00"}, 1)]
+)
+def test_a_shift_is_not_left_out_for_its_last_minute(chosen, lost):
+    assert len(make_dataset(sources(plant()), settings(**chosen), 0.15).measured) == SHIFTS - lost
+
+
+def surveyed(frame, span="2h"):
+    tags, lab = frame.drop(columns="density"), frame[frame["flow"] > 0]
+    lab = lab.groupby(lab["time"].dt.ceil(span))["density"].mean().reset_index()
+    return softgauge.inspect(tags, "density", lab=lab, composite=span, running="flow > 100").target.survey
+
+
+def test_a_tag_is_matched_with_the_result_over_its_span():
+    current, *_ = surveyed(plant()).relevance
+    assert (current.tag, current.correlation > 0.8) == ("current", True)
+    assert current.dead_time is None or current.dead_time < 15 * plants.MINUTE
+
+
+def test_a_copy_of_the_results_is_found_where_every_shift_ends_in_a_stop():
+    frame = plants.plant(120 * SHIFTS + 1)[1:]
+    frame.loc[np.arange(len(frame)) % 120 >= 100, "flow"] = 0.0
+    shift = frame["time"].dt.ceil("2h")
+    frame["typed"] = frame["density"].where(frame["flow"] > 0).groupby(shift).transform("mean")
+    assert surveyed(frame).made == {"typed": "a copy of the target"}
+
+
+@pytest.mark.parametrize(("hours", "words"), [(0, None), (8, "8h late")])
+def test_half_a_span_is_no_late_clock(hours, words):
+    made = simulate_station(16, seed=2)
+    frame = made.tags.rename(columns={"flow_rate": "flow"})
+    doubt = surveyed(frame.assign(density=made.truth["feed_density"].shift(60 * hours)), "4h").clock_doubt
+    assert doubt is None if words is None else words in doubt
