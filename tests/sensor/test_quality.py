@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,6 +40,19 @@ def test_an_input_out_of_range_is_named_and_does_not_run_away_with_the_estimate(
     row = last_row(plant_fit, frame, current=1e6 + frame["current"][100:])
     assert row["reason"] == "out of range: current"
     assert 30 < row["estimate"] < 45
+
+
+def test_a_jump_counts_by_how_far_the_estimate_swings_before_it_settles(plant_fit, frame):
+    sensor = plant_fit.sensor
+    frame.loc[100:, "flow"] += 6 * frame["flow"].diff().std()
+
+    def quality(*response):
+        influence = replace(
+            sensor.influence, sensitivity=sensor.influence.sensitivity / 20, response=np.array(response)
+        )
+        return replace(sensor, influence=influence).predict(frame)["quality"][100]
+
+    assert (quality(0.5, 0.5), quality(-40.0, 41.0)) == ("good", "uncertain")
 
 
 def test_the_window_starts_afresh_after_a_gap(plant_fit, frame):

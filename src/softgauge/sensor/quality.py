@@ -53,6 +53,11 @@ class Influence:
     """What the row of each age [ages] adds to that change, as a share of it. Some may be negative."""
 
     @cached_property
+    def overshoot(self) -> float:
+        """The most that a step moves the estimate on its way, over where it settles."""
+        return float(np.abs(self.response.cumsum()).max(initial=1))
+
+    @cached_property
     def importance(self) -> Floats:
         """Shares that add up to one."""
         total = self.effect.sum()
@@ -117,8 +122,12 @@ def judge(
         loss = rows.blind @ influence.effect / error
         widening = np.where(rows.blind.any(axis=1), _LEAST_WIDENING * np.hypot(1, loss), 1.0)
         weights = (influence.sensitivity / error) ** 2
-        off = np.maximum(rows.error, rows.jump).astype(float)
-        possible, held = np.sqrt(np.array([off, np.minimum(off, _WHOLE_RANGE)]) ** 2 @ weights)
+        jump = rows.jump.astype(float)
+        offs = [
+            np.maximum(rows.error, jump * influence.overshoot),
+            np.maximum(rows.error, jump).clip(max=_WHOLE_RANGE),
+        ]
+        possible, held = np.sqrt(np.square(offs) @ weights)
         troubled = bad & ~stopped | (loss > _SERIOUS_LOSS) | (possible > _SERIOUS)
         if np.count_nonzero(troubled):
             order = np.argsort(-influence.importance, kind="stable")
