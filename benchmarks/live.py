@@ -3,7 +3,7 @@
     python benchmarks/live.py load      many sensors against an OPC UA server, and then the HTTP routes
     python benchmarks/live.py memory    one sensor through a million samples
 
-The service is used from outside, so `--against` can name the `src` folder of any other version. Each version
+The service is used from outside, so `--against` can name a Python with any other version. Each version
 fits its own sensor. Times are the service's CPU time, so that other work on the machine matters little.
 """
 
@@ -30,7 +30,6 @@ import pandas as pd
 import psutil
 from asyncua import Server, ua
 
-import softgauge
 from softgauge.live.links.certificates import application_uri, make_certificate
 from softgauge.simulate.circuit import simulate_circuit
 from softgauge.simulate.pump import simulate_pump
@@ -159,16 +158,16 @@ class Service:
 
 @dataclass(frozen=True)
 class Version:
-    source: Path
+    python: Path
     kept: Path
     """Where its fitted sensor is."""
 
     def start(self, folder, *arguments):
         threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
         return subprocess.Popen(
-            [sys.executable, "-m", "softgauge", *map(str, arguments)],
+            [self.python, "-m", "softgauge", *map(str, arguments)],
             cwd=folder,
-            env=os.environ | threads | {"PYTHONPATH": str(self.source)},
+            env=os.environ | threads,
             stdout=subprocess.PIPE,
             stderr=(folder / "log.txt").open("w"),
         )
@@ -180,7 +179,7 @@ class Version:
             self.start(folder, "fit", "plant.csv", *options).communicate()
         shutil.copytree(self.kept, folder / "s0")
         blend = json.loads((self.kept / "sensor.json").read_bytes())["sensor"]["blend"]
-        print(f"{self.source}: {', '.join(each['name'] for each in blend['members'])}.")
+        print(f"{self.python}: {', '.join(each['name'] for each in blend['members'])}.")
 
     @contextmanager
     def serving(self, folder, names, configuration):
@@ -280,22 +279,18 @@ def main():
     )
     parser.add_argument("what", choices=["load", "memory"])
     parser.add_argument("--plant", choices=["pump", "circuit"], default="pump", help="3 tags, or 58")
-    parser.add_argument("--against", type=Path, help="the src folder of another version")
+    parser.add_argument("--against", help="the Python of an environment with another version")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the fitted sensors between runs")
     parser.add_argument("--sensors", type=int, default=50)
     parser.add_argument("--scans", type=int, help="load: 12; memory: 1,000,000")
     options = parser.parse_args()
-    plant, sources = (
-        Plant(options.plant),
-        {"this": Path(softgauge.__file__).parents[1], "against": options.against},
-    )
+    plant, pythons = Plant(options.plant), {"this": sys.executable, "against": options.against}
     with tempfile.TemporaryDirectory() as name:
         place, folders = Path(name), {}
-        for label, source in sources.items():
-            if source:
-                version = Version(
-                    source.resolve(), (options.keep or place).resolve() / f"{label}-{plant.name}"
-                )
+        for label, python in pythons.items():
+            if python:
+                kept = (options.keep or place).resolve() / f"{label}-{plant.name}"
+                version = Version(Path(python).absolute(), kept)
                 folders[version] = place / label
                 folders[version].mkdir()
                 version.fit(folders[version], plant)

@@ -1,11 +1,15 @@
 """What a served sensor learns from lab results, and keeps."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from softgauge.core.labs import LabResults
+from softgauge.core.times import MINUTE
+from softgauge.historian.read import read_samples
 from tests.live.rig import LABS, SAMPLES, assert_same, lab, ok, samples, serving
 
 STATUS = "/sensors/density"
@@ -41,6 +45,39 @@ def test_what_was_learned_outlives_the_snapshot_and_the_limit_on_replay(
             database.execute("DELETE FROM samples WHERE time < ?", (plant["time"][800].value,))
     with serving(folder) as client:
         assert_same(run(client, plant, 1500, 1590), expected(live_sensor, plant, 1590)[1500:])
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_late_result_is_learned_from_rows_and_beliefs_that_were_left_on_disk(
+    folder, live_sensor, plant, monkeypatch, restart
+):
+    monkeypatch.setattr("softgauge.live.serving.served._SNAPSHOT_SAMPLES", (1, 1))
+    monkeypatch.setattr("softgauge.correction.correction._RECENT_ROWS", 20)
+    monkeypatch.setattr("softgauge.correction.journal.AT_HAND", 2)
+    monkeypatch.setattr("softgauge.correction.correction._TRAIL_ROWS", (300, 300))
+    with ExitStack() as stack:
+        run(client := stack.enter_context(serving(folder)), plant, 0, 600)
+        if restart:
+            stack.close()
+            client = stack.enter_context(serving(folder))
+        state = client.served.position.state.correction
+        parts = [*(each.rows for each in state.older), *(each.belief for each in state.journal.checkpoints)]
+        parts.append(state.journal.older)
+        assert len(parts) > 5
+        assert not any(each.in_memory for each in parts)
+        stored = {key for (key,) in client.served.history.database.execute("SELECT key FROM snapshot")}
+        assert stored == {client.served.estimator.key, *(each.name for each in parts)}
+        ok(client.post(LABS, json=lab(plant, 335) | {"span": "5min"}))
+        rows = run(client, plant, 600, 660)
+    monkeypatch.undo()
+    results = plant[["time", "feed_density"]].iloc[[*range(20, 660, 30), 335]]
+    available, spans = results.time + pd.Timedelta("91s"), [0] * (len(results) - 1) + [5 * MINUTE]
+    available[335] = plant.time[600]
+    sampled, available = (each.dt.as_unit("ns").astype(int) for each in (results.time, available))
+    given = LabResults.of(sampled, results.feed_density, available, spans=spans)
+    whole = live_sensor.replay(read_samples(plant[:660]), given)
+    assert not any(each.rejection for each in whole.outcomes)
+    np.testing.assert_allclose([each["estimate"] for each in rows], whole.estimate[600:], atol=1e-5)
 
 
 def test_the_verdict_grows_with_the_results_and_the_page_asks_for_samples(folder, plant):

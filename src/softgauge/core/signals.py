@@ -14,6 +14,7 @@ from softgauge.core.packing import StoredArray
 
 Floats = Annotated[NDArray[np.float64], StoredArray]
 Floats32 = Annotated[NDArray[np.float32], StoredArray]
+Floats16 = Annotated[NDArray[np.float16], StoredArray]
 Ints = Annotated[NDArray[np.int64], StoredArray]
 Bools = Annotated[NDArray[np.bool_], StoredArray]
 

@@ -1,6 +1,8 @@
 """What the correction knows of a row, and of a lab result: the mean of the rows that it was sampled from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +38,9 @@ class Clues:
     def __getitem__(self, rows: slice | Ints | Bools) -> "Clues":
         return Clues(*(getattr(self, name)[rows] for name in _COLUMNS))
 
-    def __add__(self, later: "Clues") -> "Clues":
-        return Clues(*(np.concatenate([getattr(self, name), getattr(later, name)]) for name in _COLUMNS))
+    @classmethod
+    def joined(cls, parts: Sequence["Clues"]) -> "Clues":
+        return cls(*(np.concatenate([getattr(each, name) for each in parts]) for name in _COLUMNS))
 
     def mean(self) -> "Clues":
         """One row, midway in time, in the mode that most of these were in."""
@@ -80,9 +83,10 @@ class Reader:
     ruled: tuple[int, ...] = ()
     """As in `Blend`. No result may give these inputs a gain of their own, so they are not read."""
 
-    def with_blend(self, clues: Clues, blend: Floats) -> Clues:
+    def with_blend(self, clues: Clues, blend: Floats, **others: Any) -> Clues:
         """Under rules, their equation is what is known before any result."""
-        return replace(clues, blend=blend, formula=blend[:, -1:] if self.ruled else clues.formula)
+        formula = blend[:, -1:] if self.ruled else clues.formula
+        return replace(clues, blend=blend, formula=formula, **others)
 
     def read(self, history: Floats32, ends: Ints, times: Ints) -> Clues:
         """In one run, with no doubts, and nothing yet of the blend."""

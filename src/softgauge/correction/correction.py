@@ -17,7 +17,7 @@ from softgauge.correction.clues import Clues, Reader
 from softgauge.correction.journal import Journal
 from softgauge.correction.learner import Belief, Learner
 from softgauge.correction.screening import Lesson
-from softgauge.correction.trail import Trail
+from softgauge.correction.trail import Page, Trail, pages_since
 
 _TRAIL_TIME = 7 * DAY
 _TRAIL_ROWS = (500, 50_000)
@@ -48,7 +48,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class CorrectionState:
-    older: Trail
+    older: tuple[Page, ...]
     recent: Trail
     forgotten: int
     """Rows up to this time no longer count as part of the trail."""
@@ -62,9 +62,14 @@ class CorrectionState:
     """The sampling times of the results whose last outcome said so."""
 
     @property
+    def now(self) -> int:
+        """The time of the latest row."""
+        return int(self.recent.times[-1]) if len(self.recent) else LONG_AGO
+
+    @property
     def resets(self) -> tuple[int, ...]:
         """Maintenance events still to come."""
-        return tuple(self.events[self.events > self.recent.times.max(initial=LONG_AGO)].tolist())
+        return tuple(self.events[self.events > self.now].tolist())
 
 
 @dataclass(frozen=True)
@@ -98,13 +103,11 @@ class Correction:
     def start(self, events: tuple[int, ...] = ()) -> CorrectionState:
         trail = Trail.empty(self.learner.inputs, self.members)
         journal = Journal.start(self.learner)
-        return CorrectionState(
-            trail, trail, LONG_AGO, NO_RESULTS, (), np.array(events, np.int64), journal, ()
-        )
+        return CorrectionState((), trail, LONG_AGO, NO_RESULTS, (), np.array(events, np.int64), journal, ())
 
     def apply(self, state: CorrectionState, new: Trail) -> tuple[CorrectionState, Corrected]:
         """For new rows, whose `shown` is still to be filled in, and the results that come due in them."""
-        recent, count = state.recent + new, len(new)
+        recent, count = Trail.joined(state.recent, new), len(new)
         places, offset = recent.usable(len(state.recent), len(recent)), len(state.recent)
         clues = recent.clues(self.reader, places)
         places = places - offset
@@ -113,8 +116,8 @@ class Correction:
         forgiven, borne_out = np.zeros(new.off.shape), np.zeros(count, bool)
 
         def show(start: int, stop: int) -> None:
-            first, last = places.searchsorted([start, stop])
-            at_once = _FORECAST_ROWS if state.journal.lessons else count
+            first, last = places.searchsorted([start, stop]).tolist()
+            at_once = _FORECAST_ROWS if state.journal.count else count
             for at in range(first, last, at_once):
                 rows = places[some := slice(at, min(at + at_once, last))]
                 estimate[rows], half_width[rows], doubt[rows] = self._shown(state, own := clues[some])
@@ -122,17 +125,16 @@ class Correction:
                 forgiven[rows], borne_out[rows] = proven.forgiven(own), proven.covers(own)
 
         results = state.waiting
-        complete = results.sampled + np.where(results.spans > 0, 0, self.lab_window // 2)
-        due = new.times.searchsorted(np.maximum(results.available, complete))
         state, outcomes = self._borne_out(state, int(new.times[0]))
-        start, trail = 0, None
-        for index in sorted(np.flatnonzero(due < count), key=lambda i: (due[i], results.sampled[i])):
+        start, trail, left = 0, None, np.ones(len(results), bool)
+        for index, row, complete in self._due(results, new.times):
             # A result may be due in the row it was sampled in, and is scored against that row's earlier self.
-            row, now = int(due[index]), int(new.times[due[index]])
-            show(start, row + 1 if complete[index] > now - self.period else row)
+            now, left[index] = int(new.times[row]), False
+            show(start, row + 1 if complete > now - self.period else row)
             start = row
             if trail is None:
-                trail = state.older + recent
+                pages = pages_since(state.older, recent, self._reach(results, now), self.reader.spans.window)
+                trail = Trail.joined(*(page.rows.get() for page in pages), recent)
                 trail.shown[len(trail) - count :] = estimate
                 estimate = trail.shown[len(trail) - count :]
             state, outcome = self._take(state, trail, now, results[index : index + 1])
@@ -140,7 +142,7 @@ class Correction:
             outcomes += [*revised, outcome]
         show(start, count)
         recent.shown[offset:] = estimate
-        state = self._trimmed(replace(state, waiting=results[due >= count]), recent)
+        state = self._trimmed(state if trail is None else replace(state, waiting=results[left]), recent)
         return state, Corrected(estimate.copy(), half_width, doubt, forgiven, borne_out, outcomes)
 
     def withdraw(self, state: CorrectionState, sampled: int) -> CorrectionState:
@@ -173,6 +175,20 @@ class Correction:
         """Learn again from an `Outcome`'s lesson, whose rows are not needed."""
         journal = state.journal.adding(self.learner, lesson, state.events)
         return replace(state, journal=journal, set_aside=journal.belief.set_aside)
+
+    def _due(self, results: LabResults, times: Ints) -> list[tuple[int, int, int]]:
+        """In the order of learning: each due result's place, its row, and when its sample was complete."""
+        if not len(results):
+            return []
+        complete = results.sampled + np.where(results.spans > 0, 0, self.lab_window // 2)
+        rows = times.searchsorted(np.maximum(results.available, complete))
+        order = np.lexsort((results.sampled, rows))[: np.count_nonzero(rows < len(times))]
+        return list(zip(order.tolist(), rows[order].tolist(), complete[order].tolist(), strict=True))
+
+    def _reach(self, results: LabResults, time: int) -> int:
+        """A time before all the rows that these results, or one from `time`, are compared with."""
+        earliest = int((results.sampled - results.spans).min(initial=time)) if len(results) else time
+        return earliest - self.lab_window - 2 * self.period
 
     def _shown(self, state: CorrectionState, clues: Clues) -> tuple[Floats, Floats, NDArray[np.object_]]:
         belief = state.journal.belief
@@ -253,11 +269,10 @@ class Correction:
         return replace(state, set_aside=tuple(time for time in state.set_aside if time not in gone)), outcomes
 
     def _trimmed(self, state: CorrectionState, recent: Trail) -> CorrectionState:
-        now, waiting, window = int(recent.times[-1]), state.waiting, self.reader.spans.window
-        length = self.period * int(np.clip(_TRAIL_TIME // self.period, *_TRAIL_ROWS))
-        needed = min(now - length, int((waiting.sampled - waiting.spans).min(initial=now)))
-        older, forgotten = state.older, max(state.forgotten, needed - self.lab_window - 2 * self.period)
+        length = self.period * min(max(_TRAIL_TIME // self.period, _TRAIL_ROWS[0]), _TRAIL_ROWS[1])
+        forgotten = max(state.forgotten, self._reach(state.waiting, int(recent.times[-1]) - length))
+        older, window = state.older, self.reader.spans.window
         if len(recent) > window + _RECENT_ROWS:
-            older, recent = older + recent[:-window], recent[-window:] + recent[:0]
-            older = older[max(0, older.times.searchsorted(forgotten) - window) :]
+            older, recent = (*older, Page.of(recent[:-window])), Trail.joined(recent[-window:])
+            older = pages_since(older, recent, forgotten, window)
         return replace(state, older=older, recent=recent, forgotten=forgotten)

@@ -34,7 +34,7 @@ class Expert:
 
     def points(self, clues: Clues, events: Ints) -> Points:
         """`events` are the times of maintenance."""
-        terms = np.hstack([clues.blend, clues.formula[:, 1:]]) * self.term_sizes
+        terms = np.concatenate([clues.blend, clues.formula[:, 1:]], axis=1) * self.term_sizes
         epoch = events.searchsorted(clues.times, side="right")
         steps = np.zeros(len(clues))
         return Points(clues.lags, terms, clues.doubt, clues.mode, clues.times, epoch, clues.run, steps)
@@ -102,16 +102,13 @@ class Posterior:
 
     def forecast(self, points: Points) -> Forecast:
         points = self._following(points)
-        links = self.kernel.between(points, self.points) @ self.whitener.T
+        links = self._links(points)
         return self._forecast(self.kernel.variance(points), links)
 
     def forecasts(self, point: Points, known: int) -> tuple[Forecast, Forecast]:
         """At one point: from every result, and from all but the latest `known`-th on."""
         point = self._following(point)
-        links, variance = (
-            self.kernel.between(point, self.points) @ self.whitener.T,
-            self.kernel.variance(point),
-        )
+        links, variance = self._links(point), self.kernel.variance(point)
         return self._forecast(variance, links), self._forecast(variance, links[:, :known])
 
     def told(
@@ -133,7 +130,7 @@ class Posterior:
             extra = (1 - leaps.share) * error**2
         else:
             extra = outlier_noise(error / caution, expected.variance, patience)
-        link = self.whitener @ self.kernel.between(point, self.points)[0]
+        link = self._links(point)[0]
         own = self.kernel.variance(point) - self.kernel.levels.noise
         noise = own_noise(self.kernel, own) + extra
         count = len(self.values)
@@ -155,10 +152,18 @@ class Posterior:
             return points
         return replace(points, steps=self.points.steps[-1] * (points.epoch == self.points.epoch[-1]))
 
+    def _links(self, points: Points) -> Floats:
+        """Covariances [points, results] with the results, once those are made independent."""
+        return self.kernel.between(points, self.points, self._sizes) @ self.whitener.T
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        return self.kernel.sizes(self.points)
+
     @cached_property
     def _whitened(self) -> Floats:
         return self.whitener @ self.values
 
     def _forecast(self, prior: Floats, links: Floats) -> Forecast:
         mean = links @ self._whitened[: links.shape[1]]
-        return Forecast(mean, np.maximum(prior - (links**2).sum(axis=1), self.kernel.levels.noise))
+        return Forecast(mean, np.maximum(prior - np.vecdot(links, links), self.kernel.levels.noise))

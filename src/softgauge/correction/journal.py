@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from softgauge.core.packing import Stowed
 from softgauge.core.signals import Ints
 from softgauge.correction.learner import WINDOW, Belief, Learner
 from softgauge.correction.screening import Lesson
 
+AT_HAND = 32
 _NEAR = (16, 48)
 """A belief is kept after every so many results, for so many more."""
 _FAR = (128, 128 + WINDOW + 32)
@@ -17,55 +19,73 @@ _FAR = (128, 128 + WINDOW + 32)
 class Checkpoint:
     count: int
     """How many results came before it."""
-    belief: Belief
+    belief: Stowed[Belief]
+
+
+@dataclass(frozen=True)
+class Older:
+    lessons: tuple[Lesson, ...] = ()
 
 
 @dataclass(frozen=True)
 class Journal:
     checkpoints: tuple[Checkpoint, ...]
-    lessons: tuple[Lesson, ...]
-    """Those after the first checkpoint."""
+    older: Stowed[Older]
+    latest: tuple[Lesson, ...]
+    """At least `AT_HAND` lessons, if there are so many."""
+    count: int
     belief: Belief
     """After them all."""
 
     @classmethod
     def start(cls, learner: Learner) -> "Journal":
-        return cls((Checkpoint(0, belief := learner.start()),), (), belief)
+        return cls((Checkpoint(0, Stowed(belief := learner.start())),), Stowed(Older()), (), 0, belief)
+
+    @property
+    def lessons(self) -> tuple[Lesson, ...]:
+        """All those after the first checkpoint."""
+        return self.older.get().lessons + self.latest
 
     def has_passed(self, sampled: int) -> bool:
         """Whether a result from that time lies too far back to be put in its place."""
-        return self.checkpoints[0].count > 0 and sampled < self.lessons[0].sampled
+        return self.checkpoints[0].count > 0 and self._is_late(sampled) and sampled < self.lessons[0].sampled
+
+    def _is_late(self, sampled: int) -> bool:
+        return bool(self.latest) and sampled < self.latest[-1].sampled
 
     def adding(self, learner: Learner, lesson: Lesson, events: Ints) -> "Journal":
-        if not self.lessons or self.lessons[-1].sampled <= lesson.sampled:
+        if not self._is_late(lesson.sampled):
             return self._extended(learner, [lesson], events)
         lessons = sorted([*self.lessons, lesson], key=lambda each: each.sampled)
         return self.revised(learner, lessons, lesson.sampled, events)
 
     def revised(self, learner: Learner, lessons: list[Lesson], since: int, events: Ints) -> "Journal":
         """With `lessons` in place of its own, from which they differ only from that sampling time on."""
-        first, same = self.checkpoints[0].count, sum(each.sampled < since for each in self.lessons)
-        if same == len(self.lessons) == len(lessons):
+        first, own = self.checkpoints[0].count, self.lessons
+        if (same := sum(each.sampled < since for each in own)) == len(own) == len(lessons):
             return self
         kept = tuple(each for each in self.checkpoints if each.count - first <= same)
         done = kept[-1].count - first
-        journal = Journal(kept, self.lessons[:done], kept[-1].belief.whole())
+        journal = _at_checkpoint(kept, own[:done], kept[-1].belief.get().whole())
         return journal._extended(learner, lessons[done:], events)
 
     def _extended(self, learner: Learner, later: Iterable[Lesson], events: Ints) -> "Journal":
         journal = self
         for lesson in later:
-            belief = learner.learn(journal.belief, lesson, events)
-            journal = replace(journal, lessons=(*journal.lessons, lesson), belief=belief)._marked()
+            belief, latest = learner.learn(journal.belief, lesson, events), (*journal.latest, lesson)
+            journal = replace(journal, latest=latest, count=journal.count + 1, belief=belief)._marked()
         return journal
 
     def _marked(self) -> "Journal":
-        first = self.checkpoints[0].count
-        if (count := first + len(self.lessons)) % _NEAR[0]:
+        if (count := self.count) % _NEAR[0]:
             return self
-        kept = [
+        kept = tuple(
             each
-            for each in (*self.checkpoints, Checkpoint(count, self.belief.light()))
+            for each in (*self.checkpoints, Checkpoint(count, Stowed(self.belief.light())))
             if any(each.count % every == 0 and count - each.count < reach for every, reach in (_NEAR, _FAR))
-        ]
-        return Journal(tuple(kept), self.lessons[kept[0].count - first :], self.belief)
+        )
+        return _at_checkpoint(kept, self.lessons[kept[0].count - self.checkpoints[0].count :], self.belief)
+
+
+def _at_checkpoint(kept: tuple[Checkpoint, ...], lessons: tuple[Lesson, ...], belief: Belief) -> Journal:
+    return Journal(kept, Stowed(Older(lessons[:-AT_HAND])), lessons[-AT_HAND:], kept[-1].count, belief)

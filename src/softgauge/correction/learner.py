@@ -114,18 +114,19 @@ class Learner:
             return self._unaided(clues, events)
         pairs = zip(self.experts, belief.posteriors, strict=False)
         each = [posterior.forecast(expert.points(clues, events)) for expert, posterior in pairs]
-        mixed, epochs = (
-            _mixed(belief.shares, *self._candidates(clues, each)),
-            events.searchsorted(clues.times, "right"),
-        )
-        bias = belief.run.bias(clues) * (epochs == events.searchsorted(belief.run.began, "right"))
+        mixed = _mixed(belief.shares, *self._candidates(clues, each))
         age = np.maximum(clues.times - max(belief.learned, self.trained[1] if self.trained else LONG_AGO), 0)
-        variance = mixed.variance + self.intervals.added(age.astype(float)) + (bias / 3) ** 2
+        variance, bias = mixed.variance + self.intervals.added(age.astype(float)), belief.run.bias(clues)
+        epochs = events.searchsorted(clues.times, "right")
+        if np.count_nonzero(bias):
+            bias = bias * (epochs == events.searchsorted(belief.run.began, "right"))
+            variance += (bias / 3) ** 2
         found = np.array([mixed.mean, np.sqrt(variance) * belief.multiple])
         # After maintenance, a long history is the better guide until a result says what still holds.
-        renewed = epochs > events.searchsorted(belief.learned, "right")
-        if self.seeds and not self.seeds.complete and renewed.any():
-            found[:, renewed] = self._unaided(clues[renewed], events)
+        if len(events) and self.seeds and not self.seeds.complete:
+            renewed = epochs > events.searchsorted(belief.learned, "right")
+            if renewed.any():
+                found[:, renewed] = self._unaided(clues[renewed], events)
         return found[0] + bias, found[1]
 
     def _unaided(self, clues: Clues, events: Ints) -> tuple[Floats, Floats]:

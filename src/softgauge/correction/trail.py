@@ -1,10 +1,12 @@
 """The recent rows, which a result that comes late is compared with."""
 
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from dataclasses import dataclass
 
 import numpy as np
 
-from softgauge.core.signals import Bools, Floats, Floats32, Ints
+from softgauge.core.packing import Stowed
+from softgauge.core.signals import Bools, Floats, Floats16, Floats32, Ints
 from softgauge.correction.clues import Clues, Reader
 from softgauge.models.windows import padded
 
@@ -18,7 +20,7 @@ class Trail:
     first: Bools
     """The row starts a stretch."""
     inputs: Floats32
-    off: Floats32
+    off: Floats16
     blend: Floats
     doubt: Floats
     """`run`, and from `off` to here, as in `Clues`."""
@@ -28,8 +30,8 @@ class Trail:
     @classmethod
     def empty(cls, inputs: int, members: int) -> "Trail":
         none, rows = np.zeros(0), np.zeros((0, inputs), np.float32)
-        times = none.astype(np.int64)
-        return cls(times, times, none.astype(bool), rows, rows, np.zeros((0, 1 + members)), none, none)
+        times, off = none.astype(np.int64), rows.astype(np.float16)
+        return cls(times, times, none.astype(bool), rows, off, np.zeros((0, 1 + members)), none, none)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -37,24 +39,50 @@ class Trail:
     def __getitem__(self, rows: slice) -> "Trail":
         return Trail(*(column[rows] for column in vars(self).values()))
 
-    def __add__(self, later: "Trail") -> "Trail":
-        return Trail(*map(np.concatenate, zip(vars(self).values(), vars(later).values(), strict=True)))
+    @classmethod
+    def joined(cls, *parts: "Trail") -> "Trail":
+        """A copy."""
+        return cls(*map(np.concatenate, zip(*(vars(each).values() for each in parts), strict=True)))
 
     def usable(self, start: int, stop: int) -> Ints:
         """Those of these rows that have an estimate."""
-        return start + np.flatnonzero(~np.isnan(self.blend[start:stop, 0]))
+        return start + (~np.isnan(self.blend[start:stop, 0])).nonzero()[0]
 
     def clues(self, reader: Reader, rows: Ints) -> Clues:
         """Of rising `rows`."""
         clues = reader.read(*self._windows(rows, reader.spans.window), self.times[rows])
-        clues = replace(clues, run=self.run[rows], off=self.off[rows], doubt=self.doubt[rows])
-        return reader.with_blend(clues, self.blend[rows])
+        own = {"run": self.run[rows], "off": self.off[rows].astype(np.float32), "doubt": self.doubt[rows]}
+        return reader.with_blend(clues, self.blend[rows], **own)
 
     def _windows(self, rows: Ints, window: int) -> tuple[Floats32, Ints]:
         if not len(rows):
             return self.inputs, rows
-        start = max(0, int(rows[0]) - window + 1)
-        start += int(np.flatnonzero(self.first[start : rows[0] + 1]).max(initial=0))
-        first = np.concatenate([[True], self.first[start + 1 : rows[-1] + 1]])
-        history, ends = padded(self.inputs[start : rows[-1] + 1], first, window)
+        start, stop = int(rows[0]) - window + 1, int(rows[-1]) + 1
+        first = self.first[max(start, 0) : stop].copy()
+        first[0], start = start < 0, max(start, 0)
+        history, ends = padded(self.inputs[start:stop], first, window)
         return history, ends[rows - start]
+
+
+@dataclass(frozen=True)
+class Page:
+    """Older rows of the trail."""
+
+    last: int
+    """The time of its last row."""
+    count: int
+    rows: Stowed[Trail]
+
+    @classmethod
+    def of(cls, rows: Trail) -> "Page":
+        return cls(int(rows.times[-1]), len(rows), Stowed(Trail.joined(rows)))
+
+
+def pages_since(pages: tuple[Page, ...], recent: Trail, time: int, window: int) -> tuple[Page, ...]:
+    """The last pages that, with the `recent` rows, hold all rows from that time on and a window before."""
+    place = bisect_left(pages, time, key=lambda page: page.last)
+    lacking = window - int(recent.times.searchsorted(time))
+    while place and lacking > 0:
+        place -= 1
+        lacking -= pages[place].count
+    return pages[place:]

@@ -1,8 +1,6 @@
 """Puts a sensor together from a cleaner and what a method learned."""
 
 from dataclasses import replace
-from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -170,7 +168,7 @@ def _held_out(problem: Problem, learned: Learned, blend: Blend, reader: Reader) 
         return reader.read(problem.history, rows, rows)
 
     if problem.has_composites:
-        clues = reduce(add, (read(rows).mean() for rows in problem.parts[chosen]))
+        clues = Clues.joined([read(rows).mean() for rows in problem.parts[chosen]])
     else:
         clues = read(problem.ends[chosen])
     clues = replace(clues, times=problem.middles[chosen], run=problem.runs[chosen])

@@ -72,10 +72,6 @@ class Points:
         none = np.zeros(len(times))
         return cls(lags, np.zeros((len(times), 0)), none, mode, times, 0 * times, run, none)
 
-    @cached_property
-    def doubles(self) -> Floats:
-        return self.lags.astype(float)
-
     def __len__(self) -> int:
         return len(self.times)
 
@@ -145,21 +141,31 @@ class Kernel:
         shares = np.outer(*np.split(self.numbers[len(Levels._fields) :], [self.spans])).ravel()
         return shares / (shares.sum() or 1)
 
-    def between(self, one: Points, other: Points) -> Floats:
+    @cached_property
+    def rates(self) -> Floats:
+        """[3, 1, 1]: one over the quick, the fast and the slow time."""
+        own = self.levels
+        return 1 / np.array([own.quick_time, own.fast_time, own.slow_time])[:, None, None]
+
+    def sizes(self, points: Points) -> Floats:
+        """Each point's squared distance from the inputs' means."""
+        return np.square(points.lags, dtype=float) @ self.relevance
+
+    def between(self, one: Points, other: Points, other_sizes: Floats | None = None) -> Floats:
         """Covariances [one, other], without the noise."""
-        return Pairs(self, one, other).covariance
+        return Pairs(self, one, other, other_sizes).covariance
 
     def variance(self, points: Points) -> Floats:
         """Of a value at each point, noise included."""
-        own, freed = self.levels, self.freed * (points.epoch > 0)
+        own, freed = self.levels, self.freed * (points.epoch > 0) if np.count_nonzero(points.epoch) else 0
         bias = self.offset + own.smooth + own.quick + own.fast + own.slow + own.mode_bias + own.noise
         gains = own.linear + own.gains + own.mode_gains + _GAINS_FREED * freed
         return (
             bias
             + freed
             + points.steps
-            + gains * (np.square(points.lags, dtype=float) @ self.relevance)
-            + (own.terms + own.wandering_terms) * (points.terms**2).sum(axis=1)
+            + gains * self.sizes(points)
+            + (own.terms + own.wandering_terms) * np.vecdot(points.terms, points.terms)
             + own.doubt * points.doubt**2
         )
 
@@ -167,40 +173,53 @@ class Kernel:
 class Pairs:
     """The pieces of the covariances [one, other], which their derivatives need too."""
 
-    def __init__(self, kernel: Kernel, one: Points, other: Points) -> None:
-        own, relevance = kernel.levels, kernel.relevance
-        weighted, lags = one.lags * relevance, other.doubles
-        self.dot = weighted @ lags.T
+    def __init__(self, kernel: Kernel, one: Points, other: Points, other_sizes: Floats | None = None) -> None:
+        own, self._one, self._other = kernel.levels, one, other
+        self.dot = (one.lags * kernel.relevance) @ other.lags.astype(float).T
         self.terms = one.terms @ other.terms.T
-        self.doubt = np.outer(one.doubt, other.doubt)
-        self.same_mode = one.mode[:, None] == other.mode
 
-        same_epoch = one.epoch[:, None] == other.epoch
-        apart = np.abs(one.times[:, None] - other.times).astype(float)
-        self.quick_age, self.fast_age, self.slow_age = (
-            np.minimum(apart / time, _FORGOTTEN) for time in (own.quick_time, own.fast_time, own.slow_time)
-        )
-        self.quick = own.quick * np.exp(-self.quick_age) * (same_epoch & (one.run[:, None] == other.run))
-        self.fast = own.fast * np.exp(-self.fast_age) * same_epoch
-        self.fade = np.exp(-self.slow_age) * same_epoch
-        self.wandering = self.fade * (
-            own.slow + own.gains * self.dot + own.wandering_terms * self.terms + own.doubt * self.doubt
-        )
-        self.covariance = kernel.offset + self.quick * (1 + self.quick_age) + self.fast + self.wandering
-        self.covariance += own.terms * self.terms + np.minimum.outer(one.steps, other.steps) * same_epoch
+        ages = np.abs(one.times[:, None] - other.times).astype(float) * kernel.rates
+        fades = np.exp(-np.minimum(ages, _FORGOTTEN, out=ages))
+        same_epoch: Bools | bool = True
+        if maintained := np.count_nonzero(one.epoch) or np.count_nonzero(other.epoch):
+            fades *= (same_epoch := one.epoch[:, None] == other.epoch)
+        self.quick_age, self.fast_age, self.slow_age = ages[0], ages[1], ages[2]
+        self.quick, self.fast, self.fade = fades[0], fades[1], fades[2]
+        self.quick *= own.quick * (one.run[:, None] == other.run)
+        self.fast *= own.fast
+        self.wandering = own.slow + own.gains * self.dot + own.wandering_terms * self.terms
+        if np.count_nonzero(one.doubt):
+            self.wandering += own.doubt * self.doubt
+        self.wandering *= self.fade
+        self.covariance = self.quick * (1 + self.quick_age)
+        for part in kernel.offset, self.fast, self.wandering, own.terms * self.terms:
+            self.covariance += part
+        if np.count_nonzero(one.steps):
+            self.covariance += np.minimum.outer(one.steps, other.steps) * same_epoch
 
         self.lasting_gains: Floats | float = own.linear
         if own.mode_bias:
             self.covariance += own.mode_bias * self.same_mode
             self.lasting_gains += own.mode_gains * self.same_mode
-        if other.epoch.any():
+        if maintained:
             freed = kernel.freed * (same_epoch & (other.epoch > 0))
             self.covariance += freed
             self.lasting_gains += _GAINS_FREED * freed
         self.covariance += self.lasting_gains * self.dot
 
         if own.smooth:
-            squares = (weighted * one.lags).sum(axis=1)[:, None] + lags**2 @ relevance - 2 * self.dot
-            self.distance = np.sqrt(np.maximum(squares, 0)) * (np.sqrt(3) / own.length)
+            squares = -2 * self.dot
+            squares += kernel.sizes(one)[:, None]
+            squares += kernel.sizes(other) if other_sizes is None else other_sizes
+            self.distance = np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+            self.distance *= 3**0.5 / own.length
             self.near = own.smooth * np.exp(-self.distance)
             self.covariance += self.near * (1 + self.distance)
+
+    @cached_property
+    def doubt(self) -> Floats:
+        return self._one.doubt[:, None] * self._other.doubt
+
+    @cached_property
+    def same_mode(self) -> Bools:
+        return self._one.mode[:, None] == self._other.mode

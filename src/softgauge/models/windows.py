@@ -21,6 +21,8 @@ def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]
 
     Returns that history and each row's place in it.
     """
+    if not np.count_nonzero(first):
+        return inputs, np.arange(len(inputs))
     repeats = np.where(first, window, 1)
     return inputs.repeat(repeats, axis=0), repeats.cumsum() - 1
 

@@ -1,14 +1,13 @@
 """What a sensor's recent lab results say beyond the estimate: which input drifted, and when to sample."""
 
 from dataclasses import replace
-from functools import reduce
-from operator import add
 
 import numpy as np
 
 from softgauge.core.signals import Floats
 from softgauge.core.times import LONG_AGO
 from softgauge.correction.clues import Clues
+from softgauge.correction.journal import AT_HAND
 from softgauge.models.kernel import SOFT_LIMIT
 from softgauge.sensor.sensor import Sensor, State
 
@@ -22,23 +21,19 @@ _EXPLAINED = (0.5, 2.0)
 _FOLLOWED = 0.85
 """The correlation of the errors with an input whose gain has changed."""
 _MOST_NAMED = 2
-_USUAL_ROWS = 32
 _WIDER = 1.25
 
 
 def drifted_inputs(sensor: Sensor, state: State) -> str | None:
     """Where the lab's disagreement with the fitted model points at an input, a clause that says so."""
     correction = state.correction
-    since = correction.events[correction.events <= correction.recent.times.max(initial=0)].max(
-        initial=LONG_AGO
-    )
+    since = correction.events[correction.events <= correction.now].max(initial=LONG_AGO)
     unused = correction.journal.belief.set_aside
-    lessons = [
-        each for each in correction.journal.lessons if each.sampled >= since and each.sampled not in unused
-    ]
+    latest = correction.journal.latest[-AT_HAND:]
+    lessons = [each for each in latest if each.sampled >= since and each.sampled not in unused]
     if len(lessons := lessons[-_FOR_A_GAIN:]) < _FOR_AN_OFFSET:
         return None
-    clues, scale = reduce(add, (each.clues for each in lessons)), sensor.learner.scale
+    clues, scale = Clues.joined([each.clues for each in lessons]), sensor.learner.scale
     errors = np.array([each.value for each in lessons]) - scale.invert(clues.blend[:, 0])
     inputs, usual = _inputs(sensor, clues), sensor.learner.usual_error * scale.span.item()
     recent = slice(-_FOR_AN_OFFSET, None)
@@ -96,12 +91,12 @@ def sample_advice(sensor: Sensor, state: State) -> str | None:
     latest = max(belief.learned, trained[1]) if trained and seeds else belief.learned
     if ((own.events > latest) & (own.events <= now.times[0])).any():
         return "there has been none since the maintenance"
-    earlier = [each.clues for each in own.journal.lessons[-_USUAL_ROWS:]]
-    earlier += [seeds.clues[-_USUAL_ROWS:]] if seeds and len(earlier) < _USUAL_ROWS else []
+    earlier = [each.clues for each in own.journal.latest[-AT_HAND:]]
+    earlier += [seeds.clues[-AT_HAND:]] if seeds and len(earlier) < AT_HAND else []
     if not earlier:
         return "the sensor has had no result yet"
     # The same moment at the points that were sampled before, so that only the operating point differs.
-    clues = reduce(add, earlier, now)
+    clues = Clues.joined([now, *earlier])
     widths = correction.learner.forecast(
         belief, replace(clues, times=np.full(len(clues), now.times[0])), own.events
     )[1]

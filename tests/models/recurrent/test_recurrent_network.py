@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from softgauge.models.recurrent.network import Architecture, Network
+from softgauge.models.recurrent.network import Architecture, Ensemble, Network
 from softgauge.models.recurrent.training import starting_network
 
 SERIES = np.random.default_rng(0).normal(size=(400, 4)).astype(np.float32)
@@ -94,3 +94,13 @@ def test_mismatches_are_refused():
     for sizes in ("rnn", 3, (2,)), ("gru", 0, (2,)), ("gru", 3, ()), ("gru", 3, (2,), (0,)):
         with pytest.raises(ValueError, match=r"cell|layer"):
             Architecture(*sizes)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "peephole"])
+def test_networks_run_as_one_give_their_mean_for_any_number_of_windows(cell):
+    shape, ends = Architecture(cell, 7, (5, 3), (4,), stride=2), np.arange(12, 400)
+    networks = [starting_network(shape, 4, 3.0, np.random.default_rng(seed)) for seed in range(3)]
+    expected = np.mean([each.estimate(SERIES, ends) for each in networks], axis=0)
+    for count in 1, 300, len(ends):
+        found = Ensemble(networks).estimate(SERIES, ends[:count], shape.stride)
+        np.testing.assert_allclose(found, expected[:count], atol=1e-7)

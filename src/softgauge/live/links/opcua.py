@@ -40,6 +40,12 @@ _SESSION_MS = 60_000
 _REALS = {"Float", "Double"}
 _WHOLES = {"Int16", "UInt16", "Int32", "UInt32", "Int64", "UInt64"}
 _TYPES = {"quality": _REALS | _WHOLES | {"Byte", "Boolean", "String"}, "heartbeat": _REALS | _WHOLES}
+_CASTS: dict[ua.VariantType, type] = {
+    ua.VariantType.Float: float,
+    ua.VariantType.Double: float,
+    ua.VariantType.Boolean: bool,
+    ua.VariantType.String: str,
+}
 
 
 class OpcUa(LinkSettings):
@@ -151,8 +157,10 @@ class OpcUaLink(Link):
         data = {each: _data_value(value, self.types[each]) for each, value in values if each in self.types}
 
         async def ask(addresses: Sequence[str]) -> list[ua.StatusCode]:
-            nodes = [self.nodes[each] for each in addresses]
-            return await client.uaclient.write_attributes(nodes, [data[each] for each in addresses])
+            writes = [
+                ua.WriteValue(self.nodes[each], AttributeIds.Value, None, data[each]) for each in addresses
+            ]
+            return await client.uaclient.write(ua.WriteParameters(writes))
 
         try:
             answers = await self._in_parts("write", list(data), ask)
@@ -259,9 +267,9 @@ def _fault(status: ua.StatusCode | None) -> str | None:
 
 def _data_value(value: Value, kind: ua.VariantType) -> ua.DataValue:
     """Of the node's own type, with no status and no timestamps: PLCs refuse anything else."""
-    if isinstance(value, str) and kind.name != "String":
+    cast = _CASTS.get(kind, int)
+    if isinstance(value, str) and cast is not str:
         value = QUALITY_CODES[value]
-    cast = {"Float": float, "Double": float, "Boolean": bool, "String": str}.get(kind.name, int)
     return ua.DataValue(ua.Variant(cast(value), kind), None)
 
 

@@ -2,22 +2,19 @@
 
 import json
 import math
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from importlib.metadata import version
 
 import numpy as np
-import safetensors.numpy
 
 from softgauge.assessment.verdict import Verdict, verdict_in_service
 from softgauge.clean.cleaner import Flag
 from softgauge.core.labs import LabResults
-from softgauge.core.packing import unpack
 from softgauge.core.signals import Block, Floats, Quality
 from softgauge.core.times import LONG_AGO, NEVER, SECOND
 from softgauge.correction.learner import WINDOW
-from softgauge.live.store.history import Event, History, results_of
+from softgauge.live.store.history import Event, History, Lab, results_of
 from softgauge.sensor.advice import drifted_inputs
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor, State
@@ -57,7 +54,7 @@ class Position:
     def doubted(self) -> set[int]:
         """The sampling times of the results that wait for an operator's word."""
         correction = self.state.correction
-        surprising = correction.journal.lessons[-1:] if correction.journal.belief.doubt else ()
+        surprising = correction.journal.latest[-1:] if correction.journal.belief.doubt else ()
         return {*correction.set_aside, *(each.sampled for each in surprising)}
 
 
@@ -152,14 +149,6 @@ class Estimator:
         events = [each for each in history.events_to_replay(0, since) if each.lab in wanted]
         return replace(self.start(), state=state), since, events
 
-    def restored(self, history: History) -> Position:
-        """From the snapshot, unless that is absent or no longer fits."""
-        position = None
-        if snapshot := history.snapshot(self.key):
-            with suppress(ValueError, KeyError, TypeError, safetensors.SafetensorError):
-                position = unpack(Position, json.loads(snapshot[0]), safetensors.numpy.load(snapshot[1]))
-        return self.caught_up(history, position)
-
     def _widened(self, block: Block) -> Block:
         unrecorded = np.full((len(block), len(self.tags) - block.values.shape[1]), np.nan)
         return Block(block.times, np.hstack([block.values, unrecorded]))
@@ -181,10 +170,14 @@ def doubt(sensor: Sensor) -> str | None:
 def service_verdict(sensor: Sensor, history: History) -> Verdict:
     """From the latest results that have counted since the last swap."""
     since = max((each.time for each in history.changes() if each.kind == "swap"), default=LONG_AGO)
-    labs = [each for each in history.compared_labs(since, _FOR_A_VERDICT)[::-1] if each.status == "applied"]
-    return verdict_in_service(
-        results_of(labs), np.array([each.estimate for each in labs]), sensor.profile.mean
-    )
+    labs = history.compared_labs(since, _FOR_A_VERDICT)[::-1]
+    return _verdict(tuple(each for each in labs if each.status == "applied"), sensor.profile.mean)
+
+
+@lru_cache(maxsize=16)
+def _verdict(labs: tuple[Lab, ...], mean: float) -> Verdict:
+    """An open page asks every two seconds, and results come hours apart."""
+    return verdict_in_service(results_of(labs), np.array([each.estimate for each in labs]), mean)
 
 
 def lab_signs(sensor: Sensor, history: History, state: State) -> list[str]:

@@ -17,7 +17,7 @@ from softgauge.core.files import locked
 from softgauge.core.signals import Block, Floats, Quality, find_tag, fold_tag, match_tag
 from softgauge.core.times import LONG_AGO, MINUTE, format_duration, parse_duration
 from softgauge.live.config import Config
-from softgauge.live.serving.estimator import Estimator, input_signs, lab_signs
+from softgauge.live.serving.estimator import Estimator, Position, input_signs, lab_signs
 from softgauge.live.serving.sender import SenderZone
 from softgauge.live.store.history import (
     Conflict,
@@ -65,8 +65,10 @@ class ServedSensor:
         self.setup, self.recorder, self.clock, self.estimator = setup, recorder, clock, estimator
         self.name, self.settings, self.history = setup.name, setup.config.of(setup.name), recorder.history
         self.lock = threading.RLock()
-        self.position = estimator.restored(self.history)
-        recorder.add_lessons(estimator.id, self.position.state.correction.journal.lessons)
+        snapshot = self.history.snapshot(estimator.key, Position)
+        self.position = estimator.caught_up(self.history, snapshot)
+        if not snapshot:
+            recorder.add_lessons(estimator.id, self.position.state.correction.journal.lessons)
         self.latest = self.history.latest_row()
         self.flags = np.zeros(len(estimator.sensor.inputs), np.uint8)
         self.outage: str | None = "no sample has come since the service started"
@@ -79,7 +81,8 @@ class ServedSensor:
         self.retrain_signs: list[str] = []
         self._lab_signs = lab_signs(estimator.sensor, self.history, self.position.state)
         self._jumped = False
-        self._until_snapshot = 0
+        current = snapshot and snapshot.last_sample == self.position.last_sample
+        self._until_snapshot = random.randint(*_SNAPSHOT_SAMPLES) if current else 0
         self._review()
 
     @property
@@ -249,7 +252,7 @@ class ServedSensor:
         _check_same_quantity(setup, old.sensor, sensor)
         check_fit(setup, sensor)
         setup.state.keep_copy(stored)
-        estimator = _estimator(setup, self.clock, stored, old.tags)
+        estimator = _estimator(setup, self.clock, id, sensor, old.tags)
         with setup.state.reading() as history:
             position = estimator.caught_up(history, None)
         with self.lock:
@@ -293,32 +296,40 @@ def _rows(estimates: Estimates, dry_tph: Floats) -> list[Row]:
 def in_service(setup: Setup) -> Iterator[ServedSensor]:
     """A swap outlasts a restart, unless the sensor's folder has been fitted again since."""
     stored = read_stored(setup.sensor_folder)
-    sensor, id = stored.unpack(Sensor), stored.id
+    sensor = stored.unpack(Sensor)
     with (
         locked(setup.state.path, "service", "state"),
         closing((recorder := Recorder(setup.state.path, setup.name)).database),
     ):
-        history = recorder.history
-        clock, active = plant_clock(setup, sensor, history), history.fact("active", id)
-        serving = stored if active == id else setup.state.read_copy(active)
-        refitted = id not in (history.fact("folder"), active)
-        estimator = _estimator(setup, clock, serving, history.fact("tags", ()))
-        if not refitted:
-            check_fit(setup, estimator.sensor)
-        setup.state.keep_copy(serving)
-        recorder.add_facts(active=active, tags=estimator.tags, utc=clock.utc, zone=clock.zone)
-        recorder.add_facts(folder=history.fact("folder") if refitted else id)
-        settings = setup.config.of(setup.name)
-        shifts = [each.isoformat() for each in settings.tonnage.shifts] if settings.tonnage else None
-        recorder.add_facts(unit=settings.unit, shifts=shifts)
-        served = ServedSensor(setup, recorder, clock, estimator)
-        served.save(durable=True)
-        if refitted:
-            served.swap("folder", reason="The folder was fitted again.", who="the service")
+        served = _resumed(setup, recorder, stored, sensor)
+        del stored, sensor  # This frame lasts as long as the service.
         try:
             yield served
         finally:
             served.stop()
+
+
+def _resumed(setup: Setup, recorder: Recorder, stored: StoredSensor, sensor: Sensor) -> ServedSensor:
+    history, id = recorder.history, stored.id
+    clock, active = plant_clock(setup, sensor, history), history.fact("active", id)
+    if active != id:
+        stored = setup.state.read_copy(active)
+        sensor = stored.unpack(Sensor)
+    refitted = id not in (history.fact("folder"), active)
+    estimator = _estimator(setup, clock, stored.id, sensor, history.fact("tags", ()))
+    if not refitted:
+        check_fit(setup, estimator.sensor)
+    setup.state.keep_copy(stored)
+    recorder.add_facts(active=active, tags=estimator.tags, utc=clock.utc, zone=clock.zone)
+    recorder.add_facts(folder=history.fact("folder") if refitted else id)
+    settings = setup.config.of(setup.name)
+    shifts = [each.isoformat() for each in settings.tonnage.shifts] if settings.tonnage else None
+    recorder.add_facts(unit=settings.unit, shifts=shifts)
+    served = ServedSensor(setup, recorder, clock, estimator)
+    served.save(durable=True)
+    if refitted:
+        served.swap("folder", reason="The folder was fitted again.", who="the service")
+    return served
 
 
 def plant_clock(setup: Setup, sensor: Sensor, history: History | None) -> TimeBase:
@@ -364,13 +375,13 @@ def _check_same_quantity(setup: Setup, old: Sensor, new: Sensor) -> None:
             )
 
 
-def _estimator(setup: Setup, clock: TimeBase, stored: StoredSensor, recorded: Sequence[str]) -> Estimator:
+def _estimator(setup: Setup, clock: TimeBase, id: str, sensor: Sensor, recorded: Sequence[str]) -> Estimator:
     settings = setup.config.of(setup.name)
-    sensor, tonnage = clock.adopt(stored.unpack(Sensor)).limited_to(settings.max_correction), settings.tonnage
+    sensor, tonnage = clock.adopt(sensor).limited_to(settings.max_correction), settings.tonnage
     tags, needed = list(recorded), [*sensor.tags, *([tonnage.flow] if tonnage else ())]
     for tag in needed:
         if match_tag(tag, tags) is None:
             tags.append(tag)
     columns = [tags.index(find_tag(tag, tags)) for tag in needed]
     weigher = weigher_for(sensor, tonnage) if tonnage else None
-    return Estimator(stored.id, sensor, weigher, tuple(tags), columns)
+    return Estimator(id, sensor, weigher, tuple(tags), columns)

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +16,7 @@ import safetensors.numpy
 from softgauge.clean.grid import CHUNK_ROWS
 from softgauge.core.errors import UserError
 from softgauge.core.labs import LabResults
-from softgauge.core.packing import unpack
+from softgauge.core.packing import Aside, Value, unpack
 from softgauge.core.signals import Block, Floats
 from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.correction.screening import Lesson
@@ -222,13 +222,24 @@ class History:
                    WHERE sensor = ? AND status IN ('applied', 'rejected') ORDER BY sampled"""
         found = {}
         for id, value, available, text, arrays in self.database.execute(query, (sensor,)).fetchall():
-            lesson = unpack(Lesson, json.loads(text), safetensors.numpy.load(arrays))
+            lesson = _unpacked_value(Lesson, text, arrays)
             if (lesson.value, lesson.sampled + lesson.delay) == (value, available):
                 found[id] = replace(lesson, confirmed=self.is_confirmed(id))
         return found
 
-    def snapshot(self, key: str) -> tuple[str, bytes] | None:
-        return self.database.execute("SELECT json, arrays FROM snapshot WHERE key = ?", (key,)).fetchone()
+    def snapshot(self, key: str, kind: type[Value]) -> Value | None:
+        """None if it is absent or no longer fits. Its `Stowed` parts stay on disk."""
+        with suppress(ValueError, KeyError, TypeError, safetensors.SafetensorError):
+            names = [name for (name,) in self.database.execute("SELECT key FROM snapshot")]
+            return self.part(key, kind, {name: partial(self.part, name) for name in names})
+        return None
+
+    def part(self, key: str, kind: type[Value], others: Aside | None = None) -> Value:
+        """A row of the snapshot."""
+        found = self.database.execute("SELECT json, arrays FROM snapshot WHERE key = ?", (key,)).fetchone()
+        if not found:
+            raise KeyError(key)
+        return _unpacked_value(kind, found[0], found[1], others)
 
     def _value(self, query: str, *values: object, default: Any = None) -> Any:
         (value,) = self.database.execute(query, values).fetchone() or [None]
@@ -296,6 +307,12 @@ class StateFolder:
 def _id_of(folder: Path, _changed_at: int) -> str:
     """The page asks every two seconds, and on Windows a file that is being read cannot be replaced."""
     return read_stored(folder).id
+
+
+def _unpacked_value(kind: type[Value], text: str, arrays: bytes, others: Aside | None = None) -> Value:
+    # A copy is one object where the loaded array is four, and a state has thousands of small ones.
+    own = {name: array.copy() for name, array in safetensors.numpy.load(arrays).items()}
+    return unpack(kind, json.loads(text), own | (others or {}))
 
 
 def results_of(labs: Sequence[Lab], unit: str = "") -> LabResults:

@@ -7,13 +7,14 @@ import shutil
 import sqlite3
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 
-from softgauge.core.packing import pack
+from softgauge.core.packing import Arrays, Stowed, pack
 from softgauge.core.signals import Block, Floats
 from softgauge.core.times import LONG_AGO
 from softgauge.correction.correction import Outcome
@@ -104,8 +105,7 @@ class Recorder:
                     self.database.execute(f"INSERT INTO events VALUES {_places(Event)}", event)
                 if lab:
                     self.database.execute(f"REPLACE INTO labs VALUES {_places(Lab)}", lab)
-                if snapshot:
-                    self._write_snapshot(*snapshot)
+                written = self._write_snapshot(*snapshot) if snapshot else []
                 if keep:
                     self._expire(*keep)
         except sqlite3.Error as error:
@@ -116,6 +116,8 @@ class Recorder:
             self._drop_oldest()
             busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
             raise (Locked if busy else NotStored)(problem) from None
+        for part in written:
+            part.release(partial(self.history.part, part.name))
         if self.problem:
             log.info("The history is being written again.", extra={"sensor": self.name})
         self.samples, self.rows, self.slots, self.outcomes, self.facts = {}, {}, {}, [], {}
@@ -143,21 +145,30 @@ class Recorder:
             stored -= execute("DELETE FROM estimates WHERE time < ?", (since,)).rowcount
         execute("REPLACE INTO facts VALUES ('rows', ?)", (json.dumps([stored, last or counted]),))
 
-    def _write_snapshot(self, key: str, state: object) -> None:
-        self.database.execute("DELETE FROM snapshot")
+    def _write_snapshot(self, key: str, state: object) -> list[Stowed[Any]]:
+        """Each `Stowed` part has a row of its own, and is written once. Returns those that are new."""
+        data, aside = pack(state)
+        parts = {name: aside.pop(name) for name, each in list(aside.items()) if isinstance(each, Stowed)}
+        self.database.execute(
+            "DELETE FROM snapshot WHERE key NOT IN (SELECT value FROM json_each(?))", [json.dumps([*parts])]
+        )
+        self._write_part(key, data, aside)
+        for part in (new := [each for each in parts.values() if each.in_memory]):
+            self._write_part(part.name, *pack(part.get()))
+        return new
+
+    def _write_part(self, key: str, data: Any, named: Arrays) -> None:
         # Not as a parameter: the cached statement would keep a copy of these megabytes.
-        data, named = pack(state)
         text, arrays = json.dumps(data), safetensors.numpy.save(named)
-        self.database.execute("INSERT INTO snapshot VALUES (?, ?, zeroblob(?))", (key, text, len(arrays)))
-        (row,) = self.database.execute("SELECT rowid FROM snapshot").fetchone()
-        with self.database.blobopen("snapshot", "arrays", row) as blob:
+        query = "INSERT INTO snapshot VALUES (?, ?, zeroblob(?))"
+        row = self.database.execute(query, (key, text, len(arrays))).lastrowid
+        with self.database.blobopen("snapshot", "arrays", row or 0) as blob:
             blob.write(arrays)
 
     def _write_waiting(self, facts: Mapping[str, Any]) -> None:
         write = self.database.executemany
-        write(
-            "REPLACE INTO facts VALUES (?, ?)", [(name, json.dumps(value)) for name, value in facts.items()]
-        )
+        for name, value in facts.items():
+            self.database.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
         write("INSERT INTO samples VALUES (?, ?)", self.samples.items())
         write(f"INSERT INTO estimates VALUES {_places(Row)}", self.rows.values())
         write(

@@ -114,7 +114,7 @@ def _prepare(database: sqlite3.Connection, path: Path, write: bool) -> None:
             f"{path} has schema version {version}, from a newer softgauge; this one reads up to {VERSION}. "
             "Upgrade softgauge."
         )
-    database.execute("PRAGMA cache_size = -256")
+    database.execute(f"PRAGMA cache_size = -{64 if write else 256}")
     if not write:
         database.execute("PRAGMA query_only = ON")
         return

@@ -95,11 +95,14 @@ def product(matrices: Floats, values: Values) -> Values:
 
 
 def _remember(sums: Values, c: Values) -> State:
-    i_f_o = _sigmoid(sums)  # That of g is wasted, which costs less than a second call.
-    c = i_f_o[1] * c + i_f_o[0] * np.tanh(sums[2])
-    return i_f_o[3] * np.tanh(c), c
+    gates = _sigmoid(sums)  # That of g is wasted, which costs no more than a second call.
+    c = gates[1] * c + gates[0] * np.tanh(sums[2])
+    return gates[3] * np.tanh(c), c
 
 
 def _sigmoid(x: Values) -> Values:
-    # Unlike 1 / (1 + exp(-x)), this form cannot overflow.
-    return _HALF + _HALF * np.tanh(_HALF * x)
+    """(1 + tanh(x / 2)) / 2, which unlike 1 / (1 + exp(-x)) cannot overflow."""
+    y: Values = np.tanh(_HALF * x)
+    y *= _HALF
+    y += _HALF
+    return y

@@ -14,8 +14,8 @@ from softgauge.models.recurrent.cells import STEPS, Cell, CellWeights, Gates, Va
 
 Shape = tuple[int, ...]
 
-_VALUES_AT_ONCE = 6144
-"""Windows times units: enough to hide NumPy's cost per call, and few enough to stay in the CPU's cache."""
+_VALUES_AT_ONCE = 12_288
+"""Networks times units times windows: enough to hide the cost of a call, and few enough to stay in cache."""
 
 
 @dataclass(frozen=True)
