@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from importlib.metadata import version
@@ -14,6 +15,7 @@ from softgauge.core.labs import LabResults
 from softgauge.core.signals import Block, Floats, Quality
 from softgauge.core.times import LONG_AGO, NEVER, SECOND
 from softgauge.correction.learner import WINDOW
+from softgauge.correction.screening import Lesson
 from softgauge.live.store.history import Event, History, Lab, results_of
 from softgauge.sensor.advice import drifted_inputs
 from softgauge.sensor.estimates import Estimates
@@ -147,6 +149,8 @@ class Estimator:
         since = min([history.sample_time(REBUILT_SAMPLES), *unlearned])
         wanted = {lab.id for lab in standing} - lessons.keys()
         events = [each for each in history.events_to_replay(0, since) if each.lab in wanted]
+        if block := next(history.samples(since), None):
+            state = _in_its_run(sensor, state, int(block.times[0]), lessons.values())
         return replace(self.start(), state=state), since, events
 
     def _widened(self, block: Block) -> Block:
@@ -160,6 +164,18 @@ class Estimator:
         if np.count_nonzero(unfamiliar := flags & _UNFAMILIAR):
             shares += (1 - keep) * keep ** np.arange(len(flags))[::-1] @ (unfamiliar != 0)
         return shares
+
+
+def _in_its_run(sensor: Sensor, state: State, first: int, lessons: Iterable[Lesson]) -> State:
+    """A replay from the sample at `first` is no start of the plant, if a lesson shows that it ran through."""
+    grid = sensor.cleaner.grid
+    row = grid.row_number(np.array(first)).item()
+    time = grid.origin + row * grid.period
+    began = min((each.clues.run.item() for each in lessons if each.clues.times[0] >= time), default=time)
+    if began >= time:
+        return state
+    cleaner = replace(state.cleaner, grid=replace(state.cleaner.grid, last_row=row - 1))
+    return replace(state, cleaner=cleaner, age=(time - began) // grid.period)
 
 
 def doubt(sensor: Sensor) -> str | None:

@@ -81,8 +81,7 @@ class ServedSensor:
         self.retrain_signs: list[str] = []
         self._lab_signs = lab_signs(estimator.sensor, self.history, self.position.state)
         self._jumped = False
-        current = snapshot and snapshot.last_sample == self.position.last_sample
-        self._until_snapshot = random.randint(*_SNAPSHOT_SAMPLES) if current else 0
+        self._until_snapshot = 0
         self._review()
 
     @property
