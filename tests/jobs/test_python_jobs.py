@@ -31,6 +31,21 @@ def test_inspect_evaluate_and_export(plant_fit, tmp_path):
     assert softgauge.export(plant_fit.sensor, onnx=tmp_path / "m.onnx").difference < 1e-4
 
 
+def test_maintenance_after_the_fit_can_be_declared(plant_fit):
+    sensor, frame = plant_fit.sensor, plants.later(plants.plant(400, seed=1))
+    frame.loc[:299, "density"] += 1
+    lab, event = frame[["time", "density"]][:300:15], frame["time"][300].to_pydatetime()
+    declared = sensor.predict(frame, lab, "1min", maintenance=[event])["estimate"]
+    unaware, plain = sensor.predict(frame, lab, "1min")["estimate"], sensor.predict(frame)["estimate"]
+    np.testing.assert_allclose(declared, np.r_[unaware[:300], plain[300:]])
+    assert (unaware - plain)[300:].min() > 0.2
+    errors = [
+        softgauge.evaluate(sensor, frame, maintenance=events).summary.test["with_lab"].rmse
+        for events in ([event], [])
+    ]
+    assert errors[0] < errors[1]
+
+
 def test_tonnes(plant_fit):
     made = softgauge.predict(plant_fit.sensor, plants.later(plants.plant(300)), **TONNAGE)
     assert made.totals.query("kind == 'day'")["tonnes"].sum() == pytest.approx(

@@ -34,5 +34,6 @@ def run(request: EvaluateRequest, progress: Progress = silent) -> Evaluated:
         refuse_to_lose(out, REPORT, METRICS, TEST)
     settings = make_settings(None, {**sensor.settings, **request.scoring.model_dump(exclude_unset=True)})
     sources = read_sources(request.data, request.lab, sensor.target, request.reading, sensor.reading)
+    sensor = sensor.maintained_at(map(sources.time, request.maintenance))
     summary = summarise(evaluate_sensor(sensor, sources, settings, progress))
     return Evaluated(summary, write_report(summary, out) if out else None)

@@ -36,6 +36,7 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
         raise UserError(f"`out=` and `totals=` are both {request.out}. Give each its own file.")
     sensor = as_sensor(request.sensor).limited_to(request.max_correction)
     sources = read_sources(request.data, request.lab, sensor.target, request.reading, sensor.reading)
+    sensor = sensor.maintained_at(map(sources.time, request.maintenance))
     samples = sensor.origin.completed(sources.samples, sensor.tags)
     if tonnage and not samples.timed:
         raise UserError("The data has no times, so it has no shifts to total. Add a time column.")

@@ -121,7 +121,11 @@ class CompareRequest(_Configured):
     settings: Annotated[Settings, [DataChoice, Effort]]
 
 
-class PredictRequest(_WithLab, _OfSensor):
+class _Replaying(_WithLab, _OfSensor):
+    maintenance: TypedTimes = option((), "TIME", "An event, such as a new impeller, beside the fit's.")
+
+
+class PredictRequest(_Replaying):
     out: Path | None = option(None, "FILE", "The CSV or Parquet file to write.")
     totals: Path | None = option(None, "FILE", "Write each shift's and day's tonnes here.")
     timing: LabTiming
@@ -132,7 +136,7 @@ class PredictRequest(_WithLab, _OfSensor):
     tonnage: Tonnage | None = None
 
 
-class EvaluateRequest(_WithLab, _OfSensor):
+class EvaluateRequest(_Replaying):
     out: Path | None = option(None, "DIR", "The folder for the report (DIR/evaluation).")
     scoring: Scoring
     """What is given replaces the setting of the sensor's fit."""

@@ -204,6 +204,10 @@ class Sensor:
             return self
         return replace(self, correction=replace(self.correction, limit=max_correction))
 
+    def maintained_at(self, times: Iterable[int]) -> "Sensor":
+        """With these maintenance events beside its fit's."""
+        return replace(self, maintenance=tuple(sorted({*self.maintenance, *times})))
+
     def suited_to(self, samples: Samples) -> "Sensor":
         """For a log of changes, where ages learned from scanned data would call a steady tag lost."""
         if not samples.on_change or self.origin.on_change:
