@@ -1,6 +1,7 @@
 """Puts a sensor together from a cleaner and what a method learned."""
 
 from dataclasses import replace
+from statistics import median_low
 
 import numpy as np
 
@@ -190,4 +191,6 @@ def _origin(dataset: Dataset, tags: tuple[str, ...], sampled: Ints, valid: str) 
         if tag in tags or fold_tag(tag) in fold_tag(valid)
     }
     reading = dataset.sources.reading.model_copy(update={"states": tuple(states)})
-    return Origin(reading, samples.utc, samples.on_change, units, interval, points, states)
+    spans = dataset.measured.spans.tolist() or [0]
+    span = parse_duration(reading.composite) if reading.composite else median_low(spans)
+    return Origin(reading, samples.utc, samples.on_change, units, interval, points, states, span)

@@ -152,7 +152,8 @@ def _sources(history: History, champion: Sensor, clock: TimeBase, after: int = L
         units=origin.units,
         states=states,
     )
-    return Sources(samples, ReadOptions(timezone=clock.zone, period=format_duration(champion.period)), lab)
+    period, span = map(format_duration, (champion.period, origin.lab_span))
+    return Sources(samples, ReadOptions(timezone=clock.zone, period=period, composite=span), lab)
 
 
 def _settings(champion: Sensor, sources: Sources, maintenance: list[str], given: dict[str, Any]) -> Settings:

@@ -30,7 +30,7 @@ class LabTag(Section):
     value: str
     sampled_at: str | None = None
     delay: Duration | None = None
-    span: Duration = "0"
+    span: Duration | None = None
 
 
 class SensorConfig(Section):

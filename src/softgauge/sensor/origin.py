@@ -37,6 +37,8 @@ class Origin:
     """Operating points [points, the sensor's tags]: a few running rows from across the training data."""
     states: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The text tags that the sensor reads, and the states that they had."""
+    lab_span: int = 0
+    """That of a live result which states none: the fit's `composite`, or else its results' median span."""
 
     def has_rows_of_the_fit(self, block: Block) -> bool:
         """For data without times. `block` has the sensor's tags. A lone point is an average, and no guide."""

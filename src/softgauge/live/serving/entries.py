@@ -46,8 +46,10 @@ class LabResult(Entry):
     value: Number
     unit: DensityUnit | None = Field(None, description="Only to convert a density into the sensor's unit.")
     available_at: Time | None = Field(None, description="For replays. Otherwise it counts from the next row.")
-    span: Duration = Field(
-        "0", description="A composite's: the time up to `sampled_at` that it is the mean of."
+    span: Duration | None = Field(
+        None,
+        description="A composite's: the time up to `sampled_at` that it is the mean of. 0s for a grab "
+        "sample. By default the sensor's `lab_span`, or in a correction the result's own.",
     )
     note: Note = ""
 
@@ -128,9 +130,9 @@ def enter(served: ServedSensor, entry: LabResult, corrects: int | None = None, w
         clock = served.clock.settled(entry.sampled_at)
         old = None if corrects is None else _to_correct(served, corrects, entry)
         sampled, value = _past_time(served, clock, entry.sampled_at), _in_own_unit(served, entry)
-        span = parse_duration(entry.span)
-        if old and "span" not in entry.model_fields_set:
-            span = old.span
+        span = old.span if old else served.estimator.sensor.origin.lab_span
+        if entry.span is not None:
+            span = parse_duration(entry.span)
         for other in served.history.labs(sampled, sampled):
             if (other.value, other.span) == (value, span) and corrects in (None, other.id):
                 if any(each.note.startswith(entry.note) for each in served.history.trail(other.id)):

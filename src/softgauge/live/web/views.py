@@ -122,6 +122,7 @@ def status(served: ServedSensor, scanner: Scanner, labs_until: int) -> dict[str,
         "totals": [
             each for kind in ("shift", "day") for each in [t for t in recent if t.kind == kind][:-3:-1]
         ],
+        "lab_span": format_duration(sensor.origin.lab_span),
         "labs": lab_list(served, labs[:_LABS]),
         "older_labs": clock.text(labs[_LABS].sampled) if labs[_LABS:] else None,
         "lab_tag": watcher and watcher.problem,

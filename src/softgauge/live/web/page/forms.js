@@ -56,6 +56,10 @@ export function setUpForms(page) {
     }
   }
 
+  function offerSpan(span) {
+    if (![...lab.span.options].some(({ value }) => value === span)) lab.span.add(new Option(`${span} composite`, span));
+  }
+
   // A history in UTC with no known zone takes only times that say so.
   const withZone = (text) => (page.status.zone === "UTC" ? `${text}Z` : text);
 
@@ -157,6 +161,10 @@ export function setUpForms(page) {
         say(form, "");
       }
     },
+    setUsualSpan(span) {
+      offerSpan(span);
+      for (const option of lab.span.options) option.defaultSelected = option.value === span;
+    },
     actions: {
       Confirm(result) {
         if (!confirm(`Has ${+result.value.toPrecision(6)} been checked? The estimate will follow it.`)) return;
@@ -168,7 +176,7 @@ export function setUpForms(page) {
         const asTyped = result.typed_unit && page.status.density_unit;
         lab.value.value = asTyped ? result.typed : result.value;
         if (asTyped) lab.unit.value = result.typed_unit;
-        if (![...lab.span.options].some(({ value }) => value === result.span)) lab.span.add(new Option(`${result.span} composite`, result.span));
+        offerSpan(result.span);
         lab.span.value = result.span;
         correcting = { ...result, shown: lab.sampled_at.value };
         byId("lab-submit").textContent = "Save correction";

@@ -33,6 +33,7 @@ function centreTab() {
 
 function show(sensors, status, trend) {
   const another = page.status?.name !== status.name;
+  if (page.status?.lab_span !== status.lab_span) forms.setUsualSpan(status.lab_span);
   if (another) forms.clear(status);
   Object.assign(page, { status, stale: false });
   main.hidden = false;
