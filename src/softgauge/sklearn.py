@@ -9,13 +9,13 @@ from pandas.api.types import is_datetime64_any_dtype
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from softgauge.assessment.tested_fit import fit_sensor
 from softgauge.core.errors import UserError
 from softgauge.core.signals import Block, Floats, Ints, Samples, match_tag
 from softgauge.core.times import ORIGIN, SECOND
 from softgauge.fitting.settings import make_settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import Sources
+from softgauge.jobs.fit import fit_in_memory
 
 
 class SoftSensorRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -53,7 +53,7 @@ class SoftSensorRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         block = _in_time_order(_times(index, len(values), 60 * SECOND), np.column_stack([values, measured]))
         utc = index is not None and index.tz is not None
         samples = Samples(block, (*self._tags, target), utc, timed=index is not None)
-        self.sensor_ = fit_sensor(Sources(samples, ReadOptions()), settings).sensor
+        self.sensor_ = fit_in_memory(Sources(samples, ReadOptions()), settings)
         self._timed = samples.timed
         return self
 

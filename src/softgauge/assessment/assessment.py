@@ -102,13 +102,6 @@ def assess(
     coverage = Coverage(
         sensor.learner.intervals.level, *(_covered(test.measured, rows) for rows in ways.values())
     )
-    warnings = []
-    if coverage.without_lab < coverage.level - _COVERAGE_SLACK:
-        warnings.append(
-            f"Without lab results, only {coverage.without_lab:.0%} of the results fell inside the "
-            f"{coverage.level:.0%} interval: the plant has moved from where it was in training. "
-            "Give the sensor lab results in service."
-        )
     verdict = give_verdict([*earlier, test], sensor.profile.has_off_state)
     if odd.any():
         values = listed([f"{value:g}" for value in tested.values[odd]], 3)
@@ -126,9 +119,18 @@ def assess(
         estimates=plain,
         corrected=corrected,
         measured=measured,
-        warnings=tuple(warnings),
+        warnings=_coverage_warnings(coverage),
         notes=tuple(notes),
     )
+
+
+def _coverage_warnings(coverage: Coverage) -> tuple[str, ...]:
+    warning = (
+        f"Without lab results, only {coverage.without_lab:.0%} of the results fell inside the "
+        f"{coverage.level:.0%} interval: the plant has moved from where it was in training. "
+        "Give the sensor lab results in service."
+    )
+    return (warning,) if coverage.without_lab < coverage.level - _COVERAGE_SLACK else ()
 
 
 def _mistyped(measured: LabResults, estimates: Floats, profile: TargetProfile) -> Bools:

@@ -64,11 +64,9 @@ def _instead(table: str, rule: Rule, free: Design, period: int) -> str:
     if table == "gains":
         return ". Check the tag, and whether a control loop moves it in answer to the target"
     terms = [term for term in (*free.terms, free.formula) if term and term.input in (None, *rule.reaches)]
-    return (
-        f", with a dead time of {format_duration(min(term.dead_rows for term in terms) * period)}"
-        if terms
-        else ""
-    )
+    if not terms:
+        return ""
+    return f", with a dead time of {format_duration(min(term.dead_rows for term in terms) * period)}"
 
 
 def idle_rules(sensor: Sensor, rules: tuple[Rule, ...]) -> list[str]:

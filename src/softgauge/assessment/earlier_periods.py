@@ -16,7 +16,8 @@ from softgauge.assessment.verdict import MOST_PERIODS
 from softgauge.core.errors import UserError
 from softgauge.core.progress import silent
 from softgauge.fitting.assembly import assemble
-from softgauge.fitting.data.dataset import Dataset, first_row, keep_rows
+from softgauge.fitting.data.chosen_rows import keep_rows
+from softgauge.fitting.data.dataset import Dataset, first_row
 from softgauge.fitting.data.stage import Stage
 from softgauge.fitting.data.survey import choose_inputs
 from softgauge.fitting.learning import learn, pose
@@ -31,7 +32,7 @@ _FEW_RESULTS = 60
 """With fewer, all but the first few are scored, each before any sensor has learned from it."""
 _MOST_RESULTS = 8000
 _MOST_PAST = 16_000
-_EXAMPLES = (1000, 4000)
+_FEWEST_EXAMPLES, _MOST_EXAMPLES = 1000, 4000
 _MOST_CELLS = 40_000
 """Examples times inputs."""
 _WARM_UP_RESULTS = 30
@@ -70,7 +71,7 @@ def _with_results(dataset: Dataset, start: int, stop: int) -> Dataset:
 
 def _scored(dataset: Dataset, recipe: Recipe, resources: Resources, made: Mapping[str, str]) -> Scoreboard:
     past, settings, method = Stage(dataset, dataset.test_from), resources.settings, recipe.method.unsearched
-    most = int(np.clip(_MOST_CELLS // len(dataset.wiring.inputs), *_EXAMPLES))
+    most = int(np.clip(_MOST_CELLS // len(dataset.wiring.inputs), _FEWEST_EXAMPLES, _MOST_EXAMPLES))
     wiring = choose_inputs(past, recipe.cleaning, recipe.selects_tags, settings, made, most)[0]
     cleaner, problem = pose(past, wiring, recipe, settings, method.window)
     sensor = assemble(

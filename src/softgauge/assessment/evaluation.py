@@ -7,7 +7,8 @@ from softgauge.core.errors import UserError
 from softgauge.core.labs import LabResults
 from softgauge.core.progress import Progress, silent
 from softgauge.core.signals import Samples
-from softgauge.fitting.data.dataset import first_row, span_of
+from softgauge.fitting.data.chosen_rows import span_of
+from softgauge.fitting.data.dataset import first_row
 from softgauge.fitting.data.holds import real_results
 from softgauge.fitting.data.stops import valid_results
 from softgauge.fitting.data.targets import one_per_row, target_column

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from softgauge.assessment.rivals import filtered_result, last_result
+from softgauge.assessment.lab_rivals import filtered_result, last_result
 from softgauge.core.errors import UserError
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Bools, Floats, Ints

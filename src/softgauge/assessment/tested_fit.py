@@ -7,13 +7,13 @@ from pathlib import Path
 
 from softgauge.assessment import baselines
 from softgauge.assessment.assessment import Assessment, assess
-from softgauge.assessment.baselines import NAMES
 from softgauge.assessment.block_test import with_block_test
 from softgauge.assessment.disagreement import disagreements, idle_rules
 from softgauge.assessment.earlier_periods import earlier_periods
 from softgauge.assessment.gains import step_response
-from softgauge.assessment.rival import beside_rival
+from softgauge.assessment.rival_recipe import beside_rival
 from softgauge.assessment.scores import SENSOR, Scoreboard
+from softgauge.assessment.verdict import Verdict
 from softgauge.clean.cleaner import Cleaner
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
@@ -108,21 +108,12 @@ def fit_dataset(
             with suppress(UserError):  # Such as when a tag that only the rival reads has died.
                 rival = beside_rival(tested, recipe.rival, training, survey.wiring, resources)
         survey = survey.keeping(sensor.inputs, "no term of its own")
-        tested = qualified(tested, survey).remarked(
-            [*against, *cautions(tested, survey, settings)],
-            [*dataset.notes, *idle],
-        )
+        tested = replace(tested, verdict=_with_doubts(tested.verdict, survey))
+        tested = tested.remarked([*against, *_warnings(tested, survey, settings)], [*dataset.notes, *idle])
         if not test_only:
             saved = with_block_test(saved, tested, dataset.test_from)
-    return Fit(
-        replace(saved, verdict=with_flags(tested.verdict.text)),
-        tested,
-        learned,
-        survey,
-        valid_from,
-        learning_s,
-        rival,
-    )
+    saved = replace(saved, verdict=with_flags(tested.verdict.text))
+    return Fit(saved, tested, learned, survey, valid_from, learning_s, rival)
 
 
 def _baseline_estimates(
@@ -135,19 +126,18 @@ def _baseline_estimates(
     return {name: baselines.estimate_test(model, rows, problem, tested) for name, model in pairs}
 
 
-def qualified(assessment: Assessment, survey: Survey) -> Assessment:
-    """A verdict travels alone, so it carries the doubts that could make its figures false."""
-    verdict = assessment.verdict
+def _with_doubts(verdict: Verdict, survey: Survey) -> Verdict:
+    """A verdict is often read without its report, so it states what could make its figures false."""
     if survey.clock_doubt:
         verdict = verdict.doubted(survey.clock_doubt)
     if survey.interpolated:
         verdict = verdict.adding("Interpolated inputs contain the future, so live results may be worse.")
     if survey.copies:
         verdict = verdict.adding("An input looks like a copy of the target.")
-    return replace(assessment, verdict=verdict)
+    return verdict
 
 
-def cautions(assessment: Assessment, survey: Survey, settings: Settings) -> list[str]:
+def _warnings(assessment: Assessment, survey: Survey, settings: Settings) -> list[str]:
     found = survey.warnings
     if settings.pump and _density_falls_with_current(assessment.sensor, settings.pump):
         found.append(
@@ -155,7 +145,7 @@ def cautions(assessment: Assessment, survey: Survey, settings: Settings) -> list
             "the physics of a pump. Check the tags, and look for a pump or impeller change in the data."
         )
     table = assessment.test.judged
-    best = min(NAMES, key=lambda name: table[name].rmse)
+    best = min(baselines.NAMES, key=lambda name: table[name].rmse)
     if (rmse := table[best].rmse) < _CLEARLY_BETTER * table[SENSOR].rmse:
         found.append(
             f"The baseline {best} did better on this test: RMSE {rmse:.4g} against {table[SENSOR].rmse:.4g}."

@@ -43,3 +43,8 @@ def _few_runs(flags: Bools) -> tuple[Ints, Ints, Ints] | None:
     rows = cells - tags * len(flags)
     starts = (np.diff(cells, prepend=-2) > 1) | (rows == 0)
     return rows, tags, rows[starts][np.cumsum(starts) - 1]
+
+
+def true_runs(flags: Bools) -> Ints:
+    """Where each run of set flags starts, and the place after its end [runs, 2]."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)

@@ -30,7 +30,7 @@ from softgauge.sensor.sensor import Sensor
 _EXTRAPOLATION = 0.25
 """How far past the training targets a member may go, as a share of their range."""
 _DEVIATIONS = 4.5
-_SHOW_THE_RANGE = 500
+_RESULTS_TO_SHOW_THE_RANGE = 500
 _BULK = (0.1, 0.9)
 """A result is familiar within the span between these quantiles, widened by itself on each side."""
 _MOST_MODES = 12
@@ -44,7 +44,9 @@ def assemble(
     typical = _typical_values(problem, learned)
     blend = Blend(learned.members, *_limits(typical, problem), learned.ruled)
     maintenance = tuple(sorted({dataset.sources.time(text) for text in settings.maintenance}))
-    correction = _correction(dataset, settings, problem, learned, blend, typical, maintenance)
+    correction = _correction(
+        dataset, settings, problem, learned, blend, typical, np.array(maintenance, np.int64)
+    )
     return Sensor(
         target=dataset.target,
         cleaner=cleaner,
@@ -72,7 +74,7 @@ def _typical_values(problem: Problem, learned: Learned) -> Floats:
 def _limits(typical: Floats, problem: Problem) -> tuple[float, float]:
     """Few results seldom show the extremes, so the limits are also some standard deviations out."""
     margin, reach = _EXTRAPOLATION * np.ptp(typical), _DEVIATIONS * typical.std()
-    if len(problem) >= _SHOW_THE_RANGE:
+    if len(problem) >= _RESULTS_TO_SHOW_THE_RANGE:
         reach = 0.0
     low, high = typical.min() - margin, typical.max() + margin
     return float(min(low, typical.mean() - reach)), float(max(high, typical.mean() + reach))
@@ -85,7 +87,7 @@ def _correction(
     learned: Learned,
     blend: Blend,
     typical: Floats,
-    maintenance: tuple[int, ...],
+    events: Ints,
 ) -> Correction:
     mode, spans = problem.mode_column(settings.mode), lag_spans(problem.reach, problem.inputs)
     standard = learn_scale(problem.history[problem.running].astype(float), "z-score")
@@ -109,27 +111,13 @@ def _correction(
         if len(problem)
         else (int(dataset.rows.times[-1]),) * 2
     )
-    events = np.array(maintenance, np.int64)
     held_out = HeldOut(
-        clues,
-        values,
-        events,
-        len(spans),
-        mode is not None,
-        variance,
-        problem.hidden,
-        last - first,
+        clues, values, events, len(spans), mode is not None, variance, problem.hidden, last - first
     )
     found = calibrate_errors(held_out, settings.interval)
     seeds = found.seeds and replace(
         found.seeds, clues=replace(found.seeds.clues, times=found.seeds.clues.times - last)
     )
-    modes, counts = np.unique(problem.modes(mode), return_counts=True)
-    if len(modes) > _MOST_MODES:
-        raise UserError(
-            f"`mode=` {settings.mode!r} has {len(modes)} values among the results, "
-            f"and may have {_MOST_MODES}. Name a tag with a few states, or derive one, such as speed > 40."
-        )
     learner = Learner(
         experts=found.experts,
         seeds=seeds,
@@ -144,15 +132,25 @@ def _correction(
         reader=reader,
         learner=learner,
         members=len(blend.members),
-        modes=tuple(modes[counts >= RESULTS_FOR_A_MODE].tolist()),
+        modes=_known_modes(problem, settings.mode),
         period=problem.period,
         lab_window=parse_duration(settings.lab_window),
         limit=settings.max_correction,
     )
 
 
+def _known_modes(problem: Problem, tag: str | None) -> tuple[float, ...]:
+    modes, counts = np.unique(problem.modes(problem.mode_column(tag)), return_counts=True)
+    if len(modes) > _MOST_MODES:
+        raise UserError(
+            f"`mode=` {tag!r} has {len(modes)} values among the results, "
+            f"and may have {_MOST_MODES}. Name a tag with a few states, or derive one, such as speed > 40."
+        )
+    return tuple(modes[counts >= RESULTS_FOR_A_MODE].tolist())
+
+
 def _familiar(typical: Floats, problem: Problem) -> tuple[float, float]:
-    """A wide range may reach down to zero and to an SG, though no result ever came near them."""
+    """The scaled range of results that need no second look. It stops short of a zero, or an SG for a %."""
     least, low, high = np.quantile(problem.scale.invert(typical), [0.02, *_BULK])
     lowest = max(2 * low - high, min(low / 4, least / 2)) if least > 0 else 2 * low - high
     scaled = problem.scale.apply(np.array([lowest, 2 * high - low]))

@@ -12,6 +12,7 @@ from softgauge.fitting.rules import make_rules
 from softgauge.fitting.settings import Settings
 
 Posed = tuple[Cleaner, Problem]
+"""A problem, with the cleaner that made its history."""
 
 
 def pose(stage: Stage, wiring: Wiring, recipe: Recipe, settings: Settings, window: int) -> Posed:
@@ -34,6 +35,5 @@ def learn(
         return cleaner, problem, learned
     wiring, most = cleaner.wiring.keeping(learned.inputs), len(problem)
     cleaner, problem = pose(stage, wiring, recipe, resources.settings, method.window)
-    # It stays about as thin as it was given.
-    problem = problem.thinned(2 * most)
+    problem = problem.thinned(2 * most)  # One that came thinned is thinned again.
     return cleaner, problem, learned.refit.learn(problem, resources)

@@ -36,12 +36,15 @@ class Resources:
         """`Workers.map`, as a stage of the progress."""
         done: list[int] = []
 
-        def report(*finished: Any) -> None:
-            done.extend(finished[:1])
+        def report() -> None:
             self.progress(stage, len(done), len(items))
 
+        def on_done(index: int, _result: object) -> None:
+            done.append(index)
+            report()
+
         report()
-        return self.workers.map(function, shared, items, report, report)
+        return self.workers.map(function, shared, items, on_done, report)
 
     def search(
         self, stage: str, objective: Objective, space: Space, plan: Plan, ends_at: float

@@ -30,10 +30,8 @@ def pump_formula(
 ) -> tuple[Expression, dict[str, Constant]] | None:
     """`usual` has each input's median. None if the results are no density."""
     tags = [find_tag(name, usual) for name in pump.tags]
-    (current, speed, flow), (usual_current, usual_speed, usual_flow) = (
-        map(repr, tags),
-        (usual[t] for t in tags),
-    )
+    current, speed, flow = map(repr, tags)
+    usual_current, usual_speed, usual_flow = (usual[tag] for tag in tags)
     density = float(np.median(results)) if len(results) else pump.usual_density
     if density is None and not pump.curve:
         raise UserError(

@@ -51,14 +51,16 @@ def allowed(
     rules: Sequence[Rule], inputs: Iterable[str], function: Callable[[dict[str, Floats]], Floats]
 ) -> Allowed:
     """For a term in some function of these inputs. If every term keeps the rules, so does their sum."""
-    left, names = Allowed(), set(inputs)
+    limits, names = Allowed(), set(inputs)
     for rule in (each for each in rules if each.reaches & names):
         if rule.sign:
             direction = rule.direction(function)
-            left = replace(left, signs=left.signs & ({rule.sign * direction} if direction else set()))
+            limits = replace(limits, signs=limits.signs & ({rule.sign * direction} if direction else set()))
         if rows := rule.dead_rows:
-            left = replace(left, earliest=max(left.earliest, rows[0]), latest=min(left.latest, rows[1]))
-    return left
+            limits = replace(
+                limits, earliest=max(limits.earliest, rows[0]), latest=min(limits.latest, rows[1])
+            )
+    return limits
 
 
 def ruled_inputs(rules: Sequence[Rule], inputs: Sequence[str]) -> tuple[int, ...]:

@@ -250,9 +250,12 @@ class Settings(Training, Scoring, DataChoice):
         return self.model_dump(mode="json", exclude={"workers", "scheduler"}, exclude_none=True)
 
 
+ALIASES = {field.alias: name for name, field in Settings.model_fields.items() if field.alias}
+"""The settings for the keys that are Python's own words, such as `from`."""
+
+
 def make_settings(config: Path | None, given: dict[str, Any]) -> Settings:
     """The settings in a TOML file, overridden by those `given` that are not None."""
-    aliases = {field.alias: name for name, field in Settings.model_fields.items() if field.alias}
-    values = {aliases.get(key, key): value for key, value in (read_toml(config) if config else {}).items()}
+    values = {ALIASES.get(key, key): value for key, value in (read_toml(config) if config else {}).items()}
     given = {key: value for key, value in given.items() if value is not None}
     return validated(Settings, values | given, config and f"Settings and {config}")

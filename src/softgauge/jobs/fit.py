@@ -36,11 +36,15 @@ def run(request: FitRequest, progress: Progress = silent) -> Fitted:
     sources = read_sources(request.data, request.lab, request.settings.target, request.reading)
     if request.out is not None:
         return fit_into(request.out, sources, request.settings, request.overwrite, progress)
-    recipe = recipe_for(request.settings)
-    dataset = make_dataset(sources, request.settings, recipe.split.test)
+    return Fitted(fit_in_memory(sources, request.settings, progress))
+
+
+def fit_in_memory(sources: Sources, settings: Settings, progress: Progress = silent) -> Sensor:
+    recipe = recipe_for(settings)
+    dataset = make_dataset(sources, settings, recipe.split.test)
     if dataset.test_from == NEVER:
-        return Fitted(first_fit(dataset, request.settings, recipe))
-    return Fitted(fit_dataset(dataset, request.settings, recipe, None, progress).sensor)
+        return first_fit(dataset, settings, recipe)
+    return fit_dataset(dataset, settings, recipe, None, progress).sensor
 
 
 def fit_into(out: Path, sources: Sources, settings: Settings, overwrite: bool, progress: Progress) -> Fitted:

@@ -16,7 +16,7 @@ from softgauge.core.text import counted
 from softgauge.historian.write import write_table
 from softgauge.report.comparison_figures import comparison_figures
 from softgauge.report.console import Printer, TextTable
-from softgauge.report.files import strict
+from softgauge.report.files import strict, sweep_record
 from softgauge.report.page import render_page
 from softgauge.report.tables import NAMES, likely, mre_footnote
 from softgauge.report.words import NOTHING, Clock, number, setting_text, with_unit
@@ -88,9 +88,7 @@ def _run(standing: Standing, running: Standing | None, index: int) -> dict[str, 
         "trials": len(run.search.trials) if run.search else 0,
         "chosen": run.chosen,
         "warnings": run.warnings,
-        "dropout_sweep": [
-            {"dropout": rate, "validation_rmse": rmse} for rate, rmse in run.dropout_sweep.items()
-        ],
+        "dropout_sweep": sweep_record(run.dropout_sweep),
     }
 
 
@@ -138,7 +136,7 @@ def headline(comparison: Comparison) -> str:
 
 def comparison_tables(comparison: Comparison) -> list[TextTable]:
     """Of the results taken while running, since stops would flatter every line."""
-    unit, judged = comparison.dataset.measured.unit or "", comparison.running or comparison.test
+    unit, judged = comparison.dataset.measured.unit, comparison.running or comparison.test
     return [_scores(" while running" if comparison.running else "", judged, unit), _chosen(judged, unit)]
 
 

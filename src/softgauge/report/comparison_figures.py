@@ -9,6 +9,7 @@ import numpy as np
 from softgauge.assessment.comparison import Comparison, Run, Standing
 from softgauge.report.figures import line_trace, result_trace, time_layout
 from softgauge.report.page import COLOURS, Figure, axis, plain
+from softgauge.report.training_figures import best_so_far
 from softgauge.report.trends import MOST_POINTS, Line, make_timeline, stretch_numbers, thin_line
 from softgauge.report.words import Clock, with_unit
 
@@ -18,7 +19,7 @@ _Points = tuple[Sequence[float], Sequence[float]]
 def comparison_figures(comparison: Comparison, clock: Clock) -> dict[str, Figure]:
     """A plot with nothing to show is left out."""
     recipes = [each for each in comparison.test if not each.is_baseline]
-    rmse = axis(with_unit("Validation RMSE", comparison.dataset.measured.unit or ""))
+    rmse = axis(with_unit("Validation RMSE", comparison.dataset.measured.unit))
     steps = _by_seed(recipes, _best_so_far, {"mode": "lines"}, "hv")
     sweeps = _by_seed(recipes, _sweep, {"mode": "lines+markers"}, "linear")
     figures: dict[str, Figure] = {
@@ -45,7 +46,7 @@ def _estimates(comparison: Comparison, recipes: list[Standing], clock: Clock) ->
     for recipe, colour in zip(recipes, cycle(COLOURS)):
         run = recipe.runs[np.argsort(recipe.values("rmse"))[len(recipe.runs) // 2]]
         data.append(line_trace(line(run.estimates), timeline, plain(recipe.name), colour, width=1.1))
-    y = axis(with_unit(dataset.target, dataset.measured.unit or ""))
+    y = axis(with_unit(dataset.target, dataset.measured.unit))
     return {"data": data, "layout": time_layout(timeline, clock, int(times[0])) | {"yaxis": y}}
 
 
@@ -68,11 +69,7 @@ def _by_seed(
 
 
 def _best_so_far(run: Run) -> _Points:
-    if run.search is None:
-        return [], []
-    finished = [trial for trial in run.search.trials if trial.state == "complete"]
-    best = np.minimum.accumulate(np.array([trial.score for trial in (*finished, run.search.best)]))
-    return [trial.number for trial in (*finished, run.search.trials[-1])], best.tolist()
+    return best_so_far(run.search) if run.search else ([], [])
 
 
 def _sweep(run: Run) -> _Points:

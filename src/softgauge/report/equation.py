@@ -53,7 +53,7 @@ class EquationReport:
 
     @property
     def tables(self) -> list[TextTable]:
-        return [*self._terms(), *self._constants(), *self._costs()]
+        return [table for table in (self._terms(), self._constants(), *self._costs()) if table.rows]
 
     def record(self) -> dict[str, Any]:
         """For `metrics.json`."""
@@ -82,12 +82,13 @@ class EquationReport:
             "auto": self.rival and {"rmse": [self.rival[name].rmse for name in (RIVAL, RIVAL_WITH_LAB)]},
         }
 
-    def _terms(self) -> list[TextTable]:
+    def _terms(self) -> TextTable:
         sensor, units = self.sensor, self.sensor.origin.units
         before = {_shape(term): term.gain for term in self.tested.terms} if self.tested else {}
 
         def row(term: Term) -> list[str]:
             unsure = term.margin is not None and term.margin >= abs(term.gain)
+            limits = [f"{each:.12g}" for each in clamp(sensor, term.input)] if term.input else [NOTHING] * 2
             return [
                 with_unit(term_name(term), units.get(term_name(term), "")) + " (sign unsure)" * unsure,
                 signed(term.gain, 4),
@@ -95,11 +96,7 @@ class EquationReport:
                 *([signed(before.get(_shape(term), 0.0), 4)] if before else []),
                 rows_as_time(sensor, term.dead_rows),
                 rows_as_time(sensor, term.lag_rows),
-                *(
-                    (NOTHING, NOTHING)
-                    if term.input is None
-                    else (f"{each:.12g}" for each in clamp(sensor, term.input))
-                ),
+                *limits,
             ]
 
         footnote = (
@@ -112,13 +109,9 @@ class EquationReport:
         if sensor.settings.get("formula") and not self.equation.formula:
             footnote += " The formula is left out: it did clearly worse than guessing the mean."
         header = ["Term", "Gain", "±", *["As tested"] * bool(before), "Dead time", "Lag", "Lowest", "Highest"]
-        return (
-            [TextTable("", header, [*map(row, self.equation.terms)], footnote=footnote)]
-            if self.equation.terms
-            else []
-        )
+        return TextTable("", header, [*map(row, self.equation.terms)], footnote=footnote)
 
-    def _constants(self) -> list[TextTable]:
+    def _constants(self) -> TextTable:
         constants = self.equation.formula.constants if self.equation.formula else {}
         rows = [
             [
@@ -130,11 +123,7 @@ class EquationReport:
             for name, each in constants.items()
             if each.spread
         ]
-        return (
-            [TextTable("The formula's constants", ["Constant", "Value", "±", "± before any result"], rows)]
-            if rows
-            else []
-        )
+        return TextTable("The formula's constants", ["Constant", "Value", "±", "± before any result"], rows)
 
     def _costs(self) -> list[TextTable]:
         rival, block = self.rival, self.equation.block

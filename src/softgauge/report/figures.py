@@ -91,14 +91,14 @@ def step_figure(summary: Summary) -> Figure:
 
 def time_layout(timeline: Timeline, clock: Clock, opens_at: int) -> dict[str, Any]:
     """An x axis of `timeline.place_s`. The page's script writes its ticks and hover times from `meta`."""
-    ends_s = timeline.place_s(timeline.ends)
-    gaps = zip(ends_s[:-1], timeline.places_s[1:], strict=True)
+    firsts_s, ends_s = timeline.places_s.T
+    gaps = zip(ends_s[:-1], firsts_s[1:], strict=True)
     start_s = timeline.place_s(np.array([opens_at]))[0]
     margin_s = max(0.01 * (ends_s[-1] - start_s), clock.period / SECOND)
     views = {"test": [start_s - margin_s, ends_s[-1] + margin_s], "all": [-margin_s, ends_s[-1] + margin_s]}
-    starts_s = (timeline.starts - (ORIGIN if clock.row_interval else 0)) / SECOND
+    starts_s = (timeline.spans[:, 0] - (ORIGIN if clock.row_interval else 0)) / SECOND
     meta = {
-        "spans": np.column_stack([timeline.places_s, ends_s, starts_s]).tolist(),
+        "spans": np.column_stack([timeline.places_s, starts_s]).tolist(),
         "row_s": clock.row_interval and clock.row_interval / SECOND,
         "zone": clock.zone if clock.utc else None,
         "views": views,

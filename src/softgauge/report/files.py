@@ -50,8 +50,8 @@ def write_report(summary: Summary, folder: Path) -> Path:
 
 def refuse_to_lose(folder: Path, *names: str) -> None:
     """Raises if the folder has a file of a report's that softgauge did not write."""
-    rows = FILTERED_LAB.encode()
-    marks = {REPORT: PAGE_MARK, METRICS: b'"test_quality"', TEST: rows, EARLIER: rows}
+    column = FILTERED_LAB.encode()
+    marks = {REPORT: PAGE_MARK, METRICS: b'"test_quality"', TEST: column, EARLIER: column}
     for name in names:
         if (path := folder / name).is_file() and marks[name] not in path.read_bytes():
             raise UserError(f"{path} is not from softgauge, and would be lost. Give another `out=`.")
@@ -121,6 +121,10 @@ def trials(search: "SearchResult | None") -> pd.DataFrame:
     return pd.DataFrame([_trial(each, search.best) for each in search.trials])
 
 
+def sweep_record(sweep: Mapping[float, float]) -> list[dict[str, float]]:
+    return [{"dropout": rate, "validation_rmse": rmse} for rate, rmse in sweep.items()]
+
+
 def strict(value: Any) -> Any:
     """The value with None for every NaN and infinity, which JSON does not have."""
     if isinstance(value, Mapping):
@@ -170,10 +174,7 @@ def _training(training: "Fit") -> dict[str, Any]:
             "setting": search.best.setting,
             "timed_out": search.timed_out,
         },
-        "dropout_sweep": [
-            {"dropout": rate, "validation_rmse": rmse}
-            for rate, rmse in training.learned.dropout_sweep.items()
-        ],
+        "dropout_sweep": sweep_record(training.learned.dropout_sweep),
     }
 
 

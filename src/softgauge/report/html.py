@@ -65,13 +65,13 @@ def _figures(summary: Summary) -> dict[str, Figure]:
     }
     if summary.gains:
         made["steps"] = figures.step_figure(summary)
-    if training := summary.training and summary.training.learned:
-        if training.curve:
-            made["curve"] = training_figures.curve_figure(training.curve, summary.unit)
-        if training.search:
-            made["search"] = training_figures.search_figure(training.search, summary.unit)
-        if training.dropout_sweep:
-            made["sweep"] = training_figures.sweep_figure(training.dropout_sweep, summary.unit)
+    if learned := summary.training and summary.training.learned:
+        if learned.curve:
+            made["curve"] = training_figures.curve_figure(learned.curve, summary.unit)
+        if learned.search:
+            made["search"] = training_figures.search_figure(learned.search, summary.unit)
+        if learned.dropout_sweep:
+            made["sweep"] = training_figures.sweep_figure(learned.dropout_sweep, summary.unit)
     return made
 
 

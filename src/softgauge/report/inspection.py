@@ -8,7 +8,7 @@ from softgauge.core.signals import Floats, Samples
 from softgauge.core.text import counted, listed
 from softgauge.fitting.data.inspection import Inspection, Stretch, TagHealth, TargetInspection
 from softgauge.report.console import Printer, TextTable
-from softgauge.report.lanes import HEIGHT, Axis, spans_of
+from softgauge.report.lanes import HEIGHT, View, spans_of
 from softgauge.report.page import render_page
 from softgauge.report.words import NOTHING, Clock, fixed, number, with_unit
 
@@ -23,8 +23,12 @@ _LISTED_MISSING = 10
 """Nearly every tag drops out now and then, which would bury the bad and frozen ones."""
 
 
+def clock_of(inspection: Inspection) -> Clock:
+    return Clock.of(inspection.samples, inspection.period)
+
+
 def print_inspection(inspection: Inspection) -> None:
-    out, clock, samples = Printer(), Clock.of(inspection.samples, inspection.period), inspection.samples
+    out, clock, samples = Printer(), clock_of(inspection), inspection.samples
     out.line(size_sentence(samples, clock), "bold")
     if samples.timed:
         out.line(
@@ -38,7 +42,7 @@ def print_inspection(inspection: Inspection) -> None:
 
 
 def print_target(found: TargetInspection, inspection: Inspection) -> None:
-    out, clock, survey = Printer(), Clock.of(inspection.samples, inspection.period), found.survey
+    out, clock, survey = Printer(), clock_of(inspection), found.survey
     out.line()
     out.line(f"What bears on {found.target}", "bold")
     if not survey.relevance:
@@ -54,32 +58,17 @@ def print_target(found: TargetInspection, inspection: Inspection) -> None:
     for reason in dict.fromkeys(each.dropped for each in survey.relevance if each.dropped):
         tags = listed([each.tag for each in survey.relevance if each.dropped == reason], 40)
         out.line(f"The recipe {found.recipe} would drop {tags}: {reason}.")
-    out.warnings([*filter(None, [survey.clock_doubt]), *survey.warnings])
+    out.warnings(survey.all_warnings)
     out.notes(note for note in found.notes if note not in inspection.samples.notes)
 
 
 def inspection_html(inspection: Inspection, found: TargetInspection | None, refusal: str | None) -> str:
-    samples, clock = inspection.samples, Clock.of(inspection.samples, inspection.period)
+    samples, clock = inspection.samples, clock_of(inspection)
 
-    def cells(stretch: Stretch) -> list[str]:
-        return [
-            clock.text(stretch.start),
-            clock.text(stretch.start + stretch.duration),
-            clock.duration(stretch.duration),
-        ]
-
-    faults = [
-        (stretch, health.tag, kind)
-        for health in inspection.tags
-        for kind, stretches in health.stretches.items()
-        for stretch in stretches
-    ]
-    longest = sorted(faults, key=lambda fault: -fault[0].duration)[:_MOST_STRETCHES]
-    by_time = sorted(longest, key=lambda fault: fault[0].start)
     drawn = zip(inspection.tags[:_LISTED_TAGS], samples.block.values.T, strict=False)
     times, gaps = samples.block.times, spans_of(inspection.gaps)
-    axis = Axis.over(int(times[0]), max(int(times[-1]), int(times[0]) + 1), gaps)
-    view = replace(axis.whole, width=_SPARKLINE_WIDTH)
+    whole = View.over(int(times[0]), max(int(times[-1]), int(times[0]) + 1), gaps)
+    view = replace(whole, width=_SPARKLINE_WIDTH)
 
     def sparkline(health: TagHealth, column: Floats) -> Mapping[str, str]:
         shades = {"gap": gaps} | {kind: spans_of(each) for kind, each in health.stretches.items()}
@@ -93,22 +82,34 @@ def inspection_html(inspection: Inspection, found: TargetInspection | None, refu
         box=f"0 0 {view.width} {HEIGHT}",
         health=health_table(inspection),
         sparklines=[sparkline(*each) for each in drawn],
-        gaps=TextTable("", ("From", "To", "Length"), [*map(cells, inspection.gaps)], words=(0, 1)),
-        faults=TextTable(
-            "",
-            ("Tag", "Was", "From", "To", "Length"),
-            [[tag, kind, *cells(stretch)] for stretch, tag, kind in by_time],
-            words=(0, 1, 2, 3),
-            footnote=f"These are the longest of {len(faults):,}." if len(faults) > len(longest) else "",
+        gaps=TextTable(
+            "", ("From", "To", "Length"), [_cells(gap, clock) for gap in inspection.gaps], words=(0, 1)
         ),
+        faults=_fault_table(inspection.tags, clock),
         found=found,
         relevance=found and relevance_table(found.survey.relevance, clock, with_reasons=True),
-        warnings=[
-            *filter(None, [refusal, found and found.survey.clock_doubt]),
-            *(found.survey.warnings if found else ()),
-        ],
+        warnings=[*filter(None, [refusal]), *(found.survey.all_warnings if found else ())],
         notes=dict.fromkeys((*samples.notes, *(found.notes if found else ()))),
     )
+
+
+def _fault_table(tags: list[TagHealth], clock: Clock) -> TextTable:
+    faults = [
+        (stretch, health.tag, kind)
+        for health in tags
+        for kind, stretches in health.stretches.items()
+        for stretch in stretches
+    ]
+    longest = sorted(faults, key=lambda fault: -fault[0].duration)[:_MOST_STRETCHES]
+    by_time = sorted(longest, key=lambda fault: fault[0].start)
+    rows = [[tag, kind, *_cells(stretch, clock)] for stretch, tag, kind in by_time]
+    footnote = f"These are the longest of {len(faults):,}." if len(faults) > len(longest) else ""
+    return TextTable("", ("Tag", "Was", "From", "To", "Length"), rows, words=(0, 1, 2, 3), footnote=footnote)
+
+
+def _cells(stretch: Stretch, clock: Clock) -> list[str]:
+    end = stretch.start + stretch.duration
+    return [clock.text(stretch.start), clock.text(end), clock.duration(stretch.duration)]
 
 
 def size_sentence(samples: Samples, clock: Clock) -> str:

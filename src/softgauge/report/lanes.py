@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from softgauge.core.runs import true_runs
 from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import DAY, HOUR, MINUTE, SECOND, time_column
 from softgauge.fitting.data.inspection import Stretch
-from softgauge.report.trends import close_gaps
+from softgauge.report.trends import Timeline, close_gaps
 from softgauge.report.words import Clock, number
 
 WIDTH, HEIGHT = 1000, 100
@@ -38,48 +38,26 @@ def spans_of(stretches: Iterable[Stretch]) -> Ints:
 
 
 @dataclass(frozen=True)
-class Axis:
-    """The data's time along a line, on which long gaps are closed up as in a report."""
-
-    times: Ints
-    places_s: Floats
-    """Both are [spans, 2]: where each span between closed gaps starts and ends."""
-
-    @classmethod
-    def over(cls, first: int, last: int, gaps: Ints) -> "Axis":
-        gaps = gaps[(gaps[:, 0] >= first) & (gaps[:, 1] <= last)]
-        line = close_gaps(first, last, gaps, max(last - first - int(np.diff(gaps).sum()), SECOND))
-        times = np.column_stack([line.starts, line.ends])
-        return cls(times, line.places_s[:, None] + (times - line.starts[:, None]) / SECOND)
-
-    @property
-    def whole(self) -> "View":
-        return View(int(self.times[0, 0]), int(self.times[-1, 1]), self)
-
-    def place_s(self, times: ArrayLike) -> Floats:
-        first = self.times[0, 0]
-        return np.interp(np.subtract(times, first), self.times.ravel() - first, self.places_s.ravel())
-
-    def time(self, places_s: ArrayLike) -> Ints:
-        first = self.times[0, 0]
-        since = np.interp(np.asarray(places_s), self.places_s.ravel(), self.times.ravel() - first)
-        return first + since.round().astype(np.int64)
-
-
-@dataclass(frozen=True)
 class View:
     start: int
     end: int
-    axis: Axis = field(compare=False)
+    timeline: Timeline = field(compare=False)
     width: int = WIDTH
     """In pixels."""
 
+    @classmethod
+    def over(cls, first: int, last: int, gaps: Ints) -> "View":
+        """Of all the data's time, with its long gaps closed up as in a report."""
+        gaps = gaps[(gaps[:, 0] >= first) & (gaps[:, 1] <= last)]
+        covered = max(last - first - int(np.diff(gaps).sum()), SECOND)
+        return cls(first, last, close_gaps(first, last, gaps, covered))
+
     def moved(self, left: float, right: float, least: int) -> "View":
         """To new ends, in shares of the width, at whole seconds. At the data's end it keeps its width."""
-        (since, until), length = self.axis.place_s([self.start, self.end]), self.axis.places_s[-1, 1]
+        (since, until), length = self._ends_s, self.timeline.places_s[-1, 1]
         width = min(max((right - left) * (until - since), least / SECOND, 1), length)
         since = min(max(since + left * (until - since), 0), length - width)
-        start, end = (self.axis.time([since, since + width]) + SECOND // 2) // SECOND * SECOND
+        start, end = (self.timeline.time([since, since + width]) + SECOND // 2) // SECOND * SECOND
         return replace(self, start=int(start), end=int(end))
 
     def lane(
@@ -134,7 +112,7 @@ class View:
         width = (self._ends_s[1] - self._ends_s[0]) * SECOND
         step = next((each for each in _STEPS if each * _TICKS >= width), _STEPS[-1])
         found: list[int] = []
-        for first, last in self.axis.times.tolist():
+        for first, last in self.timeline.spans.tolist():
             since, until = max(first, self.start), min(last, self.end)
             offset = time_column(np.array([since]), clock.utc, clock.zone)[0].utcoffset()
             phase = round(offset.total_seconds()) * SECOND if offset else 0
@@ -151,12 +129,12 @@ class View:
 
     @property
     def _ends_s(self) -> tuple[float, float]:
-        since, until = self.axis.place_s([self.start, self.end])
+        since, until = self.timeline.place_s([self.start, self.end])
         return since, until
 
     def _x(self, times: Ints) -> Floats:
         since, until = self._ends_s
-        return (self.axis.place_s(times) - since) / (until - since) * self.width
+        return (self.timeline.place_s(times) - since) / (until - since) * self.width
 
     def _points(self, times: Ints, values: Floats) -> tuple[Ints, Floats, Floats]:
         """Each pixel's first time, and its least and greatest reading; and the reading beyond each edge."""
@@ -164,7 +142,7 @@ class View:
         if not good.all():
             times, values = times[good], values[good]
         first, last = int(times.searchsorted(self.start)), int(times.searchsorted(self.end, "right"))
-        edges = times.searchsorted(self.axis.time(np.linspace(*self._ends_s, self.width, endpoint=False)))
+        edges = times.searchsorted(self.timeline.time(np.linspace(*self._ends_s, self.width, endpoint=False)))
         starts = np.unique(np.r_[max(first - 1, 0), first, edges.clip(first, last), last])
         starts, values = starts[starts < len(times)], values[: last + 1]
         return times[starts], np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
@@ -175,7 +153,7 @@ class View:
         changes = np.zeros(self.width + 1, int)
         np.add.at(changes, np.floor(x[:, 0]).astype(int), 1)
         np.add.at(changes, np.ceil(x[:, 1]).astype(int), -1)
-        runs = np.flatnonzero(np.diff(changes.cumsum() > 0, prepend=False)).reshape(-1, 2)
+        runs = true_runs(changes.cumsum() > 0)
         return "".join(f"M{left} 0H{right}V{HEIGHT}H{left}z" for left, right in runs)
 
 

@@ -20,7 +20,7 @@ from plotly.offline import get_plotlyjs
 
 from softgauge.core.settings import with_flags
 from softgauge.core.text import counted
-from softgauge.report import words
+from softgauge.report.words import fixed, number, setting_text, share, signed, with_unit
 
 Figure = Mapping[str, Any]
 """Plotly's `data` and `layout`. The page gives every figure the same fonts, margins and grid."""
@@ -65,27 +65,24 @@ def plot(figure: Figure, description: str) -> Markup:
     ).format(description, data)
 
 
-@cache
-def _environment() -> jinja2.Environment:
+def make_environment(*packages: str) -> jinja2.Environment:
+    """For the templates of these packages, with users' text escaped and the filters for numbers."""
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("softgauge.report"),
+        loader=jinja2.ChoiceLoader([*map(jinja2.PackageLoader, packages)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    filters = number, fixed, signed, share, counted, with_unit, setting_text, with_flags
+    environment.filters |= {each.__name__: each for each in filters}
+    return environment
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = make_environment("softgauge.report")
     environment.globals.update(
         plot=plot, plotly_js=lambda: Markup(get_plotlyjs()), version=version("softgauge")
     )
-    for each in (
-        words.number,
-        words.fixed,
-        words.signed,
-        words.share,
-        counted,
-        words.with_unit,
-        words.setting_text,
-        with_flags,
-    ):
-        environment.filters[each.__name__] = each
     return environment

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from softgauge.assessment.scores import WITH_LAB, Scoreboard
 from softgauge.assessment.verdict import FEWEST_TO_JUDGE, RIVALS
@@ -28,6 +31,15 @@ class Change(NamedTuple):
     note: str
     who: str
     recorded: str
+
+
+class _Point(NamedTuple):
+    time: int
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+    correction: float | None
+    worst_quality: int
 
 
 class GainTrend(NamedTuple):
@@ -64,7 +76,7 @@ class Review:
     """Quality, reason and duration of the time that was not good, the longest first."""
     step: int
     trend: Sequence[tuple[Any, ...]]
-    """For each step with rows: time, estimate, lower, upper and correction."""
+    """The fields of a `_Point`, for each step that has rows."""
     gains: Sequence[GainTrend]
     days: Sequence[tuple[Total, Sequence[str]]]
     """With the bases of their tonnes."""
@@ -211,68 +223,60 @@ def _change_table(review: Review) -> TextTable:
 
 
 def _figures(review: Review) -> dict[str, Figure]:
-    runs: list[list[tuple[Any, ...]]] = []
-    for point in (each for each in review.trend if each[1] is not None):
-        if not runs or point[0] - runs[-1][-1][0] > 2 * review.step:
-            runs.append([])
-        runs[-1].append(point)
-
-    def trace(*sides: tuple[int, int]) -> dict[str, Any]:
-        """Columns of the trend, each forwards or backwards, with a break after each run."""
-        pairs: list[tuple[str | None, float | None]] = []
-        for run in runs:
-            pairs += [
-                (review.local(each[0]), float(f"{each[column]:.6g}"))
-                for column, way in sides
-                for each in run[::way]
-            ]
-            pairs.append((None, None))
-        return {"x": [x for x, _ in pairs], "y": [y for _, y in pairs], "mode": "lines"}
-
-    def dots(results: LabResults, name: str, **marker: Any) -> dict[str, Any]:
-        times = [review.local(each) for each in results.sampled.tolist()]
-        return {"x": times, "y": results.values.tolist(), "name": name, "mode": "markers", "marker": marker}
-
-    def gain_line(trend: GainTrend, colour: str) -> dict[str, Any]:
-        times, effects = [*map(review.local, trend.times.tolist())], (trend.gains * trend.spread).tolist()
-        return {
-            "x": times,
-            "y": effects,
-            "name": plain(trend.tag),
+    band = {"mode": "none", "fill": "toself", "fillcolor": tint("blue", 0.2), "hoverinfo": "skip"}
+    interval = _trace(review, "lower", "upper") | band | {"name": f"{review.level * 100:g}% interval"}
+    estimate = _trace(review, "estimate") | {"name": "Estimate", "line": {"color": BLUE, "width": 1.5}}
+    correction = _trace(review, "correction") | {"name": "Correction", "line": {"color": GREEN}}
+    lab = _dots(review, ~review.rejected, color=INK, size=5) | {"name": "Lab"}
+    rejected = _dots(review, review.rejected, color=RED, symbol="x")
+    rejected |= {"name": "Rejected", "visible": "legendonly"}
+    gains = [
+        {
+            "x": [*map(review.local, each.times.tolist())],
+            "y": (each.gains * each.spread).tolist(),
+            "name": plain(each.tag),
             "showlegend": True,
             "line": {"color": colour},
         }
-
-    def figure(title: str, *data: dict[str, Any]) -> Figure:
-        events = [(review.local(each.time), each.kind) for each in review.changes if each.lab is None]
-        line = {
-            "type": "line",
-            "y0": 0,
-            "y1": 1,
-            "yref": "paper",
-            "line": {"color": GREY, "dash": "dash", "width": 1},
-        }
-        label = {"y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False}
-        layout = {
-            "xaxis": {"type": "date", "range": [review.local(review.start), review.local(review.end)]},
-            "yaxis": axis(with_unit(title, review.unit)),
-            "shapes": [line | {"x0": at, "x1": at} for at, _ in events],
-            "annotations": [label | {"x": at, "text": kind} for at, kind in events],
-        }
-        return {"data": list(data), "layout": layout}
-
-    band = {"mode": "none", "fill": "toself", "fillcolor": tint("blue", 0.2), "hoverinfo": "skip"}
+        for each, colour in zip(review.gains, COLOURS, strict=False)
+    ]
     return {
-        "trend": figure(
-            review.target,
-            trace((2, 1), (3, -1)) | band | {"name": f"{review.level * 100:g}% interval"},
-            trace((1, 1)) | {"name": "Estimate", "line": {"color": BLUE, "width": 1.5}},
-            dots(review.results[~review.rejected], "Lab", color=INK, size=5),
-            dots(review.results[review.rejected], "Rejected", color=RED, symbol="x")
-            | {"visible": "legendonly"},
-        ),
-        "gains": figure("Effect of one spread", *map(gain_line, review.gains, COLOURS)),
-        "correction": figure(
-            "Lab correction", trace((4, 1)) | {"name": "Correction", "line": {"color": GREEN}}
-        ),
+        "trend": _figure(review, review.target, [interval, estimate, lab, rejected]),
+        "gains": _figure(review, "Effect of one spread", gains),
+        "correction": _figure(review, "Lab correction", [correction]),
     }
+
+
+def _trace(review: Review, out: str, back: str | None = None) -> dict[str, Any]:
+    """A column of the trend, broken at gaps. With a second column for the way `back`, a band's outline."""
+    known = [point for point in (_Point(*row) for row in review.trend) if point.estimate is not None]
+    breaks = np.flatnonzero(np.diff([point.time for point in known]) > 2 * review.step) + 1
+    x: list[str | None] = []
+    y: list[float | None] = []
+    for start, stop in pairwise([0, *breaks, len(known)]):
+        path = [(point, out) for point in known[start:stop]]
+        path += [(point, back) for point in reversed(known[start:stop]) if back]
+        x += [*(review.local(point.time) for point, _ in path), None]
+        y += [*(float(f"{getattr(point, column):.6g}") for point, column in path), None]
+    return {"x": x, "y": y, "mode": "lines"}
+
+
+def _dots(review: Review, chosen: Bools, **marker: Any) -> dict[str, Any]:
+    results = review.results[chosen]
+    times = [*map(review.local, results.sampled.tolist())]
+    return {"x": times, "y": results.values.tolist(), "mode": "markers", "marker": marker}
+
+
+def _figure(review: Review, title: str, data: list[dict[str, Any]]) -> Figure:
+    """With a dashed line at each change other than a lab result."""
+    events = [(review.local(each.time), each.kind) for each in review.changes if each.lab is None]
+    dashed = {"color": GREY, "dash": "dash", "width": 1}
+    line = {"type": "line", "y0": 0, "y1": 1, "yref": "paper", "line": dashed}
+    label = {"y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False}
+    layout = {
+        "xaxis": {"type": "date", "range": [review.local(review.start), review.local(review.end)]},
+        "yaxis": axis(with_unit(title, review.unit)),
+        "shapes": [line | {"x0": at, "x1": at} for at, _ in events],
+        "annotations": [label | {"x": at, "text": kind} for at, kind in events],
+    }
+    return {"data": data, "layout": layout}

@@ -40,8 +40,7 @@ def search_figure(search: "SearchResult", unit: str) -> Figure:
     ]
     if pruned := [each for each in search.trials if each.state == "pruned"]:
         data.insert(0, _trial_dots(pruned, "Stopped early", GREY))
-    numbers = [*(each.number for each in finished), search.trials[-1].number]
-    best = np.minimum.accumulate(np.array([each.score for each in (*finished, search.best)], float))
+    numbers, best = best_so_far(search)
     line = {"color": INK, "shape": "hv", "width": 1.5}
     data.append(
         {"x": numbers, "y": best, "name": "Best so far", "mode": "lines", "line": line, "hoverinfo": "skip"}
@@ -50,6 +49,13 @@ def search_figure(search: "SearchResult", unit: str) -> Figure:
     scale = "log" if 0 < _LOG_RATIO * min(scores) < max(scores) else "linear"
     y = axis(with_unit("Validation RMSE", unit), type=scale)
     return {"data": data, "layout": {"xaxis": _counting("Trial", len(search.trials)), "yaxis": y}}
+
+
+def best_so_far(search: "SearchResult") -> tuple[list[int], list[float]]:
+    """The numbers of the finished trials and of the last, and the best score up to each."""
+    finished = [each for each in search.trials if each.state == "complete"]
+    best = np.minimum.accumulate(np.array([each.score for each in (*finished, search.best)], float))
+    return [each.number for each in (*finished, search.trials[-1])], best.tolist()
 
 
 def sweep_figure(sweep: Mapping[float, float], unit: str) -> Figure:

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from softgauge.assessment.assessment import Assessment
 from softgauge.assessment.scores import SENSOR
 from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import SECOND
 from softgauge.sensor.estimates import Estimates
+from softgauge.sensor.quality import STOPPED
 
 _LONG_GAP = 0.02
 _CLOSED_GAP = 0.004
@@ -83,23 +85,31 @@ def _breaks(kept: Ints, values: Floats, stretch: Ints, most: int) -> Ints:
 
 @dataclass(frozen=True)
 class Timeline:
-    """Spans of time laid end to end. Arrays are [spans]."""
+    """Spans of time laid along an axis, with the long gaps between them closed up."""
 
-    starts: Ints
-    ends: Ints
+    spans: Ints
     places_s: Floats
-    """Where each span starts on the axis."""
+    """Both are [spans, 2]: where each span starts and ends, in time and on the axis."""
 
-    def place_s(self, times: Ints) -> Floats:
-        span = np.maximum(self.starts.searchsorted(times, side="right") - 1, 0)
-        return self.places_s[span] + (np.minimum(times, self.ends[span]) - self.starts[span]) / SECOND
+    def place_s(self, times: ArrayLike) -> Floats:
+        first = self.spans[0, 0]
+        return np.interp(np.subtract(times, first), self.spans.ravel() - first, self.places_s.ravel())
+
+    def time(self, places_s: ArrayLike) -> Ints:
+        first = self.spans[0, 0]
+        since = np.interp(np.asarray(places_s), self.places_s.ravel(), self.spans.ravel() - first)
+        return first + since.round().astype(np.int64)
+
+
+def gaps_between(times: Ints, period: int) -> Ints:
+    """The times on each side [gaps, 2] of wherever these are more than a period apart."""
+    before = np.flatnonzero(np.diff(times) > period)
+    return np.column_stack([times[before], times[before + 1]])
 
 
 def make_timeline(times: Ints, period: int) -> Timeline:
     """For rows at `times`, which are a period apart except at gaps."""
-    before = np.flatnonzero(np.diff(times) > period)
-    gaps = np.column_stack([times[before], times[before + 1]])
-    return close_gaps(int(times[0]), int(times[-1]), gaps, len(times) * period)
+    return close_gaps(int(times[0]), int(times[-1]), gaps_between(times, period), len(times) * period)
 
 
 def close_gaps(first: int, last: int, gaps: Ints, covered: int) -> Timeline:
@@ -109,7 +119,10 @@ def close_gaps(first: int, last: int, gaps: Ints, covered: int) -> Timeline:
     closed = gaps[np.sort(long[np.argsort(-lengths[long], kind="stable")[:_MOST_CLOSED]])]
     starts, ends = np.r_[first, closed[:, 1]], np.r_[closed[:, 0], last]
     width = covered * min(_CLOSED_GAP, _ALL_CLOSED_GAPS / len(starts))
-    return Timeline(starts, ends, np.r_[0, np.cumsum(ends - starts + width)[:-1]] / SECOND)
+    places = np.r_[0, np.cumsum(ends - starts + width)[:-1]]
+    return Timeline(
+        np.column_stack([starts, ends]), np.column_stack([places, places + (ends - starts)]) / SECOND
+    )
 
 
 def stretch_numbers(times: Ints, period: int) -> Ints:
@@ -121,7 +134,6 @@ def stretch_numbers(times: Ints, period: int) -> Ints:
 class Pairs:
     """Scored test results, with their estimates from the inputs alone."""
 
-    times: Ints
     measured: Floats
     estimate: Floats
 
@@ -186,18 +198,16 @@ def make_trends(assessment: Assessment) -> Trends:
         worst=worst_places(scored.judged.estimates[SENSOR] - scored.judged.measured.values),
         interval=band(rows.lower[test:], rows.upper[test:]),
         corrected_interval=band(corrected.lower, corrected.upper),
-        pairs=_thinned(Pairs(scored.measured.sampled, scored.measured.values, scored.estimates[SENSOR])),
+        pairs=_thinned(Pairs(scored.measured.values, scored.estimates[SENSOR])),
         thinned=len(rows) > MOST_POINTS,
     )
 
 
 def blanks(rows: Estimates, period: int) -> dict[str, Ints]:
     """The longest stretches of each cause."""
-    gaps = np.flatnonzero(np.diff(rows.times) > period)
-    found = {"No data": np.column_stack([rows.times[gaps], rows.times[gaps + 1]])}
+    found = {"No data": gaps_between(rows.times, period)}
     blank = np.isnan(rows.estimate)
-    stopped = np.zeros(len(rows), bool)
-    stopped[blank] = ["stopped" in reason for reason in rows.reason[blank]]
+    stopped = blank & (rows.reason == STOPPED)
     for cause, marked in {"Stopped": stopped, "Inputs lost": blank & ~stopped}.items():
         joined = marked[1:] & marked[:-1] & (np.diff(rows.times) <= period)
         firsts, lasts = rows.times[marked & ~np.r_[False, joined]], rows.times[marked & ~np.r_[joined, False]]
@@ -221,11 +231,11 @@ def worst_places(errors: Floats) -> Ints:
 
 def _thinned(pairs: Pairs) -> Pairs:
     """Mostly an even sample, which keeps the cloud's shape, with the worst errors and widest values added."""
-    if len(pairs.times) <= MOST_DOTS:
+    if len(pairs.measured) <= MOST_DOTS:
         return pairs
     few = MOST_DOTS // 20
-    even = np.linspace(0, len(pairs.times) - 1, MOST_DOTS - 2 * few).astype(np.int64)
+    even = np.linspace(0, len(pairs.measured) - 1, MOST_DOTS - 2 * few).astype(np.int64)
     kept = np.unique(
         np.r_[even, extremes(pairs.estimate - pairs.measured, few), extremes(pairs.measured, few)]
     )
-    return Pairs(pairs.times[kept], pairs.measured[kept], pairs.estimate[kept])
+    return Pairs(pairs.measured[kept], pairs.estimate[kept])

@@ -74,11 +74,11 @@ def signed(value: float, digits: int = 3) -> str:
     return ("+" if value > 0 else "") + number(value, digits)
 
 
-def fixed(value: float | None, decimals: int = 2) -> str:
+def fixed(value: float | None) -> str:
     """For a correlation or R2, where decimals matter and significant figures do not."""
     if value is None or not abs(value) < 100:
         return number(value)
-    return f"{round(value, decimals) + 0.0:.{decimals}f}"
+    return f"{round(value, 2) + 0.0:.2f}"
 
 
 def share(value: float | None, decimals: int = 0) -> str:

@@ -16,6 +16,7 @@ from softgauge.core.text import listed
 
 Words = NDArray[np.object_]
 
+STOPPED = "the plant is stopped"
 _TROUBLES = {
     Flag.LOST: "missing",
     Flag.FROZEN: "frozen",
@@ -139,7 +140,7 @@ def judge(
         quality[uncertain], quality[bad] = Quality.UNCERTAIN.value, Quality.BAD.value
         _add(reason, unknown, "the running condition's tags are missing")
         _add(reason, settling, "the window is still filling after a start or a gap")
-        reason[stopped] = "the plant is stopped"
+        reason[stopped] = STOPPED
     return doubts, Judgement(quality, reason, widening)
 
 

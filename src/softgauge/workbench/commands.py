@@ -13,9 +13,9 @@ def fit_arguments(workspace: Workspace) -> Iterator[str]:
     """To be run in the folder. Answers about reading are flags, since the settings file takes none."""
     files = workspace.training
     yield "fit"
-    yield from (f"exports/{path.name}" for path in files.of("exports"))
-    for path in files.of("lab"):
-        yield from ("--lab", f"lab/{path.name}")
+    yield from files.paths("exports")
+    for path in files.paths("lab"):
+        yield from ("--lab", path)
     for name, value in files.reading().given().items():
         if isinstance(value, bool):
             yield flag_of(name).split("/")[not value]

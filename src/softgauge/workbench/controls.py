@@ -1,4 +1,4 @@
-"""The controls on the pages: each one's label, its key in a TOML file, and its name in messages."""
+"""The controls on the pages: each one's label, and its key in a TOML file."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,10 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
-from markupsafe import Markup, escape
-
-from softgauge.core.errors import SETTING, UserError
-from softgauge.core.settings import Options, flag_of
+from softgauge.core.settings import Options
 from softgauge.fitting.recipes import RECIPES
 from softgauge.fitting.settings import Budget, Settings
 from softgauge.historian.options import ReadOptions
@@ -143,11 +140,7 @@ TARGET = _declared(Settings, "target", help="A tag of the export, or the name of
 SKIP = _declared(Settings, "skip", "Spans left out", help="START/END, one on each line. Or drag in Look.")
 TAG_LISTS = [_declared(Settings, "exclude", "Leave out"), _declared(Settings, "inputs", "Use only these")]
 _RUNNING_HELP = "Such as flow > 20, or the word always. Look makes one from a tag and a limit."
-_DENSITY_UNITS = {
-    "% solids": "percent_solids",
-    "pulp SG": "pulp_sg",
-    "kg/m³": "kg/m3",
-}
+_DENSITY_UNITS = {"% solids": "percent_solids", "pulp SG": "pulp_sg", "kg/m³": "kg/m3"}
 DEFINING = {
     "What to estimate": [
         TARGET,
@@ -221,96 +214,13 @@ _OTHERS = {
     ],
 }
 """Those that a template draws by itself."""
-_PLACES = {
+PLACES = {
     control.name: (page, control)
     for page, controls in {"/data": READING, "/define": CHOICES, "": CONNECTING}.items()
     for control in (*controls, *_OTHERS[page])
 }
-_NAMED = re.compile(r'`([a-z_.]+)=("[^"]*"|[^`]*)`')
-_KEYS = {name.partition(".")[2]: name for name in _PLACES if "." in name}
-_IN_A_FILE = re.compile(
-    r"""(?<!\w)'[^']*'(?!\w)|`[^`]*[^`a-z_][^`]*`"""  # The user's own words, or a setting: both stay.
-    r"|\[(?P<table>[a-z_.]+)\]"
-    r'|\b(?P<key>[a-z_]+) = (?P<value>"[^"]*"|true|false)'
-    r"|`(?P<quoted>[a-z_]+)`|\b(?P<bare>[a-z]+_[a-z_]+)\b"
-)
-_FLAGS = {flag: name for name in _PLACES for flag in flag_of(name).split("/") if "." not in name}
+"""By name, each control and the page that has it."""
 
 
 def label_of(name: str) -> str:
-    return _PLACES[name][1].label if name in _PLACES else name
-
-
-def blamed(error: UserError, controls: Iterable[Control], values: Mapping[str, Any]) -> UserError:
-    """A refusal that names no setting, as for an unknown tag, gets the controls that hold its quote."""
-    if error.settings or not (quote := re.search(r"'([^']+)'", str(error))):
-        return error
-    whole = re.compile(rf"(?<!\w){re.escape(quote[1])}(?!\w)")
-    names = [
-        f"`{each.name}=`" if each.name in _PLACES else each.label
-        for each in controls
-        if whole.search(each.text(values))
-    ]
-    return UserError(f"{' or '.join(names)}: {error}") if names else error
-
-
-def without_remedy(text: str) -> str:
-    """For a question whose answers are buttons: up to the sentence that first names a setting."""
-    named = SETTING.search(text)
-    ends = [found.end() for found in re.finditer(r"[.?] (?=[A-Z])", text[: named.start()])] if named else []
-    return text[: ends[-1]].strip() if ends else text
-
-
-def with_controls(text: str) -> Markup:
-    """A message in which each setting is a link to its control, however the message spells it."""
-    text = re.sub(r"\b([Pp])ass(?= `)", lambda found: "Set" if found[1] == "P" else "set", text)
-    text = _without_absent(_IN_A_FILE.sub(_as_setting, text))
-    parts, done = [], 0
-    for found in _NAMED.finditer(text):
-        name, value = found.groups()
-        page, control = _PLACES.get(name, ("", Control(name, name)))
-        value = next((k for k, v in (control.choices or {}).items() if str(v) == value), value)
-        link = Markup('<a href="{}#c-{}" data-control="{}">{}</a>')
-        parts += [escape(text[done : found.start()]), link.format(page, name, name, control.label)]
-        parts += [Markup(" = <code>{}</code>").format(value.strip('"'))] if value else []
-        done = found.end()
-    return Markup().join([*parts, text[done:]])
-
-
-def _as_setting(found: re.Match[str]) -> str:
-    """A TOML file's table or key, as a message names a setting. What only a hand can have written stays."""
-    if key := found["key"]:
-        name = _KEYS.get(key, key)
-        return f"`{name}={found['value']}`" if name in _PLACES or found["value"][0] != '"' else found[0]
-    name = found["table"] or _KEYS.get(found["quoted"] or found["bare"], "")
-    return f"`{name}=`" if name in _PLACES else found[0]
-
-
-def _without_absent(text: str) -> str:
-    """Less the advice to give a setting that the workbench makes itself or does not offer, such as `out=`."""
-
-    def absent(words: str) -> bool:
-        return any(name not in _PLACES for name, _ in _NAMED.findall(words))
-
-    kept = []
-    for place, sentence in enumerate(re.split(r"(?<=[.?]) (?=[A-Z])", text)):
-        if not absent(sentence):
-            kept.append(sentence)
-        elif not absent(first_way := sentence.partition(", or ")[0]):
-            kept.append(f"{first_way}.")
-        elif not place:
-            kept.append(_NAMED.sub(lambda found: "" if absent(found[0]) else found[0], sentence).lstrip(": "))
-    return " ".join(kept)
-
-
-def with_labels(page: str) -> str:
-    """A report, which is written for the command line, with its flags as the labels of their controls."""
-
-    def label(found: re.Match[str]) -> str:
-        name = found[1] or _FLAGS.get(found[0], "")
-        return f"“{label_of(name)}”" if name in _PLACES else found[0]
-
-    def relabel(found: re.Match[str]) -> str:
-        return re.sub(r"(?<=[\s>])(?:--[a-z-]+|\[([a-z_]+)\])", label, found[0])
-
-    return re.sub(r'<li>.*?</li>|<p class="(?:warning|verdict).*?</p>', relabel, page)
+    return PLACES[name][1].label if name in PLACES else name

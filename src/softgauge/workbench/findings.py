@@ -11,6 +11,7 @@ import numpy as np
 
 from softgauge.assessment.first_fit import first_fit
 from softgauge.core.errors import Place, Question, UserError
+from softgauge.core.runs import true_runs
 from softgauge.core.signals import Ints
 from softgauge.core.times import NEVER
 from softgauge.fitting.data.dataset import make_dataset
@@ -25,7 +26,10 @@ from softgauge.historian.tables.numerals import holds_numbers
 from softgauge.historian.tables.table import Reading, has_digits
 from softgauge.historian.times.columns import find_times
 from softgauge.jobs.read import with_lab
-from softgauge.workbench.controls import CHOICES, blamed
+from softgauge.report.inspection import clock_of
+from softgauge.report.words import Clock
+from softgauge.workbench.controls import CHOICES
+from softgauge.workbench.messages import blamed
 from softgauge.workbench.workspace import Workspace
 
 Result = TypeVar("Result")
@@ -49,6 +53,9 @@ class Findings:
         return self._once(
             "inspection", self._exports_key(), lambda: inspect_samples(found.samples, found.reading.period)
         )
+
+    def clock(self) -> Clock:
+        return clock_of(self.inspection())
 
     def sources(self) -> Sources:
         """With the lab's results, which are read for a target."""
@@ -82,9 +89,8 @@ class Findings:
 
         def find() -> Ints:
             rows = make_dataset(sources, whole, recipe_for(whole).split.test).rows
-            edges = np.flatnonzero(np.diff(rows.running == 0, prepend=False, append=False)).reshape(-1, 2)
-            ends = rows.times[edges[:, 1] - 1] + self.inspection().period
-            return np.column_stack([rows.times[edges[:, 0]], ends])
+            starts, stops = true_runs(rows.running == 0).T
+            return np.column_stack([rows.times[starts], rows.times[stops - 1] + self.inspection().period])
 
         return self._once("stops", (self._key(), whole), find)
 

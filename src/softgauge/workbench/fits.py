@@ -107,8 +107,8 @@ def start_fit(workspace: Workspace) -> None:
     asked = {
         "target": workspace.settings().target,
         "started": time.strftime("%Y-%m-%d %H:%M"),
-        "data": [f"exports/{path.name}" for path in files.of("exports")],
-        "lab": [f"lab/{path.name}" for path in files.of("lab")],
+        "data": files.paths("exports"),
+        "lab": files.paths("lab"),
         "stamps": files.stamps("exports", "lab"),
         "reading": files.reading().given(),
     }

@@ -9,10 +9,10 @@ from fastapi import Body, Depends, Request
 from fastapi.responses import HTMLResponse, Response
 
 from softgauge.core.errors import Question, UserError
-from softgauge.core.text import counted
-from softgauge.report import words
+from softgauge.report.page import make_environment
 from softgauge.workbench import controls
 from softgauge.workbench.findings import Findings
+from softgauge.workbench.messages import with_controls, without_remedy
 from softgauge.workbench.workspace import Workspace
 
 
@@ -37,7 +37,7 @@ def render(workspace: Workspace, template: str, status: int = 200, **context: An
     """`step.html` is a page, and `step.html#name` is a macro of `parts/step.html`."""
 
     def message(text: object) -> str:
-        return controls.with_controls(str(text).replace(f"{workspace.folder}{os.sep}", ""))
+        return with_controls(str(text).replace(f"{workspace.folder}{os.sep}", ""))
 
     name, _, macro = template.partition("#")
     shared = {"workspace": workspace, "message": message}
@@ -58,18 +58,7 @@ def go(url: str = "") -> Response:
 
 @cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(
-            [jinja2.PackageLoader(f"softgauge.{each}") for each in ("workbench", "report")]
-        ),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals["controls"] = controls
+    environment = make_environment("softgauge.workbench", "softgauge.report")
+    environment.globals.update(controls=controls, without_remedy=without_remedy)
     environment.tests["question"] = lambda error: isinstance(error, Question)
-    environment.filters |= {
-        each.__name__: each for each in (words.number, words.signed, words.with_unit, counted)
-    }
     return environment

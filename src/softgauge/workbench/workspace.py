@@ -14,7 +14,7 @@ import tomlkit
 from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
 from softgauge.core.settings import read_toml, validated
-from softgauge.fitting.settings import Settings
+from softgauge.fitting.settings import ALIASES, Settings
 from softgauge.historian.options import ReadOptions, TableOptions
 from softgauge.historian.tables.limits import check_bytes
 
@@ -55,6 +55,13 @@ class Files:
         """In the order of their names, as a folder is read."""
         found = (each for each in (self.folder / kind).glob("*") if not each.name.startswith((".", "~$")))
         return tuple(sorted(filter(Path.is_file, found), key=_natural))
+
+    def paths(self, kind: Kind) -> list[str]:
+        """From the folder."""
+        return [f"{kind}/{path.name}" for path in self.of(kind)]
+
+    def for_a_job(self) -> dict[str, Any]:
+        return {"data": self.of("exports"), "lab": self.of("lab"), **self.reading().given()}
 
     def given(self) -> dict[str, Any]:
         return stored(self.answers)
@@ -116,13 +123,13 @@ class Workspace:
         return self.folder / "live.toml"
 
     def choices(self) -> dict[str, Any]:
-        return {_NAMES.get(key, key): value for key, value in stored(self.config).items()}
+        return {ALIASES.get(key, key): value for key, value in stored(self.config).items()}
 
     @contextmanager
     def choosing(self) -> Iterator[dict[str, Any]]:
         with editing(self.config) as document:
-            for alias in _NAMES.keys() & document.keys():
-                document[_NAMES[alias]] = document.pop(alias)
+            for alias in ALIASES.keys() & document.keys():
+                document[ALIASES[alias]] = document.pop(alias)
             target = document.get("target")
             yield document
             # Otherwise the old target's results would be learned under the new one's name.
@@ -139,9 +146,6 @@ class Workspace:
             text = re.sub(r"(?<![\w'\"])(pump\.[a-z_]+)(\.\d+)*", r"`\1=`", str(error))
             text = re.sub(r"^(constants|dead_times|gains|derived)\.", r"`\1=`: ", text)
             raise UserError(re.sub(r"^`pump=` is \{.*\}:", "`pump=`:", text)) from None
-
-
-_NAMES = {field.alias: name for name, field in Settings.model_fields.items() if field.alias}
 
 
 def _checked(name: str) -> str:

@@ -94,11 +94,11 @@ class Arithmetic:
 
     def _settled(self, parts: list[Value], either: bool) -> Value:
         """One part that is known can settle it: a true one for `or`, and a false one for `and`."""
-        whole = _joined("(" + (" or " if either else " and ").join(["{}"] * len(parts)) + ")", *parts)
+        form = "(" + (" or " if either else " and ").join(["{}"] * len(parts)) + ")"
         if len({frozenset(each.known) for each in parts}) == 1:
-            return whole
+            return _joined(form, *parts)
         parts = [self._kept(each, "BOOL") for each in parts]
-        whole = _joined("(" + (" or " if either else " and ").join(["{}"] * len(parts)) + ")", *parts)
+        whole = _joined(form, *parts)
         decisive = [Value("", (*each.known, each.rule if either else f"not {each.rule}")) for each in parts]
         known = " or ".join(f"({each.if_known})" for each in (whole, *decisive))
         return Value(whole.rule, (self.keep(known, "BOOL"),))

@@ -44,8 +44,11 @@ def describe(sensor: Sensor, equation: Equation, bias_share: float, lab_rows: in
     writer.derive()
     writer.check_inputs()
     writer.add_terms()
+    writer.sum_terms()
     writer.judge()
-    writer.follow_lab(bias_share, lab_rows)
+    writer.declare_lab(bias_share, lab_rows)
+    writer.follow_lab(lab_rows)
+    writer.estimate()
     steps = tuple(Step(title, tuple(variables)) for title, variables in writer.steps.items() if variables)
     name = f"SG_{stems([sensor.target])[sensor.target]}"
     calculation = Calculation(name, tuple(writer.inputs), tuple(writer.constants), steps)
@@ -219,18 +222,18 @@ class _Writer:
             meaning = f"{name}{', delayed' * bool(rows)}, less its usual value"
             value = self.let(f"Dev_{number}", "REAL", rule, meaning)
             if term.lag_rows:
-                lag, times = (
-                    f"Lag_{number}",
-                    (format_duration(self.sensor.period), rows_as_time(self.sensor, term.lag_rows)),
-                )
-                meaning = "its lag of {1}, as a share per scan: 1 - exp(-{0} / {1})".format(*times)
+                lag, time = f"Lag_{number}", rows_as_time(self.sensor, term.lag_rows)
+                scan = format_duration(self.sensor.period)
+                meaning = f"its lag of {time}, as a share per scan: 1 - exp(-{scan} / {time})"
                 share = self.constant(f"Share_{number}", rounded(term.share, term.share, 6), meaning)
                 rule = f"{value} if Scans == 0 else last({lag}) + {share} * ({value} - last({lag}))"
                 value = self.let(lag, "REAL", rule, "the same, after a first-order lag")
             self.let(
                 f"Term_{number}", "REAL", f"Gain_{number} * {value}", f"what {name} adds to the estimate"
             )
-        low, high = estimate_range(self.sensor)
+
+    def sum_terms(self) -> None:
+        equation, (low, high) = self.equation, estimate_range(self.sensor)
         self.heading = "the sum"
         self.constant("RawLow", low, "lower limit of the equation's result")
         self.constant("RawHigh", high, "its upper limit")
@@ -290,7 +293,7 @@ class _Writer:
             output=True,
         )
 
-    def follow_lab(self, share: float, rows: int) -> None:
+    def declare_lab(self, share: float, rows: int) -> None:
         sensor, correction = self.sensor, self.sensor.correction
         self.inputs += [
             Variable("Restart", "BOOL", "start the delays and lags afresh, as after missed calls"),
@@ -324,6 +327,7 @@ class _Writer:
         )
         self.constant("NoValue", -1e30, "marks a scan whose quality was bad")
 
+    def follow_lab(self, rows: int) -> None:
         self.step("Compare a new lab result with the equation at its sampling time, and update the bias")
         self.let(
             "RawKept",
@@ -357,12 +361,13 @@ class _Writer:
             output=True,
         )
 
+    def estimate(self) -> None:
         self.step("The estimate")
-        estimate, floor = "RawEstimate + Bias", sensor.profile.floor
+        estimate, floor = "RawEstimate + Bias", self.sensor.profile.floor
         if floor is not None:
             self.constant("LowestValue", float(floor), "the estimate is never lower")
             estimate = f"max({estimate}, LowestValue)"
-        meaning = f"{self.labelled(sensor.target)}. It holds its value while Quality is bad"
+        meaning = f"{self.labelled(self.sensor.target)}. It holds its value while Quality is bad"
         rule = f"{estimate} if Quality != {BAD} else last(Estimate)"
         self.let("Estimate", "REAL", rule, meaning, self.equation.base, output=True)
 

@@ -108,20 +108,14 @@ def _write_scans(
     for row, note in enumerate(notes, _FIRST):
         if note:
             sheet.write_string(row, 1, note, styles["note"])
-    letters, results = (
-        {name: xl_col_to_name(place) for name, place in columns.items()},
-        calculation.run(scans),
-    )
+    letters = {name: xl_col_to_name(place) for name, place in columns.items()}
+    results = calculation.run(scans)
     for variable in ordered:
         column = columns[variable.name]
         sheet.set_column(column, column, max(13, 1.15 * len(variable.name) + 2))
         sheet.write_string(_MEANINGS, column, variable.meaning, styles["meaning"])
-        sheet.write(
-            _BEFORE,
-            column,
-            bool(variable.value) if variable.kind == "BOOL" else variable.value,
-            styles["before"],
-        )
+        first = bool(variable.value) if variable.kind == "BOOL" else variable.value
+        sheet.write(_BEFORE, column, first, styles["before"])
         style = styles[f"decimals {_decimals(results[variable.name])}"] if variable.kind == "REAL" else None
         form = variable.rule and "=" + _formula(variable.tree, letters)
         for row, value in enumerate(_plain(variable, results[variable.name]), _FIRST):
@@ -144,10 +138,7 @@ def _write_steps(sheet: Any, styles: dict[str, Any], calculation: Calculation) -
         sheet.write_string(row := row + 2, 0, f"{number}. {step.title}", styles["step"])
         for each in step.variables:
             lines = rule_text(each).split("\n")
-            sheet.set_row(
-                row := row + 1,
-                15 * max(len(lines), 1 + len(each.meaning) // 44),
-            )
+            sheet.set_row(row := row + 1, 15 * max(len(lines), 1 + len(each.meaning) // 44))
             sheet.write_string(row, 0, each.name, styles["text"])
             sheet.write_string(row, 1, each.meaning, styles["text"])
             sheet.write_string(row, 2, "\n".join(lines), styles["code"])

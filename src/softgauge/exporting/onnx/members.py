@@ -106,10 +106,8 @@ class _Members:
         if model.formula:
             rows = graph.op("Concat", rows, self._formula_of(model.formula, rows, 2), axis=2)
         names: list[str | None] = [*model.inputs, *[None] * bool(model.formula)]
-        offsets, spans = (
-            np.r_[model.input_scale.offset, model.scale.offset],
-            np.r_[model.input_scale.span, model.scale.span],
-        )
+        offsets = np.r_[model.input_scale.offset, model.scale.offset]
+        spans = np.r_[model.input_scale.span, model.scale.span]
         weights, level = np.zeros((self.window, len(names))), model.base
         for term in model.terms:
             place = names.index(term.input)

@@ -63,9 +63,8 @@ def along_lines(
         on_line = (left < number) & (number < right) & (stretch[left] == stretch[right])
         on_line &= np.isfinite(column[left]) & np.isfinite(column[right])
         left, right = left[on_line], right[on_line]
-        column[on_line] = column[left] + (column[right] - column[left]) * (number[on_line] - left) / (
-            right - left
-        )
+        rise = column[right] - column[left]
+        column[on_line] = column[left] + rise * (number[on_line] - left) / (right - left)
     lined = fill_inputs(wiring, fill, fill.start(), Block(rows.times[:end], values), first)[1]
     return replace(
         held, values=np.where(np.isnan(held.values), np.nan, lined.values[end - len(held.times) :])

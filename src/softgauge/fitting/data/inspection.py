@@ -8,6 +8,7 @@ import numpy as np
 from softgauge.clean.fill import learn_fill
 from softgauge.clean.grid import BRIDGED_ROWS, learn_grid
 from softgauge.clean.health import learn_frozen_check
+from softgauge.core.runs import true_runs
 from softgauge.core.signals import Block, Bools, Floats, Ints, Samples
 from softgauge.core.times import NEVER, parse_duration
 from softgauge.fitting.data.dataset import make_dataset
@@ -130,6 +131,6 @@ def _frozen(values: Floats, first: Bools, period: int) -> Ints:
     gaps = np.flatnonzero(first)[1:]
     parted = np.insert(values, gaps, np.nan, axis=0)
     frozen = learn_frozen_check(parted, period).in_hindsight(parted)[:, 0]
-    edges = np.flatnonzero(np.diff(frozen, prepend=False, append=False))
-    starts, stops = (edges - (gaps + np.arange(len(gaps))).searchsorted(edges)).reshape(-1, 2).T
+    edges, inserted = true_runs(frozen), gaps + np.arange(len(gaps))
+    starts, stops = (edges - inserted.searchsorted(edges)).T
     return np.column_stack([starts, stops - starts])

@@ -55,7 +55,7 @@ def made_from_target(filled: Filled, tags: Sequence[str], results: LabResults, p
         values = filled.values[np.clip(rows + offset, 0, len(filled.times) - 1)]
         suspects, strength = _suspects(values, target)
         for tag in suspects:
-            if tags[tag] not in made and (how := _alone(values[:, tag], target)):
+            if tags[tag] not in made and (how := _made_alone(values[:, tag], target)):
                 made[tags[tag]] = how
         pairs = _products(values, target, suspects, strength)
         pairs = [pair for pair in pairs if not _two_instruments(filled.values[latest, list(pair)])]
@@ -76,8 +76,9 @@ def _suspects(values: Floats, target: Floats) -> tuple[list[int], Floats]:
     return [int(tag) for tag in best if len(np.unique(values[:, tag])) >= _FEWEST_LEVELS], strength
 
 
-def _alone(tag: Floats, target: Floats) -> str | None:
-    for lag, how in enumerate(("a copy of the target", "a late copy of the target")):
+def _made_alone(tag: Floats, target: Floats) -> str | None:
+    """How the tag is made from the target and no other tag, if it is."""
+    for lag, how in (0, "a copy of the target"), (1, "a late copy of the target"):
         if _unexplained(tag, _powers(_lagged(target, [lag])[:, 0])) < _COPY:
             return how
     # A filter's or a controller's next value follows from its own last ones and from the target's.

@@ -57,6 +57,11 @@ class Survey:
         return [each.tag for each in kept if each.copies_target or each.tag in self.made]
 
     @property
+    def all_warnings(self) -> list[str]:
+        """For where there is no verdict to carry the doubt about the clock."""
+        return [*filter(None, [self.clock_doubt]), *self.warnings]
+
+    @property
     def warnings(self) -> list[str]:
         copies = self.copies
         found = [
@@ -202,7 +207,8 @@ def dead_tags(stage: Stage, settings: Settings) -> dict[str, str]:
         elif np.ptp(known) == 0:
             dead[tag] = "constant"
         # While one pump alone has run, its own tags are the duty pump's. They would fail with the changeover.
-        for name in needed if tag not in {*settings.inputs, *dead} else ():
-            if np.mean(column[running] == columns[name][running]) > _SAME_ROWS:
-                dead[tag] = f"duplicates {name}"
+        elif tag not in settings.inputs:
+            for name in needed:
+                if np.mean(column[running] == columns[name][running]) > _SAME_ROWS:
+                    dead[tag] = f"duplicates {name}"
     return dead

@@ -4,7 +4,7 @@ import numpy as np
 
 from softgauge.clean.grid import Grid
 from softgauge.core.labs import LabResults
-from softgauge.core.runs import run_length
+from softgauge.core.runs import true_runs
 from softgauge.core.signals import Bools, Floats, Samples, find_tag
 from softgauge.sensor.profile import off_rows
 
@@ -43,10 +43,11 @@ def slips(values: Floats, may_be_off: bool = True) -> Bools:
     counted = ~off | (off.mean() > 0.85)  # Beside a few huge slips, every true value looks like zero.
     ordered = np.sort(values[counted])
     apart = np.maximum(_band_ratio(values, ordered), _band_ratio(-values, -ordered[::-1])) * counted
-    far = (apart > (1.5 if len(ordered) >= 10 else 8))[:, None]  # A handful leaves wide bands by chance.
-    none = np.zeros(1, np.int64)
-    length = (run_length(far, none) + run_length(far[::-1], none)[::-1] - 1)[:, 0]
-    return far[:, 0] & ((length <= _LONGEST_SLIP) | (apart > 20))
+    far = apart > (1.5 if len(ordered) >= 10 else 8)  # A handful leaves wide bands by chance.
+    for start, stop in true_runs(far):
+        if stop - start > _LONGEST_SLIP:
+            far[start:stop] = apart[start:stop] > 20
+    return far
 
 
 def _band_ratio(values: Floats, ordered: Floats) -> Floats:

@@ -61,7 +61,7 @@ def make_wiring(samples: Samples, target: str, settings: Settings) -> Wiring:
         if tag == target:
             raise UserError(f"`formula=` or `mode=` uses the target {target!r}, which is unknown in service.")
         if tag not in states:
-            inputs += [tag] * (tag not in inputs)
+            inputs += [] if tag in inputs else [tag]
         elif match_tag(settings.mode or "", [tag]):
             derived |= (places := state_places(tag, states[tag]))
             inputs += places
@@ -76,10 +76,9 @@ def state_tags(samples: Samples, expressions: Sequence[Expression]) -> dict[str,
     """With their states. A tag that is compared with RUNNING is one, even if it has only been on and off."""
     compared = (tag for each in expressions for tag in each.state_tags if tag in samples.tags)
     states: dict[str, tuple[str, ...]] = {**dict.fromkeys(compared, ("Off", "On")), **samples.states}
-    for tag in (
-        tag for each in expressions for tag in each.tags if tag in states and tag not in each.state_tags
-    ):
-        raise not_a_number(tag)
+    for each in expressions:
+        if as_numbers := [tag for tag in each.tags if tag in states and tag not in each.state_tags]:
+            raise not_a_number(as_numbers[0])
     return states
 
 

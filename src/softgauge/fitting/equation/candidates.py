@@ -50,9 +50,8 @@ def lagged(series: Floats | Floats32, lag_rows: int) -> Floats:
 
 def at_examples(series: Floats, parts: Ints, dead_rows: Ints) -> Floats:
     """[examples, dead times], where `parts` is as in `Problem`."""
-    return sum(series[np.maximum(rows[:, None] - dead_rows, 0)] for rows in parts.T) / np.array(
-        parts.shape[1]
-    )
+    total = sum((series[np.maximum(rows[:, None] - dead_rows, 0)] for rows in parts.T), np.zeros(1))
+    return total / parts.shape[1]
 
 
 def candidates(problem: Problem, sources: Mapping[str | None, Source], examples: Ints) -> Candidates:
@@ -61,26 +60,26 @@ def candidates(problem: Problem, sources: Mapping[str | None, Source], examples:
     room = int(np.clip(room, _FEWEST_FOR_AN_INPUT, _MOST_FOR_AN_INPUT))
     terms, values, facts = [], [np.zeros((len(examples), 0), np.float32)], []
     for number, (name, source) in enumerate(sources.items()):
-        left = source.allowed
-        for lag, dead_times in _dynamics(left, problem.reach, room):
+        limits = source.allowed
+        for lag, dead_times in _dynamics(limits, problem.reach, room):
             found = at_examples(lagged(source.series, lag), problem.parts[examples], dead_times)
             values.append(found.astype(np.float32))
             for dead in dead_times.tolist():
-                later = dead - left.earliest
+                later = dead - limits.earliest
                 cost = 2 * np.log1p(later / (1 + lag)) + np.log1p(lag) + np.log1p(later)
                 terms.append(Term(name, dead, lag))
-                facts.append((number, sum(left.signs), cost))
+                facts.append((number, sum(limits.signs), cost))
     numbers, signs, costs = np.reshape(facts, (-1, 3)).T
     return Candidates(terms, np.hstack(values), numbers.astype(np.int64), signs.astype(np.int64), costs)
 
 
-def _dynamics(left: Allowed, reach: int, room: int) -> Iterator[tuple[int, Ints]]:
+def _dynamics(limits: Allowed, reach: int, room: int) -> Iterator[tuple[int, Ints]]:
     lags = [lag for lag in LAGS if lag <= reach / 4]
     lags = lags if room >= 8 * len(lags) else lags[::2]
-    choices = max(1, min(left.latest + 1, reach) - left.earliest)
+    choices = max(1, min(limits.latest + 1, reach) - limits.earliest)
     edges = np.geomspace(1, choices, max(2, room // len(lags)))
     # Whole rows at first, and then ever wider steps.
     later = [0]
     for before, after in pairwise(edges):
         later.append(min(choices - 1, max(later[-1] + 1, round(after - 1), round(before))))
-    return ((lag, left.earliest + np.unique(later)) for lag in lags)
+    return ((lag, limits.earliest + np.unique(later)) for lag in lags)

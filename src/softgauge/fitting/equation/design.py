@@ -23,7 +23,7 @@ _STYLES = {
     Style(1e-4, 2): 0.05,
     Style(1e-2, 2): 0.055,
 }
-"""The same for each style: a shrunken gain is not the plant's, and an input twice is hard to read."""
+"""By how much each style must lower it. A shrunken gain is not the plant's, and a repeated input confuses."""
 _RESULTS_PER_TERM = 3
 _FEW_RESULTS = 50
 """Among fewer, two terms of one input look alike, and even a true term's sign is often in doubt."""
@@ -96,9 +96,8 @@ def _with_sure_signs(
     """The least sure goes first, since that may settle its neighbours. A sign that a rule gives is sure."""
     while len(terms) > fewest and len(problem) >= _FEW_RESULTS:
         regression = Regression.of(problem, terms, penalty)
-        sureness = np.abs(regression.gains(targets)) / (regression.margins(targets) + 1e-12) + np.abs(
-            regression.signs
-        )
+        sureness = np.abs(regression.gains(targets)) / (regression.margins(targets) + 1e-12)
+        sureness[regression.signs != 0] = np.inf
         if sureness.min() >= 1:
             break
         del terms[sureness.argmin()]

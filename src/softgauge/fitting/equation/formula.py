@@ -34,14 +34,14 @@ def formula_term(problem: Problem, resources: Resources, term: Term | None = Non
     """With the dynamics of `term`, if it is given. None if there is no formula, or the results refute it."""
     if (guess := known_formula(resources.settings, problem)) is None:
         return None
-    if not (left := _allowed(problem, guess)) or 1 not in left.signs:
+    if not (limits := _allowed(problem, guess)) or 1 not in limits.signs:
         if resources.settings.formula:
             raise UserError(
                 "The formula goes against [gains] at some operating points, or its tags' [dead_times] have "
                 "no time in common. Correct one of them, or give the tag a term of its own under [derived]."
             )
         return None
-    term = term or _dynamics(problem, guess, left)
+    term = term or _dynamics(problem, guess, limits)
     # The constants are refined on inputs with these dynamics, which is nearly the same as lagging the result.
     history = problem.history.copy()
     for column in guess.columns.values():
@@ -76,11 +76,11 @@ def _allowed(problem: Problem, formula: Formula) -> Allowed:
     return allowed(problem.rules, formula.columns, formula.of)
 
 
-def _dynamics(problem: Problem, guess: Formula, left: Allowed) -> Term:
+def _dynamics(problem: Problem, guess: Formula, limits: Allowed) -> Term:
     if len(problem) < _TO_FIND_DYNAMICS:
-        return Term(None, left.earliest, max(lag for lag in LAGS if lag <= guess.window / 2))
+        return Term(None, limits.earliest, max(lag for lag in LAGS if lag <= guess.window / 2))
     examples = np.arange(0, len(problem), 1 + len(problem) // _MOST_EXAMPLES)
-    tried = candidates(problem, {None: Source(_series(problem, guess), left)}, examples)
+    tried = candidates(problem, {None: Source(_series(problem, guess), limits)}, examples)
     values, targets = tried.values - tried.values.mean(axis=0), problem.targets[examples]
     slopes = np.maximum(targets @ values, 0) / (np.square(values).sum(axis=0) + 1e-9)
     errors = targets[:, None] - slopes * values

@@ -131,9 +131,9 @@ def _in_own_units(
 def input_sources(problem: Problem) -> dict[str | None, Source]:
     """The inputs for which the rules leave some term."""
     return {
-        name: Source(column, left)
+        name: Source(column, limits)
         for name, column in zip(problem.tags, problem.history.T, strict=True)
-        if (left := allowed(problem.rules, [name], itemgetter(name)))
+        if (limits := allowed(problem.rules, [name], itemgetter(name)))
     }
 
 

@@ -26,6 +26,8 @@ _TEMPERATURE = 0.05
 _MOST_FEATURES = 800
 _ROWS_AT_ONCE = 2048
 _FILTERED_ROWS = 32
+AS_IT_IS, QUICK_DETRENDING = (0.0, 1.0), (0.95, 10.0)
+"""The share of a trailing level that is taken out, and its half-life in examples."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def cross_fit_linear(problem: Problem, detrend: bool = True) -> LinearPath:
     # Each doubling of age is expected to matter alike, however many spans it is cut into.
     prior = np.repeat(np.log2((np.array(spans.oldest) + 1) / (np.array(spans.newest) + 1)), problem.inputs)
     # Taking out a trailing level stops a slow drift of the target from being pinned on whatever drifted too.
-    detrendings = [(0.0, 1.0), (0.9, len(problem) / 20), (0.95, 10.0)][: 3 if detrend else 1]
+    detrendings = [AS_IT_IS, (0.9, len(problem) / 20), QUICK_DETRENDING] if detrend else [AS_IT_IS]
     return averaged_filters(problem, spans, detrendings, partial(_solutions, sizes=sizes, prior=prior))
 
 
@@ -115,10 +117,8 @@ def _moments(table: Floats32, recency: Floats, folds: list[Fold]) -> Floats:
     for mask, (train, _) in zip(inside, folds, strict=True):
         mask[train] = True
     changes = np.flatnonzero(np.diff(inside, axis=1).any(axis=0)) + 1
-    sums, scaled = (
-        np.zeros((len(folds), *[table.shape[1] + 1] * 2)),
-        np.empty((_ROWS_AT_ONCE, table.shape[1] + 1)),
-    )
+    columns = table.shape[1] + 1
+    sums, scaled = np.zeros((len(folds), columns, columns)), np.empty((_ROWS_AT_ONCE, columns))
     for first, last in pairwise([0, *changes, len(table)]):
         own = np.zeros(sums.shape[1:])
         for start in range(first, last, _ROWS_AT_ONCE):

@@ -75,9 +75,8 @@ def _fit_fold(trainer: "NetworkTrainer", job: tuple[Setting, int, list[int]]) ->
     networks, estimates = zip(
         *(trainer.fit(setting, fold, seed + fold, series) for seed in seeds), strict=True
     )
-    return Recurrent(networks, trainer.linear.model if setting["linear_path"] else None), np.mean(
-        estimates, axis=0
-    )
+    under = trainer.linear.model if setting["linear_path"] else None
+    return Recurrent(networks, under), np.mean(estimates, axis=0)
 
 
 def space_for(problem: Problem) -> dict[str, BaseDistribution]:

@@ -8,13 +8,13 @@ import numpy as np
 
 from softgauge.core.signals import Floats
 from softgauge.fitting.families.family import Chosen, Fits
-from softgauge.fitting.families.linear import averaged_filters, fine_spans
+from softgauge.fitting.families.linear import AS_IT_IS, QUICK_DETRENDING, averaged_filters, fine_spans
 from softgauge.fitting.method import Resources
 from softgauge.fitting.problem import Problem
 
 _TERMS = (1, 2, 3, 5, 8, 12, 20, 32)
 _PENALTIES = (1e-3, 0.03, 0.3)
-_DETRENDINGS = ((0.0, 1.0), (0.95, 10.0))
+_DETRENDINGS = AS_IT_IS, QUICK_DETRENDING
 _MOST_FEATURES = 300
 
 

@@ -13,7 +13,6 @@ from softgauge.fitting.data.targets import slips
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.write import write_table
 from softgauge.report.inspection import health_table, size_sentence
-from softgauge.report.words import Clock
 from softgauge.simulate.station import simulate_station
 from softgauge.workbench.controls import READING, TARGET, enter
 from softgauge.workbench.pages import Found, Posted, Space, field, go, render
@@ -56,12 +55,11 @@ def what_was_read(found: Found) -> Response:
         sources = found.sources()
     except UserError as error:
         doubt = error
-    samples, lab = inspection.samples, sources.lab if sources else None
-    clock = Clock.of(samples, inspection.period)
+    lab, clock = sources.lab if sources else None, found.clock()
     return render(
         found.workspace,
         "data.html#read",
-        size=size_sentence(samples, clock),
+        size=size_sentence(inspection.samples, clock),
         inspection=inspection,
         health=health_table(inspection),
         lab=lab,

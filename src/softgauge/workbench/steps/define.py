@@ -6,7 +6,6 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 
 from softgauge.core.times import NEVER
-from softgauge.report.words import Clock
 from softgauge.workbench.commands import command_line, fit_arguments
 from softgauge.workbench.controls import CHOICES, TAG_LISTS, enter, gain_sign
 from softgauge.workbench.findings import Findings
@@ -41,15 +40,13 @@ def save(found: Found, form: Posted) -> Response:
 
 @router.get("/check")
 def check(found: Found) -> Response:
-    target, inspection = found.of_target(), found.inspection()
-    lab = found.sources().lab
-    about_reading = *inspection.samples.notes, *(lab.notes if lab else ())
-    clock = Clock.of(inspection.samples, inspection.period)
+    target, sources = found.of_target(), found.sources()
+    about_reading = *sources.samples.notes, *(sources.lab.notes if sources.lab else ())
     return render(
         found.workspace,
         "define.html#check",
         found=target,
-        test_from=None if target.test_from == NEVER else clock.text(target.test_from),
+        test_from=None if target.test_from == NEVER else found.clock().text(target.test_from),
         notes=[note for note in target.notes if note not in about_reading],
     )
 

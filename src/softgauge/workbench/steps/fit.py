@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 
 from softgauge.report.words import value_text
-from softgauge.workbench.contest import compare_fits
+from softgauge.workbench.comparison import compare_fits
 from softgauge.workbench.controls import CHOICES, enter, label_of
 from softgauge.workbench.fits import KeptFit, kept_fits, start_fit
 from softgauge.workbench.pages import Found, Posted, Space, go, render
@@ -53,7 +53,7 @@ def act(workspace: Space, number: int, action: Literal["cancel", "resume"]) -> R
 @router.get("/compare")
 def compare(workspace: Space, one: int, other: int) -> Response:
     fits = KeptFit(workspace, one), KeptFit(workspace, other)
-    return render(workspace, "fit.html#contest", contest=compare_fits(*fits))
+    return render(workspace, "fit.html#compared", comparison=compare_fits(*fits))
 
 
 def _changes(old: KeptFit, new: KeptFit) -> str:

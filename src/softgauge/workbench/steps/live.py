@@ -15,8 +15,9 @@ from softgauge.live.check import check
 from softgauge.live.service import run_loop
 from softgauge.workbench import plant
 from softgauge.workbench.commands import command_line
-from softgauge.workbench.controls import CONNECTING, Control, blamed, enter, of_tag
+from softgauge.workbench.controls import CONNECTING, Control, enter, of_tag
 from softgauge.workbench.fits import KeptFit, service_of
+from softgauge.workbench.messages import blamed
 from softgauge.workbench.pages import Posted, Space, field, go, render
 from softgauge.workbench.processes import STARTING
 from softgauge.workbench.steps.use import Finished, use_page

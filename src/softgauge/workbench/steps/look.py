@@ -1,6 +1,7 @@
 """Step 2: trends with their faults shaded, spans to leave out, and each tag's relevance."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -11,12 +12,12 @@ from softgauge.core.errors import UserError
 from softgauge.core.signals import Samples, find_tag, match_tag
 from softgauge.core.states import state_number
 from softgauge.core.times import LONG_AGO, NEVER, SECOND, time_column
-from softgauge.fitting.data.dataset import span_times, strays
+from softgauge.fitting.data.chosen_rows import span_times, strays
 from softgauge.fitting.data.stops import quoted
 from softgauge.historian.read import Sources
 from softgauge.report.inspection import relevance_table
-from softgauge.report.lanes import Axis, View, spans_of
-from softgauge.report.words import Clock, with_unit
+from softgauge.report.lanes import View, spans_of
+from softgauge.report.words import with_unit
 from softgauge.workbench.controls import CHOICES, SKIP, enter
 from softgauge.workbench.findings import Findings
 from softgauge.workbench.pages import Found, Posted, field, go, render
@@ -49,7 +50,7 @@ def trend(
     if len(tag) > MOST_LANES:
         raise UserError(f"{MOST_LANES} tags can be shown at once. Untick some.")
     inspection, exports = found.inspection(), found.exports()
-    samples, clock = inspection.samples, Clock.of(inspection.samples, inspection.period)
+    samples, clock = inspection.samples, found.clock()
     view, spans = _view(found, start, end, left, right), _skipped(found.workspace)
     under, over = {"gap": spans_of(inspection.gaps)}, {"out": _left_out(exports, found.workspace, spans)}
     lanes = []
@@ -75,8 +76,8 @@ def trend(
 
 @router.get("/relevance")
 def relevance(found: Found) -> Response:
-    target, inspection = found.of_target(), found.inspection()
-    table = relevance_table(target.survey.relevance, Clock.of(inspection.samples, inspection.period), True)
+    target = found.of_target()
+    table = relevance_table(target.survey.relevance, found.clock(), with_reasons=True)
     return render(found.workspace, "look.html#relevance", found=target, table=table)
 
 
@@ -121,8 +122,8 @@ def _view(found: Findings, start: str, end: str, left: float, right: float) -> V
     since, until = exports.time(start) if start else first, exports.time(end, end=True) if end else last
     if until <= since:
         raise UserError("From must come before To.")
-    axis = Axis.over(first, last, spans_of(inspection.gaps))
-    return View(since, until, axis).moved(left, right, _FEWEST_ROWS * inspection.period)
+    whole = View.over(first, last, spans_of(inspection.gaps))
+    return replace(whole, start=since, end=until).moved(left, right, _FEWEST_ROWS * inspection.period)
 
 
 def _typed(samples: Samples, time: int) -> str:

@@ -23,11 +23,12 @@ from softgauge.exporting.equation import (
 from softgauge.jobs import export, predict, whatif
 from softgauge.jobs.requests import ExportRequest, PredictRequest, WhatIfRequest
 from softgauge.report.files import REPORT
-from softgauge.report.lanes import Axis
+from softgauge.report.lanes import View
+from softgauge.report.trends import gaps_between
 from softgauge.report.words import Clock, with_unit
 from softgauge.sensor.sensor import Sensor
-from softgauge.workbench.controls import with_labels
 from softgauge.workbench.fits import KeptFit, kept_fits
+from softgauge.workbench.messages import with_labels
 from softgauge.workbench.pages import Space, go, refusal, render
 
 router = APIRouter(prefix="/use")
@@ -123,8 +124,7 @@ def estimate(fit: Finished) -> Response:
     try:
         if not files.of("exports"):
             raise UserError("Add a file under `data=` first.")
-        given = {"data": files.of("exports"), "lab": files.of("lab"), **files.reading().given()}
-        made = predict.run(PredictRequest.of(sensor=sensor, out=fit.folder / _ESTIMATES, **given))
+        made = predict.run(PredictRequest.of(sensor=sensor, out=fit.folder / _ESTIMATES, **files.for_a_job()))
     except UserError as error:
         return refusal(fit.workspace, error, "new")
     rows = made.estimates
@@ -135,10 +135,9 @@ def estimate(fit: Finished) -> Response:
         ends = times[(rows["quality"] == quality).to_numpy()]
         return np.column_stack([ends - sensor.period, ends])
 
-    silences = np.flatnonzero(np.diff(times) > sensor.period)
-    shades = {"gap": np.column_stack([times[silences], times[silences + 1]])}
+    shades = {"gap": gaps_between(times, sensor.period)}
     shades |= {quality.value: spans(quality) for quality in (Quality.UNCERTAIN, Quality.BAD)}
-    view = Axis.over(int(times[0]) - sensor.period, int(times[-1]), shades["gap"]).whole
+    view = View.over(int(times[0]) - sensor.period, int(times[-1]), shades["gap"])
     return render(
         fit.workspace,
         "use.html#estimates",

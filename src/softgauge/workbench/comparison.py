@@ -22,12 +22,12 @@ _WAYS = {SENSOR: "From the inputs alone", WITH_LAB: "With lab correction"}
 
 
 @dataclass(frozen=True)
-class Contest:
+class FitComparison:
     sentences: list[str]
     table: TextTable
 
 
-def compare_fits(one: KeptFit, other: KeptFit) -> Contest:
+def compare_fits(one: KeptFit, other: KeptFit) -> FitComparison:
     if one == other:
         raise UserError("Choose two different fits.")
     rows, ways, note = _shared(_tested(one), _tested(other)), _WAYS, "that both were tested on"
@@ -48,7 +48,7 @@ def compare_fits(one: KeptFit, other: KeptFit) -> Contest:
         sentences.append(f"{way}, {_judged(names[best], gain(errors[best], errors[1 - best]), rmse)}")
         cells.append([way, *map(number, rmse)])
     note = f"On the {len(rows):,} results {note}. Neither had learned from them."
-    return Contest(sentences, TextTable("", ["Error (RMSE)", *names], cells, footnote=note))
+    return FitComparison(sentences, TextTable("", ["Error (RMSE)", *names], cells, footnote=note))
 
 
 def _judged(best: str, found: Gain, rmse: list[float]) -> str:
@@ -92,7 +92,7 @@ def _learned_until(fit: KeptFit) -> int:
 
 def _evaluated_later(fit: KeptFit) -> pd.DataFrame:
     """On today's files."""
-    files = fit.workspace.training
-    given = {"data": files.of("exports"), "lab": files.of("lab"), **files.reading().given()}
-    summary = evaluate.run(EvaluateRequest.of(sensor=fit.sensor, **given)).summary
+    summary = evaluate.run(
+        EvaluateRequest.of(sensor=fit.sensor, **fit.workspace.training.for_a_job())
+    ).summary
     return scored([summary.test], summary.clock)[summary.test.measured.sampled > _learned_until(fit)]
