@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from softgauge.assessment.tested_fit import fit_sensor
+from softgauge.assessment.tested_fit import fit_dataset
+from softgauge.core.progress import silent
+from softgauge.fitting.data.dataset import make_dataset
+from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
@@ -39,11 +42,13 @@ def later(frame):
 SMALL_NETWORK = {"units": [8, 6], "dense": [6], "epochs": 10, "learning_rate": 0.01}
 
 
-def fit(frame, lab=None, **settings):
+def fit(frame, lab=None, test_only=False, **settings):
+    """`test_only` spares the earlier periods and a rival recipe, for a test that reads neither."""
     settings = Settings(**{"target": "density", "budget": "quick", "workers": 1} | settings)
-    return fit_sensor(
-        read_sources([frame], () if lab is None else [lab], settings.target, ReadOptions()), settings
-    )
+    sources = read_sources([frame], () if lab is None else [lab], settings.target, ReadOptions())
+    recipe = recipe_for(settings)
+    dataset = make_dataset(sources, settings, recipe.split.test)
+    return fit_dataset(dataset, settings, recipe, None, silent, test_only)
 
 
 def block_of(sensor, frame):

@@ -29,7 +29,7 @@ def test_it_cross_validates_in_a_pipeline_on_arrays_and_writes_nothing(tmp_path,
     monkeypatch.chdir(tmp_path)
     frame = plants.plant(480)
     pipeline, split = (
-        make_pipeline(StandardScaler(), QUICK),
+        make_pipeline(StandardScaler(), clone(QUICK).set_params(recipe="ridge")),
         TimeSeriesSplit(2, max_train_size=240, test_size=120),
     )
     scores = cross_val_score(pipeline, frame[TAGS].to_numpy(), frame["density"].to_numpy(), cv=split)
@@ -67,6 +67,12 @@ def test_pickling_keeps_the_fit_and_cloning_keeps_only_the_settings(fitted):
     assert twin.get_params() == QUICK.get_params()
     with pytest.raises(NotFittedError):
         twin.predict(X)
+
+
+def test_a_formula_needs_no_more_results_than_it_does_in_fit():
+    regressor = clone(QUICK).set_params(options={"formula": "0.4 * current - 1"})
+    regressor.fit(X, NEW["density"].where(NEW.index % 100 == 50))
+    assert "rests on its formula, refined by 3 lab results" in regressor.sensor_.verdict
 
 
 def test_mistakes_are_named(fitted):

@@ -5,18 +5,10 @@ import pandas as pd
 import pytest
 
 from softgauge.core.errors import UserError
-from softgauge.fitting.data.dataset import make_dataset
-from softgauge.fitting.settings import Settings, make_settings
-from softgauge.historian.options import ReadOptions
-from softgauge.jobs.read import read_sources
+from softgauge.fitting.settings import make_settings
 from softgauge.simulate.station import simulate_station
 from tests import plants
-
-
-def dataset(frame, **settings):
-    return make_dataset(
-        read_sources([frame], (), "density", ReadOptions()), Settings(target="density", **settings), 0.15
-    )
+from tests.fitting.test_rough_data import dataset
 
 
 def test_from_to_and_skip_choose_the_rows():
@@ -38,7 +30,7 @@ def test_stops_stay_out_of_training_and_are_marked_in_service():
     frame = plants.plant(800)
     stopped = np.arange(800) % 200 < 30
     frame.loc[stopped, ["flow", "density"]] = 0, -5
-    fit = plants.fit(frame, running="flow > 100")
+    fit = plants.fit(frame, running="flow > 100", recipe="ridge", test_only=True)
     rows = fit.sensor.predict(frame)
     assert fit.sensor.profile.mean == pytest.approx(frame["density"][~stopped].mean())
     assert (
@@ -50,7 +42,7 @@ def test_stops_stay_out_of_training_and_are_marked_in_service():
 
 def test_a_window_after_a_restart_does_not_hold_the_stop():
     frame = plants.plant(240)
-    sensor = plants.fit(frame, running="flow > 100").sensor
+    sensor = plants.fit(frame, running="flow > 100", test_only=True).sensor
     frame.loc[100:149, ["flow", "current"]] = 0
     rows = sensor.predict(frame)
     assert (rows["quality"][150], rows["quality"][239]) == ("uncertain", "good")
@@ -60,7 +52,7 @@ def test_a_window_after_a_restart_does_not_hold_the_stop():
 def test_missing_inputs_and_targets_are_counted_and_harm_nothing():
     frame = plants.plant(600)
     frame.loc[::7, "flow"] = frame.loc[::5, "density"] = np.nan
-    fit = plants.fit(frame, recipe="gru", network=plants.SMALL_NETWORK)
+    fit = plants.fit(frame, recipe="gru", network=plants.SMALL_NETWORK, test_only=True)
     assert all(np.isfinite(array).all() for array in fit.sensor.blend.members[0].model.networks[0].weights)
     assert len(fit.assessment.measured.values) == 480
     assert np.count_nonzero(fit.assessment.estimates.flags[:, fit.sensor.inputs.index("flow")] & 5) == 86
@@ -79,7 +71,11 @@ def test_dead_duplicate_and_useless_tags_are_dropped_and_doubtful_ones_flagged()
     random = np.random.default_rng(1)
     smooth = np.interp(np.arange(600), np.arange(0, 600, 10), frame["level"][::10])
     frame = frame.assign(stuck=4.0, twin=2 * frame["flow"], noise=random.standard_normal(600), level=smooth)
-    fit = plants.fit(frame.assign(meter=frame["density"] + 0.05 * random.standard_normal(600)))
+    meter, quick = (
+        frame["density"] + 0.05 * random.standard_normal(600),
+        {"recipe": "ridge", "test_only": True},
+    )
+    fit = plants.fit(frame.assign(meter=meter), **quick)
     dropped = {each.tag: each.dropped for each in fit.survey.relevance}
     assert (dropped["stuck"], dropped["twin"], dropped["noise"][:6]) == (
         "constant",
@@ -88,7 +84,8 @@ def test_dead_duplicate_and_useless_tags_are_dropped_and_doubtful_ones_flagged()
     )
     assert "meter looks like a copy of the target" in fit.assessment.warnings[0]
     assert len(fit.sensor.predict(frame.assign(meter=30).drop(columns=["stuck", "twin", "noise"]))) == 600
-    assert "Interpolated inputs contain the future" in plants.fit(frame[:240], inputs="level").sensor.verdict
+    verdict = plants.fit(frame[:240], inputs="level", **quick).sensor.verdict
+    assert "Interpolated inputs contain the future" in verdict
 
 
 @pytest.mark.parametrize("every", [60, 10])
@@ -119,7 +116,8 @@ def test_plant_knowledge_from_toml_beats_holding_the_last_marcy_reading(tmp_path
         flow = "flow_rate"
         """
     )
-    fit = plants.fit(station.tags, station.lab, **make_settings(tmp_path / "plant.toml", {}).of_the_sensor())
+    settings = make_settings(tmp_path / "plant.toml", {}).of_the_sensor()
+    fit = plants.fit(station.tags, station.lab, test_only=True, **settings)
     assert "current / speed^2" in fit.sensor.inputs
     assert fit.sensor.maintenance == (pd.Timestamp("2025-01-15 08:00").value,)
     assert fit.assessment.test["with_lab"].rmse < fit.assessment.test["last_lab"].rmse
@@ -131,6 +129,7 @@ def test_density_that_falls_with_current_is_warned_of():
     fit = plants.fit(
         frame.assign(density=62 - frame["density"]),
         pump={"current": "current", "speed": "level", "flow": "flow"},
+        test_only=True,
     )
     assert "falls as current rises" in " ".join(fit.assessment.warnings)
 

@@ -96,13 +96,13 @@ def test_it_has_no_more_terms_than_it_may():
         time=plants.plant(200)["time"], density=tags.sum(axis=1) + 0.1 * random.standard_normal(200)
     )
     for options, terms in ({}, 8), ({"max_terms": 11}, 11):
-        assert len(equation_of(softgauge.fit(frame, "density", **options, **QUICK)).terms) == terms
+        assert len(equation_of(plants.fit(frame, test_only=True, **options, **QUICK).sensor).terms) == terms
 
 
 def test_a_formula_is_a_term_with_a_dead_time_and_refined_constants(tmp_path):
     frame = plants.plant(280)
     known = {"formula": "k * current ** 2 / 160", "constants": {"k": [0.3, 0.2]}}
-    equation = equation_of(sensor := softgauge.fit(frame, "density", **known, **QUICK))
+    equation = equation_of(sensor := plants.fit(frame, test_only=True, **known, **QUICK).sensor)
     formula, *others = equation.terms
     assert (formula.input, formula.gain, formula.dead_rows) == (None, 1, plants.DEAD_TIME)
     assert {"flow", "level"} <= {each.input for each in others}

@@ -11,10 +11,10 @@ from tests import plants
 @pytest.mark.parametrize(("recipe", "network"), [("auto", None), ("lstm", plants.SMALL_NETWORK)])
 def test_the_test_period_does_not_affect_the_tested_model(recipe, network):
     frame = plants.plant(400)
-    one = plants.fit(frame, recipe=recipe, network=network)
+    one = plants.fit(frame, recipe=recipe, network=network, test_only=True)
     changed, test = frame.copy(), frame["time"].astype("int64") >= one.assessment.corrected.times[0]
     changed.loc[test, ["current", "flow", "level", "density"]] *= 1000
-    other = plants.fit(changed, recipe=recipe, network=network)
+    other = plants.fit(changed, recipe=recipe, network=network, test_only=True)
     assert one.assessment.sensor.predict(frame).equals(other.assessment.sensor.predict(frame))
     assert other.assessment.test["sensor"].rmse > 1000
 
@@ -49,7 +49,9 @@ def test_a_held_random_walk_with_unrelated_inputs_has_no_skill(seed):
 
 def test_a_held_target_counts_once_per_result():
     frame = plants.plant()
-    fit = plants.fit(frame.assign(density=np.repeat(frame["density"][::10].to_numpy(), 10)))
+    fit = plants.fit(
+        frame.assign(density=np.repeat(frame["density"][::10].to_numpy(), 10)), recipe="ridge", test_only=True
+    )
     assert len(fit.assessment.measured.values) in (149, 150)
     assert "held" in " ".join(fit.assessment.notes)
 
@@ -58,7 +60,7 @@ def test_telling_stopped_from_running_is_not_skill():
     frame = plants.plant(1000)
     frame["density"] = 31 + np.random.default_rng(41).standard_normal(1000)
     frame.loc[np.arange(1000) % 100 < 25, ["flow", "density"]] = 0
-    fit = plants.fit(frame, running="always", valid="always")
+    fit = plants.fit(frame, running="always", valid="always", recipe="ridge")
     assessment = fit.assessment
     assert len(assessment.measured.values) == 1000, "a run of zeros is not a hold"
     assert assessment.test["sensor"].rmse < 0.3 * assessment.test["mean"].rmse
@@ -69,7 +71,8 @@ def test_telling_stopped_from_running_is_not_skill():
 def test_a_result_is_scored_before_it_is_applied():
     frame = plants.plant()
     lab = frame[["time"]][::10].assign(density=np.random.default_rng(0).standard_normal(150))
-    table = plants.fit(frame.drop(columns="density"), lab, lab_delay="0s", lab_every="1min").assessment.test
+    timing = {"lab_delay": "0s", "lab_every": "1min"}
+    table = plants.fit(frame.drop(columns="density"), lab, test_only=True, **timing).assessment.test
     assert table["with_lab"].rmse > 0.9 * table["sensor"].rmse
     assert table["last_lab"].rmse > table["mean"].rmse
 

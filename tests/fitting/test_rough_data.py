@@ -39,7 +39,7 @@ def test_a_log_of_changes_may_lack_a_tag_that_never_changed(plant_fit):
 def test_a_result_is_paired_with_the_row_before_it():
     frame = plants.plant(240)
     lab = frame[["time", "density"]].assign(time=frame["time"] + pd.Timedelta(seconds=5))
-    sensor = plants.fit(frame.drop(columns="density"), lab).sensor
+    sensor = plants.fit(frame.drop(columns="density"), lab, test_only=True).sensor
     assert (sensor.predict(frame)["estimate"] - frame["density"])[20:].std() < 0.4
 
 

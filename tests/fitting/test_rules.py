@@ -43,7 +43,9 @@ def plant(rows, seed, turned=1):
 @cache
 def fitted(way):
     formula = {"formula": "k * load", "constants": {"k": [400, 300]}} if "formula" in way else {}
-    return plants.fit(plant(420 if way == "auto" else 280, 0), recipe=way.split()[0], **KNOWN, **formula)
+    return plants.fit(
+        plant(420 if way == "auto" else 280, 0), recipe=way.split()[0], test_only=True, **KNOWN, **formula
+    )
 
 
 @pytest.fixture(scope="module", params=["auto", "equation", "auto with a formula"])
@@ -81,7 +83,7 @@ def test_any_rise_of_a_tag_moves_the_estimate_late_enough_and_the_right_way(in_s
 
 
 def test_without_the_rules_this_plant_would_break_them():
-    sensor = plants.fit(plant(260, 0), derived=KNOWN["derived"]).sensor
+    sensor = plants.fit(plant(260, 0), derived=KNOWN["derived"], test_only=True).sensor
     assert softgauge.whatif(sensor, {"flow": "+50"}).change < -0.5
 
 
@@ -122,9 +124,8 @@ def test_a_true_rule_costs_nothing_where_two_tags_nearly_cancel():
         31 + 0.4 * (frame["current"] - 80) + plants.wander(np.random.default_rng(9), 240, 0) / 10
     )
     frame["current"] += 10 * (frame["speed"] - 40)
-    assert (
-        plants.fit(frame.drop(columns="level"), gains={"current": "+"}).assessment.test["sensor"].rmse < 0.2
-    )
+    fit = plants.fit(frame.drop(columns="level"), gains={"current": "+"}, test_only=True)
+    assert fit.assessment.test["sensor"].rmse < 0.2
 
 
 def test_rules_hold_from_a_formula_with_no_results(tmp_path):

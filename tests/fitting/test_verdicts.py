@@ -11,14 +11,19 @@ from scipy.signal import lfilter
 
 import softgauge
 from softgauge.assessment.assessment import as_lab_results
-from softgauge.assessment.rivals import filtered_result
+from softgauge.assessment.earlier_periods import earlier_periods
+from softgauge.assessment.lab_rivals import filtered_result
 from softgauge.assessment.scores import scoreboard
 from softgauge.assessment.verdict import give_verdict
 from softgauge.core.labs import LabResults
-from softgauge.fitting.settings import Scoring
+from softgauge.fitting.method import Resources
+from softgauge.fitting.recipes import recipe_for
+from softgauge.fitting.settings import Scoring, Settings
+from softgauge.parallel import one_thread, open_workers
 from softgauge.sensor.profile import learn_profile
 from softgauge.simulate.station import simulate_station
 from tests import plants
+from tests.fitting.test_rough_data import dataset
 
 RUNNING = "pump_a_running or pump_b_running"
 
@@ -69,10 +74,11 @@ def test_an_earlier_period_is_estimated_from_its_past_alone(plant_fit):
     frame, (first, *_) = plants.plant(), plant_fit.assessment.earlier
     since = frame["time"].astype("int64") >= first.measured.sampled[0]
     frame.loc[since, "density"] = 31 + (frame["level"] - 50) / 4
-    changed = plants.fit(frame).assessment
-    np.testing.assert_array_equal(changed.earlier[0].estimates["sensor"], first.estimates["sensor"])
-    assert changed.verdict.periods[-1].gain("sensor", "mean") > 0.1
-    assert changed.verdict.grade != "skill"
+    settings = Settings(target="density", budget="quick")
+    with one_thread(), open_workers(1) as workers:
+        changed, *_ = earlier_periods(dataset(frame), recipe_for(settings), Resources(settings, workers), {})
+    np.testing.assert_array_equal(changed.estimates["sensor"], first.estimates["sensor"])
+    assert changed["sensor"].rmse > 5 * first["sensor"].rmse
 
 
 def test_tags_made_from_a_logged_target_are_left_out_and_honest_strong_ones_kept():

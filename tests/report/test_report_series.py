@@ -64,8 +64,8 @@ def test_a_line_breaks_where_there_is_no_estimate():
 
 def test_gaps_of_months_leave_the_axis_to_the_data(awkward):
     timeline = awkward.trends.timeline
-    assert len(timeline.starts) == 3
-    assert timeline.place_s(timeline.ends)[-1] < 1.02 * awkward.rows * 60
+    assert len(timeline.spans) == 3
+    assert timeline.places_s[-1, 1] < 1.02 * awkward.rows * 60
 
 
 def test_two_million_rows_make_a_small_page_that_keeps_a_lone_spike(awkward_fit):

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from softgauge.core.times import DAY, SECOND
-from softgauge.report.lanes import WIDTH, Axis
+from softgauge.report.lanes import WIDTH, View
 from softgauge.report.words import Clock
-from softgauge.workbench.controls import CHOICES, enter, gain_sign, with_controls
+from softgauge.workbench.controls import CHOICES, enter, gain_sign
+from softgauge.workbench.messages import with_controls
 
 CONTROLS = [*CHOICES, gain_sign('a "tag".x')]
 TYPED = st.text(st.sampled_from("ab1 .=\"'\\#[]\né-"), max_size=12)
@@ -42,7 +43,7 @@ def test_a_view_is_of_bounded_size_and_keeps_every_peak(rows, left, width, seed)
     values[rng.random(rows) < 0.05] = rng.choice([np.nan, np.inf])
     times[rows // 2 :] += seed % 2 * 10**6 * SECOND
     gaps = times[None, rows // 2 - 1 : rows // 2 + 1] if seed % 2 and rows > 1 else np.zeros((0, 2), int)
-    view = Axis.over(0, int(times[-1]), gaps).whole.moved(left, left + width, SECOND)
+    view = View.over(0, int(times[-1]), gaps).moved(left, left + width, SECOND)
     at, low, high = view._points(times, values)
     wanted = values[(times >= view.start) & (times <= view.end) & np.isfinite(values)]
     inside = (at >= view.start) & (at <= view.end)
@@ -57,7 +58,7 @@ def test_a_line_breaks_at_a_gap_and_a_slip_does_not_flatten_it():
     times = np.r_[np.arange(500), np.arange(509, 1000)] * SECOND
     values, gaps = np.sin(np.arange(991) / 9), np.array([[499, 509]]) * SECOND
     values[50] = 999
-    lane = Axis.over(0, 1000 * SECOND, gaps).whole.lane("tag", times, values, {"gap": gaps})
+    lane = View.over(0, 1000 * SECOND, gaps).lane("tag", times, values, {"gap": gaps})
     assert re.findall(r"M([\d.]+)", lane.paths["trend"]) == ["0.0", "509.0"]
     assert lane.paths["gap"] == "M499 0H509V100H499z"
     assert lane.top == "▲ 1.000"
@@ -65,7 +66,7 @@ def test_a_line_breaks_at_a_gap_and_a_slip_does_not_flatten_it():
 
 
 def test_two_days_a_year_apart_share_the_width_and_a_drag_finds_its_day():
-    view = Axis.over(0, 366 * DAY, np.array([[1, 365]]) * DAY).whole
+    view = View.over(0, 366 * DAY, np.array([[1, 365]]) * DAY)
     assert [text for _, text in view.ticks(Clock(False, SECOND))] == [
         "01 Jan 00:00",
         "01 Jan 12:00",
