@@ -163,6 +163,35 @@ def test_a_pump_with_its_nameplate_and_curve_needs_no_result():
         assert frame["feed_density"].between(rows["lower"], rows["upper"]).mean() > 0.9
 
 
+@pytest.mark.parametrize(("speed", "flow_unit"), [(1480, 1), (50, 1 / 10)])
+def test_a_nameplate_in_other_units_than_the_tags_is_refused(speed, flow_unit):
+    tags, pump = simulate_pump(500).drop(columns="feed_density"), Pump()
+    plate = {"rated_current": pump.full_load_a, "rated_power": pump.motor_kw, "rated_speed": speed}
+    curve = [[flow * flow_unit, float(pump.power_kw(1, flow, 1))] for flow in (300, 500, 700)]
+    with pytest.raises(softgauge.UserError, match="their tags' units"):
+        softgauge.fit(tags, "feed_density", pump=PUMP | plate | {"curve": curve})
+
+
+def test_a_new_ore_does_not_take_over_what_another_new_one_taught():
+    frame = plants.plant(1800)
+    ore = np.array(["oxide", "fresh"] * 3 + ["clay", "clay", "skarn"])[frame.index // 200]
+    frame = frame.assign(ore=ore, density=frame["density"] + 4 * (ore == "clay"))
+    fit = fitted(frame[:1200], 40, mode="ore")
+    assert {each.mode for each in fit.assessment.by_mode} == {"oxide", "fresh"}
+    rows = fit.sensor.predict(frame.drop(columns="density"), frame[["time", "density"]][:1590:40], "1min")
+    assert (rows["quality"][1500:1600] == "good").mean() > 0.5
+    assert rows["reason"][1600:].str.contains("this mode has had too few").all()
+    assert rmse(rows[1600:], frame["density"][1600:]) < 2.5
+
+
+def test_the_duty_tag_is_kept_while_only_one_pump_has_run():
+    frame = plants.plant(400).assign(standby=0.0)
+    fit = fitted(frame, 50, derived={"duty": "current + standby"})
+    assert "duty" in fit.sensor.inputs
+    assert "current" not in fit.sensor.inputs
+    assert not fit.survey.copies
+
+
 def test_a_verdict_in_doubt_says_how_many_results_would_settle_it():
     random = np.random.default_rng(1)
     values = random.standard_normal(400)

@@ -56,7 +56,11 @@ def test_the_period_follows_the_fastest_tag():
 
 @pytest.mark.parametrize(
     ("rows", "value", "are_slips"),
-    [([7, 8], 310, True), ([5, 20, 40], 3.1, True), (range(10, 15), 9999, True), (range(50, 55), 60, False)],
+    [
+        *[([7, 8], 310, True), ([5, 20, 40], 3.1, True), (range(10, 15), 9999, True)],
+        *[(range(20, 29), 1.28, True), (range(20, 29), 1280, True)],
+        *[(range(50, 55), 60, False), (range(20, 45), 1.28, False)],
+    ],
 )
 def test_slips_are_told_from_a_new_level(rows, value, are_slips):
     values = 31 + np.random.default_rng(0).uniform(-3, 3, 60)

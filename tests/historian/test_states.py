@@ -98,7 +98,7 @@ def test_a_sensor_knows_its_states_in_another_file(tmp_path):
     assert list(json.loads((tmp_path / "s/metrics.json").read_bytes())["gains"]) == ["amps"]
     softgauge.evaluate(sensor, plant.assign(Valve="Line", time=plant["time"] + pd.Timedelta(days=1)))
     softgauge.export(sensor, onnx=tmp_path / "m.onnx")
-    with pytest.raises(UserError, match="holds states"):
+    with pytest.raises(UserError, match="has no state"):
         softgauge.whatif(sensor, set="Pump=2")
     assert sensor.origin.states["Pump"] == ("Pump A", "Pump B")
     assert not {"State", "Pump"} & {*sensor.inputs}

@@ -28,7 +28,8 @@ def score_modes(sensor: Sensor, samples: Samples, boards: Sequence[Scoreboard]) 
         np.concatenate([each.estimates[way] - each.measured.values for each in boards])
         for way in (SENSOR, WITH_LAB)
     )
-    names, scores = dict(enumerate(samples.states.get(sensor.inputs[column], ()))), []
+    states = sensor.origin.states_of(sensor.inputs[column].removesuffix(" as mode"))
+    names, scores = dict(enumerate(states, 1)), []
     for mode in np.unique(modes[np.isfinite(modes)]).tolist():
         own = modes == mode
         scores.append(

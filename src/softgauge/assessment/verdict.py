@@ -219,7 +219,7 @@ def _amount(share: float) -> str:
     if abs(share) < _SAME:
         return "about the same error"
     if share < -9:
-        return "over ten times the error"
+        return "over 900% more error"
     return f"{min(share, 0.99):.0%} less error" if share > 0 else f"{-share:.0%} more error"
 
 

@@ -122,9 +122,12 @@ def mode_input(tag: str, inputs: Iterable[str]) -> str | None:
 
 
 def state_places(tag: str, states: Sequence[str]) -> dict[str, Expression]:
-    """An input of 1, 2 and so on for the states, and 0 for any other. Their own numbers cannot be scaled."""
+    """An input of 1, 2 and so on for the states, whose own numbers cannot be scaled.
+
+    Any other state gets a fraction of its own, so that two new ones are not taken for one mode.
+    """
     terms = (f"{place} * ({tag!r} == {state_number(state)!r})" for place, state in enumerate(states, 1))
-    return {f"{tag} as mode": Expression(" + ".join(terms), (tag,))}
+    return {f"{tag} as mode": Expression(f"max({' + '.join(terms)}, log(abs({tag!r}) + 1) / 100)", (tag,))}
 
 
 def not_a_number(tag: str, example: str = "RUNNING") -> UserError:

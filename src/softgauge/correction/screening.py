@@ -17,10 +17,10 @@ SURPRISING = 4.5
 """Expected errors."""
 _FAR = 0.4
 """Of the estimate."""
-_SLIP_FACTOR = 8.0
+SLIP_FACTOR = 8.0
 """A lost or added digit, another unit and a zero all miss by at least this factor."""
 _FLUSH, _SHIFT = HOUR, 12 * HOUR
-_IN_A_SHIFT = 12
+IN_A_SHIFT = 12
 """The most results that one person types in a row."""
 _TO_BELIEVE = 4
 _SLIP_PATIENCE = 6
@@ -67,7 +67,7 @@ class Run:
         """
         value = lesson.value
         slip = not any(
-            value * each > 0 and 1 / _SLIP_FACTOR < value / each < _SLIP_FACTOR for each in (estimate, *been)
+            value * each > 0 and 1 / SLIP_FACTOR < value / each < SLIP_FACTOR for each in (estimate, *been)
         )
         # Where the target ranges widely, a tenth of the truth is familiar too.
         odd = not familiar or (slip and 0 < value * estimate < estimate**2)
@@ -86,13 +86,13 @@ class Run:
     @property
     def followed(self) -> bool:
         count = len(self.suspects)
-        return self._unlike_slips or count > _IN_A_SHIFT or (count >= _TO_BELIEVE and self._lasted > _SHIFT)
+        return self._unlike_slips or count > IN_A_SHIFT or (count >= _TO_BELIEVE and self._lasted > _SHIFT)
 
     @property
     def believed(self) -> bool:
         if any(each.lesson.confirmed for each in self.suspects):
             return True
-        if self._unlike_slips and len(self.suspects) > _IN_A_SHIFT:
+        if self._unlike_slips and len(self.suspects) > IN_A_SHIFT:
             return True
         patience = 1 if self._unlike_slips else _SLIP_PATIENCE
         return len(self.suspects) >= _TO_BELIEVE and self._lasted >= patience * _SHIFT

@@ -62,6 +62,9 @@ def pump_formula(
         power = f"{pump.rated_power:g} * {torque(current)} / {torque(pump.rated_current)}"
         sg = f"'load factor' * {power} / ({on_water})"
         constants |= {"load factor": Constant(1.0, 0.06), "curve tilt": Constant(0.0, 0.06)}
+        _check_units(
+            Expression(sg), {**usual, **{name: each.value for name, each in constants.items()}}, pump
+        )
     else:
         on_water = f"({speed} / {usual_speed:.6g}) ** 2 * (1 + 'curve slope' * ({duty} - 1))"
         sg = f"'usual SG' * {torque(current)} / {torque(f'{usual_current:.6g}')} / ({on_water})"
@@ -72,6 +75,17 @@ def pump_formula(
             "curve slope": Constant(0.5, 0.2),
         }
     return Expression(_in_unit(sg, unit, pump)), constants
+
+
+def _check_units(sg: Expression, usual: Mapping[str, float], pump: Pump) -> None:
+    found = sg.evaluate({name: np.array([value]) for name, value in usual.items()}).item()
+    if not pump.liquid_sg < found < pump.solids_sg:
+        current, speed, flow = (usual[find_tag(name, usual)] for name in pump.tags)
+        raise UserError(
+            f"By [pump]'s nameplate and curve, the pulp's usual SG is {found:.3g}, which cannot be. "
+            f"`rated_current`, `rated_speed` and the curve's flows must be in their tags' units, in which "
+            f"{current:.3g}, {speed:.3g} and {flow:.3g} are usual, and its powers in those of `rated_power`."
+        )
 
 
 def _unit_of(density: float | None) -> DensityUnit | None:

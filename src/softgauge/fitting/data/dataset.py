@@ -113,8 +113,9 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
 def _with_test_period(dataset: Dataset, test_share: float, logged: bool) -> Dataset:
     """A target that is `logged` as a tag may be held between its real results, and only those are kept."""
     target, measured, grid, notes = dataset.target, dataset.measured, dataset.grid, list(dataset.notes)
-    tested = min(max(5, round(test_share * len(measured))), len(measured) // 2)
-    test_from = first_row(measured[-tested:], grid)
+    sound = measured[~slips(measured.values)]
+    tested = min(max(5, round(test_share * len(sound))), len(sound) // 2)
+    test_from = first_row(sound[-tested:], grid)
     training = grid.result_time(measured.sampled) < test_from
     if not training.any() or np.ptp(measured.values[training]) == 0:
         raise UserError(

@@ -24,7 +24,8 @@ _FAINT = 0.2
 _MANY_TAGS = 20
 _TO_DROP = 100
 """Fewer results cannot show that a tag is useless, and later ones may yet show its gain."""
-_COPY = 0.995
+_COPY, _TO_SHOW_A_COPY = 0.995, 12
+"""A correlation, and the results that it takes: with fewer, some lag of some tag matches by chance."""
 _DUPLICATE = 0.99999
 
 
@@ -39,10 +40,7 @@ class Relevance:
     """On its own, it moves with the target by more than chance."""
     dropped: str | None = None
     """Why it is not an input."""
-
-    @property
-    def copies_target(self) -> bool:
-        return abs(self.correlation) > _COPY
+    copies_target: bool = False
 
 
 def measure_relevance(problem: Problem) -> list[Relevance]:
@@ -63,7 +61,8 @@ def measure_relevance(problem: Problem) -> list[Relevance]:
         strongest, sharpest = np.abs(correlation).argmax(), np.abs(match).argmax()
         dead_time = int(lags[sharpest]) * problem.period if change_t[sharpest] > significant else None
         related = max(change_t[sharpest], level_t[strongest]) > _CLEAR
-        found.append(Relevance(tag, float(correlation[strongest]), dead_time, bool(related)))
+        copy = bool(abs(correlation[strongest]) > _COPY and len(now) >= _TO_SHOW_A_COPY)
+        found.append(Relevance(tag, float(correlation[strongest]), dead_time, bool(related), None, copy))
     return found
 
 

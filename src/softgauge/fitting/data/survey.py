@@ -17,6 +17,7 @@ from softgauge.fitting.data.lab_clock import lab_lateness
 from softgauge.fitting.data.leaks import made_from_target
 from softgauge.fitting.data.relevance import Relevance, measure_relevance, select_tags, shortlist
 from softgauge.fitting.data.stage import Stage
+from softgauge.fitting.data.targets import slips
 from softgauge.fitting.knowledge import needed_inputs
 from softgauge.fitting.problem import Problem
 from softgauge.fitting.settings import Settings
@@ -160,6 +161,7 @@ def _clock_doubt(stage: Stage, tags: list[str]) -> str | None:
     logged = sources.lab is None and np.median(np.diff(results.sampled)) < 2 * period
     if logged or not tags or not dataset.samples.timed:
         return None
+    results = results[~slips(results.values)]
     if (late := lab_lateness(stage.filled(dataset.wiring.keeping(tags)), results, period)) is None:
         return None
     given = None if sources.reading.lab_offset is None else parse_offset(sources.reading.lab_offset)
@@ -208,7 +210,8 @@ def dead_tags(stage: Stage, settings: Settings) -> dict[str, str]:
             dead[tag] = "constant"
         # While one pump alone has run, its own tags are the duty pump's. They would fail with the changeover.
         elif tag not in settings.inputs:
-            for name in needed:
+            derived = [] if tag in wiring.derived else [name for name in settings.derived if name in columns]
+            for name in (*needed, *derived):
                 if np.mean(column[running] == columns[name][running]) > _SAME_ROWS:
                     dead[tag] = f"duplicates {name}"
     return dead

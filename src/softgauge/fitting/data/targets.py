@@ -6,6 +6,7 @@ from softgauge.clean.grid import Grid
 from softgauge.core.labs import LabResults
 from softgauge.core.runs import true_runs
 from softgauge.core.signals import Bools, Floats, Samples, find_tag
+from softgauge.correction.screening import IN_A_SHIFT, SLIP_FACTOR
 from softgauge.sensor.profile import off_rows
 
 _LONGEST_SLIP = 3
@@ -47,6 +48,17 @@ def slips(values: Floats, may_be_off: bool = True) -> Bools:
     for start, stop in true_runs(far):
         if stop - start > _LONGEST_SLIP:
             far[start:stop] = apart[start:stop] > 20
+    return far | _in_another_unit(values)
+
+
+def _in_another_unit(values: Floats) -> Bools:
+    """Up to a shift's results that miss all the others by a large factor, as SG for percent solids does."""
+    shares = np.abs(values) / (np.median(np.abs(values)) or np.inf)
+    factors = np.where(shares > 0.01, np.maximum(shares, 1 / shares.clip(0.01)), 1)
+    far = factors > SLIP_FACTOR
+    far &= 3 * np.count_nonzero((factors > 3) & ~far) < far.sum()
+    for start, stop in true_runs(far):
+        far[start:stop] = stop - start <= IN_A_SHIFT
     return far
 
 
