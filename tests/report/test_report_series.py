@@ -9,7 +9,7 @@ from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.times import SECOND
 from softgauge.report.html import report_html
 from softgauge.report.summary import summarise
-from softgauge.report.trends import make_timeline, stretch_numbers, thin_band, thin_line
+from softgauge.report.trends import blanks, make_timeline, stretch_numbers, thin_band, thin_line
 from softgauge.sensor.estimates import Estimates
 from tests.plants import MINUTE
 
@@ -60,6 +60,12 @@ def test_the_timeline_keeps_order_and_the_pace_within_a_stretch(case):
 def test_a_line_breaks_where_there_is_no_estimate():
     line = thin_line(np.arange(5), np.array([1, 2, np.nan, 3, 4]), np.zeros(5, int), 100)
     np.testing.assert_array_equal(line.values, [1, 2, np.nan, 3, 4])
+
+
+def test_a_lost_tag_is_no_stop_whatever_its_name(awkward_fit):
+    rows = awkward_fit.assessment.estimates
+    lost = replace(rows, estimate=np.nan * rows.estimate, reason=np.full(len(rows), "missing: pump stopped"))
+    assert set(blanks(lost, MINUTE)) == {"No data", "Inputs lost"}
 
 
 def test_gaps_of_months_leave_the_axis_to_the_data(awkward):

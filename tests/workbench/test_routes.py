@@ -321,6 +321,20 @@ def test_fits_are_compared_on_results_that_neither_learned_from(fitted):
     assert "of fit 2's test, after fit 3's data" in later
 
 
+def test_an_older_fit_is_compared_on_the_means_that_composites_are(tmp_path, monkeypatch):
+    user, frame = User(tmp_path), table()
+    lab = frame.groupby(frame["time"].dt.ceil("10min"))["density"].mean()[1:-1].reset_index()
+    user.adds("plant.csv", csv(frame.drop(columns="density")))
+    user.adds("lab.csv", csv(lab), "lab")
+    user.posts("/reading/training", composite="10min")
+    monkeypatch.setattr(Process, "start", lambda _, *arguments: worker.main(*arguments))
+    for end in "2024-03-14 05:00", "":
+        user.posts("/fit/start", target="density", recipe="ridge", workers="1", end=end)
+    seen = user.sees("/fit/compare", one=1, other=2)
+    assert "after fit 1's data" in seen
+    assert float(re.search(r"inputs alone ?(0\.\d{3})", seen)[1]) < 0.2
+
+
 def test_an_equation_is_downloaded_in_every_form_and_others_say_how_to_get_one(fitted):
     def download(kind):
         return fitted.client.get(fitted.client.post(f"/use/1/export/{kind}", json={}).headers["location"])

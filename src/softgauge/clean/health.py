@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from softgauge.clean.scale import plausible
-from softgauge.core.runs import run_length
+from softgauge.core.runs import run_length, true_runs
 from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import SECOND
 
@@ -99,16 +99,11 @@ def _still(column: Floats, tolerance: Floats) -> Bools:
     return _own_movements(column) <= tolerance
 
 
-def _runs(still: Bools) -> Ints:
-    """The first row of each run, and the row after its last [runs, 2]."""
-    return np.flatnonzero(np.diff(still, prepend=False, append=False)).reshape(-1, 2)
-
-
 def _long_runs(still: Bools, max_rows: Ints) -> Ints:
     """By any rule [runs, 2], with the earlier rows that the rule compared."""
     found = []
     for column, limit, reach in zip(still.T, max_rows, _REACH, strict=True):
-        runs = _runs(column)
+        runs = true_runs(column)
         found.append(runs[runs[:, 1] - runs[:, 0] > limit] - [reach, 0])
     return np.concatenate(found)
 
