@@ -177,6 +177,7 @@ class Version:
             plant.training.to_csv(folder / "plant.csv", index=False)
             options = "--target", plant.target, "--workers", 1, "--out", self.kept
             self.start(folder, "fit", "plant.csv", *options).communicate()
+            assert self.kept.exists(), (folder / "log.txt").read_text()
         shutil.copytree(self.kept, folder / "s0")
         blend = json.loads((self.kept / "sensor.json").read_bytes())["sensor"]["blend"]
         print(f"{self.python}: {', '.join(each['name'] for each in blend['members'])}.")

@@ -6,7 +6,7 @@ import pytest
 
 from softgauge.models.linear import Linear
 from softgauge.models.trees import grow_trees
-from softgauge.models.windows import Spans, trailing_means
+from softgauge.models.windows import Spans, Summed, trailing_means
 
 SPANS = Spans((0, 0, 2, 40), (1, 7, 30, 300))
 
@@ -24,8 +24,10 @@ def test_means_are_exact_however_far_apart_the_windows_lie(inputs, apart):
         ages = history[end::-1].astype(float)
         expected = [ages[new:old].mean(axis=0) for new, old in zip(SPANS.newest, SPANS.oldest, strict=True)]
         np.testing.assert_array_equal(found, np.float32(expected).ravel())
+    np.testing.assert_array_equal(SPANS.means(Summed(history), ends), means)
     linear = Linear(SPANS, np.linspace(-1, 2, means.shape[1]), 0.5)
-    np.testing.assert_allclose(linear.estimate(history, ends), linear.from_features(means), atol=1e-6)
+    for given in history, Summed(history):
+        np.testing.assert_allclose(linear.estimate(given, ends), linear.from_features(means), atol=1e-6)
 
 
 def test_trailing_means_are_those_of_one_span():

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from softgauge.core.signals import Bools, Floats
+from softgauge.core.signals import Bools, Floats, Floats32
 
 Scaling = Literal["z-score", "min-max"]
 _FEW_LEVELS = 10
@@ -16,7 +16,7 @@ class Scale:
     offset: Floats
     span: Floats
 
-    def apply(self, values: Floats) -> Floats:
+    def apply(self, values: Floats | Floats32) -> Floats:
         return (values - self.offset) / self.span
 
     def invert(self, scaled: Floats) -> Floats:

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import Annotated
 
 import numpy as np
@@ -95,6 +96,7 @@ class Samples:
         return [places[name if name in places else find_tag(name, self.tags)] for name in names]
 
 
+@lru_cache(maxsize=4096)
 def fold_tag(name: str) -> str:
     """The form in which tag names are compared: case and stray spaces do not count."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -102,8 +104,10 @@ def fold_tag(name: str) -> str:
 
 def match_tag(name: str, tags: Iterable[str]) -> str | None:
     """The tag that `name` refers to, if any. An exact spelling wins."""
-    matches = [tag for tag in tags if fold_tag(tag) == fold_tag(name)]
-    return name if name in matches else next(iter(matches), None)
+    if name in (tags := list(tags)):
+        return name
+    folded = fold_tag(name)
+    return next((tag for tag in tags if fold_tag(tag) == folded), None)
 
 
 def find_tag(name: str, tags: Iterable[str]) -> str:

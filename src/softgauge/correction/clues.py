@@ -92,9 +92,7 @@ class Reader:
         """In one run, with no doubts, and nothing yet of the blend."""
         means = self.spans.means(history, ends).reshape(len(ends), len(self.spans), history.shape[1])
         means = hiding(means, self.ruled)
-        lags = softened(self.standard.apply(means.astype(float))).reshape(
-            len(ends), len(self.spans) * history.shape[1]
-        )
+        lags = softened(self.standard.apply(means)).reshape(len(ends), len(self.spans) * history.shape[1])
         if self.formula:
             middle = self.mean * np.eye(1, 1 + len(self.formula.constants))
             formula = np.clip(

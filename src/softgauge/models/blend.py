@@ -14,7 +14,7 @@ from softgauge.models.linear import Linear
 from softgauge.models.process import Process
 from softgauge.models.recurrent.network import Ensemble, Network
 from softgauge.models.trees import Trees
-from softgauge.models.windows import Spans, step_spans
+from softgauge.models.windows import History, Spans, shared, step_spans
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Recurrent:
         shape = self.networks[0].architecture
         return step_spans(shape.window, shape.stride)
 
-    def estimate(self, history: Floats32, ends: Ints) -> Floats:
+    def estimate(self, history: History, ends: Ints) -> Floats:
         estimates = self.spans.apply(self.from_features, history, ends)
         return estimates + self.under.estimate(history, ends) if self.under else estimates
 
@@ -96,9 +96,11 @@ class Blend:
 
     def member_estimates(self, history: Floats32, ends: Ints) -> Floats:
         """[ends, members]."""
-        pairs = zip(self.members, self.seen(history), strict=True)
-        estimates = [each.model.estimate(rows, ends) for each, rows in pairs]
-        return self.bounded(np.array(estimates).T)
+        *others, whole = self.seen(history)
+        last = shared(whole, self.window)
+        hidden = shared(others[0], self.window) if self.ruled and others else last
+        pairs = zip(self.members, [*[hidden] * len(others), last], strict=True)
+        return self.bounded(np.array([each.model.estimate(rows, ends) for each, rows in pairs]).T)
 
     def with_leads(self, members: Floats) -> Floats:
         """From the members' estimates: [rows, 1 + members], the blend's, and each member's lead over it.

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.models.windows import Spans
+from softgauge.models.windows import History, Spans
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Linear:
     def window(self) -> int:
         return self.spans.window
 
-    def estimate(self, history: Floats32, ends: Ints) -> Floats:
+    def estimate(self, history: History, ends: Ints) -> Floats:
         return self.spans.weighted(self._on_sums, history, ends) + self.bias
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import softened
-from softgauge.models.windows import Spans
+from softgauge.models.windows import History, Spans
 
 _CACHED_ROWS = 128
 
@@ -47,7 +47,7 @@ class Process:
     def window(self) -> int:
         return self.spans.window
 
-    def estimate(self, history: Floats32, ends: Ints) -> Floats:
+    def estimate(self, history: History, ends: Ints) -> Floats:
         estimates = self.spans.apply(self.from_features, history, ends)
         return estimates + self.under.estimate(history, ends) if self.under else estimates
 

@@ -27,21 +27,47 @@ def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]
     return inputs.repeat(repeats, axis=0), repeats.cumsum() - 1
 
 
-def sums_before(history: Floats32, rows: Ints) -> tuple[Floats, Ints]:
-    """Sums [places, inputs] of the history before some of its rows, and the place of each of `rows`."""
-    if rows.size * _SPARSE < len(history):
-        wanted = np.zeros(len(history) + 1, bool)
-        wanted[rows] = wanted[0] = wanted[-1] = True
-        (starts,) = wanted.nonzero()
-        steps, rows = np.add.reduceat(history, starts[:-1], dtype=float), starts.searchsorted(rows)
-    else:
-        steps = history
-    inputs = history.shape[1]
+def _running_sums(steps: Floats | Floats32) -> Floats:
+    """[steps + 1, inputs], from zero."""
+    inputs = steps.shape[1]
     sums = np.zeros((len(steps) + 1, inputs + inputs % 2))
     sums[1:, :inputs] = steps
     pairs = sums.view(complex)  # Each sum waits for the last, so two columns take no longer than one.
     pairs.cumsum(axis=0, out=pairs)
-    return np.ascontiguousarray(sums[:, :inputs]), rows
+    return np.ascontiguousarray(sums[:, :inputs])
+
+
+@dataclass(frozen=True)
+class Summed:
+    """A short history whose running sums are taken once, for all the models that read it."""
+
+    rows: Floats32
+
+    @cached_property
+    def sums(self) -> Floats:
+        return _running_sums(self.rows)
+
+
+History = Floats32 | Summed
+
+
+def shared(history: Floats32, window: int) -> History:
+    """For several models. A long history is left to each, which goes through it in batches."""
+    return Summed(history) if len(history) <= window + _BATCH_ROWS else history
+
+
+def rows_of(history: History) -> Floats32:
+    return history.rows if isinstance(history, Summed) else history
+
+
+def _sums_before(history: Floats32, rows: Ints) -> tuple[Floats, Ints]:
+    """Sums [places, inputs] of the history before some of its rows, and the place of each of `rows`."""
+    if rows.size * _SPARSE >= len(history):
+        return _running_sums(history), rows
+    wanted = np.zeros(len(history) + 1, bool)
+    wanted[rows] = wanted[0] = wanted[-1] = True
+    (starts,) = wanted.nonzero()
+    return _running_sums(np.add.reduceat(history, starts[:-1], dtype=float)), starts.searchsorted(rows)
 
 
 def batches(ends: Ints, window: int) -> list[tuple[slice, slice]]:
@@ -78,14 +104,22 @@ class Spans:
     def __len__(self) -> int:
         return len(self.newest)
 
-    def _sums(self, history: Floats32, ends: Ints) -> Iterator[tuple[slice, Floats, Ints]]:
+    def _sums(self, history: History, ends: Ints) -> Iterator[tuple[slice, Floats, Ints]]:
         """For each batch of `ends`: running sums, and where the spans' edges [ends, edges] lie in them."""
-        for group, rows in batches(ends, self.window):
-            yield group, *sums_before(history[rows], ends[group, None] + (1 - rows.start - self._edges[0]))
+        if not isinstance(history, Summed):
+            for group, rows in batches(ends, self.window):
+                yield (
+                    group,
+                    *_sums_before(history[rows], ends[group, None] - (rows.start - 1 + self._edges[0])),
+                )
+        elif (places := ends[:, None] + (1 - self._edges[0])).size < len(history.sums):
+            yield slice(None), history.sums[places.ravel()], np.arange(places.size).reshape(places.shape)
+        else:
+            yield slice(None), history.sums, places
 
-    def means(self, history: Floats32, ends: Ints) -> Floats32:
+    def means(self, history: History, ends: Ints) -> Floats32:
         """[ends, spans * inputs] for windows that end at the rising rows `ends`."""
-        inputs, (_, newest, oldest) = history.shape[1], self._edges
+        inputs, (_, newest, oldest) = rows_of(history).shape[1], self._edges
         at_once, lengths = 1 + _CACHED_CELLS // (len(self) * inputs), self._lengths.repeat(inputs, axis=1)
         out = np.empty((len(ends), len(self), inputs), np.float32)
         for group, sums, places in self._sums(history, ends):
@@ -104,16 +138,19 @@ class Spans:
         signs = np.eye(len(ages))[newest] - np.eye(len(ages))[oldest]
         return (weights.reshape(len(self), -1) / self._lengths).T @ signs
 
-    def weighted(self, on_sums: Floats, history: Floats32, ends: Ints) -> Floats:
+    def weighted(self, on_sums: Floats, history: History, ends: Ints) -> Floats:
         """The features' weighted sum [ends], without building them."""
         out = np.empty(len(ends))
         for group, sums, places in self._sums(history, ends):
             out[group] = (sums @ on_sums)[places, np.arange(places.shape[1])].sum(axis=1)
         return out
 
-    def apply(self, model: Callable[[Floats32], Floats], history: Floats32, ends: Ints) -> Floats:
+    def apply(self, model: Callable[[Floats32], Floats], history: History, ends: Ints) -> Floats:
         """A model's estimates from these features, which are never all built at once."""
-        estimates, at_once = np.empty(len(ends)), 1 + _FEATURE_CELLS // (len(self) * history.shape[1])
+        estimates, at_once = (
+            np.empty(len(ends)),
+            1 + _FEATURE_CELLS // (len(self) * rows_of(history).shape[1]),
+        )
         for start in range(0, len(ends), at_once):
             estimates[start : start + at_once] = model(self.means(history, ends[start : start + at_once]))
         return estimates

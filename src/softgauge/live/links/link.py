@@ -180,7 +180,7 @@ def as_reading(value: object, states: Collection[str] = ()) -> float:
         return state_of(value, states)
     if isinstance(value, str):
         value = float(value) if _DECIMAL.fullmatch(value) else SWITCH_WORDS.get(fold_tag(value))
-    return float(value) if isinstance(value, int | float) and abs(value) < LARGEST else BAD
+    return float(value) if isinstance(value, (float, int)) and abs(value) < LARGEST else BAD
 
 
 def in_words(error: BaseException) -> str:
