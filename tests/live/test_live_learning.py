@@ -47,9 +47,9 @@ def test_what_was_learned_outlives_the_snapshot_and_the_limit_on_replay(
         assert_same(run(client, plant, 1500, 1590), expected(live_sensor, plant, 1590)[1500:])
 
 
-@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("meanwhile", ["nothing", "a restart", "the snapshot is lost"])
 def test_a_late_result_is_learned_from_rows_and_beliefs_that_were_left_on_disk(
-    folder, live_sensor, plant, monkeypatch, restart
+    folder, live_sensor, plant, monkeypatch, meanwhile
 ):
     monkeypatch.setattr("softgauge.live.serving.served._SNAPSHOT_SAMPLES", (1, 1))
     monkeypatch.setattr("softgauge.correction.correction._RECENT_ROWS", 20)
@@ -57,7 +57,7 @@ def test_a_late_result_is_learned_from_rows_and_beliefs_that_were_left_on_disk(
     monkeypatch.setattr("softgauge.correction.correction._TRAIL_ROWS", (300, 300))
     with ExitStack() as stack:
         run(client := stack.enter_context(serving(folder)), plant, 0, 600)
-        if restart:
+        if meanwhile == "a restart":
             stack.close()
             client = stack.enter_context(serving(folder))
         state = client.served.position.state.correction
@@ -67,6 +67,8 @@ def test_a_late_result_is_learned_from_rows_and_beliefs_that_were_left_on_disk(
         assert not any(each.in_memory for each in parts)
         stored = {key for (key,) in client.served.history.database.execute("SELECT key FROM snapshot")}
         assert stored == {client.served.estimator.key, *(each.name for each in parts)}
+        if meanwhile == "the snapshot is lost":
+            client.served.history.database.execute("DELETE FROM snapshot")
         ok(client.post(LABS, json=lab(plant, 335) | {"span": "5min"}))
         rows = run(client, plant, 600, 660)
     monkeypatch.undo()

@@ -4,11 +4,11 @@ import logging
 import math
 import random
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from softgauge.live.store.history import (
     Event,
     History,
     Lab,
+    NoSnapshot,
     NotStored,
     Row,
     StateFolder,
@@ -46,6 +47,7 @@ _LEAP_PERIODS = 10
 
 log = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
 Replacement = Literal["challenger", "previous", "folder"]
 
 
@@ -65,10 +67,10 @@ class ServedSensor:
         self.setup, self.recorder, self.clock, self.estimator = setup, recorder, clock, estimator
         self.name, self.settings, self.history = setup.name, setup.config.of(setup.name), recorder.history
         self.lock = threading.RLock()
-        snapshot = self.history.snapshot(estimator.key, Position)
-        self.position = estimator.caught_up(self.history, snapshot)
-        if not snapshot:
-            recorder.add_lessons(estimator.id, self.position.state.correction.journal.lessons)
+        try:
+            self.position = estimator.caught_up(self.history, self.history.snapshot(estimator.key, Position))
+        except NoSnapshot:
+            self._rebuild()
         self.latest = self.history.latest_row()
         self.flags = np.zeros(len(estimator.sensor.inputs), np.uint8)
         self.outage: str | None = "no sample has come since the service started"
@@ -83,6 +85,18 @@ class ServedSensor:
         self._jumped = False
         self._until_snapshot = 0
         self._review()
+
+    def _rebuild(self) -> None:
+        self.position, self._until_snapshot = self.estimator.caught_up(self.history, None), 0
+        self.recorder.add_lessons(self.estimator.id, self.position.state.correction.journal.lessons)
+
+    def _moved(self, move: Callable[[Position], Result]) -> Result:
+        """The position has parts in the snapshot, which is only a cache and may have been lost."""
+        try:
+            return move(self.position)
+        except NoSnapshot:
+            self._rebuild()
+            return move(self.position)
 
     @property
     def now(self) -> int:
@@ -158,7 +172,7 @@ class ServedSensor:
     def feed(self, block: Block, *, durable: bool) -> list[Row]:
         """Estimates go on even if they cannot be stored."""
         before, counted_until = self.position, self.latest.time if self.latest else LONG_AGO
-        self.position, estimates, rates = self.estimator.step(before, block)
+        self.position, estimates, rates = self._moved(lambda position: self.estimator.step(position, block))
         # After a swap, the new sensor's grid may complete a row from time that the old one has covered.
         rows = [row for row in _rows(estimates, rates.dry_tph) if row.time > counted_until]
         self.recorder.add(block, rows, estimates.outcomes)
@@ -213,7 +227,7 @@ class ServedSensor:
 
     def record(self, event: Event, clock: TimeBase, lab: Lab | None = None) -> None:
         """On disk first: if that fails, `NotStored` is raised and nothing has changed."""
-        position = self.estimator.apply(self.position, event)
+        position = self._moved(lambda position: self.estimator.apply(position, event))
         snapshot = (self.estimator.key, position) if self.recorder.dropped else None
         self.recorder.commit(durable=True, event=event, lab=lab, snapshot=snapshot, utc=clock.utc)
         self.position, self.clock, self._jumped = position, clock, True

@@ -43,6 +43,10 @@ class Locked(NotStored):
     """Another program holds the history, so the request may succeed later as it is."""
 
 
+class NoSnapshot(Exception):
+    """It is absent, is damaged or no longer fits, so the state must be rebuilt."""
+
+
 Slot = tuple[Any, ...]
 """Its start and its basis, then its `Sums`."""
 _EMPTY_SLOT: Slot = (0, "", 0.0, 0, 0.0, 0, None, None)
@@ -227,19 +231,18 @@ class History:
                 found[id] = replace(lesson, confirmed=self.is_confirmed(id))
         return found
 
-    def snapshot(self, key: str, kind: type[Value]) -> Value | None:
-        """None if it is absent or no longer fits. Its `Stowed` parts stay on disk."""
-        with suppress(ValueError, KeyError, TypeError, safetensors.SafetensorError):
-            names = [name for (name,) in self.database.execute("SELECT key FROM snapshot")]
-            return self.part(key, kind, {name: partial(self.part, name) for name in names})
-        return None
+    def snapshot(self, key: str, kind: type[Value]) -> Value:
+        """Its `Stowed` parts stay on disk. Raises `NoSnapshot`, and so may they when they are read."""
+        names = [name for (name,) in self.database.execute("SELECT key FROM snapshot")]
+        return self.part(key, kind, {name: partial(self.part, name) for name in names})
 
     def part(self, key: str, kind: type[Value], others: Aside | None = None) -> Value:
         """A row of the snapshot."""
         found = self.database.execute("SELECT json, arrays FROM snapshot WHERE key = ?", (key,)).fetchone()
-        if not found:
-            raise KeyError(key)
-        return _unpacked_value(kind, found[0], found[1], others)
+        if found:
+            with suppress(ValueError, KeyError, TypeError, safetensors.SafetensorError):
+                return _unpacked_value(kind, found[0], found[1], others)
+        raise NoSnapshot
 
     def _value(self, query: str, *values: object, default: Any = None) -> Any:
         (value,) = self.database.execute(query, values).fetchone() or [None]
