@@ -20,8 +20,7 @@ from softgauge.models.priors import FIT_STEPS, target_levels, with_modes, with_t
 from softgauge.models.process import ModeGains, Process
 from softgauge.models.windows import Spans
 
-_TUNED_ON = 400
-_CENTRES = 800
+_MOST_EXAMPLES = 400
 
 
 def members(problem: Problem, resources: Resources, earlier: Fits, _chosen: Chosen) -> Fits:
@@ -30,7 +29,7 @@ def members(problem: Problem, resources: Resources, earlier: Fits, _chosen: Chos
     spans = lag_spans(problem.reach, problem.inputs)
     fitter = _Fitter(problem, spans, problem.mode_column(resources.settings.mode))
     # Among few results, a kernel that had seen a block would flatter the estimates for it.
-    shared = fitter.tuned(folds[-1][0], under[-1]) if len(problem) > _TUNED_ON else None
+    shared = fitter.tuned(folds[-1][0], under[-1]) if len(problem) > _MOST_EXAMPLES else None
     fits = []
     for (train, valid), each in zip(folds, under, strict=True):
         model = fitter.fit(train, shared or fitter.tuned(train, each), each)
@@ -45,7 +44,7 @@ class _Fitter:
     mode: int | None
 
     def tuned(self, train: Ints, under: Formula | None) -> Kernel:
-        points, left = self._examples(_evenly(train, _TUNED_ON), under)
+        points, left = self._examples(_evenly(train, _MOST_EXAMPLES), under)
         length, variance = float(np.ptp(points.times)) or 1.0, self.problem.row_variance(left)
         levels = with_times(target_levels(variance), length / len(left), length / len(left), length)
         levels = levels if self.mode is None else with_modes(levels, variance / 2)
@@ -53,7 +52,7 @@ class _Fitter:
         return tune(prior, prior, points, left, np.zeros(len(left)), FIT_STEPS)[0]
 
     def fit(self, train: Ints, kernel: Kernel, under: Formula | None) -> Process:
-        points, left = self._examples(_evenly(train, _CENTRES), under)
+        points, left = self._examples(_evenly(train, _MOST_EXAMPLES), under)
         covariance, own = kernel.between(points, points), kernel.levels
         inverse = np.linalg.inv(noisy(kernel, covariance, np.zeros(len(left))))
         extra = outlier_noise(inverse @ left / inverse.diagonal(), 1 / inverse.diagonal())

@@ -9,7 +9,7 @@ from softgauge.fitting.problem import Fold, Problem
 from softgauge.models.trees import Trees, grow_trees
 from softgauge.models.windows import widening_spans
 
-_MOST_EXAMPLES = 8000
+_MOST_EXAMPLES = 4000
 
 
 def members(problem: Problem, resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
@@ -18,7 +18,7 @@ def members(problem: Problem, resources: Resources, _earlier: Fits, _chosen: Cho
     return {"trees": joined_folds(fits)}
 
 
-def fit_trees(problem: Problem, fold: Fold, seed: int, rounds: int = 180) -> tuple[Trees, Floats]:
+def fit_trees(problem: Problem, fold: Fold, seed: int, rounds: int = 90) -> tuple[Trees, Floats]:
     """Trees from the fold's training examples, and their estimates for its validation examples."""
     train, valid = fold
     train = train[:: 1 + len(train) // _MOST_EXAMPLES]
