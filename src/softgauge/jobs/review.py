@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from softgauge.assessment.scores import SENSOR, WITH_LAB, Scoreboard, scoreboard
+from softgauge.assessment.verdict import verdict_in_service
 from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
+from softgauge.core.labs import NO_RESULTS
 from softgauge.core.progress import Progress, silent
 from softgauge.core.times import DAY, HOUR, LONG_AGO, NEVER, format_duration, parse_duration
 from softgauge.jobs.gain_trend import gain_trends
@@ -50,6 +52,7 @@ def review_of(folder: StateFolder, name: str, span: int) -> Review:
         step = period * max(1, (last - start) // _TREND_POINTS // period)
         labs, reasons = history.labs(start + 1, last), history.reasons(start, period)
         test, coverage = _scored(history, sensor, labs)
+        scored = (test.measured, test.estimates[WITH_LAB]) if test else (NO_RESULTS, np.zeros(0))
         time = Counter({"good": 0, "uncertain": 0, "bad": 0})
         for quality, _, duration in reasons:
             time[quality] += duration
@@ -64,6 +67,7 @@ def review_of(folder: StateFolder, name: str, span: int) -> Review:
             start=start,
             end=last,
             test=test,
+            verdict=verdict_in_service(*scored, sensor.profile.mean),
             level=sensor.learner.intervals.level,
             coverage=coverage,
             results=results_of(labs),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from softgauge.assessment.scores import WITH_LAB, Scoreboard
-from softgauge.assessment.verdict import FEWEST_TO_JUDGE, RIVALS
+from softgauge.assessment.verdict import Verdict
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.text import counted
@@ -66,6 +66,7 @@ class Review:
     end: int
     test: Scoreboard | None
     """Of the applied lab results. None if there are none."""
+    verdict: Verdict
     level: float
     coverage: float | None
     results: LabResults
@@ -128,22 +129,7 @@ def review_html(review: Review) -> str:
 
 
 def _headline(review: Review) -> str:
-    good = f"It was good for {share(review.good_share)} of the time."
-    board = review.test and review.test.judged
-    if not board or len(board.measured) < FEWEST_TO_JUDGE:
-        count = counted(len(board.measured) if board else 0, "lab result")
-        return f"Not proven: the sensor met {count}, and a verdict needs {FEWEST_TO_JUDGE}. {good}"
-    rival = min(RIVALS, key=lambda name: board[name].rmse)
-    gain = board.gain(WITH_LAB, rival)
-    amount = f"{abs(gain.point):.0%} {'less' if gain.point > 0 else 'more'} error"
-    finding = f"the sensor had {amount} than the best simple rival, {RIVALS[rival]}"
-    if gain.low > 0:
-        return f"In service, {finding}. {good}"
-    return (
-        f"No skill: {finding}. {good}"
-        if gain.high < 0
-        else f"Not proven: {finding}, which could be luck. {good}"
-    )
+    return f"{review.verdict.text} It was good for {share(review.good_share)} of the time."
 
 
 def _scores(review: Review) -> list[TextTable]:

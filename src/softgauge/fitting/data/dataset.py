@@ -59,7 +59,7 @@ class Dataset:
 
 def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dataset:
     samples, lab = sources.samples, sources.lab
-    from_knowledge = bool(settings.formula or settings.pump) and settings.recipe == "auto"
+    from_knowledge = bool(settings.formula or settings.pump)
     if lab is None and from_knowledge and not match_tag(settings.target, samples.tags):
         lab = NO_RESULTS
     if lab is None:
@@ -100,11 +100,11 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
     dataset = Dataset(target, sources, wiring, grid, fill, rows, measured, NEVER, tuple(notes), found)
     if len(measured) >= FEWEST_RESULTS:
         return _with_test_period(dataset, test_share, logged=lab is None)
-    if not from_knowledge:
+    if not from_knowledge or settings.recipe != "auto":
         raise UserError(
             f"{target!r} has {len(measured)} values on usable rows: too few, as a fit needs "
             f"{FEWEST_RESULTS}. The plant data runs {span_of(samples)}; give more results in that span, "
-            "or start from `formula=` or [pump]."
+            "or start from `formula=` or [pump], with the default recipe."
             + (f" Only those with {condition} count: check `valid=`." if not valid.all() else "")
         )
     return dataset
