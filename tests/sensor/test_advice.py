@@ -19,7 +19,9 @@ def frame():
 
 def test_a_transmitter_that_drifts_is_named(plant_fit, frame):
     frame["flow"] += np.linspace(0, 200, len(frame))
-    assert "flow, which reads about" in drifted_inputs(plant_fit.sensor, state_after(plant_fit.sensor, frame))
+    assert "points at flow, as if it read about" in drifted_inputs(
+        plant_fit.sensor, state_after(plant_fit.sensor, frame)
+    )
 
 
 def test_a_gain_that_changes_is_named(plant_fit, frame):

@@ -59,6 +59,10 @@ class Envelope:
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return Placed(*(np.concatenate(column)[order] for column in columns))
 
+    def states_of(self, values: Floats) -> list[OperatingState]:
+        """The nearest one to each row."""
+        return [self.states[at] for at in _nearest(self.states, self._scores(values), np.isnan(values))]
+
     def _scores(self, values: Floats) -> Floats:
         return np.maximum(np.minimum(self.scale.apply(values), FARTHEST), -FARTHEST)
 

@@ -1,31 +1,29 @@
-"""What a sensor's recent lab results say beyond the estimate: which input drifted, and when to sample."""
+"""What a sensor's recent past says beyond the estimate: which instrument drifted, and when to sample."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from softgauge.core.signals import Floats
+from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import LONG_AGO
 from softgauge.correction.clues import Clues
 from softgauge.correction.journal import AT_HAND
 from softgauge.models.kernel import SOFT_LIMIT
 from softgauge.sensor.sensor import Sensor, State
+from softgauge.sensor.suspects import Suspect, inputs_at, suspects
 
 _FOR_AN_OFFSET, _FOR_A_GAIN = 6, 24
 """Results."""
-_OUT_OF_STEP = 1.5
-"""Standard deviations of what the other inputs say of one."""
-_AS_LIKELY = 0.8
-_EXPLAINED = (0.5, 2.0)
-"""What an input's offset does to the estimate, over the bias that the lab found."""
+_CLEAR = 4.0**2
+"""The evidence that it takes to name an instrument."""
 _FOLLOWED = 0.85
 """The correlation of the errors with an input whose gain has changed."""
-_MOST_NAMED = 2
+_MOST_NAMED = 3
 _WIDER = 1.25
 
 
 def drifted_inputs(sensor: Sensor, state: State) -> str | None:
-    """Where the lab's disagreement with the fitted model points at an input, a clause that says so."""
+    """Where the latest results and the inputs at their times point at a plant tag, a clause that says so."""
     correction = state.correction
     since = correction.events[correction.events <= correction.now].max(initial=LONG_AGO)
     unused = correction.journal.belief.set_aside
@@ -35,42 +33,52 @@ def drifted_inputs(sensor: Sensor, state: State) -> str | None:
         return None
     clues, scale = Clues.joined([each.clues for each in lessons]), sensor.learner.scale
     errors = np.array([each.value for each in lessons]) - scale.invert(clues.blend[:, 0])
-    inputs, usual = _inputs(sensor, clues), sensor.learner.usual_error * scale.span.item()
-    recent = slice(-_FOR_AN_OFFSET, None)
-    return _offsets(sensor, inputs[recent], float(np.median(errors[recent])), usual) or _gains(
-        sensor, inputs, errors, usual
+    recent, usual = slice(-_FOR_AN_OFFSET, None), sensor.learner.usual_error * scale.span.item()
+    return _instruments(sensor, state, clues.times[recent], errors[recent], usual) or _gains(
+        sensor, clues, errors, usual
     )
 
 
-def _inputs(sensor: Sensor, clues: Clues) -> Floats:
-    """In their own units [results, inputs]."""
-    scores = SOFT_LIMIT * np.sinh(clues.lags[:, : len(sensor.inputs)].astype(float) / SOFT_LIMIT)
-    return sensor.cleaner.scale.invert(sensor.correction.reader.standard.invert(scores))
+def moved_tags(sensor: Sensor, state: State, span: int) -> list[str]:
+    """The plant tags whose fault would explain the inputs over that latest span, without the lab.
+
+    They need not be the flagged ones: a tag that drifts along with its derived inputs looks sound.
+    """
+    times = state.correction.now - np.arange(_FOR_AN_OFFSET) * (span // _FOR_AN_OFFSET)
+    found = suspects(sensor, state, inputs_at(sensor, state, times))[:_MOST_NAMED]
+    return [each.tag for each in found if each.still_shows and each.evidence > found[0].evidence / 2]
 
 
-def _offsets(sensor: Sensor, inputs: Floats, bias: float, usual: float) -> str | None:
-    """An input is to blame if it is the furthest out of step with the others, by enough for this bias."""
-    if abs(bias) < 2 * usual:
+def _instruments(sensor: Sensor, state: State, times: Ints, errors: Floats, usual: float) -> str | None:
+    if not len(inputs := inputs_at(sensor, state, times)):
         return None
-    envelope, found = sensor.cleaner.envelope, []
-    surprise = np.median(envelope.apply(inputs).surprise, axis=0)
-    for place in np.flatnonzero(surprise >= max(_OUT_OF_STEP, _AS_LIKELY * surprise.max())):
-        expected = envelope.apply(np.where(np.arange(len(surprise)) == place, np.nan, inputs)).values
-        offset = float(np.median((inputs - expected)[:, place]))
-        if _EXPLAINED[0] < -sensor.influence.gain[place] * offset / bias < _EXPLAINED[1]:
-            name, way = sensor.inputs[place], "high" if offset > 0 else "low"
-            found.append(f"{name}, which reads about {abs(offset):.2g} {way}")
-    return f"the drift points at {', or '.join(found)}" if 0 < len(found) <= _MOST_NAMED else None
+    placed = sensor.cleaner.envelope.apply(inputs)
+    if abs(np.median(errors)) < 2 * usual and (placed.outside | placed.unusual).any(axis=1).mean() < 0.5:
+        return None
+    found = suspects(sensor, state, inputs, errors)
+    if not 0 < len(found) <= _MOST_NAMED or found[0].evidence < _CLEAR or not found[0].still_shows:
+        return None
+    return f"the drift points at {', or '.join(map(_described, found))}"
 
 
-def _gains(sensor: Sensor, inputs: Floats, errors: Floats, usual: float) -> str | None:
-    if len(errors) < _FOR_A_GAIN // 2 or errors.std() < 2 * usual:
+def _described(suspect: Suspect) -> str:
+    size = float(f"{abs(suspect.offset):.2g}")
+    return f"{suspect.tag}, as if it read about {size:g} {'high' if suspect.offset > 0 else 'low'}"
+
+
+def _gains(sensor: Sensor, clues: Clues, errors: Floats, usual: float) -> str | None:
+    lags = SOFT_LIMIT * np.sinh(clues.lags[:, : len(sensor.inputs)].astype(float) / SOFT_LIMIT)
+    inputs = sensor.cleaner.scale.invert(sensor.correction.reader.standard.invert(lags))
+    # In one operating state, or any tag of the other pump would follow the difference between the two.
+    states = sensor.cleaner.envelope.states_of(inputs)
+    table = np.column_stack([inputs, errors])[[each is states[-1] for each in states]]
+    if len(table) < _FOR_A_GAIN // 2 or table[:, -1].std() < 2 * usual:
         return None
     # Changes from result to result, so that an input which merely drifted alongside is not blamed.
-    changes = np.diff(np.column_stack([inputs, errors]), axis=0)
+    changes = np.diff(table, axis=0)
     scores = (changes - changes.mean(axis=0)) / (changes.std(axis=0) + 1e-300)
-    match = np.abs(scores[:, -1] @ scores[:, :-1]) / len(scores)
-    names = [sensor.inputs[place] for place in np.flatnonzero(match > _FOLLOWED)]
+    follows = np.abs(scores[:, -1] @ scores[:, :-1]) / len(scores) > _FOLLOWED
+    names = [sensor.inputs[place] for place in np.flatnonzero(follows) if sensor.inputs[place] in sensor.tags]
     if not 0 < len(names) <= _MOST_NAMED:
         return None
     return f"the model's error follows {' or '.join(names)}, whose gain seems to have changed"

@@ -17,7 +17,7 @@ from softgauge.core.times import LONG_AGO, NEVER, SECOND
 from softgauge.correction.learner import WINDOW
 from softgauge.correction.screening import Lesson
 from softgauge.live.store.history import Event, History, Lab, results_of
-from softgauge.sensor.advice import drifted_inputs
+from softgauge.sensor.advice import drifted_inputs, moved_tags
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor, State
 from softgauge.sensor.weigher import Weigher, WeigherState
@@ -221,9 +221,31 @@ def lab_signs(sensor: Sensor, history: History, state: State) -> list[str]:
     return [*findings, *filter(None, [drifted_inputs(sensor, state)])]
 
 
-def input_signs(sensor: Sensor, unfamiliar: Floats) -> list[str]:
-    shifted = [sensor.inputs[place] for place in (unfamiliar > _UNFAMILIAR_SHARE).nonzero()[0]]
-    return [f"these inputs have moved away from the training data: {', '.join(shifted)}"] if shifted else []
+@dataclass(frozen=True)
+class MovedInputs:
+    """The sign that needs no lab result. Its suspects are sought anew only when there is news."""
+
+    flagged: tuple[str, ...] = ()
+    revision: int = 0
+    suspected: tuple[str, ...] = ()
+    """They stay named while the sign lasts, which is for some hours after the other pump has taken duty."""
+
+    def updated(self, sensor: Sensor, position: Position, revision: int) -> "MovedInputs":
+        flagged = tuple(sensor.inputs[at] for at in (position.unfamiliar > _UNFAMILIAR_SHARE).nonzero()[0])
+        if not flagged:
+            return NOT_MOVED
+        if (flagged, revision) == (self.flagged, self.revision):
+            return self
+        tags = moved_tags(sensor, position.state, max(_SHIFT_ROWS * sensor.period, _SHIFT_MEMORY) // 2)
+        return MovedInputs(flagged, revision, tuple(dict.fromkeys([*tags, *self.suspected])))
+
+    def signs(self, sensor: Sensor) -> list[str]:
+        tags = dict.fromkeys([*self.suspected, *(name for name in self.flagged if name in sensor.tags)])
+        words = "these inputs have moved away from the training data"
+        return [f"{words}: {', '.join(tags or self.flagged)}"] if self.flagged else []
+
+
+NOT_MOVED = MovedInputs()
 
 
 def _chance_of_at_least(count: int, trials: int, chance: float) -> float:

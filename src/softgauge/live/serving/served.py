@@ -17,7 +17,7 @@ from softgauge.core.files import locked
 from softgauge.core.signals import Block, Floats, Quality, find_tag, fold_tag, match_tag
 from softgauge.core.times import LONG_AGO, MINUTE, format_duration, parse_duration
 from softgauge.live.config import Config
-from softgauge.live.serving.estimator import Estimator, Position, input_signs, lab_signs
+from softgauge.live.serving.estimator import NOT_MOVED, Estimator, Position, lab_signs
 from softgauge.live.serving.sender import SenderZone
 from softgauge.live.store.history import (
     Conflict,
@@ -81,6 +81,7 @@ class ServedSensor:
         self.revision = 0
         """Rises in each row that a lab result, an event or a swap has made jump."""
         self.retrain_signs: list[str] = []
+        self._inputs_moved = NOT_MOVED
         self._lab_signs = lab_signs(estimator.sensor, self.history, self.position.state)
         self._jumped = False
         self._until_snapshot = 0
@@ -284,11 +285,12 @@ class ServedSensor:
             self.recorder.add_lessons(id, position.state.correction.journal.lessons)
             self.recorder.commit(durable=True, event=event, snapshot=(estimator.key, position), **facts)
             self.estimator, self.position, self._jumped, self._lab_signs = estimator, position, True, []
-            self.flags = np.zeros(len(sensor.inputs), np.uint8)
+            self.flags, self._inputs_moved = np.zeros(len(sensor.inputs), np.uint8), NOT_MOVED
         log.info(note, extra={"sensor": self.name, "who": who})
 
     def _review(self) -> None:
-        signs = self._lab_signs + input_signs(self.estimator.sensor, self.position.unfamiliar)
+        self._inputs_moved = self._inputs_moved.updated(self.estimator.sensor, self.position, self.revision)
+        signs = self._lab_signs + self._inputs_moved.signs(self.estimator.sensor)
         if signs and not self.retrain_signs:
             log.warning(f"Drift alarm: {'; '.join(signs)}.", extra={"sensor": self.name})
         elif self.retrain_signs and not signs:
