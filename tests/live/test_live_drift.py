@@ -51,7 +51,9 @@ def alarm(sensor, station, tag, factor, lab_bias=0):
 )
 def test_the_instrument_is_named_with_the_size_of_its_error(sensor, station, tag, factor):
     blamed, (moved,) = alarm(sensor, station, tag, factor)
-    size, way = re.fullmatch(rf"the drift points at {tag}, as if it read about (\S+) (\w+)", blamed).groups()
+    size, way = re.match(
+        rf"the drift points at {tag}, as if it read about (\S+) (\w+), unless", blamed
+    ).groups()
     error = (factor - 1) * station.tags[tag][ON_PUMP_B].mean()
     assert float(size) * (1 if way == "high" else -1) == pytest.approx(error, rel=0.4)
     named = moved.split(": ")[1].split(", ")

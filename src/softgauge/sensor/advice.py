@@ -58,7 +58,8 @@ def _instruments(sensor: Sensor, state: State, times: Ints, errors: Floats, usua
     found = suspects(sensor, state, inputs, errors)
     if not 0 < len(found) <= _MOST_NAMED or found[0].evidence < _CLEAR or not found[0].still_shows:
         return None
-    return f"the drift points at {', or '.join(map(_described, found))}"
+    # A new impeller gives more flow for the speed, just as a flowmeter that reads high seems to.
+    return f"the drift points at {', or '.join(map(_described, found))}, unless the equipment has changed"
 
 
 def _described(suspect: Suspect) -> str:
