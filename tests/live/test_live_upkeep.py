@@ -188,7 +188,7 @@ def test_a_review_reports_what_was_served(folder, plant, softgauge_command):
     assert [each.who for each in found.changes] == ["Ana (this computer)"] * len(rows)
     assert "&lt;b&gt;x" in page
     assert len(review(folder, last="30min").review.results) == 5
-    assert "best simple rival" in softgauge_command("review", "density", "--out", "june.html")
+    assert "Proven in service" in softgauge_command("review", "density", "--out", "june.html")
     assert "ends in .html" in softgauge_command("review", "density", "--out", "density/sensor.json", code=2)
 
 
