@@ -28,10 +28,9 @@ class Text:
     place: str
     stored: int
     """The file's length when it was opened. A logger may be adding to it."""
-    encoding: str | None = None
-    """None for ASCII."""
+    encoding: str = "utf-8"
     ours: bool = False
-    """It has our own marks, which are spelled out."""
+    """It is CSV that softgauge wrote, whose marks for bad readings are spelled out as `inf`."""
     on_change: bool = False
     size: int = 0
     line_feeds: int = 0
@@ -39,7 +38,7 @@ class Text:
     """These three are of the text as `blocks` gives it."""
 
     def blocks(self, start: int = 0, end: int | None = None) -> Iterator[memoryview]:
-        """Those between these places."""
+        """The blocks between these byte positions of the UTF-8 text."""
         place = 0
         for block in self._blocks():
             if own := memoryview(block)[max(0, start - place) : None if end is None else max(0, end - place)]:
@@ -58,12 +57,9 @@ class Text:
             yield self.file.read(min(_BLOCK, self.stored - place))
 
     def _blocks(self) -> Iterator[bytes]:
-        decoded, rest = self._stored(), b""
-        if self.encoding:
-            decoded = (
-                each.replace("\ufeff", "").encode() for each in codecs.iterdecode(decoded, self.encoding)
-            )
-        for more in decoded:
+        rest = b""
+        for decoded in codecs.iterdecode(self._stored(), self.encoding):
+            more = decoded.replace("\ufeff", "").encode()
             cut = more.rfind(b"\n") + 1 or more.rfind(b"\r", 0, -1) + 1
             if cut:
                 block, rest = rest + memoryview(more)[:cut], b""
@@ -82,18 +78,14 @@ class Text:
 
 
 def open_text(file: BinaryIO, place: str, reading: Reading) -> Text:
-    """A code page that was saved with a sensor takes the place of the usual ones."""
-    text = Text(file, place, file.seek(0, io.SEEK_END), reading.given.encoding)
-    text, is_ascii, has_quotes = _measured(text, text._stored())
+    text = Text(file, place, file.seek(0, io.SEEK_END))
+    text = replace(text, encoding=reading.given.encoding or _detected(text, reading.hints.encoding))
     try:
-        if not text.encoding and not is_ascii:
-            text = replace(text, encoding=_detected(text, reading.hints.encoding))
         ours, on_change = our_header(_start(text))
-        text = replace(text, ours=ours and has_quotes, on_change=on_change)
-        return _measured(text, text._blocks())[0] if text.encoding or text.ours else text
+        return _measured(replace(text, ours=ours, on_change=on_change))
     except ValueError:
         raise Question(
-            f"{place} is not text in {text.encoding or reading.hints.encoding}. "
+            f"{place} is not text in {text.encoding}. "
             "Give its code page with `encoding=`, or save it as CSV in UTF-8.",
             Place(place),
             {each: {"encoding": each} for each in _CODE_PAGES},
@@ -101,11 +93,11 @@ def open_text(file: BinaryIO, place: str, reading: Reading) -> Text:
 
 
 def _detected(text: Text, saved: str | None) -> str:
+    """A code page that was saved with a sensor takes the place of the usual ones."""
     candidates = (*_UNICODE, *([saved] if saved and "utf" not in saved.lower() else _CODE_PAGES))
-    text.file.seek(0)
-    lines = io.TextIOWrapper(text.file, "latin-1")
-    probe = "".join(itertools.islice(itertools.filterfalse(str.isascii, lines), 2000)).encode("latin-1")
-    lines.detach()
+    blocks = itertools.filterfalse(bytes.isascii, text._stored())
+    lines = (line for block in blocks for line in block.splitlines(keepends=True) if not line.isascii())
+    probe = b"".join(itertools.islice(lines, 2000))
     found = chardet.detect(probe, include_encodings=candidates, no_match_encoding=candidates[-1])
     return found["encoding"] or "utf-8"
 
@@ -120,11 +112,9 @@ def _start(text: Text) -> bytes:
     return start
 
 
-def _measured(text: Text, blocks: Iterator[bytes]) -> tuple[Text, bool, bool]:
-    """With the size, line feeds and tail of these blocks. And whether they are ASCII, and have quotes."""
-    size, line_feeds, tail, is_ascii, has_quotes = 0, 0, b"", True, False
-    for block in blocks:
+def _measured(text: Text) -> Text:
+    size, line_feeds, tail = 0, 0, b""
+    for block in text._blocks():
         size, tail = size + len(block), (tail + block[-_TAIL:])[-_TAIL:]
         line_feeds += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-        is_ascii, has_quotes = is_ascii and block.isascii(), has_quotes or b'"' in block
-    return replace(text, size=size, line_feeds=line_feeds, tail=tail), is_ascii, has_quotes
+    return replace(text, size=size, line_feeds=line_feeds, tail=tail)
