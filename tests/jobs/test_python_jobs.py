@@ -67,6 +67,13 @@ def test_a_cancelled_fit_resumes(tmp_path):
     pd.testing.assert_frame_equal(resumed.predict(plants.plant(50)), unbroken.predict(plants.plant(50)))
 
 
+def test_a_correction_switched_off_is_another_fit(tmp_path):
+    arguments = {"data": plants.plant(400), "target": "density", "out": tmp_path, "recipe": "ridge", **QUICK}
+    softgauge.fit(**arguments)
+    with pytest.raises(softgauge.UserError, match="max_correction was None"):
+        softgauge.fit(**arguments, max_correction=0)
+
+
 def test_overwrite_replaces_a_journal_that_does_not_fit(tmp_path):
     arguments = {"data": plants.plant(400), "target": "density", "out": tmp_path, **QUICK}
     with pytest.raises(softgauge.Cancelled):

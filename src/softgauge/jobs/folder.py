@@ -37,9 +37,7 @@ class Folder:
 
     def resume(self, work: Callable[[], Value]) -> Value:
         """Work that reads the journals. With leave to overwrite, it starts afresh if they do not fit it."""
-        from softgauge.search.journal import (
-            WrongJournal,
-        )  # An evaluation looks at folders too, and needs no search.
+        from softgauge.search.journal import WrongJournal  # Here, since an evaluation needs no Optuna.
 
         try:
             return work()
@@ -98,13 +96,16 @@ def _difference(earlier: dict[str, Any], job: dict[str, Any]) -> str | None:
         return "already holds other files"
     fit = "a fit" if earlier.get("finished") else "an unfinished fit"
     old, new = earlier["settings"], job["settings"]
-    if changed := [
-        key for key in old | new if old.get(key) != new.get(key) and (old.get(key) or new.get(key))
-    ]:
+    if changed := [key for key in old | new if _unless_empty(old.get(key)) != _unless_empty(new.get(key))]:
         return (
             f"holds {fit} with other settings ({', '.join(f'{key} was {old.get(key)!r}' for key in changed)})"
         )
     return None if earlier.get("data") == job["data"] else f"holds {fit} of other data"
+
+
+def _unless_empty(value: object) -> object:
+    """Zero is not empty: `max_correction=0` differs from no limit."""
+    return None if value in ([], {}) else value
 
 
 def _earlier_run(path: Path) -> dict[str, Any]:
