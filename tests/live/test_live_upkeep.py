@@ -190,6 +190,9 @@ def test_a_review_reports_what_was_served(folder, plant, softgauge_command):
     assert len(review(folder, last="30min").review.results) == 5
     assert "Proven in service" in softgauge_command("review", "density", "--out", "june.html")
     assert "ends in .html" in softgauge_command("review", "density", "--out", "density/sensor.json", code=2)
+    (mine := folder / "mine.html").write_text("Mine.", encoding="utf-8")
+    assert "would be lost" in softgauge_command("review", "density", "--out", "density/mine.html", code=2)
+    assert mine.read_text(encoding="utf-8") == "Mine."
 
 
 @pytest.mark.parametrize(("change", "least", "most"), [(0, -0.01, 0.01), (-0.5, -0.6, -0.2)])

@@ -9,7 +9,7 @@ from softgauge.fitting.data.inspection import Inspection, TargetInspection, insp
 from softgauge.jobs.read import read_sources
 from softgauge.jobs.requests import InspectRequest
 from softgauge.report.inspection import inspection_html
-from softgauge.report.page import PAGE_MARK
+from softgauge.report.page import check_page_output
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,7 @@ def run(request: InspectRequest, _progress: Progress = silent) -> Inspected:
     if request.lab and not settings:
         raise UserError("Lab results are read for a target. Add `target=`, or leave `lab=` out.")
     if out := request.out:
-        if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-            raise UserError(f"`out=` {out} must name a page. End it in .html.")
-        if out.exists() and not all(mark in out.read_bytes() for mark in (PAGE_MARK, b"A look at the data")):
-            raise UserError(f"{out} is not from an inspection, and would be lost. Give another `out=`.")
+        check_page_output(out, "A look at the data")
     sources = read_sources(request.data, request.lab, settings.target if settings else "", reading)
     data = inspect_samples(sources.samples, reading.period)
     try:

@@ -18,6 +18,7 @@ from softgauge.jobs.gain_trend import gain_trends
 from softgauge.jobs.requests import ReviewRequest
 from softgauge.live.store.history import Event, History, Lab, StateFolder, results_of, sensor_name, totals_of
 from softgauge.live.store.timebase import TimeBase
+from softgauge.report.page import check_page_output
 from softgauge.report.review import Change, Review, review_html
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage, Total
@@ -34,8 +35,7 @@ class Reviewed:
 def run(request: ReviewRequest, progress: Progress = silent) -> Reviewed:
     folder = StateFolder.of(Path(request.sensor), request.state)
     out = request.out or folder.path / "review.html"
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"`out=` is {out}, but the report is a web page. Give a name that ends in .html.")
+    check_page_output(out, ": review")
     review = review_of(folder, sensor_name(Path(request.sensor)), parse_duration(request.last))
     write_atomically(out, review_html(review).encode())
     return Reviewed(review, out)

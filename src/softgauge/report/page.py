@@ -18,6 +18,7 @@ from markupsafe import Markup
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
+from softgauge.core.errors import UserError
 from softgauge.core.settings import with_flags
 from softgauge.core.text import counted
 from softgauge.report.words import fixed, number, setting_text, share, signed, with_unit
@@ -44,6 +45,15 @@ _TITLE_WIDTH = 38
 def render_page(template: str, **context: Any) -> str:
     """Fill a template from `report/templates`."""
     return _environment().get_template(template).render(context)
+
+
+def check_page_output(path: Path, title: str) -> None:
+    """Refuse to replace anything but an earlier page of ours whose title ends in `title`."""
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise UserError(f"`out=` {path} must name a page. Give a name that ends in .html.")
+    marks = PAGE_MARK, f"{title}</title>".encode()
+    if path.exists() and not all(mark in path.read_bytes() for mark in marks):
+        raise UserError(f"{path} is a page of another kind, and would be lost. Give another `out=`.")
 
 
 def plain(text: str) -> str:
