@@ -126,4 +126,4 @@ def test_any_jumble_gives_samples_or_a_message(rows, separator):
             assert len(samples.block)
             assert (np.diff(samples.block.times) > 0).all()
         with contextlib.suppress(UserError):
-            assert np.isfinite(read_lab(path, "a", ReadOptions(), utc=False).values).all()
+            assert np.isfinite(read_lab(path, "a", ReadOptions(), utc=False)[0].values).all()

@@ -12,7 +12,7 @@ A, B, C = "2024-03-13 22:00:00", "2024-03-14 02:00:00", "2024-03-14 06:00:00"
 @pytest.fixture
 def lab(save):
     def read(text, utc=False, **options):
-        return read_lab(save(text, "lab.csv"), "feed_density", ReadOptions(**options), utc=utc)
+        return read_lab(save(text, "lab.csv"), "feed_density", ReadOptions(**options), utc=utc)[0]
 
     return read
 
@@ -74,7 +74,7 @@ def test_the_plant_files_decimal_point_makes_no_thousand_of_a_lab_result():
     sheet = pd.DataFrame({"time": [A], "feed_density": ["1,200"]})
     with pytest.raises(UserError, match="`decimal=comma`"):
         read_lab(sheet, "feed_density", ReadOptions(), utc=False, fallback=ReadOptions(decimal="."))
-    results = read_lab(sheet, "feed_density", ReadOptions(decimal="."), utc=False)
+    results = read_lab(sheet, "feed_density", ReadOptions(decimal="."), utc=False)[0]
     assert results.values.tolist() == [1200]
 
 
@@ -142,7 +142,7 @@ def spans(sheet):
 def test_a_sheet_of_shift_composites_and_the_same_from_saved_options(target, where, day, night, save):
     options = ReadOptions(day_first=True, lab_where=where, lab_shift=SHIFTS)
     for given, saved in (options, None), (ReadOptions(), options):
-        sheet = read_lab(save(SHEET), target, given, utc=False, fallback=saved)
+        sheet = read_lab(save(SHEET), target, given, utc=False, fallback=saved)[0]
         assert spans(sheet) == [("06 06:00", "06 18:00", day), ("06 18:00", "07 06:00", night)]
 
 
@@ -150,7 +150,7 @@ def test_each_question_about_a_sheet_has_a_place_and_an_answer_that_settles_it(s
     options, asked = {}, []
     while len(asked) < 5:
         try:
-            sheet = read_lab(save(SHEET), "density", ReadOptions(**options), utc=False)
+            sheet = read_lab(save(SHEET), "density", ReadOptions(**options), utc=False)[0]
             break
         except Question as question:
             asked.append(question.place)
@@ -220,9 +220,9 @@ def test_a_mean_of_repeats_is_not_known_before_the_last_of_them(lab, shown):
 )
 def test_pulp_density_becomes_percent_solids(name, cell, save):
     path = save(f"time,Cu,{name}\n{A},0.4,{cell}\n")
-    sheet = read_lab(path, "% Solids", ReadOptions(lab_solids_sg=2.7), utc=False)
+    sheet = read_lab(path, "% Solids", ReadOptions(lab_solids_sg=2.7), utc=False)[0]
     assert sheet.values == pytest.approx([31.7647])
     if name == "Pulp SG":
-        assert read_lab(path, name, ReadOptions(), utc=False).values == [1.25]
+        assert read_lab(path, name, ReadOptions(), utc=False)[0].values == [1.25]
         with pytest.raises(Question, match="`lab_solids_sg="):
-            read_lab(path, "% Solids", ReadOptions(), utc=False)
+            read_lab(path, "% Solids", ReadOptions(), utc=False)[0]

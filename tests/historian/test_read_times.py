@@ -191,8 +191,8 @@ def test_a_column_of_milliseconds(read, shown):
 
 def test_the_time_column_can_be_named(read, shown):
     text = "start,end,a\n2024-03-14 08:00,2024-03-14 09:00,1\n"
-    assert shown(read(text).block.times) == ["2024-03-14 08:00:00"]
-    assert shown(read(text, time_column="END").block.times) == ["2024-03-14 09:00:00"]
+    assert shown(read(text).block.times) == ["2024-03-14 09:00:00"]
+    assert shown(read(text, time_column="START").block.times) == ["2024-03-14 08:00:00"]
 
 
 def test_proof_beats_the_saved_day_order_which_beats_doubt(save, shown):

@@ -52,21 +52,17 @@ def with_flags(text: str) -> str:
     return SETTING.sub(spell, text)
 
 
-def checked(check: Callable[[str], str]) -> AfterValidator:
-    """A check that raises `UserError`, so that the finding comes with the setting's name."""
+def parsed_by(parse: Callable[[str], object], keep_typed: bool = True) -> AfterValidator:
+    """Checks a text, or each of several. The parser's `UserError` is given the setting's name."""
 
-    def run(text: str) -> str:
+    def check(typed: str | tuple[str, ...]) -> object:
         try:
-            return check(text)
+            parsed = parse(typed) if isinstance(typed, str) else tuple(map(parse, typed))
         except UserError as error:
             raise ValueError(str(error)) from None
+        return typed if keep_typed else parsed
 
-    return AfterValidator(run)
-
-
-def _duration(text: str) -> str:
-    parse_duration(text)
-    return text
+    return AfterValidator(check)
 
 
 def _as_text(value: object) -> object:
@@ -78,8 +74,8 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | datetime.date) else value
 
 
-Duration = Annotated[str, checked(_duration)]
-Zone = Annotated[str, checked(zone_name)]
+Duration = Annotated[str, parsed_by(parse_duration)]
+Zone = Annotated[str, parsed_by(zone_name, keep_typed=False)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 TypedTime = Annotated[str, BeforeValidator(_as_text)]
 TypedTimes = Annotated[tuple[TypedTime, ...], BeforeValidator(_as_list)]

@@ -39,23 +39,12 @@ def read_lab(
     *,
     utc: bool,
     fallback: ReadOptions | None = None,
-) -> LabResults:
-    """The target's results, on the clock of plant data whose times are UTC or as written."""
-    return read_lab_settled(source, target, options, utc=utc, fallback=fallback)[0]
-
-
-def read_lab_settled(
-    source: Source | Sequence[Source],
-    target: str,
-    options: ReadOptions,
-    *,
-    utc: bool,
-    fallback: ReadOptions | None = None,
     unit: str = "",
 ) -> tuple[LabResults, ReadOptions]:
-    """The results, and the day order and decimal mark that the sheets proved. `unit` is the target's.
+    """The target's results, and the day order and decimal mark that the sheets proved.
 
-    One set of options serves the plant data and the sheet, so here those count only where they apply.
+    `utc` says whether the plant data's times are UTC, and `unit` is the target's. One set of options serves
+    the plant data and the sheet, so here they count only where they apply.
     """
     hints = options.over(fallback)
     given = options.only(LAB_OPTIONS).over(hints.only(["timezone"] if utc else []))

@@ -39,8 +39,8 @@ class Contents:
     """The series' times are row numbers, which are yet to be given a period."""
     labels: frozenset[str] = frozenset()
     """Columns with one word throughout, such as a site's name. Other files may give them more words."""
-    room: Floats | None = None
-    """As in `Table`, where there is one series. No tag lies in a column before its own place."""
+    buffer: Floats | None = None
+    """The table's, if it has one series. A tag's column in it is never left of its place among the tags."""
 
     def __post_init__(self) -> None:
         if not any(
@@ -64,7 +64,7 @@ def read_contents(table: Table, reading: Reading) -> Contents:
         table = _without_footer(table, rest, reading)
         named = _distinct_names(table.place, [_wide(table, rest, np.arange(len(table)), reading)], reading)
         return Contents(
-            table.place, named, timed=False, numbered=True, labels=_labels(table, named), room=table.room
+            table.place, named, timed=False, numbered=True, labels=_labels(table, named), buffer=table.buffer
         )
     groups = _groups(table, times, rest, reading)
     pieces: list[tuple[TimeColumn, Series]] = []
@@ -98,7 +98,7 @@ def read_contents(table: Table, reading: Reading) -> Contents:
         on_change=on_change,
         offsets_s=frozenset(reading.offsets_s),
         labels=frozenset() if on_change else _labels(table, named),
-        room=table.room if len(named) == 1 else None,
+        buffer=table.buffer if len(named) == 1 else None,
     )
 
 
@@ -130,9 +130,8 @@ def _groups(
     texts = [index for index in rest if not holds_numbers(table.columns[index])]
     if len(groups) > 1 and not table.among(texts, words.TAG) and not table.named_by("tag_column", reading):
         in_pairs = len(groups) == len(readings) and len(unsure) == len(own)
-        for doubtful in (
-            each for each, _ in groups[1:] if not in_pairs and any(each is other for other in unsure)
-        ):
+        doubtful = next((each for each, _ in groups[1:] if any(each is other for other in unsure)), None)
+        if doubtful and not in_pairs:
             first, name = table.name(own[0].columns[0]), table.name(doubtful.columns[0])
             raise Question(
                 f"{table.place}: {name!r} holds times, which may or may not be those of the next tags. "
@@ -190,9 +189,9 @@ def _wide(table: Table, columns: Sequence[int], rows: Ints, reading: Reading, pa
             continue
         tag = numbers.of_tag(taken, f"{table.place}: {name!r}", as_states=as_states)
         values = np.where(bad[index], BAD, tag.values) if index in bad else tag.values
-        if within.room is not None and index < within.room.shape[1]:
-            within.room[:, index] = values  # Or a copy of each tag with a bad reading would pile up.
-            values = within.room[:, index]
+        if within.buffer is not None and index < within.buffer.shape[1]:
+            within.buffer[:, index] = values  # Or a copy of each tag with a bad reading would pile up.
+            values = within.buffer[:, index]
         tags.append(replace(tag, name=name, values=values))
     if left_out:
         reading.note(
@@ -238,9 +237,8 @@ def _on_clock(table: Table, time: TimeColumn, series: Series, reading: Reading) 
         return replace(series, times=times), False
     times, utc = to_utc(times, time.offset_s[rows], table, time.columns[0], rows, reading)
     if not (placed := times != NO_TIME).all():
-        return Series(
-            times[placed], tuple(replace(tag, values=tag.values[placed]) for tag in series.tags)
-        ), utc
+        tags = tuple(replace(tag, values=tag.values[placed]) for tag in series.tags)
+        return Series(times[placed], tags), utc
     return replace(series, times=times), utc
 
 

@@ -1,24 +1,23 @@
 """The answers to questions that a file cannot settle by itself."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import BeforeValidator
 
 from softgauge.core.errors import UserError
-from softgauge.core.settings import Duration, Names, Options, Zone, checked, option
+from softgauge.core.settings import Duration, Names, Options, Zone, option, parsed_by
 from softgauge.core.times import DAY, HOUR, MINUTE, parse_duration
 
 
-def _encoding(name: str) -> str:
+def _check_encoding(name: str) -> None:
     try:
         "a".encode(name)
     except (LookupError, ValueError):
         raise UserError(
             f"{name!r} is not a text encoding. Give one such as utf-8, cp1250 or shift_jis."
         ) from None
-    return name
 
 
 def _decimal_mark(word: object) -> str:
@@ -28,10 +27,9 @@ def _decimal_mark(word: object) -> str:
     return marks[str(word).lower()]
 
 
-def _period(text: str) -> str:
+def _check_period(text: str) -> None:
     if parse_duration(text) <= 0:
         raise UserError(f"{text!r} is no time at all. Give one such as 10s or 1min.")
-    return text
 
 
 def parse_offset(text: str) -> int:
@@ -79,25 +77,11 @@ def parse_shift(text: str) -> Shift:
     return Shift(found[1].strip(), start, ((end - start) % DAY or DAY) if found[4] else None)
 
 
-def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
-    """Checks a text, or each of several, and keeps it as it was typed."""
-
-    def check(value: str | tuple[str, ...]) -> str | tuple[str, ...]:
-        try:
-            for text in (value,) if isinstance(value, str) else value:
-                parse(text)
-        except UserError as error:
-            raise ValueError(str(error)) from None
-        return value
-
-    return AfterValidator(check)
-
-
 class TableOptions(Options):
     """How to read a source; None or nothing leaves the question to the file."""
 
     sheet: str | None = option(None, "NAME", "The workbook's sheet, by name or number.")
-    encoding: Annotated[str, checked(_encoding)] | None = option(
+    encoding: Annotated[str, parsed_by(_check_encoding)] | None = option(
         None, "NAME", "The text's code page, such as cp1250."
     )
     day_first: bool | None = option(
@@ -107,14 +91,14 @@ class TableOptions(Options):
         None, "point|comma", "The decimal mark, for numbers such as 1,240."
     )
     timezone: Zone | None = option(None, "ZONE", "The zone of local times, such as Australia/Perth.")
-    period: Annotated[str, checked(_period)] | None = option(
+    period: Annotated[str, parsed_by(_check_period)] | None = option(
         None, "DURATION", "The time between rows without times (1min); in a fit, the sensor's period."
     )
     time_column: str | None = option(
         None, "NAME", "The column that holds the times; or none, or each for a time per tag."
     )
     query: str | None = option(None, "SQL", "The SELECT statement to run on a database URL.")
-    header_rows: Annotated[str, BeforeValidator(str), _parsed_by(parse_lines)] | None = option(
+    header_rows: Annotated[str, BeforeValidator(str), parsed_by(parse_lines)] | None = option(
         None, "LINES", "The lines that make up the columns' names, such as 3 or 1-2; or none."
     )
     tag_column: Names = option((), "NAME", "In a long table, a column that names each row's tag; or none.")
@@ -132,16 +116,16 @@ class ReadOptions(TableOptions):
 
     lab_sheet: str | None = option(None, "NAME", "The lab workbook's sheet, by name or number.")
     lab_column: str | None = option(None, "NAME", "The lab sheet's results, if not named as the target.")
-    lab_where: Annotated[Names, _parsed_by(parse_condition)] = option(
+    lab_where: Annotated[Names, parsed_by(parse_condition)] = option(
         (), "COLUMN=TEXT", "Use only these rows of the lab sheet; != leaves rows out, and * is any text."
     )
-    lab_shift: Annotated[Names, _parsed_by(parse_shift)] = option(
+    lab_shift: Annotated[Names, parsed_by(parse_shift)] = option(
         (), "NAME=START", "A shift, such as Day=06:00. Each result is then a composite of its shift."
     )
     composite: Duration | None = option(
         None, "DURATION", "Each lab result is the mean over this span, which ends at its time."
     )
-    lab_offset: Annotated[str, _parsed_by(parse_offset)] | None = option(
+    lab_offset: Annotated[str, parsed_by(parse_offset)] | None = option(
         None, "DURATION", "Added to the lab sheet's times, such as -2h."
     )
     # No mineral is denser than osmium, so a larger figure was typed in kg/m3.

@@ -158,7 +158,7 @@ def _merge(series: Sequence[Series], tables: Sequence[Contents], notes: list[str
     filled_cells = sum(len(each.times) * len(each.tags) for each in series)
     limits.check_cells(place, len(times), len(parts), filled_cells)
 
-    values = _room(tables, len(times), len(parts))
+    values = _buffer(tables, len(times), len(parts))
     rows = [None if np.array_equal(each.times, times) else times.searchsorted(each.times) for each in series]
     tags = tuple(own[0][1].name for own in parts.values())
     units: dict[str, str] = {}
@@ -166,11 +166,14 @@ def _merge(series: Sequence[Series], tables: Sequence[Contents], notes: list[str
     for name, own, column in zip(tags, parts.values(), values.T, strict=True):
         if unit := words.one_unit((tag.unit for _, tag in own), f"{place}: {name!r}"):
             units[name] = unit
-        aligned = rows[own[0][0]] is None
-        if not aligned and np.may_share_memory((first := own[0][1]).values, column):
-            own[0] = own[0][0], replace(first, values=first.values.copy())
-        column[:] = own[0][1].values if aligned else np.nan
-        for number, tag in own[aligned:]:
+        (number, first), *later = own
+        if rows[number] is None:  # It has every row.
+            column[:] = first.values
+        else:
+            shared = np.may_share_memory(first.values, column)
+            later.insert(0, (number, replace(first, values=first.values.copy()) if shared else first))
+            column[:] = np.nan
+        for number, tag in later:
             at = rows[number]
             same, different = _enter(column, np.arange(len(times)) if at is None else at, tag.values)
             repeats, conflicts = repeats + same, conflicts + different
@@ -196,11 +199,11 @@ def _merge(series: Sequence[Series], tables: Sequence[Contents], notes: list[str
     )
 
 
-def _room(tables: Sequence[Contents], rows: int, tags: int) -> Floats:
+def _buffer(tables: Sequence[Contents], rows: int, tags: int) -> Floats:
     """A lone table's own memory, if it suits. Its tags move to the left, so none is written over unread."""
-    room = tables[0].room if len(tables) == 1 else None
-    if room is not None and rows <= len(room) and tags <= room.shape[1] <= 1.5 * tags + 2:
-        return room[:rows, :tags]
+    buffer = tables[0].buffer if len(tables) == 1 else None
+    if buffer is not None and rows <= len(buffer) and tags <= buffer.shape[1] <= 1.5 * tags + 2:
+        return buffer[:rows, :tags]
     return np.empty((rows, tags), order="F")
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,7 +20,7 @@ from softgauge.core.signals import BAD, Samples
 from softgauge.core.states import state_number
 from softgauge.core.times import SECOND, offset_text, time_column
 from softgauge.historian.marks import BAD_CELL, BAD_NAN, header_line, is_bad_nan
-from softgauge.historian.tables.words import FORMULA
+from softgauge.historian.tables.words import FORMULA, not_formula
 
 _PARQUET = (".parquet", ".pq")
 _BAD_WHILE_WRITING = 1.23456789e300
@@ -73,7 +72,7 @@ def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
 
 
 def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
-    names = ["'" + name if re.search(FORMULA, name) else name for name in map(str, frame.columns)]
+    names = [not_formula(str(name)) for name in frame.columns]
     columns = [_column(frame.iloc[:, index]) for index in range(len(names))]
     table = pa.Table.from_arrays(columns, names=names)
     # Arrow quotes all text or none, so times and plain words stay bare only if nothing needs quotes.

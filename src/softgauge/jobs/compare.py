@@ -26,10 +26,8 @@ class Compared:
 
 def run(request: CompareRequest, progress: Progress = silent) -> Compared:
     shared, entries = request.settings, make_entries(request.recipes, request.settings)
-    sources, usual = (
-        read_sources(request.data, request.lab, shared.target, request.reading),
-        shared.of_the_sensor(),
-    )
+    sources = read_sources(request.data, request.lab, shared.target, request.reading)
+    usual = shared.of_the_sensor()
     own = {
         f"recipe {entry.name}": {k: v for k, v in entry.settings.of_the_sensor().items() if v != usual.get(k)}
         for entry in entries

@@ -7,7 +7,7 @@ import pandas as pd
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
 from softgauge.core.signals import match_tag, require_times
-from softgauge.historian.lab import read_lab_settled
+from softgauge.historian.lab import read_lab
 from softgauge.historian.options import LAB_OPTIONS, ReadOptions
 from softgauge.historian.read import Sources, read_samples, read_settled
 from softgauge.historian.write import check_output, to_frame, write_table
@@ -32,9 +32,7 @@ def with_lab(
         return exports
     require_times(samples)
     unit = samples.units.get(match_tag(target, samples.tags) or "", "")
-    results, proved = read_lab_settled(
-        lab, target, reading, utc=samples.utc, fallback=settled.over(saved), unit=unit
-    )
+    results, proved = read_lab(lab, target, reading, utc=samples.utc, fallback=settled.over(saved), unit=unit)
     return Sources(samples, settled.over(proved), results)
 
 

@@ -14,27 +14,28 @@ from softgauge.core.errors import UserError
 from softgauge.core.signals import BAD
 from softgauge.historian.marks import is_bad_nan
 from softgauge.historian.tables import limits, words
-from softgauge.historian.tables.table import Column, Table, as_column, over, trimmed
+from softgauge.historian.tables.table import Column, Table, as_column, from_floats, trimmed
 
 _CELLS_AT_ONCE = 1_000_000
 
 
 def read_parquet(file: BinaryIO, place: str) -> Table:
-    """Numbers go to their room a few columns at a time, and pandas makes a frame without copying them."""
+    """Numbers go into the buffer a few columns at a time, and pandas makes a frame without copying them."""
     try:
         stored = pyarrow.parquet.ParquetFile(file)
         schema, rows = stored.schema_arrow, stored.metadata.num_rows
         limits.check_cells(place, rows, len(schema))
         index = (schema.pandas_metadata or {}).get("index_columns", ())
-        # In the table, the levels of the index come before these.
-        data = {name: place for place, name in enumerate(n for n in schema.names if n not in index)}
-        room, columns = np.empty((rows, len(schema) + 1), order="F"), {}
+        # Counted from the right, since the levels of the index will come first in the table.
+        data = [name for name in schema.names if name not in index]
+        places = {name: place for place, name in enumerate(data, -len(data))}
+        buffer, columns = np.empty((rows, len(schema) + 1), order="F"), {}
         at_once = 1 + _CELLS_AT_ONCE // (rows + 1)
         for start in range(0, len(schema), at_once):
             some = stored.read(schema.names[start : start + at_once])
             for name, column in zip(some.column_names, some.columns, strict=True):
-                if name in data and pa.types.is_floating(column.type):
-                    own = room[:, data[name] - len(data)]
+                if name in places and pa.types.is_floating(column.type):
+                    own = buffer[:, places[name]]
                     own[:] = column.to_numpy()
                     own[is_bad_nan(own)] = BAD
                     column = pa.array(own)
@@ -45,7 +46,7 @@ def read_parquet(file: BinaryIO, place: str) -> Table:
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise UserError(f"{place} is a damaged Parquet file ({error}). Export it again.") from None
     table = read_frame(frame, place)
-    return replace(table, room=room[:, -len(table.columns) :])
+    return replace(table, buffer=buffer[:, -len(table.columns) :])
 
 
 def read_frame(frame: pd.DataFrame, place: str) -> Table:
@@ -79,7 +80,7 @@ def _column(series: pd.Series) -> Column:
         values = series.to_numpy(dtype=np.float64, na_value=np.nan)
         if (bad := is_bad_nan(values)).any():
             values = np.where(bad, BAD, values)
-        return over(values)
+        return from_floats(values)
     if types.is_datetime64_any_dtype(series):
         return pa.chunked_array([pa.array(pd.DatetimeIndex(series))])
     if isinstance(series.dtype, pd.StringDtype):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from functools import reduce
@@ -112,14 +112,7 @@ def find_header(head: Sequence[Row], place: str, reading: Reading, lines: Sequen
     width = max(map(len, head), default=0)
     rows = [[*row, *[""] * (width - len(row))] for row in head]
     cells = [[kind_of(cell) for cell in row] for row in rows]
-    given, saved = reading.given.header_rows, reading.hints.header_rows
-    told = [row for row, line in enumerate(lines) if line in parse_lines(given or saved or "none")]
-    if given and len(told) < len({*parse_lines(given)}):
-        raise UserError(
-            f"{place}: `header_rows=` {given} is not among its first {len(head)} lines. Check it."
-        )
-    if not given and (not told or any(Kind.TIME in cells[row] for row in told)):
-        told, saved = [], None  # They were saved for another layout.
+    told = _told_rows(cells, lines, place, reading)
     top = told[-1] + 1 if told else _time_heading(rows, cells)
     kinds = _column_kinds(cells[top:])
     if (start := _first_data_row(rows[top:], cells[top:], kinds, bool(told))) is None:
@@ -137,26 +130,13 @@ def find_header(head: Sequence[Row], place: str, reading: Reading, lines: Sequen
             f"{place}: the times run along a row. Transpose the table, so that each tag is a column."
         )
     headings = _headings(rows[:start], kinds)
-    line = next(reversed(told), None) if given or saved else _names_row(headings, head, kinds)
+    is_told = told or reading.given.header_rows  # Which may be `none`.
+    line = max(told, default=None) if is_told else _names_row(headings, head, kinds)
     if line is None:
         return Header(start, ("",) * width, {}, kinds, above)
     named = max(len(head[row]) for row in told or [line])
     if any(rows[start][named:]):
-        spot = Place(
-            place, lines[line], excerpt={lines[row]: (*head[row],) for row in range(start + 1)[-30:]}
-        )
-        raise Question(
-            f"{place} line {lines[start]}: the header names {named} columns, but this row has "
-            f"{len(head[start])}. Name each column, and put quotes around cells that hold the separator. "
-            f"If line {lines[line]} is not the header, give that with `header_rows=`.",
-            spot,
-            {
-                f"Line {lines[row]}": {"header_rows": str(lines[row])}
-                for row in headings
-                if len(head[row]) > named
-            }
-            | {"There is no header": {"header_rows": "none"}},
-        )
+        raise _ask_for_header(head, lines, place, headings, line, start, named)
     kinds = (*kinds[:named], *[Kind.BLANK] * (width - named))
     of_units = [row for row, each in headings.items() if _is_units(each, kinds, guess=True) and row != line]
     of_units = [row for row in of_units if row > line or words.key(rows[row][0]) in words.UNIT]
@@ -168,10 +148,50 @@ def find_header(head: Sequence[Row], place: str, reading: Reading, lines: Sequen
         names = _completed(
             {row: each for row, each in headings.items() if row not in of_units}, line, head, kinds
         )
-    units = rows[of_units[0]] if of_units else []
-    by_column = {i: unit.strip("[]()") for i, unit in enumerate(units) if unit.strip("[]()-")}
-    by_column = {i: unit for i, unit in by_column.items() if words.key(unit) not in words.UNIT}
-    return Header(start, tuple(map(words.tidy_name, names)), by_column, kinds, above)
+    units = _units(rows[of_units[0]]) if of_units else {}
+    return Header(start, tuple(map(words.tidy_name, names)), units, kinds, above)
+
+
+def _told_rows(
+    cells: Sequence[Sequence[Kind]], lines: Sequence[int], place: str, reading: Reading
+) -> list[int]:
+    """The rows that `header_rows=` names, unless that was saved for another layout."""
+    given = reading.given.header_rows
+    wanted = set(parse_lines(reading.either.header_rows or "none"))
+    told = [row for row, line in enumerate(lines) if line in wanted]
+    if given and len(told) < len(wanted):
+        raise UserError(
+            f"{place}: `header_rows=` {given} is not among its first {len(cells)} lines. Check it."
+        )
+    return told if given or not any(Kind.TIME in cells[row] for row in told) else []
+
+
+def _units(row: Row) -> dict[int, str]:
+    """By column, without a label such as `Units`."""
+    units = {index: cell.strip("[]()") for index, cell in enumerate(row) if cell.strip("[]()-")}
+    return {index: unit for index, unit in units.items() if words.key(unit) not in words.UNIT}
+
+
+def _ask_for_header(
+    head: Sequence[Row],
+    lines: Sequence[int],
+    place: str,
+    rivals: Iterable[int],
+    line: int,
+    start: int,
+    named: int,
+) -> Question:
+    """The header at `line` has only `named` columns, and the first row of data, `start`, has more."""
+    excerpt = {lines[row]: tuple(head[row]) for row in range(start + 1)[-30:]}
+    wider = [lines[row] for row in rivals if len(head[row]) > named]
+    choices = {f"Line {each}": {"header_rows": str(each)} for each in wider}
+    return Question(
+        f"{place} line {lines[start]}: the header names {named} columns, but this row has "
+        f"{len(head[start])}. Name each column, and put quotes around cells that hold the separator. "
+        f"If line {lines[line]} is not the header, give that with `header_rows=`.",
+        Place(place, lines[line], excerpt=excerpt),
+        choices | {"There is no header": {"header_rows": "none"}},
+    )
 
 
 def _time_heading(rows: Sequence[Row], cells: Sequence[Sequence[Kind]]) -> int:
@@ -238,10 +258,9 @@ def _first_data_row(
         return labels(row, valued) > len(valued) / 2 and not any(kind in VALUES for kind in cells[row][:2])
 
     def like(row: int, data: int) -> bool:
-        (values, labelled), (other_values, other_labelled) = (
-            (sum(kind in VALUES for kind in cells[each]), cells[each][0] is Kind.WORD) for each in (row, data)
-        )
-        return values >= other_values and labelled <= other_labelled
+        """It has as many values as that row of data, and no label in front unless that has one."""
+        own, usual = (sum(kind in VALUES for kind in cells[each]) for each in (row, data))
+        return own >= usual and (cells[row][0] is not Kind.WORD or cells[data][0] is Kind.WORD)
 
     data = [row for row in range(len(rows)) if valued and is_data(row)]
     if not data or after_names:
@@ -249,10 +268,8 @@ def _first_data_row(
     first = data[0]
     # Export details such as `From:, 2024-03-14` can pass for data, but then the names are still to come.
     for names in filter(is_names, range(first + 1, min(first + _MOST_DETAILS, data[-1]))):
-        before, after = (
-            [row for row in data if first <= row < names],
-            next(row for row in data if row > names),
-        )
+        before = [row for row in data if first <= row < names]
+        after = next(row for row in data if row > names)
         readings = sum(has_time[row] and Kind.NUMBER in cells[row] for row in before)
         first_names = any(map(words.names_time, rows[names])) and not any(map(is_names, range(first)))
         if readings < 2 and (first_names or not any(like(row, after) for row in before)):
@@ -272,13 +289,15 @@ def _headings(above: Sequence[Row], kinds: Sequence[Kind]) -> dict[int, Row]:
     counts = [line for line, row in enumerate(above) if _gives_counts(row)]
     timed = [i for i, kind in enumerate(kinds) if kind is Kind.TIME]
     paired = all(kinds[i + 1 : i + 2] in ((Kind.NUMBER,), (Kind.WORD,)) for i in timed)
-    headings = {line: list(row) for line, row in enumerate(above) if line not in counts}
-    for line, row in headings.items():
+    headings: dict[int, Row] = {}
+    for line, row in enumerate(map(list, above)):
         over_times = paired and (len(timed) > 1 or line + 1 in counts)
         if over_times and all(row[i] and not row[i + 1] and not words.names_time(row[i]) for i in timed):
             for i in timed:
                 row[i : i + 2] = "", row[i]
-    return {**headings}
+        if line not in counts:
+            headings[line] = row
+    return headings
 
 
 def _gives_counts(row: Row) -> bool:
@@ -350,14 +369,14 @@ def _completed(headings: Mapping[int, Row], line: int, head: Sequence[Row], kind
     names = headings[line]
     uppers = takewhile(lambda row: any(headings[row]), [row for row in headings if row < line][::-1])
     for row in (*uppers, *(row for row in headings if row > line)):
-        other, doubts = headings[row], unclear(names)
+        other, unnamed = headings[row], unclear(names)
         is_detail = other[0].endswith(":") or re.match(words.SUMMARY, other[0], re.IGNORECASE)
         if is_detail or sum(map(bool, other)) < 2 or Kind.TIME in map(kind_of, other):
             continue
         if row < line and len(head[row]) < len(head[line]) - 1 and other[0]:
             continue
-        joined = _joined(*((other, names) if row < line else (names, other)), kinds, doubts, names)
-        names = joined if len(unclear(joined)) < len(doubts) else names
+        joined = _joined(*((other, names) if row < line else (names, other)), kinds, unnamed, names)
+        names = joined if len(unclear(joined)) < len(unnamed) else names
     return names
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from softgauge.core.signals import Floats
-from softgauge.historian.tables.table import Column, over, trimmed
+from softgauge.historian.tables.table import Column, from_floats, trimmed
 
 _BYTES_A_THREAD = 1 << 20
 _BYTES_A_COLUMN = 1000
@@ -25,41 +25,39 @@ class Regular:
     def read(
         self, blocks: Callable[[], Iterator[memoryview]], rows: int, typed: set[int]
     ) -> tuple[list[Column], Floats] | None:
-        """The columns, and the room that the numbers among them lie in. None unless there are so many rows.
+        """The columns, and the buffer that the numbers among them lie in. None unless there are so many rows.
 
         The `typed` columns are numbers, unless they turn out to hold words.
         """
-        room, row, typed = np.empty((rows, self.width), order="F"), 0, typed & {*range(self.width)}
+        buffer, row = np.empty((rows, self.width), order="F"), 0
+        typed = typed & {*range(self.width)}
         texts: dict[int, list[Any]] = {index: [] for index in range(self.width) if index not in typed}
         for number, block in enumerate(blocks()):
-            if (table := self._parsed(block, typed)) is None and typed:
-                for numbers in self._still_numbers(block, typed), set[int]():
-                    if (table := self._parsed(block, numbers)) is not None:
-                        texts |= {index: [None] * number for index in typed - numbers}
-                        typed = numbers
-                        break
+            table, numbers = self._parsed_as_numbers(block, typed)
+            texts |= {index: [None] * number for index in typed - numbers}  # None is to be read again.
+            typed = numbers
             if table is None or row + len(table) > rows:
                 return None
             for index, column in texts.items():
                 column.append(trimmed(table.column(index)))
-            places = sorted(typed)
+            places, start = sorted(typed), row
             for batch in table.select(places).to_batches() if places else ():
-                room[row : (row := row + len(batch)), places] = batch.to_tensor(
-                    null_to_nan=True, row_major=False
-                )
-            row += 0 if places else len(table)
+                values = batch.to_tensor(null_to_nan=True, row_major=False)
+                buffer[start : start + len(batch), places] = values
+                start += len(batch)
+            row += len(table)
         if row < rows or not self._read_again(blocks(), texts):
             return None
         columns = [
             pa.chunked_array([chunk for part in texts[index] for chunk in part.chunks], pa.string())
             if index in texts
-            else over(room[:, index])
+            else from_floats(buffer[:, index])
             for index in range(self.width)
         ]
-        return columns, room
+        return columns, buffer
 
     def _read_again(self, blocks: Iterator[memoryview], texts: dict[int, list[Any]]) -> bool:
-        """As text, the blocks that a column was read from before it showed a word."""
+        """Where a column showed its first word in a later block, read its earlier blocks again as text."""
         for number in range(max(map(len, texts.values()), default=0)):
             if not (late := [index for index, column in texts.items() if column[number] is None]):
                 break
@@ -69,11 +67,16 @@ class Regular:
                 texts[index][number] = trimmed(column)
         return True
 
-    def _still_numbers(self, block: memoryview, typed: set[int]) -> set[int]:
-        if (table := self._parsed(block, ())) is None:
-            return set()
-        left = {index: pc.ascii_ltrim(table.column(index), "0123456789+-eE " + self.mark) for index in typed}
-        return {index for index, rest in left.items() if not pc.max(pc.binary_length(rest)).as_py()}
+    def _parsed_as_numbers(self, block: memoryview, typed: set[int]) -> tuple[pa.Table | None, set[int]]:
+        """The block, and those of the `typed` columns that could be read as numbers in it."""
+        if (table := self._parsed(block, typed)) is not None or not typed:
+            return table, typed
+        if (text := self._parsed(block, ())) is None:
+            return None, typed
+        left = {index: pc.ascii_ltrim(text.column(index), "0123456789+-eE " + self.mark) for index in typed}
+        numbers = {index for index, rest in left.items() if not pc.max(pc.binary_length(rest)).as_py()}
+        table = self._parsed(block, numbers)
+        return (text, set()) if table is None else (table, numbers)
 
     def _parsed(
         self, block: memoryview, typed: Collection[int], only: Collection[int] = ()

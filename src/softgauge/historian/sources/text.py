@@ -53,7 +53,7 @@ def read_text(file: BinaryIO, place: str, reading: Reading) -> Table:
         typed = _number_columns(head[header.start :], header, mark, separator, reading)
         regular = Regular(separator, len(head[header.start]), mark or ".")
         found = _read_regular(text, "".join(lines[:skipped]).encode(), regular, typed)
-    columns, room = found or ([], None)
+    columns, buffer = found or ([], None)
     if found is None:
         rows = itertools.islice(_split_rows(text.lines(), separator, place, width), header.start, None)
         columns, numbers = _read_ragged(rows, header, place, reading, text.tail.endswith((b"\n", b"\r")))
@@ -61,7 +61,7 @@ def read_text(file: BinaryIO, place: str, reading: Reading) -> Table:
         numbers = np.arange(len(columns[0])) + skipped + 1
         blank = pa.chunked_array([pa.nulls(len(numbers), pa.string())])
         columns += [blank] * (len(header.names) - len(columns))
-    table = Table(place, header.names, tuple(columns), numbers, row_word="line", decimal=mark, room=room)
+    table = Table(place, header.names, tuple(columns), numbers, row_word="line", decimal=mark, buffer=buffer)
     return header.apply(
         replace(table, favours_point=separator in (",", _SPACES), attrs={"on_change": text.on_change})
     )

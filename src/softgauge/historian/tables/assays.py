@@ -51,8 +51,9 @@ def chosen_rows(table: Table, reading: Reading) -> tuple[Bools, set[int]]:
             wanted[index] = wanted.get(index, False) | _fitting(table.columns[index], condition)
         else:
             left_out |= _fitting(table.columns[index], condition)
-    for index in (index for index, rows in wanted.items() if not rows.any()):
-        raise ask_which_rows(table, index, "has none of the rows that `lab_where=` asks for, only", reading)
+    if unmet := [index for index, rows in wanted.items() if not rows.any()]:
+        finding = "has none of the rows that `lab_where=` asks for, only"
+        raise ask_which_rows(table, unmet[0], finding, reading)
     kept = np.logical_and.reduce([~left_out, *wanted.values()])
     if not kept.all():
         reading.note(f"{table.place}: `lab_where=` keeps {kept.sum():,} of {counted(len(table), 'row')}.")

@@ -86,8 +86,14 @@ def _first_key(
         only_label = lone and has_value and index in texts and not table.columns[index].null_count
         if surely or only_label or tells_apart(table, index, times):
             return index
+    _check_no_hidden_key(table, columns, texts, times)
+    return None
+
+
+def _check_no_hidden_key(table: Table, columns: Sequence[int], texts: Sequence[int], times: Ints) -> None:
+    """Before a table counts as wide: ask about a column that may name each row's asset."""
     shared = np.mean(times[1:] == times[:-1]) > 0.3 or (np.diff(times) < 0).any() if len(times) > 3 else False
-    for index in (index for index in columns if not re.search(f"{words.REMARK}|^sec", keys[index])):
+    for index in (index for index in columns if not re.search(f"{words.REMARK}|^sec", table.keys[index])):
         if (
             _takes_turns(table, index, times)
             if index in texts
@@ -100,7 +106,6 @@ def _first_key(
                 table.spot(index),
                 {"It names an asset": {"tag_column": [name]}, "It is a tag": {"tag_column": ["none"]}},
             )
-    return None
 
 
 def _takes_turns(table: Table, index: int, times: Ints) -> bool:
@@ -115,10 +120,8 @@ def _numbers_assets(table: Table, index: int, times: Ints) -> bool:
     cells = set(map(as_shown, sample(table.columns[index])))
     if not 1 < len(cells) <= MOST_STATES or not all(map(str.isdecimal, cells)):
         return False
-    instants = _count(table, [], times)
-    return instants > 1 and _count(table, [index], times) == len(times) >= 0.9 * instants * _count(
-        table, [index]
-    )
+    instants, assets = _count(table, [], times), _count(table, [index])
+    return instants > 1 and _count(table, [index], times) == len(times) >= 0.9 * instants * assets
 
 
 def _groups(table: Table, keys: Sequence[int], start: Ints | None = None) -> Ints:
@@ -150,13 +153,12 @@ def tells_apart(table: Table, index: int, times: Ints, keys: Sequence[int] = ())
 
 def _is_another_key(table: Table, index: int, keys: Sequence[int], times: Ints, has_value: bool) -> bool:
     """A column that changes among one tag's rows may split that tag, as a pump's name splits `amps`."""
-    if len(distinct(table.columns[index])[0]) < 2 or (series := _count(table, [*keys, index])) == _count(
-        table, keys
-    ):
+    names_in_it = len(distinct(table.columns[index])[0])
+    if names_in_it < 2 or (series := _count(table, [*keys, index])) == _count(table, keys):
         return False
     if table.keys[index] in words.ASSET | words.TAG or tells_apart(table, index, times, keys):
         return True
-    if not has_value or 2 * series > len(table) or len(distinct(table.columns[index])[0]) > MOST_STATES:
+    if not has_value or 2 * series > len(table) or names_in_it > MOST_STATES:
         return False
     name, names = table.name(index), [*map(table.name, keys)]
     raise Question(
@@ -205,13 +207,7 @@ def read_long(
             full = name if len(measured) == 1 else f"{name} {table.name(choices[0])}"
             as_states = table.has_states(full)
             found = (each.of_tag(own, f"{table.place}: {full!r}", as_states=as_states) for each in numbers)
-            tag = max(
-                found,
-                key=lambda each: (
-                    not each.states and np.isfinite(each.values).any(),
-                    np.isfinite(each.values).sum(),
-                ),
-            )
+            tag = max(found, key=_numbers_then_count)
             if len(tag.states) > MOST_STATES or (len(tag.states) == 1 and not values and not as_states):
                 texts.append(repr(full))
                 continue
@@ -221,6 +217,12 @@ def read_long(
             yield own, replace(tag, values=entries, unit=given, name=full)
     if texts:
         reading.note(f"{table.place}: left out tags that hold remarks or a label: {listed(texts)}.")
+
+
+def _numbers_then_count(tag: Tag) -> tuple[bool, int]:
+    """Ranks a tag's value columns: numbers beat states, and then the fuller column wins."""
+    count = np.count_nonzero(np.isfinite(tag.values))
+    return bool(count and not tag.states), int(count)
 
 
 def unit_of_rows(table: Table, index: int, rows: Ints, tag: str) -> str | None:
@@ -246,8 +248,7 @@ def _rows_by_tag(table: Table, keys: Sequence[int], rows: Ints, reading: Reading
     markers = [code for code, name in enumerate(names) if re.fullmatch(r"\$RT_\w+\$", name)]
     if (marked := np.isin(codes, markers)).any():
         reading.note(f"{table.place}: left out {counted(marked.sum(), 'WinCC $RT_...$ row')}.")
-    order = np.argsort(
-        codes.astype(np.min_scalar_type(len(names))), kind="stable"
-    )  # Short ones sort fastest.
+    short_codes = codes.astype(np.min_scalar_type(len(names)))  # These sort fastest.
+    order = np.argsort(short_codes, kind="stable")
     own_rows = np.split(rows[order], np.cumsum(np.bincount(codes))[:-1])
     return {names[code]: own for code, own in enumerate(own_rows) if len(own) and code not in markers}

@@ -25,7 +25,7 @@ from softgauge.historian.tables.table import (
     is_text,
     matches,
     sample,
-    under,
+    to_floats,
 )
 
 PLAIN = {mark: rf"^[+-]?([0-9]+([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?$" for mark in ".,"}
@@ -207,7 +207,7 @@ def holds_readings(table: Table, index: int) -> bool:
 def read_numbers(table: Table, index: int, reading: Reading, *, one_tag: bool = True) -> Numbers:
     column, units = table.columns[index], (table.units.get(index), words.split_unit(table.names[index])[1])
     if not is_text(column):
-        return Numbers(under(column), *units)
+        return Numbers(to_floats(column), *units)
     mark = _decimal_mark(table, index, reading)
     simple = matches(column, PLAIN[mark])
     values = np.full(len(column), np.nan)

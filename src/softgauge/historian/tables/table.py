@@ -66,7 +66,7 @@ class Table:
     above: tuple[Sequence[str], ...] = ()
     """The rows of titles, details and names."""
     attrs: dict[str, Any] = field(default_factory=dict)
-    room: Floats | None = None
+    buffer: Floats | None = None
     """[rows, columns] in column order, which the columns of numbers lie in. The samples may take it over."""
 
     def __len__(self) -> int:
@@ -138,16 +138,16 @@ class Table:
         if rows.all():
             return self
         columns = tuple(column.filter(pa.array(rows)) for column in self.columns)
-        return replace(self, columns=columns, lines=self.lines[rows], room=None)
+        return replace(self, columns=columns, lines=self.lines[rows], buffer=None)
 
 
-def over(values: Floats) -> Column:
+def from_floats(values: Floats) -> Column:
     """A column that shares the values' memory."""
     return pa.chunked_array([pa.array(values, from_pandas=True)])
 
 
-def under(column: Column) -> Floats:
-    """A column's numbers, with NaN for a blank. Those that `over` was given are not copied."""
+def to_floats(column: Column) -> Floats:
+    """A column's numbers, with NaN for a blank. Those that `from_floats` was given are not copied."""
     if column.null_count and column.num_chunks == 1:
         chunk = column.chunk(0)
         values = np.frombuffer(chunk.buffers()[1], np.float64, len(chunk), 8 * chunk.offset)
@@ -209,7 +209,7 @@ def as_column(cells: Sequence[Any]) -> Column:
     """Python values from a sheet, a database or a frame."""
     cells = [None if isinstance(cell, str) and not cell else cell for cell in cells]
     if all(kind in (float, int, bool, Decimal, type(None)) for kind in set(map(type, cells))):
-        return over(np.array(cells, dtype=np.float64))
+        return from_floats(np.array(cells, dtype=np.float64))
     return trimmed(pa.chunked_array([pa.array(map(as_text, cells), pa.string(), size=len(cells))]))
 
 

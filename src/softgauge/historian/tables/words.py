@@ -131,6 +131,11 @@ def switch_value(cell: str) -> float | None:
     return SWITCH_WORDS.get(key(cell))
 
 
+def not_formula(text: str) -> str:
+    """Text for a CSV cell, with an apostrophe in front if a spreadsheet would run it."""
+    return "'" + text if re.search(FORMULA, text) else text
+
+
 def tag_name(cell: str) -> str:
     """A name without the apostrophe that keeps a spreadsheet from running it as a formula."""
     return cell[1:] if cell.startswith("'") and re.search(FORMULA, cell) else cell

@@ -42,6 +42,8 @@ _CALENDAR_NAMES = {part: part for part in _CALENDAR} | {
     for name in names.split()
 }
 _INTERVAL = re.compile(r"delta|interval|period|(sampl\w+|scan) ?rate|time ?step|^dt$", re.IGNORECASE)
+_NO_DATE = -25000
+"""Days since 1970. A spreadsheet gives a clock time without a date a day before this, in 1899 or 1900."""
 _MILLISECONDS = ("ms", "msec", "millitm", "millisecond", "milliseconds")
 
 
@@ -136,9 +138,8 @@ def _check_no_dates(table: Table, columns: Sequence[int], no_times: bool) -> Non
         if numeric := holds_numbers(table.columns[index]):
             part = _CALENDAR_NAMES.get(table.keys[index])
             pattern = r"(19|20)\d\d" if part == "year" else r"(19|20)\d{4,}|\d\d?\.(19|20)\d\d"
-            dated = (named or part) and 2 * sum(bool(re.fullmatch(pattern, cell)) for cell in cells) > len(
-                cells
-            )
+            years = sum(bool(re.fullmatch(pattern, cell)) for cell in cells)
+            dated = (named or part) and 2 * years > len(cells)
         else:
             dated = (named and no_times) or 2 * sum(map(dates.is_datelike, cells)) > len(cells)
         if dated and len(set(cells)) > (0 if named or numeric else 1):
@@ -207,15 +208,12 @@ def _numeric_time(table: Table, index: int, values: Floats, named: int | None) -
 def _join(
     table: Table, found: dict[int, Stamps], spare: dict[int, Floats], reading: Reading
 ) -> list[TimeColumn]:
-    """Each date with the clock time beside it."""
-    clocks = {i: each for i, each in found.items() if not each.dated or np.nanmax(each.days) < -25000}
+    """Each date with the clock time beside it. `spare` holds columns of numbers that may be about time."""
+    clocks = {i: each for i, each in found.items() if not each.dated or np.nanmax(each.days) < _NO_DATE}
     days = {i: each for i, each in found.items() if i not in clocks}
-    for index in [
-        i
-        for i in clocks
-        if days and words.times_a_reading(table.names[i]) and not words.names_time(table.names[i])
-    ]:
-        del clocks[index]
+    for index in list(clocks) if days else ():
+        if words.times_a_reading(table.names[index]) and not words.names_time(table.names[index]):
+            del clocks[index]
     for index, values in spare.items():
         if days and _names_clock(table.names[index]) and (clock_ns := numeric_clock(values)) is not None:
             clocks[index] = Stamps(values * np.nan, clock_ns, values * np.nan)

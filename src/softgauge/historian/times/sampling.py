@@ -248,7 +248,7 @@ def _sampling_time(table: Table, times: Sequence[TimeColumn], results: int, read
         chosen = left[-1]  # Each assay has its own times.
     else:
         # A sample is taken before it is received, analysed or reported.
-        precise = [each for each in times if (each.wall[each.wall != NO_TIME] % DAY).any()] or times
+        precise = [each for each in times if not _only_dates(each)] or times
         chosen = min(precise, key=lambda each: float(np.median(each.wall[each.wall != NO_TIME])))
     reading.note(f"{table.place}: took {table.name(chosen.columns[0])!r} as the sampling time.")
     return chosen

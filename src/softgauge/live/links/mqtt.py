@@ -131,9 +131,8 @@ class MqttLink(Link):
                     client = await self._connect(stack, ProtocolVersion.V5)
                 except aiomqtt.MqttError as error:
                     # An older broker says that it lacks the version, or just hangs up.
-                    if isinstance(cause := error.__context__, OSError) and not isinstance(
-                        cause, TimeoutError
-                    ):
+                    cause = error.__context__
+                    if isinstance(cause, OSError) and not isinstance(cause, TimeoutError):
                         raise
                     client, self.unechoed = await self._connect(stack, ProtocolVersion.V311), Counter()
                 await self._subscribe(client)

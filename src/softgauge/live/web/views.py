@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -11,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from softgauge.clean.cleaner import Flag
 from softgauge.core.times import DAY, HOUR, LONG_AGO, SECOND, format_duration
-from softgauge.historian.tables.words import FORMULA
+from softgauge.historian.tables.words import not_formula
 from softgauge.live.scan import Scanner
 from softgauge.live.serving.estimator import service_verdict
 from softgauge.live.serving.served import ServedSensor
@@ -99,10 +98,8 @@ def brief(served: ServedSensor) -> dict[str, Any]:
 
 def status(served: ServedSensor, scanner: Scanner, labs_until: int) -> dict[str, Any]:
     sensor, tonnage, clock = served.estimator.sensor, served.settings.tonnage, served.clock
-    recent, labs = (
-        total_list(served, 1, _shown_until(served)),
-        served.history.latest_labs(_LABS + 1, labs_until),
-    )
+    recent = total_list(served, 1, _shown_until(served))
+    labs = served.history.latest_labs(_LABS + 1, labs_until)
     challenger, watcher = served.setup.state.challenger_id, scanner.watchers.get(served)
     previous, verdict = served.history.fact("previous"), service_verdict(sensor, served.history)
     return brief(served) | {
@@ -120,7 +117,7 @@ def status(served: ServedSensor, scanner: Scanner, labs_until: int) -> dict[str,
         "inputs": _inputs(served, scanner),
         "density_unit": tonnage and tonnage.density_unit,
         "totals": [
-            each for kind in ("shift", "day") for each in [t for t in recent if t.kind == kind][:-3:-1]
+            each for kind in ("shift", "day") for each in [t for t in reversed(recent) if t.kind == kind][:2]
         ],
         "lab_span": format_duration(sensor.origin.lab_span),
         "labs": lab_list(served, labs[:_LABS]),
@@ -140,11 +137,8 @@ def trend(served: ServedSensor, span: int) -> dict[str, Any]:
     period = served.estimator.sensor.period
     step = period * max(1, span // _TREND_POINTS // period)
     with served.setup.state.reading() as history:
-        labs, events, cleared = (
-            history.labs(end - span + 1),
-            history.changes(end - span),
-            _cleared(served, history),
-        )
+        labs, events = history.labs(end - span + 1), history.changes(end - span)
+        cleared = _cleared(served, history)
         return {
             "start": (end - span) // _MILLISECOND,
             "first": next((row.time for row in history.rows(LONG_AGO, end, 1)), end) // _MILLISECOND,
@@ -230,8 +224,7 @@ def estimates_csv(served: ServedSensor, after: int, until: int) -> Iterator[str]
             return
         text = io.StringIO()
         for row in rows:
-            reason = "'" + row.reason if re.search(FORMULA, row.reason) else row.reason
-            cells = (served.clock.text(row.time), *row._replace(reason=reason)[1:])
+            cells = (served.clock.text(row.time), *row._replace(reason=not_formula(row.reason))[1:])
             csv.writer(text).writerow(cells[: len(columns)])
         yield text.getvalue()
         after = rows[-1].time
