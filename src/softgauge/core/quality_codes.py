@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
+from softgauge.core.text import key
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -68,10 +70,6 @@ _BAD = re.compile(
 _BAD_LETTERS = frozenset("bdesu")
 """FactoryTalk leaves a good reading's status blank."""
 _TRUTHS = {"true": 1, "yes": 1, "wahr": 1, "false": 0, "no": 0, "falsch": 0}
-
-
-def key(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def code_of(cell: object) -> int | None:

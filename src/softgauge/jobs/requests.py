@@ -59,7 +59,8 @@ class Request(Options):
         """From settings side by side. One that is None counts as not given."""
         given = {name: value for name, value in given.items() if value is not None}
         groups = cls.groups()
-        known = {name for each in (cls, *groups.values()) for name in each.model_fields} - groups.keys()
+        grouped = {key for group in groups.values() for key in group.model_fields}
+        known = (cls.model_fields.keys() | grouped) - groups.keys()
         for name in given.keys() - known:
             raise UserError(f"There is no setting {name!r}. {nearest_names(name, sorted(known))}")
         for name, group in groups.items():

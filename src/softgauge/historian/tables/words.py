@@ -8,6 +8,8 @@ from softgauge.core.errors import UserError
 from softgauge.core.quality_codes import SCHEMES
 from softgauge.core.signals import same_unit
 from softgauge.core.states import NO_STATE, SWITCH_WORDS
+from softgauge.core.text import key as key
+from softgauge.core.text import plain as plain
 
 PADDING = " \t\r\n\0\x1a\xa0\u200b\u202f\u3000\ufeff"
 
@@ -78,16 +80,6 @@ _BASE = (
 )
 _UNIT = re.compile(rf"(?:{_BASE})(?:(?:[ /·]|(?<=%)|(?=%))(?:{_BASE})){{0,3}}", re.IGNORECASE)
 _BRACKETED = re.compile(r"(.*?)\s*[(\[]([^()\[\]]{1,20})[)\]]")
-
-
-def plain(text: str) -> str:
-    """Full-width and other compatibility characters as their ordinary selves."""
-    return text if text.isascii() else unicodedata.normalize("NFKC", text)
-
-
-def key(name: str) -> str:
-    """Only the letters and digits, so that `Available At` is `available_at`."""
-    return re.sub(r"[\W_]+", "", plain(name).casefold())
 
 
 def tokens(name: str) -> list[str]:

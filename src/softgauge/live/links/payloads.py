@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from softgauge.core.quality_codes import ALSO_TAGS, code_of, key, marks_bad
+from softgauge.core.quality_codes import ALSO_TAGS, code_of, marks_bad
+from softgauge.core.text import key
 
 MOST_BYTES = 1_000_000
 _MOST_TEXT = 100
