@@ -213,7 +213,8 @@ def fill_and_ask(version, folder, plant):
             ),
         }
         for path, name in ROUTES.items():
-            figures[f"GET {name}, ms"] = service.mean_ms(lambda _, at=path: service.get(f"/sensors{at}"), 50)
+            service.get(f"/sensors{path}")
+            figures[f"GET {name}, ms"] = service.mean_ms(lambda _, at=path: service.get(f"/sensors{at}"), 100)
     return figures
 
 
@@ -246,6 +247,7 @@ def load(place, folders, plant, count, scans):
         shutil.copy(place / "server.der", folder)
         for name in names[1:]:
             shutil.copytree(folder / "s0", folder / name, ignore=shutil.ignore_patterns("reserve"))
+            (folder / name / "live" / "reserve").touch()  # A restart finds this file, and need not write it.
     server = multiprocessing.get_context("spawn").Process(
         target=plant_server, args=(place, url, plant, names)
     )
