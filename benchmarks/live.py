@@ -37,7 +37,7 @@ from softgauge.simulate.pump import simulate_pump
 SCAN_S = 5
 TONNAGE = '{ flow = "flow_rate", flow_unit = "m3/h", density_unit = "percent_solids", solids_sg = 2.7 }'
 FULL_ROWS, ROWS_A_RESULT = 54_000, 120
-"""By then a sensor's state has reached its largest size, and it has had 450 lab results."""
+"""By then a sensor's state has reached its largest size, and it has learned from over 400 lab results."""
 ROUTES = {"": "list", "/s0": "status", "/s0/trend": "trend", "/s0/labs": "labs", "/s0/totals": "totals"}
 
 
