@@ -46,7 +46,7 @@ class Gates:
 
     @classmethod
     def of(cls, layers: Sequence[CellWeights], units: int) -> "Gates":
-        def by_gate(arrays: list[Floats32], precision: type) -> NDArray[Any]:
+        def by_gate(arrays: list[Floats32], precision: type | None = None) -> NDArray[Any]:
             each = [array.reshape(len(array) // units, units, -1) for array in arrays]
             return np.stack(each, axis=1, dtype=precision)
 
@@ -54,8 +54,8 @@ class Gates:
         return cls(
             by_gate([each.input for each in layers], np.float64),
             by_gate([each.state for each in layers], np.float64),
-            by_gate([each.bias for each in layers], np.float32),
-            by_gate(state_biases, np.float32),
+            by_gate([each.bias for each in layers]),
+            by_gate(state_biases),
         )
 
 
