@@ -18,7 +18,6 @@ from softgauge.core.labs import LabResults
 from softgauge.core.signals import Quality
 from softgauge.core.text import listed
 from softgauge.core.times import ORIGIN
-from softgauge.fitting.data.relevance import Relevance
 from softgauge.report.equation import EquationReport
 from softgauge.report.trends import Trends, make_trends
 from softgauge.report.words import Clock
@@ -27,6 +26,7 @@ from softgauge.sensor.sensor import Sensor
 
 if TYPE_CHECKING:
     from softgauge.assessment.tested_fit import Fit
+    from softgauge.fitting.data.relevance import Relevance
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Input:
     importance: float
     gain: float | None
     """That of `Summary.gains`. None for a derived input, which cannot move alone."""
-    relevance: Relevance | None
+    relevance: "Relevance | None"
     """Known to a fit only."""
     cleaning: Mapping[str, int]
     """Rows with each `Flag`, by its name in lower case."""
@@ -170,7 +170,7 @@ def _periods(assessment: Assessment, fit: "Fit | None") -> tuple[Period, ...]:
     )
 
 
-def _inputs(assessment: Assessment, relevance: tuple[Relevance, ...]) -> tuple[Input, ...]:
+def _inputs(assessment: Assessment, relevance: "tuple[Relevance, ...]") -> tuple[Input, ...]:
     sensor, flags = assessment.sensor, assessment.estimates.flags
     gains = {each.tag: each.gain for each in assessment.gains}
     by_tag, influence = {each.tag: each for each in relevance}, sensor.influence
