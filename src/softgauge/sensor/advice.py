@@ -106,9 +106,8 @@ def sample_advice(sensor: Sensor, state: State) -> str | None:
         return "the sensor has had no result yet"
     # The same moment at the points that were sampled before, so that only the operating point differs.
     clues = Clues.joined([now, *earlier])
-    widths = correction.learner.forecast(
-        belief, replace(clues, times=np.full(len(clues), now.times[0])), own.events
-    )[1]
+    clues = replace(clues, times=now.times.repeat(len(clues)), run=now.run.repeat(len(clues)))
+    widths = sensor.learner.forecast(belief, clues, own.events)[1]
     if widths[0] > _WIDER * np.median(widths[1:]):
         return "the plant is running where the sensor has had few results"
     return None
