@@ -66,7 +66,7 @@ def test_arrays_arrive_as_they_were(two):
 
 def test_blas_has_one_thread_everywhere(one, two):
     def threads(shared, item):
-        return {library["num_threads"] for library in threadpool_info()}
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
     with threadpool_limits(2):
         assert one.map(threads, None, [0]) == two.map(threads, np.ones(1), [0]) == [{1}]
