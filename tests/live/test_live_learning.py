@@ -82,6 +82,44 @@ def test_a_late_result_is_learned_from_rows_and_beliefs_that_were_left_on_disk(
     np.testing.assert_allclose([each["estimate"] for each in rows], whole.estimate[600:], atol=1e-5)
 
 
+@pytest.mark.parametrize("meanwhile", ["nothing", "a restart", "a locked file"])
+def test_the_drift_alarm_outlives_damage_to_the_rows_on_disk(
+    folder, live_sensor, plant, monkeypatch, meanwhile
+):
+    monkeypatch.setattr("softgauge.live.serving.served._SNAPSHOT_SAMPLES", (1, 1))
+    monkeypatch.setattr("softgauge.correction.correction._RECENT_ROWS", 20)
+    with ExitStack() as stack:
+        run(client := stack.enter_context(serving(folder)), plant, 0, 700, every=100)
+        oldest_of_six_results = plant["time"][190].value
+        pages = client.served.position.state.correction.older
+        name = next(each.rows.name for each in pages if each.last >= oldest_of_six_results)
+        with closing(sqlite3.connect(folder / "live/history.sqlite", isolation_level=None)) as other:
+            other.execute("UPDATE snapshot SET arrays = x'00' WHERE key = ?", (name,))
+            if meanwhile == "a restart":
+                stack.close()
+                client = stack.enter_context(serving(folder))
+            if meanwhile == "a locked file":
+                client.served.history.database.execute("PRAGMA busy_timeout = 0")
+                other.execute("BEGIN IMMEDIATE")
+            rows = ok(client.post(SAMPLES, json=samples(plant[700:730])))
+        rows += ok(client.post(SAMPLES, json=samples(plant[730:760])))
+    results = plant[["time", "feed_density"]][90:700:100]
+    assert_same(rows, live_sensor.predict(plant[:760], results, "91s")[700:])
+
+
+def test_a_lasting_drift_alarm_outlives_the_snapshot(folder, live_sensor, plant, monkeypatch):
+    monkeypatch.setattr("softgauge.live.serving.served._SNAPSHOT_SAMPLES", (1, 1))
+    monkeypatch.setattr("softgauge.correction.correction._RECENT_ROWS", 20)
+    plant["pump_current"] *= 2
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=samples(plant[:700])))
+        assert not client.served.retrain_signs
+        client.served.history.database.execute("DELETE FROM snapshot")
+        rows = ok(client.post(SAMPLES, json=samples(plant[700:1000])))
+        assert "pump_current" in client.served.retrain_signs[0]
+    assert_same(rows, live_sensor.predict(plant[:1000])[700:])
+
+
 def test_the_verdict_grows_with_the_results_and_the_page_asks_for_samples(folder, plant):
     with serving(folder) as client:
         run(client, plant, 0, 120)

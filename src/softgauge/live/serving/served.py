@@ -82,22 +82,29 @@ class ServedSensor:
         """Rises in each row that a lab result, an event or a swap has made jump."""
         self.retrain_signs: list[str] = []
         self._inputs_moved = NOT_MOVED
-        self._lab_signs = lab_signs(estimator.sensor, self.history, self.position.state)
+        self._lab_signs: list[str] = []
         self._jumped = False
         self._until_snapshot = 0
+        self._review_labs()
         self._review()
 
     def _rebuild(self) -> None:
-        self.position, self._until_snapshot = self.estimator.caught_up(self.history, None), 0
-        self.recorder.add_lessons(self.estimator.id, self.position.state.correction.journal.lessons)
+        """The position, from the history and the samples that still wait to be written to it."""
+        estimator = self.estimator
+        position = estimator.caught_up(self.history, None)
+        if waiting := self.recorder.samples:
+            values = unpacked(list(waiting.values()), len(estimator.tags))
+            position = estimator.step(position, Block(np.array(list(waiting), np.int64), values))[0]
+        self.position, self._until_snapshot = position, 0
+        self.recorder.add_lessons(estimator.id, position.state.correction.journal.lessons)
 
-    def _moved(self, move: Callable[[Position], Result]) -> Result:
-        """The position has parts in the snapshot, which is only a cache and may have been lost."""
+    def _with_position(self, use: Callable[[Position], Result]) -> Result:
+        """For any use that may read the position's parts on disk. If one is lost, the position is rebuilt."""
         try:
-            return move(self.position)
+            return use(self.position)
         except NoSnapshot:
             self._rebuild()
-            return move(self.position)
+            return use(self.position)
 
     @property
     def now(self) -> int:
@@ -173,7 +180,7 @@ class ServedSensor:
     def feed(self, block: Block, *, durable: bool) -> list[Row]:
         """Estimates go on even if they cannot be stored."""
         before, counted_until = self.position, self.latest.time if self.latest else LONG_AGO
-        self.position, estimates, rates = self._moved(lambda position: self.estimator.step(position, block))
+        self.position, estimates, rates = self._with_position(lambda at: self.estimator.step(at, block))
         # After a swap, the new sensor's grid may complete a row from time that the old one has covered.
         rows = [row for row in _rows(estimates, rates.dry_tph) if row.time > counted_until]
         self.recorder.add(block, rows, estimates.outcomes)
@@ -191,7 +198,7 @@ class ServedSensor:
             reset = self.position.state.correction.resets != before.state.correction.resets
             if self._jumped or reset or estimates.outcomes:
                 self.revision, self._jumped = self.revision + 1, False
-                self._lab_signs = lab_signs(self.estimator.sensor, self.history, self.position.state)
+                self._review_labs()
             self._review()
         return rows
 
@@ -228,7 +235,7 @@ class ServedSensor:
 
     def record(self, event: Event, clock: TimeBase, lab: Lab | None = None) -> None:
         """On disk first: if that fails, `NotStored` is raised and nothing has changed."""
-        position = self._moved(lambda position: self.estimator.apply(position, event))
+        position = self._with_position(lambda at: self.estimator.apply(at, event))
         snapshot = (self.estimator.key, position) if self.recorder.dropped else None
         self.recorder.commit(durable=True, event=event, lab=lab, snapshot=snapshot, utc=clock.utc)
         self.position, self.clock, self._jumped = position, clock, True
@@ -288,9 +295,14 @@ class ServedSensor:
             self.flags, self._inputs_moved = np.zeros(len(sensor.inputs), np.uint8), NOT_MOVED
         log.info(note, extra={"sensor": self.name, "who": who})
 
+    def _review_labs(self) -> None:
+        sensor = self.estimator.sensor
+        self._lab_signs = self._with_position(lambda at: lab_signs(sensor, self.history, at.state))
+
     def _review(self) -> None:
-        self._inputs_moved = self._inputs_moved.updated(self.estimator.sensor, self.position, self.revision)
-        signs = self._lab_signs + self._inputs_moved.signs(self.estimator.sensor)
+        sensor, moved = self.estimator.sensor, self._inputs_moved
+        self._inputs_moved = self._with_position(lambda at: moved.updated(sensor, at, self.revision))
+        signs = self._lab_signs + self._inputs_moved.signs(sensor)
         if signs and not self.retrain_signs:
             log.warning(f"Drift alarm: {'; '.join(signs)}.", extra={"sensor": self.name})
         elif self.retrain_signs and not signs:
