@@ -83,7 +83,7 @@ class Curve:
 def curve_of(trained: Trained, problem: Problem) -> Curve:
     span = problem.scale.span.item()
     training, validation = (tuple(span * e for e in c) for c in (trained.train_rmse, trained.valid_rmse))
-    return Curve(training, validation, trained.best_epoch)
+    return Curve(training, validation, len(training))
 
 
 @dataclass(frozen=True)

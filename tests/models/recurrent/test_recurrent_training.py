@@ -23,8 +23,8 @@ def examples(start, stop):
 TRAINING, VALIDATION = examples(10, 1200), examples(1200, 1500)
 
 
-def run(schedule=SHORT, training=TRAINING, validation=VALIDATION, seed=0, series=SERIES, keep_going=None):
-    return train(SMALL, schedule, series, training, validation, seed, keep_going)
+def run(schedule=SHORT, training=TRAINING, validation=VALIDATION, seed=0, series=SERIES):
+    return train(SMALL, schedule, series, training, validation, seed)
 
 
 def bits(trained):
@@ -40,28 +40,13 @@ def test_learns_a_delay_and_a_product(cell):
 
 
 @pytest.mark.parametrize("average", [0.0, 1.0])
-def test_returns_the_best_epoch_and_runs_out_of_patience(average):
-    noise = replace(examples(10, 70), targets=np.random.default_rng(1).normal(5, 3, 60))
-    trained = run(Schedule(200, learning_rate=0.03, patience=4, average=average), noise)
-    assert trained.best_epoch == np.argmin(trained.valid_rmse) + 1 == len(trained.valid_rmse) - 4
-    assert not trained.stopped
-    assert np.array_equal(trained.valid_estimates, estimate_fast(trained.network, SERIES, VALIDATION.ends))
-    error = trained.valid_estimates - VALIDATION.targets
-    assert np.sqrt(np.mean(error**2)) == pytest.approx(min(trained.valid_rmse))
-
-
-def test_without_validation_the_last_epoch_is_returned():
-    seen = []
-    trained = run(replace(SHORT, patience=1), validation=None, keep_going=lambda *now: not seen.append(now))
-    assert [epoch for epoch, score in seen if math.isnan(score)] == [1, 2, 3]
-    assert (trained.best_epoch, trained.valid_rmse, len(trained.valid_estimates)) == (3, (), 0)
-    assert bits(trained) == bits(run())
-
-
-def test_the_callback_stops_training():
-    trained = run(keep_going=lambda epoch, _: epoch < 2)
-    assert trained.stopped
-    assert trained.valid_rmse == run().valid_rmse[:2]
+def test_validation_scores_each_epoch_and_changes_nothing(average):
+    schedule = replace(SHORT, average=average)
+    watched, alone = run(schedule), run(schedule, validation=None)
+    assert bits(watched) == bits(alone)
+    assert (len(watched.valid_rmse), alone.valid_rmse) == (3, ())
+    error = estimate_fast(watched.network, SERIES, VALIDATION.ends) - VALIDATION.targets
+    assert np.sqrt(np.mean(error**2)) == pytest.approx(watched.valid_rmse[-1])
 
 
 @pytest.mark.parametrize(
@@ -93,7 +78,8 @@ def test_tiny_sets_are_learned(windows):
 def test_the_output_starts_at_the_mean_or_at_zero():
     still = Schedule(1, learning_rate=1e-12)
     assert run(still).network.weights[-1] == pytest.approx(TRAINING.targets.mean())
-    assert run(replace(still, zero_output=True)).valid_estimates == pytest.approx(0.0, abs=1e-8)
+    network = run(replace(still, zero_output=True)).network
+    assert network.estimate(SERIES, VALIDATION.ends) == pytest.approx(0.0, abs=1e-8)
 
 
 def test_examples_without_weight_change_nothing():

@@ -39,7 +39,7 @@ def members(problem: Problem, resources: Resources, earlier: Fits, chosen: Chose
     if chosen is None:
         search = _search(trainer, resources)
         chosen, trained = _best_of_each_kind(search), trainer.watch(search.best.setting, seed)
-        curve = replace(curve_of(trained, problem), kept_epoch=len(trained.train_rmse))
+        curve = curve_of(trained, problem)
     # Fresh seeds keep the luck that won the search out of the errors that set weights and intervals.
     seeds = [seed + 1000 * n for n in range(_SEEDS[resources.settings.budget])]
     settings = {name: chosen[name] for name in _NAMES.values() if name in chosen}
@@ -162,7 +162,6 @@ class NetworkTrainer:
             epochs=setting["epochs"],
             learning_rate=3e-3,
             weight_decay=setting["weight_decay"],
-            patience=None,
             max_windows=_WINDOWS_PER_EPOCH,
             huber=1.0,
             zero_output=setting["linear_path"],

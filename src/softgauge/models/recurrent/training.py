@@ -1,7 +1,6 @@
-"""Training a network: starting weights, epochs, validation and early stopping."""
+"""Training a network: its schedule, its starting weights and its epochs."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +23,7 @@ class Schedule:
     weight_decay: float = 0.0
     """Decoupled, as in AdamW. Biases do not decay."""
     patience: int | None = 6
-    """Stop after this many epochs without a better validation error."""
+    """For a caller of `Training` that stops early: the most epochs without a better validation error."""
     max_windows: int | None = None
     """Per epoch, drawn afresh each time."""
     huber: float | None = None
@@ -74,12 +73,6 @@ class Trained:
     """Per epoch, of the estimates made while learning, so with dropout and noise."""
     valid_rmse: tuple[float, ...]
     """Per epoch; empty without validation."""
-    best_epoch: int
-    """The epoch, from 1, whose weights `network` has."""
-    stopped: bool
-    """`keep_going` ended the training."""
-    valid_estimates: Floats
-    """By `network`; empty without validation."""
 
 
 class Diverged(Exception):
@@ -132,37 +125,19 @@ def train(
     training: Examples,
     validation: Examples | None,
     seed: int,
-    keep_going: Callable[[int, float], bool] | None = None,
 ) -> Trained:
-    """Train on windows of `series` [rows, channels], and return the epoch that validated best, or the last.
-
-    `keep_going(epoch, valid_rmse)` is called after each epoch, with NaN if there is no validation.
-    """
+    """Train for all the epochs on windows of `series` [rows, channels]. `validation` is only watched."""
     run = Training(architecture, schedule, series, training, seed)
-    validation = validation if validation is not None and len(validation.ends) else None
-    network = run.network()
-    if validation is not None:
-        network.check_windows(series, validation.ends)
     train_rmse: list[float] = []
     valid_rmse: list[float] = []
-    best_epoch, best_estimates, stopped = 0, np.empty(0), False
     for epoch in range(1, schedule.epochs + 1):
         train_rmse.append(run.epoch())
-        estimates, score = np.empty(0), math.nan
-        if validation is not None:
-            estimates = run.estimate(validation.ends)
-            score = math.sqrt(
-                _squared_error(estimates, validation.targets, validation.shares()) / len(estimates)
-            )
-            valid_rmse.append(score)
-            if not math.isfinite(score):
+        if validation is not None and len(validation.ends):
+            squares = _squared_error(run.estimate(validation.ends), validation.targets, validation.shares())
+            if not math.isfinite(squares):
                 raise Diverged(f"Training diverged in epoch {epoch}.")
-        if validation is None or epoch == 1 or score < valid_rmse[best_epoch - 1]:
-            network, best_epoch, best_estimates = run.network(), epoch, estimates
-        stopped = keep_going is not None and not keep_going(epoch, score)
-        if stopped or epoch - best_epoch == schedule.patience:
-            break
-    return Trained(network, tuple(train_rmse), tuple(valid_rmse), best_epoch, stopped, best_estimates)
+            valid_rmse.append(math.sqrt(squares / len(validation.ends)))
+    return Trained(run.network(), tuple(train_rmse), tuple(valid_rmse))
 
 
 def estimate_fast(network: Network, series: Floats32, ends: Ints) -> Floats:
@@ -201,7 +176,6 @@ def rates_of(schedule: Schedule, windows: int) -> Rates:
 def _epoch(
     learner: Learner, schedule: Schedule, examples: Examples, channels: int, random: np.random.Generator
 ) -> float:
-    """Learn from the examples in a random order, and return the RMSE on the way."""
     count = len(examples.ends)
     order = random.choice(count, min(count, schedule.max_windows or count), replace=False)
     shares, squared_error = examples.shares(), 0.0
