@@ -231,7 +231,7 @@ class Cleaning:
 def learn_cleaner(
     filled: Filled, wiring: Wiring, grid: Grid, fill: ForwardFill, cleaning: Cleaning
 ) -> Cleaner:
-    """It spoils `filled`, which spares a copy of a large table."""
+    """It overwrites `filled.values`, which spares a copy of a large table."""
     exempt = [wiring.inputs.index(tag)] if (tag := mode_input(cleaning.mode or "", wiring.inputs)) else []
     return Cleaner(
         **vars(learn_checks(filled, grid.period, cleaning, exempt, in_place=True)),

@@ -132,7 +132,7 @@ def _last_entries(numbers: Ints, values: Floats) -> tuple[Ints, Floats]:
 
 
 def _bridged(numbers: Ints, values: Floats, starts: Bools, steps: Ints) -> tuple[Ints, Floats, Bools]:
-    """The first three, with empty rows before each that is several `steps` on from the last."""
+    """`numbers`, `values` and `starts`, with empty rows put in where `steps` skips some."""
     places = np.cumsum(steps) - 1
     rows = np.repeat(numbers - places, steps) + np.arange(places[-1] + 1)
     table, first = np.full_like(values, np.nan, shape=(len(rows), values.shape[1])), np.zeros(len(rows), bool)

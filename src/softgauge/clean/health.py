@@ -100,7 +100,7 @@ def _still(column: Floats, tolerance: Floats) -> Bools:
 
 
 def _long_runs(still: Bools, max_rows: Ints) -> Ints:
-    """By any rule [runs, 2], with the earlier rows that the rule compared."""
+    """The start and stop [runs, 2] of each stillness that is too long, from the first row compared."""
     found = []
     for column, limit, reach in zip(still.T, max_rows, _REACH, strict=True):
         runs = true_runs(column)
@@ -110,12 +110,13 @@ def _long_runs(still: Bools, max_rows: Ints) -> Ints:
 
 def learn_frozen_check(values: Floats, period: int) -> FrozenCheck:
     """From values [rows, tags], which are NaN where the plant was stopped."""
-    tolerance, max_rows, resting = (np.array(each).T for each in zip(*map(_habits, values.T), strict=True))
+    tolerance, max_rows, resting = (np.array(each).T for each in zip(*map(_limits, values.T), strict=True))
     max_rows = np.maximum(max_rows, min(_FAST_SCAN_ROWS, _FAST_SCAN_PATIENCE // period) + 1 - _REACH[:, None])
     return FrozenCheck(np.ascontiguousarray(tolerance), np.ascontiguousarray(max_rows), resting)
 
 
-def _habits(column: Floats) -> tuple[Floats, Ints, Floats]:
+def _limits(column: Floats) -> tuple[Floats, Ints, Floats]:
+    """One tag's `tolerance`, `max_rows` and `resting`."""
     recent = _own_movements(column[np.isfinite(column)][-_LEARNED_ROWS:])
     values = plausible(column)
     rounding = 1e-9 * np.abs(values).max()
@@ -141,7 +142,7 @@ def _longest_usual(still: Bools, known: Bools) -> int:
 
 
 def _resting_values(column: Floats, still: Bools, max_rows: Ints, slack: float) -> Floats:
-    """Those of a switch; zero; and levels where the tag often stays, unless they lie far from its others."""
+    """A switch's levels. Otherwise zero, and levels where the tag often stays that are near its range."""
     known = np.isfinite(column)
     moving = column[known & ~still[:, 1]]
     if len(levels := np.unique(moving)) <= _RESTING_VALUES:

@@ -124,7 +124,7 @@ def learn_jump_check(values: Floats, period: int) -> JumpCheck:
 
 
 def _limits(column: Floats, span: int) -> tuple[float, float]:
-    """Half as much again as the large changes, for a jump; and as the rarest, unless wild, for a leap."""
+    """One tag's `limit` and `leap` over a span. A few wild changes cannot raise the leap without bound."""
     changes = np.abs(column[span:] - column[:-span])
     if len(changes := changes[changes > 0]) < _FEWEST_CHANGES:
         return np.inf, np.inf

@@ -21,7 +21,7 @@ class Clues:
     times: Ints
     run: Ints
     lags: Floats32
-    """Both as in `Points`."""
+    """`run` and `lags` are as in `Points`."""
     off: Floats32
     """How far each input lay outside what training had seen, in its standard deviations."""
     blend: Floats
@@ -89,7 +89,7 @@ class Reader:
         return replace(clues, blend=blend, formula=formula, **others)
 
     def read(self, history: Floats32, ends: Ints, times: Ints) -> Clues:
-        """In one run, with no doubts, and nothing yet of the blend."""
+        """The clues that the inputs alone give. `run`, `off`, `blend` and `doubt` are left at zero."""
         means = self.spans.means(history, ends).reshape(len(ends), len(self.spans), history.shape[1])
         means = hiding(means, self.ruled)
         lags = softened(self.standard.apply(means)).reshape(len(ends), len(self.spans) * history.shape[1])

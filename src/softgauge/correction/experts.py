@@ -106,7 +106,7 @@ class Posterior:
         return self._forecast(self.kernel.variance(points), links)
 
     def forecasts(self, point: Points, known: int) -> tuple[Forecast, Forecast]:
-        """At one point: from every result, and from all but the latest `known`-th on."""
+        """At one point: from every result, and from only the first `known`."""
         point = self._following(point)
         links, variance = self._links(point), self.kernel.variance(point)
         return self._forecast(variance, links), self._forecast(variance, links[:, :known])

@@ -34,8 +34,9 @@ class Journal:
     latest: tuple[Lesson, ...]
     """At least `AT_HAND` lessons, if there are so many."""
     count: int
+    """How many results there have been, those before the first checkpoint included."""
     belief: Belief
-    """After them all."""
+    """What all the results have taught."""
 
     @classmethod
     def start(cls, learner: Learner) -> "Journal":
@@ -77,6 +78,7 @@ class Journal:
         return journal
 
     def _marked(self) -> "Journal":
+        """With a new checkpoint if one is due, and without the checkpoints and lessons that have expired."""
         if (count := self.count) % _NEAR[0]:
             return self
         kept = tuple(

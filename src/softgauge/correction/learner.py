@@ -174,7 +174,7 @@ class Learner:
         return self._after(belief.run, belief, doubt)
 
     def _after(self, run: Run, belief: Belief, doubt: str) -> Belief:
-        """A plant that comes and goes must not be doubted anew each time."""
+        """Ends a run of suspects. Its true values become familiar, so that they are not doubted again."""
         been = self.scale.apply(np.array(run.true_values)).tolist()
         familiar = min([belief.familiar[0], *been]), max([belief.familiar[1], *been])
         return replace(belief, run=NO_RUN, doubt=doubt, familiar=familiar)

@@ -22,7 +22,7 @@ class Proven:
     high: float
     """The blend's estimates that have been borne out."""
     agreed: bool
-    """The last result did. One may agree by chance, so it takes two in a row."""
+    """The last result bore the estimate out. One may do so by chance, so it takes two in a row."""
     variance: float = 1.0
     """Of the recent errors where no input was off, in usual errors. A short fit may understate it."""
 

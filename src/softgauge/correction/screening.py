@@ -16,7 +16,7 @@ from softgauge.correction.clues import Clues
 SURPRISING = 4.5
 """Expected errors."""
 _FAR = 0.4
-"""Of the estimate."""
+"""The share of the estimate by which a result must miss it to be set aside."""
 SLIP_FACTOR = 8.0
 """A lost or added digit, another unit and a zero all miss by at least this factor."""
 _FLUSH, _SHIFT = HOUR, 12 * HOUR

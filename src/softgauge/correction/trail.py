@@ -23,7 +23,7 @@ class Trail:
     off: Floats16
     blend: Floats
     doubt: Floats
-    """`run`, and from `off` to here, as in `Clues`."""
+    """`run`, `off`, `blend` and `doubt` are as in `Clues`."""
     shown: Floats
     """The corrected estimate."""
 
@@ -41,7 +41,7 @@ class Trail:
 
     @classmethod
     def joined(cls, *parts: "Trail") -> "Trail":
-        """A copy."""
+        """Always a copy, even of one part, so that a slice does not keep its whole array in memory."""
         return cls(*map(np.concatenate, zip(*(vars(each).values() for each in parts), strict=True)))
 
     def usable(self, start: int, stop: int) -> Ints:
@@ -49,7 +49,7 @@ class Trail:
         return start + (~np.isnan(self.blend[start:stop, 0])).nonzero()[0]
 
     def clues(self, reader: Reader, rows: Ints) -> Clues:
-        """Of rising `rows`."""
+        """What the correction knows of these rows, which are in rising order."""
         clues = reader.read(*self._windows(rows, reader.spans.window), self.times[rows])
         own = {"run": self.run[rows], "off": self.off[rows].astype(np.float32), "doubt": self.doubt[rows]}
         return reader.with_blend(clues, self.blend[rows], **own)

@@ -91,7 +91,7 @@ class Blend:
         return np.column_stack([members[:, :-1], np.clip(members[:, -1], self.low - mix, self.high - mix)])
 
     def seen(self, history: Floats32) -> list[Floats32]:
-        """By each member."""
+        """The history that each member reads: for all but the last, without the ruled inputs."""
         return [*[hiding(history, self.ruled)] * (len(self.members) - 1), history]
 
     def member_estimates(self, history: Floats32, ends: Ints) -> Floats:

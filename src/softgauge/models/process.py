@@ -51,11 +51,12 @@ class Process:
         estimates = self.spans.apply(self.from_features, history, ends)
         return estimates + self.under.estimate(history, ends) if self.under else estimates
 
-    def from_lags(self, lags: Floats32, mode: Floats | Floats32) -> Floats:
-        """Without the formula."""
+    def from_features(self, means: Floats32) -> Floats:
+        """Without the formula. The first span is the latest row alone, so it holds the mode."""
+        lags = softened(means)
         estimates = lags @ self.weights + self.bias
         if self.modes:
-            own = mode[:, None] == self.modes.values
+            own = means[:, self.modes.column, None] == self.modes.values
             estimates += ((lags @ self.modes.weights + self.modes.biases) * own).sum(axis=1)
         for start in range(0, len(lags), _CACHED_ROWS):
             some = lags[start : start + _CACHED_ROWS] * self.stretch
@@ -65,10 +66,6 @@ class Process:
             distance *= near
             estimates[start : start + _CACHED_ROWS] += near @ self.heights + distance @ self.heights
         return estimates
-
-    def from_features(self, means: Floats32) -> Floats:
-        """The first span is the latest row alone, so it holds the mode."""
-        return self.from_lags(softened(means), means[:, self.modes.column if self.modes else 0])
 
     @cached_property
     def _to_squares(self) -> Floats:

@@ -52,11 +52,7 @@ def _correction_to_2(sensor: Plain, arrays: Arrays) -> None:
         numbers = np.r_[variances, 1, memory[1], memory[0], 2, np.ones(len(edges) - 1 + inputs)]
         return {"numbers": kept(numbers), "spans": len(edges) - 1, "offset": 0, "freed": 0}
 
-    expert = {
-        "of_blend": True,
-        "term_sizes": kept(np.sqrt(variance[2:])),
-    }
-    expert |= {"patience": 3, "share": 1}
+    expert = {"of_blend": True, "term_sizes": kept(np.sqrt(variance[2:])), "patience": 3, "share": 1}
     own, scale = (
         [arrays[each["scale"][name]] for name in ("offset", "span")]
         for each in (cleaner["envelope"], cleaner)

@@ -32,10 +32,10 @@ _NEAR_A_LIMIT = 0.1
 """Of the span between the limits, which is half as wide again as that of the training results."""
 _SERIOUS = 1.5
 """What a doubtful reading must be able to do to the estimate, in usual errors, to make it uncertain."""
-_WHOLE_RANGE = 6.0
-"""Standard deviations. An input is held within its range, so a window holds no error larger than that."""
 _SERIOUS_LOSS = 0.25
 """The same for a tag that is missing or frozen, where there is no doubt that something is wrong."""
+_WHOLE_RANGE = 6.0
+"""Standard deviations. An input is held within its range, so a window holds no error larger than that."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from softgauge.sensor.storage import StoredSensor, read_stored
 
 _HELD_ON_CHANGE = DAY
 _MOST_DOUBT = 3.0
-"""Usual errors."""
+"""The most that doubtful inputs are taken to move an estimate, in usual errors."""
 _NOVELTY = (0.25, 1.0)
 """The variance that each unit of squared novelty adds to an estimate, and the most, in usual errors."""
 
@@ -152,16 +152,13 @@ class Sensor:
         """Record a maintenance event: at `time` the bias starts afresh, and the gains are loosened."""
         return replace(state, correction=self.correction.maintain(state.correction, time))
 
-    def run(
-        self, state: State, block: Block, on_rows: Callable[[int], object] = lambda _: None
-    ) -> tuple[State, Estimates]:
-        """`step` over a block of any length, in bounded memory. `on_rows` gets the count of samples done."""
+    def run(self, state: State, block: Block) -> tuple[State, Estimates]:
+        """`step` over a block of any length, in bounded memory."""
         self.cleaner.grid.check_size(block.times)
-        parts, done = [], 0
+        parts = []
         for chunk in chunks(block, self.cleaner.grid, self.blend.window):
             state, estimates = self.step(state, chunk)
             parts.append(estimates)
-            on_rows(done := done + len(chunk))
         return state, joined(parts)
 
     def run_each(
@@ -172,7 +169,10 @@ class Sensor:
         on_rows: Callable[[int], object],
         with_flags: bool = True,
     ) -> list[tuple[State, Estimates]]:
-        """`run` on some rows of an export, for states that differ only in their lab results."""
+        """`run` on some rows of an export, for states that differ only in their lab results.
+
+        `on_rows` gets the count of samples done.
+        """
         grid, done = self.cleaner.grid, 0
         # The first sample may also complete the row before it, and a silence after that.
         most = int(grid.new_rows(samples.block.times[rows]).sum()) + grid.max_gap + 2

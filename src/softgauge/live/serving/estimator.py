@@ -167,7 +167,10 @@ class Estimator:
 
 
 def _in_its_run(sensor: Sensor, state: State, first: int, lessons: Iterable[Lesson]) -> State:
-    """A replay from the sample at `first` is no start of the plant, if a lesson shows that it ran through."""
+    """The state from which to replay the sample at `first`.
+
+    If a lesson shows that the plant was already running then, the replay goes on with that run.
+    """
     grid = sensor.cleaner.grid
     row = grid.row_number(np.array(first)).item()
     time = grid.origin + row * grid.period

@@ -36,7 +36,7 @@ class Lesson:
     """Of each input, from 0 to 1."""
 
     def focused(self, focus: float) -> Scale:
-        """Each input is turned down to its importance to this power. With 0, all are alike."""
+        """The scale that multiplies each standardised input by `importance ** focus`."""
         return Scale(self.inputs.offset, self.inputs.span / np.maximum(self.importance**focus, _LEAST_GAIN))
 
 
