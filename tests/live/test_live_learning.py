@@ -120,6 +120,19 @@ def test_a_lasting_drift_alarm_outlives_the_snapshot(folder, live_sensor, plant,
     assert_same(rows, live_sensor.predict(plant[:1000])[700:])
 
 
+def test_a_note_on_a_result_changes_nothing_that_was_learned_from_it(folder, live_sensor, plant, monkeypatch):
+    monkeypatch.setattr("softgauge.correction.correction._TRAIL_ROWS", (60, 60))
+    with serving(folder) as client:
+        run(client, plant, 0, 150)
+        ok(client.post(f"{LABS}/1/confirmation", json={}))
+        ok(client.put(f"{LABS}/1", json=lab(plant, 20) | {"note": "dried twice"}))
+        rows = run(client, plant, 150, 210)
+        history = client.served.history
+        assert (history.lab(1).status, history.trail(1)[-1].note) == ("applied", "dried twice")
+        assert history.is_confirmed(1)
+    assert_same(rows, expected(live_sensor, plant, 210)[150:])
+
+
 def test_the_verdict_grows_with_the_results_and_the_page_asks_for_samples(folder, plant):
     with serving(folder) as client:
         run(client, plant, 0, 120)

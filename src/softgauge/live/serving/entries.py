@@ -135,10 +135,13 @@ def enter(served: ServedSensor, entry: LabResult, corrects: int | None = None, w
             span = parse_duration(entry.span)
         for other in served.history.labs(sampled, sampled):
             if (other.value, other.span) == (value, span) and corrects in (None, other.id):
-                if any(each.note.startswith(entry.note) for each in served.history.trail(other.id)):
-                    return other
-                old = other  # Only the note is new.
-            elif other.id != corrects:
+                if not any(each.note.startswith(entry.note) for each in served.history.trail(other.id)):
+                    # Only the note is new. With figures, the event would take back what the result taught.
+                    served.record(
+                        served.event("correction", sampled, entry.note, lab=other.id, who=who), clock
+                    )
+                return other
+            if other.id != corrects:
                 raise Conflict(
                     f"The sample of {entry.sampled_at} already has the result {other.value:g} (number "
                     f"{other.id}). Correct or withdraw that one."

@@ -201,8 +201,9 @@ class History:
         return self._events("lab = ? ORDER BY id", lab)
 
     def is_confirmed(self, lab: int) -> bool:
-        """A correction since then has made it another result."""
-        return self.trail(lab)[-1].kind == "confirmation"
+        """A correction since then has made it another result, unless it only added a note."""
+        events = [each for each in self.trail(lab) if each.kind != "correction" or each.value is not None]
+        return events[-1].kind == "confirmation"
 
     def changes(self, after: int = LONG_AGO) -> list[Event]:
         """Swaps and maintenance events, in order of entry."""
