@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -22,6 +24,13 @@ def test_a_transmitter_that_drifts_is_named(plant_fit, frame):
     assert "points at flow, as if it read about" in drifted_inputs(
         plant_fit.sensor, state_after(plant_fit.sensor, frame)
     )
+
+
+def test_no_instrument_is_blamed_for_results_whose_rows_are_forgotten(plant_fit, frame):
+    frame["flow"] += np.linspace(0, 200, len(frame))
+    state = state_after(plant_fit.sensor, frame)
+    state = replace(state, correction=replace(state.correction, forgotten=frame["time"][590].value))
+    assert "points at" not in str(drifted_inputs(plant_fit.sensor, state))
 
 
 def test_a_gain_that_changes_is_named(plant_fit, frame):

@@ -50,7 +50,9 @@ def moved_tags(sensor: Sensor, state: State, span: int) -> list[str]:
 
 
 def _instruments(sensor: Sensor, state: State, times: Ints, errors: Floats, usual: float) -> str | None:
-    if not len(inputs := inputs_at(sensor, state, times)):
+    remembered = times > state.correction.forgotten
+    times, errors = times[remembered], errors[remembered]
+    if len(times) < _FOR_AN_OFFSET / 2 or not len(inputs := inputs_at(sensor, state, times)):
         return None
     placed = sensor.cleaner.envelope.apply(inputs)
     if abs(np.median(errors)) < 2 * usual and (placed.outside | placed.unusual).any(axis=1).mean() < 0.5:
