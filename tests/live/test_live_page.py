@@ -81,6 +81,7 @@ def test_an_old_result_in_pulp_sg_in_the_repeated_hour_is_entered_shown_and_corr
         for row in range(9):
             ok(client.post(LABS, json=lab(plant, row)))
         page.goto(str(client.base_url))
+        expect(page.get_by_label("Sampled at")).to_be_visible()  # `focus` does not wait for that.
         page.get_by_label("Sampled at").focus()
         offered = pd.Timestamp(page.get_by_label("Sampled at").input_value())
         assert abs(pd.Timestamp.now("Europe/Berlin").tz_localize(None) - offered) < pd.Timedelta("2min")
