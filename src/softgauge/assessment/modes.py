@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from softgauge.assessment.scores import SENSOR, WITH_LAB, Scoreboard, rms
+from softgauge.clean.expression import AS_MODE
 from softgauge.core.labs import LabResults
 from softgauge.core.signals import Floats, Samples
 from softgauge.correction.clues import commonest
@@ -28,7 +29,7 @@ def score_modes(sensor: Sensor, samples: Samples, boards: Sequence[Scoreboard]) 
         np.concatenate([each.estimates[way] - each.measured.values for each in boards])
         for way in (SENSOR, WITH_LAB)
     )
-    states = sensor.origin.states_of(sensor.inputs[column].removesuffix(" as mode"))
+    states = sensor.origin.states_of(sensor.inputs[column].removesuffix(AS_MODE))
     names, scores = dict(enumerate(states, 1)), []
     for mode in np.unique(modes[np.isfinite(modes)]).tolist():
         own = modes == mode

@@ -24,7 +24,7 @@ from softgauge.core.times import HOUR, NEVER
 
 RESOLUTION = 2.0**-14
 """Scaled inputs are multiples of this. Their sums are then exact, so no tree's branch depends on chunking."""
-_UPSET = HOUR
+UPSET = HOUR
 """How long a flush before a stop, or a start after one, may take."""
 
 
@@ -276,5 +276,5 @@ def _near_stops(stopped: Bools, period: int) -> Bools:
     """The rows of each flush and each start, which are at most a tenth of a run at either end."""
     none = np.zeros(1, np.int64)
     since, until = run_length(~stopped[:, None], none)[:, 0], run_length(~stopped[::-1, None], none)[::-1, 0]
-    reach, row = np.minimum(_UPSET // period, (since + until) // 10), np.arange(len(stopped))
+    reach, row = np.minimum(UPSET // period, (since + until) // 10), np.arange(len(stopped))
     return ((since <= reach) & (since <= row)) | ((until <= reach) & (until <= row[::-1]))

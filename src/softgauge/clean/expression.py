@@ -18,6 +18,8 @@ from softgauge.core.states import state_number
 MAX_LENGTH = 1000
 
 _QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+AS_MODE = " as mode"
+"""Ends the name of the input that stands for a text tag as the operating mode."""
 _SPELLINGS = {"=": "==", "<>": "!=", "^": "**", "&&": " and ", "&": " and ", "||": " or ", "|": " or "}
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -118,7 +120,7 @@ def state_indicators(tag: str, states: Sequence[str]) -> dict[str, Expression]:
 def mode_input(tag: str, inputs: Iterable[str]) -> str | None:
     """The input that stands for a tag as the operating mode: itself, or the places of a text tag's states."""
     inputs = list(inputs)
-    return match_tag(f"{tag} as mode", inputs) or match_tag(tag, inputs)
+    return match_tag(tag + AS_MODE, inputs) or match_tag(tag, inputs)
 
 
 def state_places(tag: str, states: Sequence[str]) -> dict[str, Expression]:
@@ -127,7 +129,7 @@ def state_places(tag: str, states: Sequence[str]) -> dict[str, Expression]:
     Any other state gets a fraction of its own, so that two new ones are not taken for one mode.
     """
     terms = (f"{place} * ({tag!r} == {state_number(state)!r})" for place, state in enumerate(states, 1))
-    return {f"{tag} as mode": Expression(f"max({' + '.join(terms)}, log(abs({tag!r}) + 1) / 100)", (tag,))}
+    return {tag + AS_MODE: Expression(f"max({' + '.join(terms)}, log(abs({tag!r}) + 1) / 100)", (tag,))}
 
 
 def not_a_number(tag: str, example: str = "RUNNING") -> UserError:

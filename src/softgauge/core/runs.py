@@ -45,6 +45,12 @@ def _few_runs(flags: Bools) -> tuple[Ints, Ints, Ints] | None:
     return rows, tags, rows[starts][np.cumsum(starts) - 1]
 
 
+def rows_since_start(first: Bools, stopped: Bools, before: int = 0) -> Ints:
+    """Each row's count since the last gap or stop, continuing the count `before`. It is -1 in a stop."""
+    number = np.arange(len(first))
+    return number - np.maximum.accumulate(np.where(stopped, number + 1, np.where(first, number, -before)))
+
+
 def true_runs(flags: Bools) -> Ints:
     """Where each run of set flags starts, and the place after its end [runs, 2]."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from softgauge.clean.cleaner import UPSET
 from softgauge.core.signals import Floats
 from softgauge.core.times import HOUR
 from softgauge.correction.clues import Clues
@@ -19,7 +20,7 @@ _FAR = 0.4
 """The share of the estimate by which a result must miss it to be set aside."""
 SLIP_FACTOR = 8.0
 """A lost or added digit, another unit and a zero all miss by at least this factor."""
-_FLUSH, _SHIFT = HOUR, 12 * HOUR
+_SHIFT = 12 * HOUR
 IN_A_SHIFT = 12
 """The most results that one person types in a row."""
 _TO_BELIEVE = 4
@@ -111,7 +112,7 @@ class Run:
         """
         if not self.followed:
             return np.zeros(len(clues))
-        holds = (clues.run == self.suspects[-1].lesson.clues.run) | (self._lasted > _FLUSH)
+        holds = (clues.run == self.suspects[-1].lesson.clues.run) | (self._lasted > UPSET)
         return np.mean([each.error for each in self.suspects[-2:]]) * holds
 
     @property

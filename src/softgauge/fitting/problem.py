@@ -12,6 +12,7 @@ from softgauge.clean.expression import mode_input
 from softgauge.clean.scale import Scale, Scaling, learn_scale
 from softgauge.core.errors import UserError
 from softgauge.core.labs import LabResults
+from softgauge.core.runs import rows_since_start
 from softgauge.core.signals import Floats, Floats32, Ints, find_tag
 from softgauge.core.times import SECOND
 from softgauge.correction.clues import commonest
@@ -180,7 +181,7 @@ def make_problem(
     history, ends = padded(rows.inputs, rows.first, reach)
     scale = learn_scale(results.values[:, None], scaling)
     running = np.flatnonzero(rows.running == 1)
-    starts = np.flatnonzero(rows.first | np.r_[True, rows.running[:-1] == 0])
+    began = index[usable] - rows_since_start(rows.first, rows.running == 0)[index[usable]]
     return Problem(
         tags=cleaner.wiring.inputs,
         input_scale=cleaner.scale,
@@ -191,7 +192,7 @@ def make_problem(
         parts=ends[_parts(rows, index[usable], results)],
         running=ends[running[:: 1 + len(running) // _RUNNING_ROWS]],
         times=results.sampled,
-        runs=rows.times[starts[starts.searchsorted(index[usable], "right") - 1]],
+        runs=rows.times[began],
         targets=scale.apply(results.values),
         scale=scale,
         valid_from=max(0, len(results) - max(1, round(valid_share * len(results)))),

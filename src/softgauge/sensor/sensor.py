@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from softgauge.clean.cleaner import Cleaner, CleanerState, Rows
 from softgauge.clean.grid import chunks, chunks_of
 from softgauge.core.labs import NO_RESULTS, LabResults
+from softgauge.core.runs import rows_since_start
 from softgauge.core.signals import Block, Bools, Floats, Floats32, Ints, Samples
 from softgauge.core.times import DAY, format_duration
 from softgauge.correction.correction import Correction, CorrectionState, Outcome
@@ -119,9 +120,7 @@ class Sensor:
             return [(replace(state, cleaner=cleaner), empty) for state in states]
         history, ends = padded(rows.inputs, rows.first, self.blend.window)
         history, ends = np.concatenate([shared.recent, history]), ends + len(shared.recent)
-        number = np.arange(len(rows))
-        began = np.where(rows.running == 0, number + 1, np.where(rows.first, number, -shared.age))
-        age = number - np.maximum.accumulate(began)
+        age = rows_since_start(rows.first, rows.running == 0, shared.age)
         if (mode := self.correction.reader.mode) is not None:
             rows = rows.trusting(mode)  # A change of mode is no fault, and an unseen one has its own reason.
         usable = ~unusable(rows, self.influence)
