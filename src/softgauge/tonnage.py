@@ -132,7 +132,7 @@ def totals(slots: Tally, shifts: tuple[dt.time, ...], zone: str | None, first: i
     found = []
     starts: dict[Literal["shift", "day"], tuple[dt.time, ...]] = {"shift": shifts, "day": shifts[:1]}
     for kind, times in starts.items():
-        for start, end in pairwise(_edges(times, zone, first, last)):
+        for start, end in pairwise(shift_edges(times, zone, first, last)):
             if start < last and end > first:
                 inside = slice(*slots.starts.searchsorted([start, end]))
                 found.append(_total(kind, start, end, min(end, last), slots.sums[inside].sum(axis=0)))
@@ -150,7 +150,8 @@ def _total(kind: Literal["shift", "day"], start: int, end: int, until: int, sums
     return Total(kind, start, end, tonnes, lower, upper, *parts, *times)
 
 
-def _edges(times: tuple[dt.time, ...], zone: str | None, first: int, last: int) -> list[int]:
+def shift_edges(times: tuple[dt.time, ...], zone: str | None, first: int, last: int) -> list[int]:
+    """When shifts start, from some days before `first` to some days after `last`."""
     clock = ZoneInfo(zone) if zone else dt.UTC
     dates = (dt.date(1970, 1, 1) + dt.timedelta(days) for days in range(first // DAY - 2, last // DAY + 3))
     moments = (dt.datetime.combine(date, time, clock) for date in dates for time in times)

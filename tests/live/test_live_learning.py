@@ -107,6 +107,31 @@ def test_the_drift_alarm_outlives_damage_to_the_rows_on_disk(
     assert_same(rows, live_sensor.predict(plant[:760], results, "91s")[700:])
 
 
+def test_while_the_history_cannot_be_read_estimates_go_on_and_results_wait(
+    folder, live_sensor, plant, monkeypatch
+):
+    def refuse_reads(action, table, *_):
+        unread = action == sqlite3.SQLITE_READ and table in ("snapshot", "samples", "labs") and broken
+        return sqlite3.SQLITE_DENY if unread else sqlite3.SQLITE_OK
+
+    monkeypatch.setattr("softgauge.live.serving.served._SNAPSHOT_SAMPLES", (1, 1))
+    monkeypatch.setattr("softgauge.correction.correction._RECENT_ROWS", 20)
+    with serving(folder) as client:
+        rows = ok(client.post(SAMPLES, json=samples(plant[:600])))
+        ok(client.post(LABS, json=lab(plant, 100)))
+        broken = True
+        client.served.history.database.set_authorizer(refuse_reads)
+        rows += ok(client.post(SAMPLES, json=samples(plant[600:610])))
+        assert ok(client.get("/health")) == {"status": "degraded"}
+        refusal = client.get(LABS)
+        assert (refusal.status_code, "cannot be read" in refusal.text) == (507, True)
+        broken = False
+        rows += ok(client.post(SAMPLES, json=samples(plant[610:620])))
+        assert ok(client.get("/health")) == {"status": "ok"}
+        assert ok(client.get(LABS))[0]["status"] == "applied"
+    assert_same(rows, live_sensor.predict(plant[:620], plant.loc[[100], ["time", "feed_density"]], "5100s"))
+
+
 def test_a_lasting_drift_alarm_outlives_the_snapshot(folder, live_sensor, plant, monkeypatch):
     monkeypatch.setattr("softgauge.live.serving.served._SNAPSHOT_SAMPLES", (1, 1))
     monkeypatch.setattr("softgauge.correction.correction._RECENT_ROWS", 20)

@@ -1,6 +1,7 @@
 """Lab results from a tag, where the control system shows the latest one."""
 
 import logging
+import sqlite3
 from collections.abc import Mapping
 
 from softgauge.core.errors import UserError
@@ -72,7 +73,7 @@ class LabWatcher:
                     entry = LabResult(sampled_at=clock.text(sampled), value=value, span=self.config.span)
                     enter(self.served, entry, who="the lab tag")
                 self.problem = None
-            except NotStored:
+            except (NotStored, sqlite3.Error):
                 return
             except UserError as error:
                 self.problem = f"The lab tag's result of {value:g} was refused: {error}"

@@ -80,7 +80,7 @@ class Scanner:
     def troubled(self) -> bool:
         """Whether anything is unread or unwritten that should not be, whatever the readings say."""
         sensors = [*self.scanned, *self.posted]
-        return bool(self.problem) or any(each.recorder.problem or self.unwritten(each) for each in sensors)
+        return bool(self.problem) or any(each.storage_problem or self.unwritten(each) for each in sensors)
 
     def unwritten(self, served: ServedSensor) -> list[str]:
         faults, outputs = dict(self.link.faults) if self.link else {}, served.settings.publish

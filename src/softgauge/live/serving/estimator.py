@@ -4,19 +4,20 @@ import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
 from softgauge.assessment.verdict import Verdict, verdict_in_service
 from softgauge.clean.cleaner import Flag
-from softgauge.core.labs import LabResults
+from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.signals import Block, Floats, Quality
 from softgauge.core.times import LONG_AGO, NEVER, SECOND
 from softgauge.correction.learner import WINDOW
 from softgauge.correction.screening import Lesson
-from softgauge.live.store.history import Event, History, Lab, results_of
+from softgauge.live.store.history import Event, History, results_of
 from softgauge.sensor.advice import drifted_inputs, moved_tags
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor, State
@@ -99,6 +100,17 @@ class Estimator:
             weighed, rates = None, Rates.unknown(len(estimates))
         unfamiliar = self._faded(position.unfamiliar, estimates)
         return Position(state, weighed, unfamiliar, position.last_event), estimates, rates
+
+    def step_without_results(self, position: Position, block: Block) -> tuple[Position, Estimates, Rates]:
+        """A `step` that reads no `Stowed` part, because all lab results go on waiting."""
+
+        def with_results(position: Position, **fields: Any) -> Position:
+            correction = replace(position.state.correction, **fields)
+            return replace(position, state=replace(position.state, correction=correction))
+
+        own = position.state.correction
+        after, estimates, rates = self.step(with_results(position, waiting=NO_RESULTS, set_aside=()), block)
+        return with_results(after, waiting=own.waiting, set_aside=own.set_aside), estimates, rates
 
     def apply(self, position: Position, event: Event) -> Position:
         state = position.state
@@ -190,13 +202,9 @@ def service_verdict(sensor: Sensor, history: History) -> Verdict:
     """From the latest results that have counted since the last swap."""
     since = max((each.time for each in history.changes() if each.kind == "swap"), default=LONG_AGO)
     labs = history.compared_labs(since, _FOR_A_VERDICT)[::-1]
-    return _verdict(tuple(each for each in labs if each.status == "applied"), sensor.profile.mean)
-
-
-@lru_cache(maxsize=16)
-def _verdict(labs: tuple[Lab, ...], mean: float) -> Verdict:
-    """An open page asks every two seconds, and results come hours apart."""
-    return verdict_in_service(results_of(labs), np.array([each.estimate for each in labs]), mean)
+    labs = [each for each in labs if each.status == "applied"]
+    estimates = np.array([each.estimate for each in labs])
+    return verdict_in_service(results_of(labs), estimates, sensor.profile.mean)
 
 
 def lab_signs(sensor: Sensor, history: History, state: State) -> list[str]:

@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -32,6 +33,7 @@ from softgauge.live.store.history import (
     unpacked,
 )
 from softgauge.live.store.recorder import Recorder
+from softgauge.live.store.schema import failure
 from softgauge.live.store.timebase import Pace, TimeBase
 from softgauge.report.words import about
 from softgauge.sensor.estimates import Estimates
@@ -77,15 +79,16 @@ class ServedSensor:
         """Why the latest row no longer speaks for the present."""
         self.fed_at = setup.pace.now()
         self.scanned = setup.config.scans(setup.name)
-        self._sender = SenderZone()
+        self._sender, self._held = SenderZone(), self.history.fact("held")
         self.revision = 0
         """Rises in each row that a lab result, an event or a swap has made jump."""
         self.retrain_signs: list[str] = []
         self._inputs_moved = NOT_MOVED
-        self._lab_signs: list[str] = []
+        self._lab_signs: list[str] | None = None
+        """None while they are to be looked for again."""
+        self._unreadable: str | None = None
         self._jumped = False
         self._until_snapshot = 0
-        self._review_labs()
         self._review()
 
     def _rebuild(self) -> None:
@@ -105,6 +108,10 @@ class ServedSensor:
         except NoSnapshot:
             self._rebuild()
             return use(self.position)
+
+    @property
+    def storage_problem(self) -> str | None:
+        return self.recorder.problem or self._unreadable
 
     @property
     def now(self) -> int:
@@ -141,8 +148,9 @@ class ServedSensor:
 
     def feed_posted(self, block: Block, clock: TimeBase) -> list[Row]:
         """The first posted sample may settle whether times have an offset."""
-        self.clock = clock
-        self.recorder.add_facts(utc=clock.utc)
+        if clock != self.clock:
+            self.clock = clock
+            self.recorder.add_facts(utc=clock.utc)
         if not len(block := self._without_leap(block)):
             self.save(durable=True)
             return []
@@ -153,8 +161,8 @@ class ServedSensor:
 
     def _without_leap(self, block: Block) -> Block:
         """A last sample that leaps ahead waits for a later one, since a wrong date makes the rest late."""
-        if held := self.recorder.facts.get("held", self.history.fact("held")):
-            self.recorder.add_facts(held=None)
+        if held := self._held:
+            self._hold(None)
             time, values = held[0], unpacked([bytes.fromhex(held[1])], block.values.shape[1])
             if time > block.times[-1]:
                 facts = {"sensor": self.name, "at": self.clock.text(time)}
@@ -169,8 +177,12 @@ class ServedSensor:
         )
         if vouched or before == LONG_AGO:
             return block
-        self.recorder.add_facts(held=[last, packed(block.values[-1:])[0].hex()])
+        self._hold([last, packed(block.values[-1:])[0].hex()])
         return block[:-1]
+
+    def _hold(self, sample: list[Any] | None) -> None:
+        self._held = sample
+        self.recorder.add_facts(held=sample)
 
     def remember(self, **facts: Any) -> None:
         """Stored with the next sample."""
@@ -178,9 +190,14 @@ class ServedSensor:
             self.recorder.add_facts(**facts)
 
     def feed(self, block: Block, *, durable: bool) -> list[Row]:
-        """Estimates go on even if they cannot be stored."""
+        """Estimates go on even if the history cannot be read or written."""
         before, counted_until = self.position, self.latest.time if self.latest else LONG_AGO
-        self.position, estimates, rates = self._with_position(lambda at: self.estimator.step(at, block))
+        unreadable = None
+        try:
+            self.position, estimates, rates = self._with_position(lambda at: self.estimator.step(at, block))
+        except sqlite3.Error as error:
+            self.position, estimates, rates = self.estimator.step_without_results(self.position, block)
+            unreadable, self._until_snapshot = error, 0  # A replay would learn them sooner.
         # After a swap, the new sensor's grid may complete a row from time that the old one has covered.
         rows = [row for row in _rows(estimates, rates.dry_tph) if row.time > counted_until]
         self.recorder.add(block, rows, estimates.outcomes)
@@ -197,10 +214,21 @@ class ServedSensor:
             self.latest, self.flags = rows[-1], estimates.flags[-1].copy()
             reset = self.position.state.correction.resets != before.state.correction.resets
             if self._jumped or reset or estimates.outcomes:
-                self.revision, self._jumped = self.revision + 1, False
-                self._review_labs()
-            self._review()
+                self.revision, self._jumped, self._lab_signs = self.revision + 1, False, None
+            try:
+                self._review()
+            except sqlite3.Error as error:
+                unreadable = error
+            self._note_reading(unreadable)
         return rows
+
+    def _note_reading(self, error: sqlite3.Error | None) -> None:
+        problem = failure(error, "read") if error else None
+        if problem and not self._unreadable:
+            log.error(problem, extra={"sensor": self.name})
+        elif self._unreadable and not problem:
+            log.info("The history is being read again.", extra={"sensor": self.name})
+        self._unreadable = problem
 
     def save(self, *, durable: bool, snapshot: bool = False) -> None:
         with suppress(NotStored):
@@ -291,16 +319,14 @@ class ServedSensor:
             facts |= {"folder": id} if to == "folder" else {}
             self.recorder.add_lessons(id, position.state.correction.journal.lessons)
             self.recorder.commit(durable=True, event=event, snapshot=(estimator.key, position), **facts)
-            self.estimator, self.position, self._jumped, self._lab_signs = estimator, position, True, []
+            self.estimator, self.position, self._jumped, self._lab_signs = estimator, position, True, None
             self.flags, self._inputs_moved = np.zeros(len(sensor.inputs), np.uint8), NOT_MOVED
         log.info(note, extra={"sensor": self.name, "who": who})
 
-    def _review_labs(self) -> None:
-        sensor = self.estimator.sensor
-        self._lab_signs = self._with_position(lambda at: lab_signs(sensor, self.history, at.state))
-
     def _review(self) -> None:
         sensor, moved = self.estimator.sensor, self._inputs_moved
+        if self._lab_signs is None:
+            self._lab_signs = self._with_position(lambda at: lab_signs(sensor, self.history, at.state))
         self._inputs_moved = self._with_position(lambda at: moved.updated(sensor, at, self.revision))
         signs = self._lab_signs + self._inputs_moved.signs(sensor)
         if signs and not self.retrain_signs:

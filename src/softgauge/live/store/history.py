@@ -44,7 +44,7 @@ class Locked(NotStored):
 
 
 class NoSnapshot(Exception):
-    """It is absent, is damaged or no longer fits, so the state must be rebuilt."""
+    """It is absent, is damaged, cannot be read or no longer fits, so the state must be rebuilt."""
 
 
 Slot = tuple[Any, ...]
@@ -158,17 +158,17 @@ class History:
         found = self.database.execute("SELECT * FROM estimates ORDER BY time DESC LIMIT 1").fetchone()
         return Row(*found) if found else None
 
-    def trend(self, after: int, step: int) -> list[tuple[Any, ...]]:
+    def trend(self, after: int, step: int, until: int = NEVER) -> list[tuple[Any, ...]]:
         """For each `step` with rows: time, estimate, lower, upper, bias, and the worst quality's rank."""
         return self.database.execute(
             """SELECT max(time), avg(estimate), avg(lower), avg(upper), avg(estimate - uncorrected),
                    max((quality != 'good') + (quality = 'bad'))
-               FROM estimates WHERE time > ? GROUP BY time / ? ORDER BY 1""",
-            (after, step),
+               FROM estimates WHERE time > ? AND time <= ? GROUP BY time / ? ORDER BY 1""",
+            (after, until, step),
         ).fetchall()
 
-    def slots(self, since: int) -> list[Slot]:
-        found = self.database.execute("SELECT * FROM tonnes WHERE slot >= ?", (since,))
+    def slots(self, since: int, before: int = NEVER) -> list[Slot]:
+        found = self.database.execute("SELECT * FROM tonnes WHERE slot >= ? AND slot < ?", (since, before))
         return [each + _EMPTY_SLOT[len(each) :] for each in found]
 
     def first_counted(self, default: int) -> int:
@@ -199,6 +199,13 @@ class History:
 
     def trail(self, lab: int) -> list[Event]:
         return self._events("lab = ? ORDER BY id", lab)
+
+    def trails(self, labs: Sequence[Lab]) -> dict[int, list[Event]]:
+        """Each one's `trail`, by its id."""
+        found: dict[int, list[Event]] = {each.id: [] for each in labs}
+        for event in self._events("lab IN (SELECT value FROM json_each(?)) ORDER BY lab, id", str([*found])):
+            found[event.lab or 0].append(event)
+        return found
 
     def is_confirmed(self, lab: int) -> bool:
         """A correction since then has made it another result, unless it only added a note."""
@@ -239,9 +246,9 @@ class History:
 
     def part(self, key: str, kind: type[Value], others: Aside | None = None) -> Value:
         """A row of the snapshot."""
-        found = self.database.execute("SELECT json, arrays FROM snapshot WHERE key = ?", (key,)).fetchone()
-        if found:
-            with suppress(ValueError, KeyError, TypeError, safetensors.SafetensorError):
+        query = "SELECT json, arrays FROM snapshot WHERE key = ?"
+        with suppress(sqlite3.Error, ValueError, KeyError, TypeError, safetensors.SafetensorError):
+            if found := self.database.execute(query, (key,)).fetchone():
                 return _unpacked_value(kind, found[0], found[1], others)
         raise NoSnapshot
 
@@ -334,12 +341,22 @@ def totals_of(
     last: int,
 ) -> list[tuple[Total, list[str]]]:
     """Each shift and day from `first` to `last`, with the bases that its tonnes were counted on."""
-    sums = np.array([slot[2:] for slot in slots], float).reshape(-1, len(Sums._fields))
-    tally, bases = Tally(np.array([slot[0] for slot in slots], np.int64), sums), [slot[1] for slot in slots]
+    tally = Tally(np.array([slot[0] for slot in slots], np.int64), _sums(slots))
+    bases = [slot[1] for slot in slots]
     return [
         (each, sorted({*bases[slice(*tally.starts.searchsorted([each.start, each.end]))]}))
         for each in totals(tally, shifts, zone, first, last)
     ]
+
+
+def merged(slots: Sequence[Slot]) -> list[Slot]:
+    """One slot for each basis. The totals of any span that holds them all stay the same."""
+    groups = ([slot for slot in slots if slot[1] == basis] for basis in {slot[1] for slot in slots})
+    return sorted((*own[0][:2], *_sums(own).sum(axis=0).tolist()) for own in groups)
+
+
+def _sums(slots: Sequence[Slot]) -> Floats:
+    return np.array([slot[2:] for slot in slots], float).reshape(-1, len(Sums._fields))
 
 
 def packed(values: Floats) -> list[bytes]:

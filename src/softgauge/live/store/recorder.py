@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ import safetensors.numpy
 
 from softgauge.core.packing import Arrays, Stowed, pack
 from softgauge.core.signals import Block, Floats
-from softgauge.core.times import LONG_AGO
+from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.correction.correction import Outcome
 from softgauge.correction.screening import Lesson
 from softgauge.live.store.history import Event, History, Lab, Locked, NotStored, Row, Slot, packed
-from softgauge.live.store.schema import connect, remedy
+from softgauge.live.store.schema import connect, failure
 from softgauge.tonnage import Tally
 
 MOST_WAITING = 20_000
@@ -45,6 +46,8 @@ class Recorder:
         self.lessons: list[tuple[str, Lesson]] = []
         self.facts: dict[str, Any] = {}
         self.dropped = False
+        self.edition = 0
+        """Rises with each commit that changes a lab result or adds an event."""
         self._pragmas: dict[str, object] = {}
         with suppress(OSError):
             if not self.reserve.exists() and shutil.disk_usage(folder).free > 10 * _RESERVE_BYTES:
@@ -75,9 +78,9 @@ class Recorder:
         waiting = [row for row in self.rows.values() if after < row.time <= until]
         return self.history.rows(after, until) + waiting
 
-    def slots_since(self, since: int) -> list[Slot]:
-        waiting = [(*key, *sums.tolist()) for key, sums in self.slots.items() if key[0] >= since]
-        return sorted(self.history.slots(since) + waiting, key=lambda slot: slot[:2])
+    def slots_between(self, since: int, before: int = NEVER) -> list[Slot]:
+        waiting = [(*key, *sums.tolist()) for key, sums in self.slots.items() if since <= key[0] < before]
+        return sorted(self.history.slots(since, before) + waiting, key=itemgetter(0, 1))
 
     def commit(
         self,
@@ -109,13 +112,14 @@ class Recorder:
                 if keep:
                     self._expire(*keep)
         except sqlite3.Error as error:
-            problem = f"The history cannot be written ({error}). {remedy(error)}."
+            problem = failure(error, "written")
             if self.problem is None:
                 log.error(problem, extra={"sensor": self.name})
             self.problem = problem
             self._drop_oldest()
             busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
             raise (Locked if busy else NotStored)(problem) from None
+        self.edition += bool(event or self.outcomes)
         for part in written:
             part.release(partial(self.history.part, part.name))
         if self.problem:

@@ -89,6 +89,10 @@ def remedy(error: sqlite3.Error) -> str:
     return _REMEDIES.get(code, "Check that the disk is connected and has room")
 
 
+def failure(error: sqlite3.Error, verb: str) -> str:
+    return f"The history cannot be {verb} ({error}). {remedy(error)}."
+
+
 def connect(folder: Path, *, write: bool) -> sqlite3.Connection:
     """The caller sees to it that one thread uses the connection at a time."""
     path = folder / FILE

@@ -7,6 +7,7 @@ Otherwise the first time that arrives decides: all later ones must have an offse
 import datetime as dt
 import time
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from softgauge.core.errors import UserError
@@ -51,10 +52,7 @@ class TimeBase:
         return _nanoseconds(moment if moment.tzinfo else moment.replace(tzinfo=dt.UTC))
 
     def text(self, nanoseconds: int) -> str:
-        moment = _EPOCH + dt.timedelta(microseconds=nanoseconds // 1000)
-        if self.zone:
-            return moment.astimezone(ZoneInfo(self.zone)).isoformat()
-        return (moment if self.utc else moment.replace(tzinfo=None)).isoformat()
+        return _text(nanoseconds, self.zone, self.utc)
 
     def latest(self, now: int) -> int:
         """The latest that this clock could show at `now`, which is UTC."""
@@ -93,6 +91,14 @@ class Pace:
 
     def seconds(self, duration: int) -> float:
         return duration / SECOND / self.speed
+
+
+@lru_cache(maxsize=256)
+def _text(nanoseconds: int, zone: str | None, utc: bool | None) -> str:
+    moment = _EPOCH + dt.timedelta(0, 0, nanoseconds // 1000)
+    if zone:
+        return moment.astimezone(ZoneInfo(zone)).isoformat()
+    return (moment if utc else moment.replace(tzinfo=None)).isoformat()
 
 
 def _moment(text: str) -> dt.datetime:

@@ -1,9 +1,11 @@
 """The HTTP application: its page, health and metrics, and its refusals in plain words."""
 
+import sqlite3
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
@@ -21,9 +23,11 @@ from softgauge.live.scan import Scanner
 from softgauge.live.serving.retrainer import Retrainer
 from softgauge.live.serving.served import ServedSensor
 from softgauge.live.store.history import Conflict, Locked, NotStored, Unknown
+from softgauge.live.store.schema import failure
 from softgauge.live.store.timebase import RepeatedHour
 from softgauge.live.web.guard import Guard, Token
 from softgauge.live.web.routes import router
+from softgauge.live.web.views import View
 from softgauge.report.page import LOOK
 
 _PAGE = Path(__file__).parent / "page"
@@ -35,10 +39,12 @@ _STATUS: dict[type[Exception], int] = {Unknown: 404, Conflict: 409, Locked: 503,
 def make_app(sensors: Mapping[str, ServedSensor], scanner: Scanner, tokens: Sequence[Token]) -> FastAPI:
     # The interactive documentation is off, since it loads its scripts from the internet.
     app = FastAPI(title="softgauge", version=version("softgauge"), docs_url=None, redoc_url=None)
-    app.state.sensors, app.state.scanner, app.state.retrainer = sensors, scanner, Retrainer()
+    app.state.views = {name: View(served, scanner) for name, served in sensors.items()}
+    app.state.retrainer = Retrainer()
     app.add_middleware(Guard, tokens=tokens)
     app.add_exception_handler(UserError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse)
+    app.add_exception_handler(sqlite3.Error, _refuse_unread)
     app.include_router(router)
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
@@ -82,6 +88,10 @@ async def _refuse(_request: Request, error: Exception) -> JSONResponse:
     return JSONResponse(body, _STATUS.get(type(error), 422))
 
 
+async def _refuse_unread(request: Request, error: Any) -> JSONResponse:
+    return await _refuse(request, NotStored(failure(error, "read")))
+
+
 def _finding(error: RequestValidationError) -> str:
     """The first one, without the input, which may be huge or not a number."""
     first = error.errors()[0]
@@ -116,7 +126,7 @@ class _Metrics(Collector):
             "drift_alarm", "1 while the sensor is due for retraining.", lambda s: bool(s.retrain_signs)
         )
         yield self._gauge(
-            "storage_ok", "0 while the history cannot be written.", lambda s: not s.recorder.problem
+            "storage_ok", "0 while the history cannot be read or written.", lambda s: not s.storage_problem
         )
         yield self._gauge(
             "last_row_timestamp_seconds",

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Depends, Path, Query, Request, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import Field
+from pydantic_core import to_json
 
 from softgauge.core.errors import nearest_names
 from softgauge.core.times import HOUR, LONG_AGO, NEVER, parse_duration
@@ -14,7 +15,7 @@ from softgauge.live.serving.entries import Entry, LabResult, Note, Sample, Time
 from softgauge.live.serving.served import Replacement, ServedSensor
 from softgauge.live.store.history import Conflict, Unknown
 from softgauge.live.web import views
-from softgauge.live.web.views import Change, Estimate, StoredLab, Total, brief, change, lab_list
+from softgauge.live.web.views import Change, Estimate, StoredLab, Total, View, brief, change, lab_list
 from softgauge.sensor.sensor import Sensor
 
 MOST_SAMPLES = 50_000
@@ -37,11 +38,24 @@ class Swap(Entry):
     reason: Note = ""
 
 
+class _Json(Response):
+    """FastAPI sends it as it is. A route's plain value would be checked first, in one more thread."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return to_json(content, inf_nan_mode="null")
+
+
+async def _view(name: str, request: Request) -> View:
+    known: Mapping[str, View] = request.app.state.views
+    if name not in known:
+        raise Unknown(f"There is no sensor {name[:100]!r}. {nearest_names(name[:100], known)}")
+    return known[name]
+
+
 async def _served(name: str, request: Request) -> ServedSensor:
-    sensors: Mapping[str, ServedSensor] = request.app.state.sensors
-    if name not in sensors:
-        raise Unknown(f"There is no sensor {name[:100]!r}. {nearest_names(name[:100], sensors)}")
-    return sensors[name]
+    return (await _view(name, request)).served
 
 
 async def _who(
@@ -57,50 +71,50 @@ def _time(served: ServedSensor, text: str | None, default: int) -> int:
 
 
 Who = Annotated[str, Depends(_who)]
+Viewed = Annotated[View, Depends(_view)]
 Named = Annotated[ServedSensor, Depends(_served)]
 LabId = Annotated[int, Path(ge=1, lt=2**62)]
 Samples = Annotated[list[Sample], Body(max_length=MOST_SAMPLES, fail_fast=True)]
 
 
-@router.get("")
-def list_sensors(request: Request) -> list[dict[str, Any]]:
+@router.get("", response_model=list[dict[str, Any]])
+def list_sensors(request: Request) -> Response:
     """Each sensor's present estimate and alarms."""
-    return [brief(served) for served in request.app.state.sensors.values()]
+    return _Json([brief(view.served) for view in request.app.state.views.values()])
 
 
-@router.get("/{name}")
-def show_sensor(served: Named, request: Request, labs_until: str | None = None) -> dict[str, Any]:
+@router.get("/{name}", response_model=dict[str, Any])
+def show_sensor(view: Viewed, request: Request, labs_until: str | None = None) -> Response:
     """All that the operator page shows, but the trend. The lab results are the last eight to `labs_until`."""
-    state, token = request.app.state, request.auth
-    retraining = state.retrainer.runs.get(served.name)
+    served, token = view.served, request.auth
+    retraining = request.app.state.retrainer.runs.get(served.name)
     with served.lock:
-        return views.status(served, state.scanner, _time(served, labs_until, NEVER)) | {
-            "retraining": retraining and retraining._asdict(),
-            "token": token and {"name": token.name, "read_only": token.read_only},
-        }
+        status = view.status(_time(served, labs_until, NEVER))
+    status["retraining"] = retraining and retraining._asdict()
+    status["token"] = token and {"name": token.name, "read_only": token.read_only}
+    return _Json(status)
 
 
 @router.post("/{name}/samples", response_model=list[Estimate])
-def post_samples(served: Named, samples: Samples, response: Response) -> list[dict[str, Any]]:
+def post_samples(served: Named, samples: Samples) -> Response:
     """The estimates of the rows that these samples complete. Resending is safe; a late sample is refused."""
     rows = entries.take_samples(served, samples)
-    if served.recorder.problem:
-        response.headers["softgauge-stored"] = "false"
-    return [row._asdict() | {"time": served.clock.text(row.time)} for row in rows]
+    headers = {"softgauge-stored": "false"} if served.recorder.problem else None
+    return _Json([views.estimate(row, served.clock) for row in rows], headers=headers)
 
 
-@router.post("/{name}/labs")
-def post_lab(served: Named, result: LabResult, who: Who) -> StoredLab:
+@router.post("/{name}/labs", response_model=StoredLab)
+def post_lab(served: Named, result: LabResult, who: Who) -> Response:
     """Once acknowledged, the result is on disk. Resending is safe."""
     with served.lock:
-        return lab_list(served, [entries.enter(served, result, who=who)])[0]
+        return _Json(lab_list(served, [entries.enter(served, result, who=who)])[0])
 
 
-@router.get("/{name}/labs")
-def list_labs(served: Named, withdrawn: bool = False) -> list[StoredLab]:
+@router.get("/{name}/labs", response_model=list[StoredLab])
+def list_labs(served: Named, withdrawn: bool = False) -> Response:
     """In order of sampling, each with its trail."""
     with served.lock:
-        return lab_list(served, served.history.labs(withdrawn=withdrawn))
+        return _Json(lab_list(served, served.history.labs(withdrawn=withdrawn)))
 
 
 @router.put("/{name}/labs/{id}")
@@ -130,16 +144,16 @@ def post_maintenance(served: Named, event: Maintenance, who: Who) -> Change:
     return change(entries.note_maintenance(served, event.at, event.note, who), served.clock)
 
 
-@router.get("/{name}/totals")
-def list_totals(served: Named, days: Annotated[int, Query(ge=1, le=400)] = 7) -> list[Total]:
+@router.get("/{name}/totals", response_model=list[Total])
+def list_totals(view: Viewed, days: Annotated[int, Query(ge=1, le=400)] = 7) -> Response:
     """Dry tonnes of each shift, then of each day."""
-    with served.lock:
-        return views.total_list(served, days, served.latest.time if served.latest else None)
+    with (served := view.served).lock:
+        return _Json(view.totals(days, served.latest.time if served.latest else None))
 
 
-@router.get("/{name}/trend")
-def show_trend(served: Named, hours: Annotated[float, Query(ge=0.1, le=744)] = 8) -> dict[str, Any]:
-    return views.trend(served, round(hours * HOUR))
+@router.get("/{name}/trend", response_model=dict[str, Any])
+def show_trend(view: Viewed, hours: Annotated[float, Query(ge=0.1, le=744)] = 8) -> Response:
+    return _Json(view.trend(round(hours * HOUR)))
 
 
 @router.get("/{name}/estimates.csv")

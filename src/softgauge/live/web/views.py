@@ -2,21 +2,26 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from softgauge.clean.cleaner import Flag
-from softgauge.core.times import DAY, HOUR, LONG_AGO, SECOND, format_duration
+from softgauge.core.times import DAY, LONG_AGO, SECOND, format_duration
 from softgauge.historian.tables.words import not_formula
 from softgauge.live.scan import Scanner
 from softgauge.live.serving.estimator import service_verdict
 from softgauge.live.serving.served import ServedSensor
-from softgauge.live.store.history import Event, History, Lab, Row, totals_of
+from softgauge.live.store.history import Event, History, Lab, Row, Slot, merged, totals_of
 from softgauge.live.store.timebase import TimeBase
 from softgauge.sensor.advice import sample_advice
+from softgauge.tonnage import shift_edges
 
 _LABS = 8
 _REPLAY = DAY
@@ -31,10 +36,15 @@ _HEALTH = {
     Flag.FILLED: "held",
 }
 _TREND_POINTS = 600
+_POINT = np.dtype("i8, f8, f8, f8, f8, i1")
+"""As from `History.trend`."""
 _MILLISECOND = SECOND // 1000
 
+Standing = Literal["waiting", "applied", "cleared", "rejected", "withdrawn"]
 
-class Estimate(BaseModel):
+
+@dataclass
+class Estimate:
     time: str
     estimate: float | None
     lower: float | None
@@ -43,7 +53,8 @@ class Estimate(BaseModel):
     reason: str
 
 
-class Change(BaseModel):
+@dataclass
+class Change:
     kind: str
     at: str
     value: float | None
@@ -52,35 +63,51 @@ class Change(BaseModel):
     who: str
 
 
-class StoredLab(BaseModel):
+@dataclass
+class StoredLab:
     id: int
     sampled_at: str
     value: float
-    span: str = Field(description="A composite's. 0s for a grab sample.")
-    typed: float | None = Field(description="With `typed_unit`, as it was entered, if in another unit.")
+    span: Annotated[str, Field(description="A composite's. 0s for a grab sample.")]
+    typed: Annotated[
+        float | None, Field(description="With `typed_unit`, as it was entered, if in another unit.")
+    ]
     typed_unit: str | None
-    status: Literal["waiting", "applied", "cleared", "rejected", "withdrawn"] = Field(
-        description="`cleared`: it was applied, but a maintenance event has come since."
-    )
-    estimate: float | None = Field(description="The estimate that stood at the sampling time.")
+    status: Annotated[
+        Standing,
+        Field(description="`cleared`: it was applied, but a maintenance event has come since."),
+    ]
+    estimate: Annotated[float | None, Field(description="The estimate that stood at the sampling time.")]
     rejection: str | None
-    doubted: bool = Field(description="The sensor asks for it to be confirmed or withdrawn.")
+    doubted: Annotated[bool, Field(description="The sensor asks for it to be confirmed or withdrawn.")]
     trail: list[Change]
 
 
-class Total(BaseModel):
+@dataclass
+class Total:
     kind: Literal["shift", "day"]
     start: str
     end: str
-    tonnes: float | None = Field(description="Measured and uncertain dry tonnes. null if there were none.")
-    lower: float | None = Field(description="The interval of `tonnes`. null for those counted without one.")
+    tonnes: Annotated[
+        float | None, Field(description="Measured and uncertain dry tonnes. null if there were none.")
+    ]
+    lower: Annotated[
+        float | None, Field(description="The interval of `tonnes`. null for those counted without one.")
+    ]
     upper: float | None
     measured_tonnes: float
     uncertain_tonnes: float
-    measured_s: float = Field(description="The time with a good estimate and a sound flow.")
+    measured_s: Annotated[float, Field(description="The time with a good estimate and a sound flow.")]
     uncertain_s: float
-    unmeasured_s: float = Field(description="The time so far with no usable estimate or flow.")
-    basis: list[str] = Field(description="The solids SG and the units. Several, if they were changed.")
+    unmeasured_s: Annotated[float, Field(description="The time so far with no usable estimate or flow.")]
+    basis: Annotated[
+        list[str], Field(description="The solids SG and the units. Several, if they were changed.")
+    ]
+
+
+def estimate(row: Row, clock: TimeBase) -> Estimate:
+    quality: Any = row.quality
+    return Estimate(clock.text(row.time), row.estimate, row.lower, row.upper, quality, row.reason)
 
 
 def brief(served: ServedSensor) -> dict[str, Any]:
@@ -91,63 +118,138 @@ def brief(served: ServedSensor) -> dict[str, Any]:
         "target": sensor.target,
         "unit": served.settings.unit or sensor.unit,
         "drift": served.retrain_signs,
-        "storage": served.recorder.problem,
+        "storage": served.storage_problem,
         "behind_s": served.behind / SECOND,
     }
 
 
-def status(served: ServedSensor, scanner: Scanner, labs_until: int) -> dict[str, Any]:
-    sensor, tonnage, clock = served.estimator.sensor, served.settings.tonnage, served.clock
-    recent = total_list(served, 1, _shown_until(served))
-    labs = served.history.latest_labs(_LABS + 1, labs_until)
-    challenger, watcher = served.setup.state.challenger_id, scanner.watchers.get(served)
-    previous, verdict = served.history.fact("previous"), service_verdict(sensor, served.history)
-    return brief(served) | {
-        "sensor": {"id": served.estimator.id, "recipe": sensor.recipe, "verdict": sensor.verdict},
-        "proven": verdict.grade == "skill" or (verdict.grade != "no skill" and not served.estimator.doubt),
-        "in_service": {"grade": verdict.grade, "verdict": verdict.text},
-        "sample_now": None if served.outage else sample_advice(sensor, served.position.state),
-        "previous": previous,
-        "rolled_back": served.history.fact("rolled_back", False),
-        "challenger": challenger not in (None, served.estimator.id),
-        "level": sensor.learner.intervals.level,
-        "typical": sensor.profile.typical,
-        "period_s": sensor.period / SECOND,
-        "zone": clock.zone or ("UTC" if clock.utc else None),
-        "inputs": _inputs(served, scanner),
-        "density_unit": tonnage and tonnage.density_unit,
-        "totals": [
-            each for kind in ("shift", "day") for each in [t for t in reversed(recent) if t.kind == kind][:2]
-        ],
-        "lab_span": format_duration(sensor.origin.lab_span),
-        "labs": lab_list(served, labs[:_LABS]),
-        "older_labs": clock.text(labs[_LABS].sampled) if labs[_LABS:] else None,
-        "lab_tag": watcher and watcher.problem,
-        "events": [change(each, clock) for each in served.history.changes()[::-1][:5]],
-        "unwritten": scanner.unwritten(served),
-        "now": clock.text(served.now // SECOND * SECOND),
-        "replay": served.behind > _REPLAY,
-    }
+class View:
+    """An open page asks every two seconds. So each part of an answer is kept until its sources change.
 
+    A cached method's arguments name those sources. Hold the sensor's lock, except for `trend`.
+    """
 
-def trend(served: ServedSensor, span: int) -> dict[str, Any]:
-    """A point is time in milliseconds, estimate, lower, upper, bias, and 0, 1 or 2 for good to bad."""
-    if (end := _shown_until(served)) is None:
-        return {"points": [], "labs": [], "events": []}
-    period = served.estimator.sensor.period
-    step = period * max(1, span // _TREND_POINTS // period)
-    with served.setup.state.reading() as history:
-        labs, events = history.labs(end - span + 1), history.changes(end - span)
-        cleared = _cleared(served, history)
+    def __init__(self, served: ServedSensor, scanner: Scanner) -> None:
+        self.served, self.scanner = served, scanner
+        self._records, self._of_row = lru_cache(1)(self._read_records), lru_cache(1)(self._read_row)
+        self._totals, self._shift = lru_cache(1)(self._read_totals), cache(self._read_shift)
+        self._trend = 0, np.zeros(0, _POINT)
+        """The last one's step and points."""
+
+    def status(self, labs_until: int) -> dict[str, Any]:
+        served, scanner, position = self.served, self.scanner, self.served.position
+        challenger, watcher = served.setup.state.challenger_id, scanner.watchers.get(served)
+        edition, correction = served.recorder.edition, position.state.correction
+        faults = None if scanner.problem or not scanner.link else tuple(dict(scanner.link.faults).items())
+        return {
+            **brief(served),
+            **self._records(labs_until, edition, served.clock, correction.resets, *position.doubted),
+            **self._of_row(edition, position.last_sample, served.outage, faults),
+            "totals": self._totals(_shown_until(served), served.latest),
+            "challenger": challenger not in (None, served.estimator.id),
+            "lab_tag": watcher and watcher.problem,
+            "unwritten": scanner.unwritten(served),
+            "now": served.clock.text(served.now // SECOND * SECOND),
+            "replay": served.behind > _REPLAY,
+        }
+
+    def _read_records(self, labs_until: int, *_sources: object) -> dict[str, Any]:
+        served, history, clock = self.served, self.served.history, self.served.clock
+        sensor, tonnage = served.estimator.sensor, served.settings.tonnage
+        labs, verdict = history.latest_labs(_LABS + 1, labs_until), service_verdict(sensor, history)
+        return {
+            "sensor": {"id": served.estimator.id, "recipe": sensor.recipe, "verdict": sensor.verdict},
+            "proven": verdict.grade == "skill"
+            or (verdict.grade != "no skill" and not served.estimator.doubt),
+            "in_service": {"grade": verdict.grade, "verdict": verdict.text},
+            "previous": history.fact("previous"),
+            "rolled_back": history.fact("rolled_back", False),
+            "level": sensor.learner.intervals.level,
+            "typical": sensor.profile.typical,
+            "period_s": sensor.period / SECOND,
+            "zone": clock.zone or ("UTC" if clock.utc else None),
+            "density_unit": tonnage and tonnage.density_unit,
+            "lab_span": format_duration(sensor.origin.lab_span),
+            "labs": lab_list(served, labs[:_LABS]),
+            "older_labs": clock.text(labs[_LABS].sampled) if labs[_LABS:] else None,
+            "events": [change(each, clock) for each in history.changes()[::-1][:5]],
+        }
+
+    def _read_row(self, *_sources: object) -> dict[str, Any]:
+        served = self.served
+        advice = None if served.outage else sample_advice(served.estimator.sensor, served.position.state)
+        return {"sample_now": advice, "inputs": _inputs(served, self.scanner)}
+
+    def _read_totals(self, last: int | None, *_sources: object) -> list[Total]:
+        recent = self.totals(1, last)[::-1]
+        return [each for kind in ("shift", "day") for each in [t for t in recent if t.kind == kind][:2]]
+
+    def totals(self, days: int, last: int | None) -> list[Total]:
+        """The shifts and days that reach into that many days before `last`."""
+        served, clock = self.served, self.served.clock
+        if not (tonnage := served.settings.tonnage) or last is None or served.latest is None:
+            return []
+        first, counted = max(last - days * DAY, served.history.first_counted(last - 1)), served.latest.time
+        edges = shift_edges(tonnage.shifts, clock.zone, min(first, counted - DAY), counted)
+        edges = [each for each in edges if each <= counted]
+        slots = [slot for start, end in pairwise(edges) for slot in self._shift(start, end)]
+        slots += served.recorder.slots_between(edges[-1])
+        return [
+            Total(
+                kind=each.kind,
+                start=clock.text(each.start),
+                end=clock.text(each.end),
+                tonnes=each.tonnes,
+                lower=each.lower,
+                upper=each.upper,
+                measured_tonnes=each.measured_tonnes,
+                uncertain_tonnes=each.uncertain_tonnes,
+                measured_s=each.measured / SECOND,
+                uncertain_s=each.uncertain / SECOND,
+                unmeasured_s=each.unmeasured / SECOND,
+                basis=bases or [tonnage.basis],
+            )
+            for each, bases in totals_of(slots, tonnage.shifts, clock.zone, first, last)
+        ]
+
+    def _read_shift(self, start: int, end: int) -> list[Slot]:
+        """Of one that the rows have passed, so that its tonnes are final."""
+        return merged(self.served.recorder.slots_between(start, end))
+
+    def trend(self, span: int) -> dict[str, Any]:
+        """A point is time in milliseconds, estimate, lower, upper, bias, and 0, 1 or 2 for good to bad."""
+        served = self.served
+        if (end := _shown_until(served)) is None:
+            return {"points": [], "labs": [], "events": []}
+        period = served.estimator.sensor.period
+        step = period * max(1, span // _TREND_POINTS // period)
+        with served.setup.state.reading() as history:
+            labs, events = history.labs(end - span + 1), history.changes(end - span)
+            cleared = _cleared(served, history)
+            first = next((row.time for row in history.rows(LONG_AGO, end, 1)), end)
+            points = self._points(history, max(end - span, first - 1), step).copy()
+        points["f0"] //= _MILLISECOND
         return {
             "start": (end - span) // _MILLISECOND,
-            "first": next((row.time for row in history.rows(LONG_AGO, end, 1)), end) // _MILLISECOND,
+            "first": first // _MILLISECOND,
             "end": end // _MILLISECOND,
             "step": step / _MILLISECOND,
-            "points": [[time // _MILLISECOND, *rest] for time, *rest in history.trend(end - span, step)],
+            "points": points.tolist(),
             "labs": [[each.sampled // _MILLISECOND, each.value, _standing(each, cleared)] for each in labs],
             "events": [[each.time // _MILLISECOND, each.kind] for each in events],
         }
+
+    def _points(self, history: History, after: int, step: int) -> np.ndarray:
+        """Rows never change, so only the points at the two ends are read anew."""
+        kept_step, kept = self._trend
+        kept = kept[1:-1][(kept["f0"][1:-1] // step > after // step) & (kept_step == step)]
+        before, since = (
+            (int(kept["f0"][0]) // step * step - 1, int(kept["f0"][-1])) if len(kept) else (after,) * 2
+        )
+        head, tail = history.trend(after, step, before), history.trend(since, step)
+        points = np.concatenate([np.array(head, _POINT), kept, np.array(tail, _POINT)])
+        self._trend = step, points
+        return points
 
 
 def _shown_until(served: ServedSensor) -> int | None:
@@ -159,15 +261,23 @@ def _shown_until(served: ServedSensor) -> int | None:
 
 
 def lab_list(served: ServedSensor, labs: Sequence[Lab]) -> list[StoredLab]:
-    clock, cleared, doubted = served.clock, _cleared(served, served.history), served.position.doubted
+    history, cleared, doubted = served.history, _cleared(served, served.history), served.position.doubted
+    trails, clock = history.trails(labs), served.clock
     return [
         StoredLab(
-            **each._asdict() | {"status": _standing(each, cleared), "span": format_duration(each.span)},
+            id=each.id,
             sampled_at=clock.text(each.sampled),
+            value=each.value,
+            span=format_duration(each.span),
+            typed=each.typed,
+            typed_unit=each.typed_unit,
+            status=_standing(each, cleared),
+            estimate=each.estimate,
+            rejection=each.rejection,
             doubted=each.sampled in doubted
             and each.status != "withdrawn"
-            and not served.history.is_confirmed(each.id),
-            trail=[change(event, clock) for event in served.history.trail(each.id)],
+            and not history.is_confirmed(each.id),
+            trail=[change(event, clock) for event in trails[each.id]],
         )
         for each in labs
     ]
@@ -179,38 +289,13 @@ def _cleared(served: ServedSensor, history: History) -> int:
     return max((each for each in times if each <= served.position.last_sample), default=LONG_AGO)
 
 
-def _standing(lab: Lab, cleared: int) -> str:
+def _standing(lab: Lab, cleared: int) -> Standing:
     return "cleared" if lab.status == "applied" and lab.sampled < cleared else lab.status
 
 
 def change(event: Event, clock: TimeBase) -> Change:
     recorded_at = TimeBase(clock.zone, utc=True).text(event.recorded // SECOND * SECOND)
-    return Change(**event._asdict(), at=clock.text(event.time), recorded_at=recorded_at)
-
-
-def total_list(served: ServedSensor, days: int, last: int | None) -> list[Total]:
-    """The shifts and days that reach into that many days before `last`."""
-    if not (tonnage := served.settings.tonnage) or last is None:
-        return []
-    clock, first = served.clock, max(last - days * DAY, served.history.first_counted(last - 1))
-    slots = served.recorder.slots_since(first - 26 * HOUR)
-    return [
-        Total(
-            kind=each.kind,
-            start=clock.text(each.start),
-            end=clock.text(each.end),
-            tonnes=each.tonnes,
-            lower=each.lower,
-            upper=each.upper,
-            measured_tonnes=each.measured_tonnes,
-            uncertain_tonnes=each.uncertain_tonnes,
-            measured_s=each.measured / SECOND,
-            uncertain_s=each.uncertain / SECOND,
-            unmeasured_s=each.unmeasured / SECOND,
-            basis=bases or [tonnage.basis],
-        )
-        for each, bases in totals_of(slots, tonnage.shifts, clock.zone, first, last)
-    ]
+    return Change(event.kind, clock.text(event.time), event.value, recorded_at, event.note, event.who)
 
 
 def estimates_csv(served: ServedSensor, after: int, until: int) -> Iterator[str]:
@@ -234,19 +319,23 @@ def _inputs(served: ServedSensor, scanner: Scanner) -> list[dict[str, Any]]:
     """With the values that the sensor is using, so never a historian's code for no value."""
     sensor, inputs = served.estimator.sensor, []
     values = sensor.cleaner.wiring.apply(served.position.state.cleaner.fill.value[None])[0][0]
-    for name, value, flags, importance in zip(
-        sensor.inputs, values, served.flags, sensor.influence.importance, strict=True
-    ):
-        health = next((words for flag, words in _HEALTH.items() if flags & int(flag)), "ok")
-        known = np.isfinite(value) and health != "missing" and not served.outage
+    columns = values.tolist(), map(_health, served.flags.tolist()), sensor.influence.importance.tolist()
+    linked = not scanner.problem
+    for name, value, health, importance in zip(sensor.inputs, *columns, strict=True):
+        known = math.isfinite(value) and health != "missing" and not served.outage
         inputs.append(
             {
                 "tag": name,
-                "value": float(value) if known else None,
+                "value": value if known else None,
                 "unit": sensor.origin.units.get(name, ""),
                 "health": "no data" if served.outage else health,
-                "fault": None if scanner.problem else scanner.fault(served, name),
-                "importance": float(importance),
+                "fault": scanner.fault(served, name) if linked else None,
+                "importance": importance,
             }
         )
     return sorted(inputs, key=lambda each: -each["importance"])
+
+
+@cache
+def _health(flags: int) -> str:
+    return next((words for flag, words in _HEALTH.items() if flags & flag), "ok")
