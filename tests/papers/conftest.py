@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 
 from tests import plants
@@ -18,6 +21,18 @@ window = [4, 9]
 units = [2, 6]
 dense_units = [2, 6]
 """
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def as_released(folder, finished):
+    """Version 0.1.0 did not write down its version."""
+    path = Path(folder, "run.json")
+    record = json.loads(path.read_bytes()) | {"finished": finished}
+    del record["version"]
+    path.write_text(json.dumps(record), encoding="utf-8")
 
 
 @pytest.fixture

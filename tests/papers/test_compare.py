@@ -15,6 +15,7 @@ from softgauge.jobs import compare
 from softgauge.jobs.read import read_sources
 from softgauge.report.comparison import comparison_tables, headline
 from tests import plants
+from tests.papers.conftest import as_released, contents
 
 SHARED = ["plant.csv", "--target", "density", "--workers", "1", "--config", "tiny.toml"]
 COMPARE = ["compare", *SHARED, "--out", "c", "--seeds", "2"]
@@ -70,6 +71,25 @@ def test_a_stopped_comparison_repeats_no_finished_run(run, monkeypatch):
     assert (again.splitlines()[:15], len(fitted)) == (first.splitlines()[:15], 5)
     run(*plants.overriding(command, "--seeds", "1"), "--overwrite")
     assert fitted[5:] == [("ga-lstm", 0), ("gru", 0)]
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_another_versions_runs_are_shown_whole_or_kept_apart_and_never_mixed_with_new_ones(run, finished):
+    command = [*COMPARE, *recipes("ga-lstm")]
+    run(*command)
+    fresh, first = pd.read_csv("c/comparison.csv")["rmse"], Path("c/ga-lstm-seed0-journal-result.log")
+    (older,) = read_json(first)
+    first.write_text(json.dumps([older | {"estimates": [x + 1 for x in older["estimates"]]}]), "utf-8")
+    as_released("c", finished)
+    if finished:
+        whole = contents("c")
+        assert "already held" in run(*command)
+        assert contents("c") == whole
+    Path("c/ga-lstm-seed1-journal-result.log").unlink()
+    left = {name: data for name, data in contents("c").items() if name.endswith((".log", "run.json"))}
+    assert "unfinished-1" in run(*command)
+    assert pd.read_csv("c/comparison.csv")["rmse"].equals(fresh)
+    assert contents("c/unfinished-1") == left
 
 
 def test_a_file_is_compared_and_the_page_draws_three_plots_with_names_as_text(run, browser):

@@ -13,7 +13,7 @@ from softgauge.core.settings import validated
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.data.stage import Stage
 from softgauge.fitting.method import Resources
-from softgauge.fitting.methods.papers.blocks import make_blocks
+from softgauge.fitting.methods.papers.blocks import BLOCKS, make_blocks
 from softgauge.fitting.methods.papers.fixed import FixedNetwork
 from softgauge.fitting.methods.papers.searched import changed
 from softgauge.fitting.recipes import recipe_for
@@ -216,6 +216,16 @@ def test_only_a_pruned_search_gives_up_on_a_network_that_has_stopped_improving()
     assert recipe("hga-lstm").method.chromosome.base.schedule.patience == 6
     assert recipe("hga-lstm", "search.prune = false").method.chromosome.base.schedule.patience is None
     assert recipe("lstm").method.schedule.patience is None
+
+
+@pytest.mark.parametrize(
+    ("toml", "epochs", "kept"), [("patience = 2", 4, 2), ("patience = 3", 8, 5), ("", 8, 5)]
+)
+def test_patience_ends_a_training_so_many_epochs_after_its_best(monkeypatch, toml, epochs, kept):
+    errors = iter(np.repeat([5.0, 3.0, 4.0, 4.0, 2.0, 4.0, 4.0, 4.0], BLOCKS))
+    monkeypatch.setattr("softgauge.fitting.methods.papers.fixed._rmse", lambda *_: next(errors))
+    curve = learn(small_network(toml), problem_of(plants.plant(500))).curve
+    assert (len(curve.validation), curve.kept_epoch) == (epochs, kept)
 
 
 def test_auto_takes_a_cleaning_and_a_search_can_be_turned_off():

@@ -16,6 +16,7 @@ from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.search import Plan, open_workers, run_search
 from tests import plants
+from tests.papers.conftest import as_released, contents
 
 FIT = ["fit", "plant.csv", "--target", "density", "--recipe", "hga-lstm", "--config", "tiny.toml"]
 RELEASED_JOURNAL = Path(__file__).with_name("journal-format-1.jsonl")
@@ -45,10 +46,6 @@ main()
 def outcome(folder):
     trials = pd.read_csv(Path(folder, "trials.csv")).drop(columns="seconds")
     return trials.to_csv(), Path(folder, "weights.safetensors").read_bytes()
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
 @pytest.fixture
@@ -131,19 +128,14 @@ def test_a_journal_of_format_1_resumes(tmp_path):
     assert resumed.trials == search_near_the_winner(None).trials
 
 
-def test_a_fit_keeps_a_journal_whose_trials_were_scored_on_one_block_and_starts_anew(run, unbroken):
-    Path("older").mkdir()
-    record = Path("unbroken/run.json").read_text(encoding="utf-8")
-    Path("older/run.json").write_text(
-        record.replace('"finished": true', '"finished": false'), encoding="utf-8"
-    )
+def test_a_fit_that_another_version_began_starts_anew_and_keeps_its_journals(run, unbroken):
+    Path("older/unfinished-1").mkdir(parents=True)
+    shutil.copy("unbroken/run.json", "older")
+    as_released("older", finished=False)
     for name in "journal.log", "journal-dropout.log":
         shutil.copy(RELEASED_JOURNAL, Path("older", name))
-    Path("older/journal-earlier1.log").write_bytes(b"kept before")
-    assert "resumed" not in run(*FIT, "--out", "older", "--workers", "1")
+    left = contents("older")
+    printed = run(*FIT, "--out", "older", "--workers", "1")
+    assert ("resumed" in printed, "unfinished-2" in printed) == (False, True)
     assert outcome("older") == unbroken
-    kept = contents("older")
-    assert (
-        kept["journal-earlier2.log"] == kept["journal-dropout-earlier1.log"] == RELEASED_JOURNAL.read_bytes()
-    )
-    assert kept["journal-earlier1.log"] == b"kept before"
+    assert contents("older/unfinished-2") == left

@@ -80,7 +80,13 @@ def print_fitted(fitted: "Fitted", out: Path) -> None:
     else:
         print_summary(fitted.summary)
         print("\nThe search resumed from its journal." if fitted.resumed else "")
+    _print_set_aside(fitted.set_aside)
     print(f"Sensor: {out}\nReport: {out / 'report.html'}")
+
+
+def _print_set_aside(folder: Path | None) -> None:
+    if folder:
+        print(f"Another version had begun this job, so it started anew. That work is kept in {folder}.")
 
 
 @command("jobs.requests.PredictRequest", "out")
@@ -157,6 +163,7 @@ def compare(request: "requests.CompareRequest") -> None:
     print_comparison(compared.comparison)
     if compared.was_finished:
         print(f"{request.out} already held this comparison, finished. --overwrite does it again.")
+    _print_set_aside(compared.set_aside)
     print(f"Report: {compared.report}")
 
 

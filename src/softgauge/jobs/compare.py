@@ -16,12 +16,16 @@ from softgauge.jobs.read import read_sources
 from softgauge.jobs.requests import CompareRequest
 from softgauge.report.comparison import PAGE, write_comparison
 
+_RESULT, _BASELINES = "{}-seed{}-journal-result.log", "baselines-journal-result.log"
+
 
 @dataclass(frozen=True)
 class Compared:
     comparison: Comparison
     report: Path
     was_finished: bool
+    set_aside: Path | None
+    """As in `Folder`."""
 
 
 def run(request: CompareRequest, progress: Progress = silent) -> Compared:
@@ -33,12 +37,18 @@ def run(request: CompareRequest, progress: Progress = silent) -> Compared:
         for entry in entries
     }
     job = describe_job(sources, shared, seeds=request.seeds, recipes=[entry.name for entry in entries], **own)
-    with claim(request.out, job, request.overwrite, PAGE) as folder:
+    results = [_RESULT.format(entry.name, seed) for entry, seed in _jobs(entries, request.seeds)]
+    with claim(request.out, job, request.overwrite, PAGE, _BASELINES, *results) as folder:
         comparison = folder.resume(lambda: compare_recipes(sources, entries, request.seeds, folder, progress))
         if not folder.finished:
             write_comparison(comparison, request.out)
             folder.record(finished=True)
-    return Compared(comparison, request.out / PAGE, folder.finished)
+    return Compared(comparison, request.out / PAGE, folder.finished, folder.set_aside)
+
+
+def _jobs(entries: Sequence[Entry], seeds: int) -> list[tuple[Entry, int]]:
+    first = entries[0].settings.seed
+    return [(entry, seed) for seed in range(first, first + seeds) for entry in entries]
 
 
 def compare_recipes(
@@ -53,13 +63,12 @@ def compare_recipes(
         fitted = fit_dataset(dataset, *entry.seeded(seed), journal, progress, test_only=True)
         return [run_of(entry.name, seed, fitted, dataset)]
 
-    jobs = [(entry, seed) for seed in range(settings.seed, settings.seed + seeds) for entry in entries]
+    jobs = _jobs(entries, seeds)
     runs: dict[str, list[Run]] = {entry.name: [] for entry in entries}
     for done, (entry, seed) in enumerate(jobs):
         progress("Comparing", done, len(jobs) + 1)
-        path = folder.path / f"{entry.name}-seed{seed}-journal-result.log"
+        path = folder.path / _RESULT.format(entry.name, seed)
         runs[entry.name] += remembered(path, partial(fit, entry, seed))
     progress("Comparing", len(jobs), len(jobs) + 1)
-    path = folder.path / "baselines-journal-result.log"
-    baselines = remembered(path, partial(baseline_runs, dataset, recipe, settings))
+    baselines = remembered(folder.path / _BASELINES, partial(baseline_runs, dataset, recipe, settings))
     return rank(dataset, [*runs.values(), *([run] for run in baselines)])

@@ -30,6 +30,8 @@ class Fitted:
     resumed: bool = False
     notes: tuple[str, ...] | None = None
     """Of a fit with too few results for a test, which has no summary."""
+    set_aside: Path | None = None
+    """As in `Folder`."""
 
 
 def run(request: FitRequest, progress: Progress = silent) -> Fitted:
@@ -58,9 +60,8 @@ def fit_into(out: Path, sources: Sources, settings: Settings, overwrite: bool, p
         if dataset.test_from == NEVER:
             return _keep_first_fit(first_fit(dataset, settings, recipe), dataset.notes, folder)
         fit = folder.resume(lambda: fit_dataset(dataset, settings, recipe, folder.journal, progress))
-        return Fitted(
-            fit.sensor, keep_fit(fit, folder), resumed=bool(fit.learned.search and fit.learned.search.resumed)
-        )
+        resumed = bool(fit.learned.search and fit.learned.search.resumed)
+        return Fitted(fit.sensor, keep_fit(fit, folder), resumed, set_aside=folder.set_aside)
 
 
 def _keep_first_fit(sensor: Sensor, notes: tuple[str, ...], folder: Folder) -> Fitted:

@@ -3,9 +3,12 @@
 import hashlib
 import json
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +33,8 @@ class Folder:
     finished: bool
     """It already holds this very job's results."""
     overwrite: bool
+    set_aside: Path | None = None
+    """Where another version's unfinished work on this job was moved to."""
 
     @property
     def journal(self) -> Path:
@@ -48,12 +53,12 @@ class Folder:
         return work()
 
     def drop_journals(self) -> None:
-        for path in self.path.iterdir():
-            if _JOURNAL.fullmatch(path.name):
-                path.unlink()
+        for path in _journals(self.path):
+            path.unlink()
 
     def record(self, finished: bool) -> None:
-        write_atomically(self.path / RUN, json.dumps(self.job | {"finished": finished}, indent=1).encode())
+        run = self.job | {"version": version("softgauge"), "finished": finished}
+        write_atomically(self.path / RUN, json.dumps(run, indent=1).encode())
 
 
 def describe_job(sources: Sources, settings: Settings, **more: Any) -> dict[str, Any]:
@@ -86,8 +91,30 @@ def claim(path: Path, job: dict[str, Any], overwrite: bool, *results: str) -> It
                         f"{path} {difference}. Give another `out=`, or `overwrite=True` to replace it."
                     )
                 folder.drop_journals()
+            elif earlier.get("version") != version("softgauge") and _journals(path):
+                folder = replace(folder, set_aside=_set_aside(path))
             folder.record(finished=False)
         yield folder
+
+
+def _journals(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if _JOURNAL.fullmatch(path.name)]
+
+
+def _set_aside(folder: Path) -> Path:
+    """Another version's scores do not compare with ours. That version can go on in the folder returned."""
+    kept = next(path for number in count(1) if not (path := folder / f"unfinished-{number}").exists())
+    try:
+        kept.mkdir()
+        shutil.copyfile(folder / RUN, kept / RUN)
+        for path in _journals(folder):
+            path.rename(kept / path.name)
+    except OSError as error:
+        raise UserError(
+            f"{folder} holds another version's unfinished work, which cannot be moved: {error.strerror}. "
+            "Close what has its files open, or give another `out=`."
+        ) from None
+    return kept
 
 
 def _difference(earlier: dict[str, Any], job: dict[str, Any]) -> str | None:

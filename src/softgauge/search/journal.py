@@ -8,7 +8,6 @@ import json
 import os
 from dataclasses import asdict
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +41,6 @@ class Journal:
         studies = self._storage.get_all_studies()
         if studies and studies[0].study_name != STUDY_NAME:
             raise WrongJournal(f"{path} holds a study that softgauge did not write. {_REMEDY}")
-        if path and studies and _scored_otherwise(studies[0].user_attrs, plan):
-            _set_aside(path)
-            self._storage, studies = _open(path), []
         if not studies:
             self._storage.create_new_study([StudyDirection.MINIMIZE], STUDY_NAME)
         self._study_id = self._storage.get_study_id_from_name(STUDY_NAME)
@@ -124,22 +120,6 @@ def _open(path: Path) -> BaseStorage:
         raise UserError(f"{path} cannot be opened: {error.strerror}. Choose another folder.") from None
     except (ValueError, KeyError, TypeError):
         raise WrongJournal(f"{path} is damaged, or is not a search journal. {_REMEDY}") from None
-
-
-def _scored_otherwise(found: dict[str, Any], plan: Plan) -> bool:
-    """Such scores cannot be compared with new ones. A newer format is left for its own version to resume."""
-    known = "search" in found and found.get("format", FORMAT) <= FORMAT
-    return known and found["search"].get("scoring") != plan.scoring
-
-
-def _set_aside(path: Path) -> None:
-    names = (path.with_stem(f"{path.stem}-earlier{number}") for number in count(1))
-    try:
-        path.rename(next(name for name in names if not name.exists()))
-    except OSError as error:
-        raise WrongJournal(
-            f"{path} scored its trials in another way, and cannot be set aside: {error.strerror}. {_REMEDY}"
-        ) from None
 
 
 def _describe(space: Space, plan: Plan) -> dict[str, Any]:

@@ -26,7 +26,6 @@ class Plan:
     `first` holds parameters to try before any others; the sampler fills in those left out.
     `max_trainings` ends the search after so many distinct settings, SQP's included.
     `constants` are keyword arguments of `GASampler` or `PSOSampler`, such as `{"mutation": 0.05}`.
-    `scoring` names the way of scoring. A journal of another way is set aside, and the search starts anew.
     """
 
     sampler: str = "hga"
@@ -39,7 +38,6 @@ class Plan:
     max_trainings: int | None = None
     sqp_rounds: int = 1
     constants: Mapping[str, Any] = field(default_factory=dict)
-    scoring: str | None = None
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:

@@ -25,8 +25,6 @@ _SCHEDULE = Schedule(
     input_noise=0.05,
 )
 _FOCUS = 1.5
-_SCORING = "blocks"
-"""Change this with anything that changes a trial's score, so that older journals are set aside."""
 
 
 @dataclass(frozen=True)
@@ -106,4 +104,4 @@ def _plan(sampler: str, given: dict[str, Any], size: Size, seed: int) -> Plan:
     if "max_trainings" in given:
         # The cap ends the search, unless nine proposals in ten are repeats.
         usual["generations"] = 10 * math.ceil(given["max_trainings"] / (usual | given)["population"])
-    return Plan(sampler, seed=seed, scoring=_SCORING, **(usual | given))
+    return Plan(sampler, seed=seed, **(usual | given))

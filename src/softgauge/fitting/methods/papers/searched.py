@@ -145,7 +145,7 @@ class SearchedNetwork:
         """Figure 8 of the HGA-LSTM paper, as a search of one generation in which every trial is given."""
         rates = list(dict.fromkeys([self.chromosome.base.schedule.dropout, *self.dropout_rates]))
         first = [{"dropout": rate} for rate in rates]
-        plan = Plan("random", len(rates), 1, prune=False, first=first, scoring=self.plan.scoring)
+        plan = Plan("random", len(rates), 1, prune=False, first=first)
         journal = resources.journal and resources.journal.with_stem(f"{resources.journal.stem}-dropout")
         space = {"dropout": CategoricalDistribution(rates)}
         return replace(resources, journal=journal).search("Sweeping the dropout", sweep, space, plan, ends_at)
