@@ -21,6 +21,7 @@ from softgauge.exporting.onnx.graph import Graph
 from softgauge.exporting.onnx.model import build_model, graph_wiring
 from softgauge.models.blend import Blend, Member, Recurrent
 from softgauge.models.linear import Linear, constant
+from softgauge.models.process import Process
 from softgauge.models.recurrent.network import Architecture, Network
 from softgauge.models.trees import Trees
 from softgauge.models.windows import Spans
@@ -90,6 +91,15 @@ def test_every_cell_matches_predict(plant_fit, tmp_path, cell, units, dense, str
     sensor = with_model(plant_fit.sensor, model)
     export_onnx(sensor, tmp_path / "m.onnx")
     assert_matches_predict(sensor, onnxruntime.InferenceSession(tmp_path / "m.onnx"))
+
+
+def test_bumps_along_a_few_axes_match_predict(plant_fit):
+    random, lags = np.random.default_rng(2), 2 * len(plant_fit.sensor.inputs)
+    axes, centres = np.linalg.qr(random.normal(size=(lags, 2)))[0], random.normal(size=(9, 2))
+    spans, stretch, heights = Spans((0, 0), (1, 5)), random.random(lags), random.normal(size=9)
+    model = Process(spans, np.zeros(lags), 0.0, stretch, centres.astype(np.float32), heights, axes=axes)
+    sensor = with_model(plant_fit.sensor, model)
+    assert_matches_predict(sensor, open_graph(sensor))
 
 
 def test_trees_take_the_same_branches_right_at_their_thresholds(plant_fit):

@@ -51,14 +51,14 @@ class Rows:
     first: Bools
     running: Floats
     inputs: Floats32
-    beyond: NDArray[np.float16]
+    beyond: Floats32
     """What holding the input within its training range took off it."""
     flags: NDArray[np.uint8]
     resting: Bools
     """The input is at a value where it may stay, as those of a standby pump are."""
-    error: NDArray[np.float16]
+    error: Floats32
     """How far off a doubtful input may be, in standard deviations of its tag. Otherwise zero."""
-    jump: NDArray[np.float16]
+    jump: Floats32
     """How far it has jumped over the last rows, likewise."""
     novelty: Floats
     """The distance [rows] from the nearest operating state. 99% of held-out training rows are below 1."""
@@ -133,7 +133,7 @@ class Checks:
         parts = list(pieces(filled.first, filled.values.shape[1]))
         if len(parts) == 1:
             return self._check(state, filled)
-        shape, kinds = filled.values.shape, (np.float32, np.float16, np.uint8, bool, np.float16, np.float16)
+        shape, kinds = filled.values.shape, (np.float32, np.float32, np.uint8, bool, np.float32, np.float32)
         arrays: list[Any] = [*(np.empty(shape, kind) for kind in kinds), np.empty(shape[0])]
         for piece in parts:
             state, rows = self._check(state, filled.part(piece))
@@ -180,11 +180,10 @@ class Checks:
                 flags |= marked.view(np.uint8) * np.uint8(flag)
         if any_stopped:
             flags[stopped] = error[stopped] = jump[stopped] = 0
-        scaled, beyond = self.scaled(placed.values), np.zeros(values.shape, np.float16)
-        if np.count_nonzero(values != placed.values):
-            beyond = _bounded(
-                np.where(np.isnan(values), 0, np.maximum(self.scaled(values) - scaled, -FARTHEST))
-            )
+        scaled, beyond = self.scaled(placed.values), np.zeros(values.shape, np.float32)
+        if np.count_nonzero(held := (values != placed.values) & ~np.isnan(values)):
+            rows = held.any(axis=1)
+            beyond[held] = (self.scaled(values[rows]) - scaled[rows])[held[rows]].clip(-FARTHEST, FARTHEST)
         return CheckState(spikes, frozen, jumps, last_running), Rows(
             filled.times,
             filled.first,
@@ -199,8 +198,8 @@ class Checks:
         )
 
 
-def _bounded(deviations: Floats) -> NDArray[np.float16]:
-    return np.minimum(deviations, FARTHEST).astype(np.float16)
+def _bounded(deviations: Floats) -> Floats32:
+    return np.minimum(deviations, FARTHEST).astype(np.float32)
 
 
 @dataclass(frozen=True)

@@ -70,26 +70,27 @@ class Envelope:
         bounded = np.maximum(np.minimum(values, self.high), self.low)
         # A wild reading is held at the state's edge, or it would put all the other tags out of step.
         near = np.maximum(np.minimum(scores, state.high), state.low)
-        outside = np.abs(scores - near) > 0
+        beyond = scores - near
         if any_lost := np.count_nonzero(lost):
-            near = state.completed(near, lost)
-            scores = np.where(lost, near, scores)
-            bounded = np.where(lost, np.clip(self.scale.invert(near), self.low, self.high), bounded)
-        offsets = near - state.centre
+            rows = np.flatnonzero(lost.any(axis=1))
+            near[rows] = whole = state.completed(near[rows], lost[rows])
+            inferred = self.scale.invert(whole).clip(self.low, self.high)
+            bounded[lost], beyond[lost] = inferred[lost[rows]], 0
+        offsets, outside = near - state.centre, beyond != 0
         pull = state.pull(offsets)
-        residual, beyond = pull / state.precision, scores - near
-        distance = (pull * offsets + beyond * (2 * pull + beyond * state.precision)).sum(axis=1)
+        residual, distance = pull / state.precision, np.vecdot(pull, offsets)
         unusual = np.abs(residual) > state.max_residual
-        residual += beyond
+        if np.count_nonzero(outside):
+            distance += np.vecdot(beyond, 2 * pull + beyond * state.precision)
+            residual += beyond
         surprise = residual * np.sqrt(state.precision)
         if np.count_nonzero(unusual):
             # One wrong tag puts its neighbours out of step too, but by less.
-            unusual &= ~outside & (
-                np.abs(surprise) >= _AS_LIKELY * np.abs(surprise).max(axis=1, keepdims=True)
-            )
+            sizes = np.abs(surprise[rows := np.flatnonzero(unusual.any(axis=1))])
+            unusual[rows] &= ~outside[rows] & (sizes >= _AS_LIKELY * sizes.max(axis=1, keepdims=True))
         error = np.abs(residual) * (outside | unusual)
         if any_lost:
-            error = np.where(lost, state.spread, error)
+            np.copyto(error, state.spread, where=lost)
         novelty = np.sqrt(np.maximum(distance, 0) / state.usual_distance)
         return Placed(bounded, outside, unusual, error, surprise, novelty)
 

@@ -19,7 +19,7 @@ MAX_ROWS = 20_000_000
 
 CHUNK_ROWS = 8192
 """Long blocks are worked through in pieces, which bounds the memory of every step."""
-_CACHED_CELLS, _FEWEST_ROWS = 65_536, 128
+_CACHED_CELLS, _FEWEST_ROWS = 32_768, 128
 _ROUND_PERIODS = SECOND * np.array([1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600, 86400])
 
 

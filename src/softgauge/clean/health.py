@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from softgauge.clean.scale import plausible
-from softgauge.core.runs import run_length, true_runs
+from softgauge.core.runs import runs_beyond, true_runs
 from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import SECOND
 
@@ -55,10 +55,11 @@ class FrozenCheck:
     def apply(self, state: FrozenState, values: Floats) -> tuple[FrozenState, Bools]:
         """Which of the values [rows, tags] are frozen."""
         series = np.concatenate([state.recent, values])
-        still_rows = run_length(_movements(series) <= self.tolerance.ravel(), state.still_rows)
-        by_rule = still_rows.reshape(len(values), RULES, -1) > self.max_rows
+        still = _movements(series) <= self.tolerance.ravel()
+        too_long, still_rows = runs_beyond(still, state.still_rows, self.max_rows.ravel())
+        by_rule = too_long.reshape(len(values), RULES, -1)
         frozen = by_rule.any(axis=1) & ~self.at_rest(values) if np.count_nonzero(by_rule) else by_rule[:, 0]
-        return FrozenState(series[-LAG:].copy(), still_rows[-1].copy()), frozen
+        return FrozenState(series[-LAG:].copy(), still_rows), frozen
 
     def at_rest(self, values: Floats) -> Bools:
         rests = np.zeros(values.shape, bool)

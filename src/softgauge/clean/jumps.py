@@ -17,7 +17,7 @@ from softgauge.core.times import HOUR
 
 SPANS = np.array([1, 6, 16])
 """A change is measured over each of these numbers of rows."""
-_STARTS = SPANS[-1] - SPANS
+_STARTS = (SPANS[-1] - SPANS).tolist()
 _SUSPECT_FOR = 12 * HOUR
 """A shift, in which lab results can show and correct what a lasting jump did."""
 _FEWEST_SUSPECT_ROWS = 24
@@ -60,13 +60,14 @@ class JumpCheck:
     ) -> tuple[JumpState, Floats, Floats]:
         """The size of each jump in the values [rows, tags], and of the shift for which each is suspect."""
         series = np.concatenate([state.recent, values])
-        sizes = np.abs(values[:, None] - series[np.arange(len(values))[:, None] + _STARTS])
-        beyond, known = sizes > self.limit, latest(values, ~np.isnan(values), state.value)
+        sizes = np.array([values - series[start : start + len(values)] for start in _STARTS])
+        beyond = np.abs(sizes, out=sizes) > self.limit[:, None]
+        known = latest(values, ~np.isnan(values), state.value)
         last = series[len(values) :].copy(), known[-1].copy(), surprise[-1].copy(), resting[-1].copy()
         shifts = np.zeros(values.shape)
         if not np.count_nonzero(beyond) and not np.count_nonzero(state.shift):
             return JumpState(*last, state.shift, state.rows_left), shifts, shifts
-        jumped, change = beyond[:, 0], values - _before(known, state.value)
+        jumped, change = beyond[0], values - _before(known, state.value)
         before = _before(surprise, state.surprise)
         unexplained, before, after = np.abs(surprise - before) > 1, np.abs(before), np.abs(surprise)
         mended = (before > _OUT_OF_STEP) & (after < before)
@@ -78,7 +79,7 @@ class JumpCheck:
         for tag in np.flatnonzero(starts.any(axis=0) | (shift != 0)):
             events = change[:, tag], surprise[:, tag], starts[:, tag], ends[:, tag], shifts[:, tag]
             shift[tag], rows_left[tag] = self._follow(self.leap[tag], shift[tag], rows_left[tag], *events)
-        return JumpState(*last, shift, rows_left), sizes.max(axis=1, where=beyond, initial=0), shifts
+        return JumpState(*last, shift, rows_left), np.where(beyond, sizes, 0).max(axis=0), shifts
 
     def _follow(
         self,

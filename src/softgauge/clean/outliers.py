@@ -87,7 +87,10 @@ class ShortMedian:
         if not np.count_nonzero(sudden):
             return sudden[:count]
         soon_after = reduce(np.logical_or, (sudden[age : age + count] for age in range(LONGEST_SPIKE)))
-        return soon_after & (self.distances(scores) > self.limit)
+        cells, tags = np.flatnonzero(soon_after), scores.shape[1]
+        windows = scores.take(cells + tags * np.arange(self.window + 1)[:, None])
+        soon_after.flat[cells] = self.distances(windows)[0] > self.limit[cells % tags]
+        return soon_after
 
     def distances(self, scores: Floats) -> Floats:
         """For the rows of z-scores [window + rows, tags] that follow the first window."""
@@ -138,9 +141,9 @@ class SpikeFilter:
         length = run_length(suspects, state.suspect_rows)
         short = (length > 0) & (length <= LONGEST_SPIKE)
         accepted = latest(own, ~short, state.accepted)
-        spikes[:, self.watched] = short & ~np.isnan(accepted)
+        spikes[:, columns] = held = short & ~np.isnan(accepted)
         cleaned = values.copy()
-        cleaned[:, self.watched] = np.where(np.isnan(accepted), own, accepted)
+        cleaned[spikes] = accepted[held]
         return SpikeState(recent, accepted[-1].copy(), length[-1].copy()), cleaned, spikes
 
 

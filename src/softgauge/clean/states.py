@@ -62,10 +62,10 @@ class OperatingState:
         rows = np.flatnonzero(lost.any(axis=1))
         changes = np.flatnonzero((lost[rows[1:]] != lost[rows[:-1]]).any(axis=1)) + 1
         for alike in np.split(rows, changes) if len(rows) else ():
-            gone = lost[alike[0]]
+            (gone,) = lost[alike[0]].nonzero()
             weighted = self.common[:, gone] / self.own[gone]
             inner = np.eye(len(self.common)) - weighted @ self.common[:, gone].T
-            offsets[np.ix_(alike, gone)] = np.linalg.solve(inner, self.common @ offsets[alike].T).T @ weighted
+            offsets[alike[:, None], gone] = offsets[alike] @ self.common.T @ np.linalg.solve(inner, weighted)
         return np.where(lost, self.centre + offsets, scores)
 
 

@@ -9,6 +9,7 @@ from softgauge.core.signals import Bools, Ints
 
 _CELLS_A_FLAG, _CELLS_TO_START = 5, 4000
 """What following the set cells alone costs, in cells of a scan."""
+_LONG = 8
 
 
 def latest(values: NDArray[Any], usable: Bools, before: NDArray[Any]) -> NDArray[Any]:
@@ -19,8 +20,7 @@ def latest(values: NDArray[Any], usable: Bools, before: NDArray[Any]) -> NDArray
         rows = np.maximum.accumulate(np.where(usable, np.arange(len(usable))[:, None], -1), axis=0)
         return np.where(rows >= 0, values[rows, np.arange(usable.shape[1])], before)
     (rows, tags, starts), found = runs, values.copy(order="K")
-    before = np.broadcast_to(before, usable.shape[1])
-    found[rows, tags] = np.where(starts > 0, values[starts - 1, tags], before[tags])
+    found[rows, tags] = np.where(starts > 0, values[starts - 1, tags], before.take(tags, mode="clip"))
     return found
 
 
@@ -30,8 +30,24 @@ def run_length(flags: Bools, before: Ints) -> Ints:
         rows = np.arange(len(flags))[:, None]
         return rows - np.maximum.accumulate(np.where(flags, -1 - before, rows), axis=0)
     (rows, tags, starts), lengths = runs, np.zeros_like(flags, np.int64)
-    lengths[rows, tags] = rows + 1 - starts + np.broadcast_to(before, flags.shape[1])[tags] * (starts == 0)
+    lengths[rows, tags] = rows + 1 - starts + before.take(tags, mode="clip") * (starts == 0)
     return lengths
+
+
+def runs_beyond(flags: Bools, before: Ints, limits: Ints) -> tuple[Bools, Ints]:
+    """Where the `run_length` is beyond each tag's limit, and what it is in the last row."""
+    if len(flags) < 2 * _LONG or limits.min() < _LONG:
+        lengths = run_length(flags, before)
+        return lengths > limits, lengths[-1].copy()
+    # Only in the few columns that have a long run are all the rows counted.
+    long = flags
+    for rows in 1, 2, 4:
+        long = long[rows:] & long[:-rows]
+    tags = (long.any(axis=0) | (before + _LONG > limits) & flags[0]).nonzero()[0]
+    beyond, last = np.zeros_like(flags), run_length(flags[-_LONG:], 0 * before)[-1]
+    lengths = run_length(flags[:, tags], before[tags])
+    beyond[:, tags], last[tags] = lengths > limits[tags], lengths[-1]
+    return beyond, last
 
 
 def _few_runs(flags: Bools) -> tuple[Ints, Ints, Ints] | None:
@@ -41,7 +57,8 @@ def _few_runs(flags: Bools) -> tuple[Ints, Ints, Ints] | None:
     cells = np.flatnonzero(flags.T)
     tags = cells // len(flags)
     rows = cells - tags * len(flags)
-    starts = (np.diff(cells, prepend=-2) > 1) | (rows == 0)
+    starts = rows == 0
+    starts[:1], starts[1:] = True, starts[1:] | (cells[1:] - cells[:-1] > 1)
     return rows, tags, rows[starts][np.cumsum(starts) - 1]
 
 

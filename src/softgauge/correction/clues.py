@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -88,11 +89,15 @@ class Reader:
         formula = blend[:, -1:] if self.ruled else clues.formula
         return replace(clues, blend=blend, formula=formula, **others)
 
-    def read(self, history: Floats32, ends: Ints, times: Ints) -> Clues:
+    def read(self, history: Floats32, ends: Ints, times: Ints, with_lags: bool = True) -> Clues:
         """The clues that the inputs alone give. `run`, `off`, `blend` and `doubt` are left at zero."""
-        means = self.spans.means(history, ends).reshape(len(ends), len(self.spans), history.shape[1])
-        means = hiding(means, self.ruled)
-        lags = softened(self.standard.apply(means)).reshape(len(ends), len(self.spans) * history.shape[1])
+        offsets, factors = self._to_scores
+        if with_lags:
+            lags = self.spans.means(hiding(history, self.ruled), ends)
+            lags -= offsets
+            lags = softened(np.multiply(lags, factors, out=lags))
+        else:
+            lags = np.broadcast_to(np.float32(0), (len(ends), len(offsets)))
         if self.formula:
             middle = self.mean * np.eye(1, 1 + len(self.formula.constants))
             formula = np.clip(
@@ -105,3 +110,7 @@ class Reader:
         mode = np.zeros(len(ends)) if self.mode is None else history[ends, self.mode].astype(float)
         off, none = np.zeros((len(ends), history.shape[1]), np.float32), np.zeros(len(ends))
         return Clues(times, 0 * times, lags, off, none[:, None], formula, mode, none)
+
+    @cached_property
+    def _to_scores(self) -> Floats32:
+        return np.tile([self.standard.offset, 1 / self.standard.span], len(self.spans)).astype(np.float32)

@@ -109,7 +109,8 @@ class Correction:
         """For new rows, whose `shown` is still to be filled in, and the results that come due in them."""
         recent, count = Trail.joined(state.recent, new), len(new)
         places, offset = recent.usable(len(state.recent), len(recent)), len(state.recent)
-        clues = recent.clues(self.reader, places)
+        unaided = not (state.journal.count or len(state.waiting) or len(state.events))
+        clues = recent.clues(self.reader, places, not unaided or self.learner.experts[0].kernel.reads_lags)
         places = places - offset
         estimate, half_width = recent.shown[offset:], np.full(count, np.nan)
         estimate[:], doubt = np.nan, np.full(count, "", object)

@@ -48,9 +48,9 @@ class Trail:
         """Those of these rows that have an estimate."""
         return start + (~np.isnan(self.blend[start:stop, 0])).nonzero()[0]
 
-    def clues(self, reader: Reader, rows: Ints) -> Clues:
+    def clues(self, reader: Reader, rows: Ints, with_lags: bool = True) -> Clues:
         """What the correction knows of these rows, which are in rising order."""
-        clues = reader.read(*self._windows(rows, reader.spans.window), self.times[rows])
+        clues = reader.read(*self._windows(rows, reader.spans.window), self.times[rows], with_lags)
         own = {"run": self.run[rows], "off": self.off[rows].astype(np.float32), "doubt": self.doubt[rows]}
         return reader.with_blend(clues, self.blend[rows], **own)
 

@@ -38,7 +38,14 @@ class Recurrent:
         return step_spans(shape.window, shape.stride)
 
     def estimate(self, history: History, ends: Ints) -> Floats:
-        estimates = self.spans.apply(self.from_features, history, ends)
+        shape = self.networks[0].architecture
+        if len(ends) > 1 and ends[-1] - ends[0] + shape.reach < len(ends) * min(shape.window, 2):
+            # Windows this close share their steps.
+            rows = np.arange(first := ends[0] - shape.reach, ends[-1] + 1)
+            steps = step_spans(1, shape.stride).means(history, rows)
+            estimates = self._ensemble.estimate(steps, ends - first, shape.stride)
+        else:
+            estimates = self.spans.apply(self.from_features, history, ends)
         return estimates + self.under.estimate(history, ends) if self.under else estimates
 
     def from_features(self, features: Floats32) -> Floats:

@@ -99,6 +99,8 @@ def _derivatives(
         if own[place]:
             change = changes[name]()
             slope[place], moves[:, place] = np.vdot(weight, change), change @ pull
+    if not pairs.reads_lags:
+        return slope, moves
 
     lags, gains = points.lags.astype(float), pairs.lasting_gains + own.gains * pairs.fade
     # Each lag's share of a squared distance is a^2 - 2ab + b^2, whose middle term acts as a gain does.

@@ -19,14 +19,14 @@ Whatever wanders starts afresh at a maintenance event, and the quick bias at eve
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from softgauge.core.signals import Bools, Floats, Floats32, Ints
 from softgauge.models.windows import Spans, widening_spans
 
-SOFT_LIMIT, HARD_LIMIT = 4.0, 8.0
+SOFT_LIMIT = 8.0
 """Standard deviations. A tag that barely moved in training must not swamp the others when it does move."""
 _FEW_INPUTS = 20
 _GAINS_FREED = 0.25
@@ -42,11 +42,17 @@ def lag_spans(reach: int, inputs: int) -> Spans:
 
 
 def softened(scores: Floats | Floats32) -> Floats32:
-    """Z-scores, with those far out drawn in."""
-    soft = np.divide(scores, SOFT_LIMIT, dtype=float)
-    near = np.arcsinh(soft, out=soft).astype(np.float32)
-    near *= SOFT_LIMIT
-    return np.asarray(near.clip(-HARD_LIMIT, HARD_LIMIT, out=near))
+    """Z-scores, with those far out drawn in: z / sqrt(1 + (z / limit)^2)."""
+    scores = np.asarray(scores, np.float32)
+    shrinkage = scores * scores
+    shrinkage *= SOFT_LIMIT**-2
+    shrinkage += 1
+    return np.asarray(np.divide(scores, np.sqrt(shrinkage, out=shrinkage), out=shrinkage))
+
+
+def unsoftened(lags: Floats32) -> Floats:
+    """The z-scores again, as far out as twice the limit."""
+    return lags / np.sqrt(np.maximum(1 - np.square(lags, dtype=float) / SOFT_LIMIT**2, 0.2))
 
 
 @dataclass(frozen=True)
@@ -147,6 +153,12 @@ class Kernel:
         own = self.levels
         return 1 / np.array([own.quick_time, own.fast_time, own.slow_time])[:, None, None]
 
+    @cached_property
+    def reads_lags(self) -> bool:
+        """Otherwise they count for nothing until a maintenance event frees the gains."""
+        own = self.levels
+        return bool(own.linear or own.smooth or own.gains or own.mode_gains)
+
     def sizes(self, points: Points) -> Floats:
         """Each point's squared distance from the inputs' means."""
         return np.square(points.lags, dtype=float) @ self.relevance
@@ -164,7 +176,7 @@ class Kernel:
             bias
             + freed
             + points.steps
-            + gains * self.sizes(points)
+            + (gains * self.sizes(points) if np.count_nonzero(gains) else 0)
             + (own.terms + own.wandering_terms) * np.vecdot(points.terms, points.terms)
             + own.doubt * points.doubt**2
         )
@@ -175,13 +187,15 @@ class Pairs:
 
     def __init__(self, kernel: Kernel, one: Points, other: Points, other_sizes: Floats | None = None) -> None:
         own, self._one, self._other = kernel.levels, one, other
-        self.dot = (one.lags * kernel.relevance) @ other.lags.astype(float).T
+        maintained = np.count_nonzero(one.epoch) or np.count_nonzero(other.epoch)
+        self.reads_lags = kernel.reads_lags or bool(maintained)
+        self.dot: Any = (one.lags * kernel.relevance) @ other.lags.astype(float).T if self.reads_lags else 0.0
         self.terms = one.terms @ other.terms.T
 
         ages = np.abs(one.times[:, None] - other.times).astype(float) * kernel.rates
         fades = np.exp(-np.minimum(ages, _FORGOTTEN, out=ages))
         same_epoch: Bools | bool = True
-        if maintained := np.count_nonzero(one.epoch) or np.count_nonzero(other.epoch):
+        if maintained:
             fades *= (same_epoch := one.epoch[:, None] == other.epoch)
         self.quick_age, self.fast_age, self.slow_age = ages[0], ages[1], ages[2]
         self.quick, self.fast, self.fade = fades[0], fades[1], fades[2]

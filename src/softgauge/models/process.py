@@ -12,6 +12,8 @@ from softgauge.models.kernel import softened
 from softgauge.models.windows import History, Spans
 
 _CACHED_ROWS = 128
+_SQUARES = np.float32(1e-8), np.float32(80**2)
+"""Of distances. A bump is flat within the first, where rounding decides, and nothing beyond the second."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,13 @@ class Process:
     stretch: Floats
     """The factor on each lag that makes a distance of one the bumps' width."""
     centres: Floats32
-    """Stretched lags [bumps, lags]."""
+    """Stretched lags, along the axes [bumps, axes]."""
     heights: Floats
     modes: ModeGains | None = None
     under: Formula | None = None
     """It adds to this formula's estimate."""
+    axes: Floats | None = None
+    """A few orthonormal ones [lags, axes] that the centres lie along. With none, each lag is its own."""
     kind: Literal["process"] = "process"
 
     @property
@@ -53,19 +57,27 @@ class Process:
 
     def from_features(self, means: Floats32) -> Floats:
         """Without the formula. The first span is the latest row alone, so it holds the mode."""
-        lags = softened(means)
+        estimates = np.empty(len(means))
+        for start in range(0, len(means), _CACHED_ROWS):
+            estimates[start : start + _CACHED_ROWS] = self._of_few(means[start : start + _CACHED_ROWS])
+        return estimates
+
+    def _of_few(self, means: Floats32) -> Floats:
+        lags = softened(means).astype(float)
         estimates = lags @ self.weights + self.bias
         if self.modes:
             own = means[:, self.modes.column, None] == self.modes.values
             estimates += ((lags @ self.modes.weights + self.modes.biases) * own).sum(axis=1)
-        for start in range(0, len(lags), _CACHED_ROWS):
-            some = lags[start : start + _CACHED_ROWS] * self.stretch
-            distance = np.column_stack([some, np.ones(len(some)), (some**2).sum(axis=1)]) @ self._to_squares
-            np.sqrt(np.abs(distance, out=distance), out=distance)
-            near = np.exp(-distance)
-            distance *= near
-            estimates[start : start + _CACHED_ROWS] += near @ self.heights + distance @ self.heights
-        return estimates
+        lags *= self.stretch
+        point = np.ones((len(lags), len(self._to_squares)))
+        point[:, :-2], point[:, -1] = lags if self.axes is None else lags @ self.axes, np.vecdot(lags, lags)
+        # Sums are taken in double precision, so that no estimate depends on how many are taken together.
+        distance = (point @ self._to_squares).astype(np.float32)
+        np.sqrt(distance.clip(*_SQUARES, out=distance), out=distance)
+        growth = np.exp(distance)
+        distance += 1
+        distance /= growth
+        return estimates + distance @ self.heights
 
     @cached_property
     def _to_squares(self) -> Floats:

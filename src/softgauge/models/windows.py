@@ -10,6 +10,7 @@ import numpy as np
 from softgauge.core.signals import Bools, Floats, Floats32, Ints
 
 _BATCH_ROWS = 4096
+_SHARED_ROWS = 16_384
 _CACHED_CELLS = 12_000
 _FEATURE_CELLS = 2_000_000
 _SPARSE = 8
@@ -53,7 +54,7 @@ History = Floats32 | Summed
 
 def shared(history: Floats32, window: int) -> History:
     """For several models. A long history is left to each, which goes through it in batches."""
-    return Summed(history) if len(history) <= window + _BATCH_ROWS else history
+    return Summed(history) if len(history) <= window + _SHARED_ROWS else history
 
 
 def rows_of(history: History) -> Floats32:
@@ -120,7 +121,7 @@ class Spans:
     def means(self, history: History, ends: Ints) -> Floats32:
         """[ends, spans * inputs] for windows that end at the rising rows `ends`."""
         inputs, (_, newest, oldest) = rows_of(history).shape[1], self._edges
-        at_once, lengths = 1 + _CACHED_CELLS // (len(self) * inputs), self._lengths.repeat(inputs, axis=1)
+        at_once, shares = 1 + _CACHED_CELLS // (len(self) * inputs), 1 / self._lengths.repeat(inputs, axis=1)
         out = np.empty((len(ends), len(self), inputs), np.float32)
         for group, sums, places in self._sums(history, ends):
             after, before, means = places.take(newest, axis=1), places.take(oldest, axis=1), out[group]
@@ -128,8 +129,7 @@ class Spans:
                 some = slice(start, start + at_once)
                 totals = sums.take(after[some], axis=0)
                 totals -= sums.take(before[some], axis=0)
-                totals /= lengths
-                means[some] = totals
+                means[some] = np.multiply(totals, shares, out=totals)
         return out.reshape(len(ends), len(self) * inputs)
 
     def on_sums(self, weights: Floats) -> Floats:

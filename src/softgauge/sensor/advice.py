@@ -8,7 +8,7 @@ from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import LONG_AGO
 from softgauge.correction.clues import Clues
 from softgauge.correction.journal import AT_HAND
-from softgauge.models.kernel import SOFT_LIMIT
+from softgauge.models.kernel import unsoftened
 from softgauge.sensor.sensor import Sensor, State
 from softgauge.sensor.suspects import Suspect, inputs_at, suspects
 
@@ -70,7 +70,7 @@ def _described(suspect: Suspect) -> str:
 
 
 def _gains(sensor: Sensor, clues: Clues, errors: Floats, usual: float) -> str | None:
-    lags = SOFT_LIMIT * np.sinh(clues.lags[:, : len(sensor.inputs)].astype(float) / SOFT_LIMIT)
+    lags = unsoftened(clues.lags[:, : len(sensor.inputs)])
     inputs = sensor.cleaner.scale.invert(sensor.correction.reader.standard.invert(lags))
     # In one operating state, or any tag of the other pump would follow the difference between the two.
     states = sensor.cleaner.envelope.states_of(inputs)

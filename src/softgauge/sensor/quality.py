@@ -123,12 +123,8 @@ def judge(
         loss = rows.blind @ influence.effect / error
         widening = np.where(rows.blind.any(axis=1), _LEAST_WIDENING * np.hypot(1, loss), 1.0)
         weights = (influence.sensitivity / error) ** 2
-        jump = rows.jump.astype(float)
-        offs = [
-            np.maximum(rows.error, jump * influence.overshoot),
-            np.maximum(rows.error, jump).clip(max=_WHOLE_RANGE),
-        ]
-        possible, held = np.sqrt(np.square(offs) @ weights)
+        possible = np.sqrt(np.square(np.maximum(rows.error, rows.jump * influence.overshoot)) @ weights)
+        held = np.sqrt(np.square(np.maximum(rows.error, rows.jump).clip(max=_WHOLE_RANGE)) @ weights)
         troubled = bad & ~stopped | (loss > _SERIOUS_LOSS) | (possible > _SERIOUS)
         if np.count_nonzero(troubled):
             order = np.argsort(-influence.importance, kind="stable")

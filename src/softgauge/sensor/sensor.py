@@ -264,7 +264,7 @@ class Sensor:
         # A tag that barely moved in training can be a hundred deviations off, where gains say little.
         most = _MOST_DOUBT * self.learner.usual_error
         doubt = most * np.tanh(np.sqrt(variance + novel * self.learner.usual_error**2) / (2 * most))
-        off = rows.error * ~rows.blind
+        off = (rows.error * ~rows.blind).astype(np.float16)
         run, inputs = rows.times - age * self.period, rows.inputs + rows.beyond
         return Trail(rows.times, run, rows.first, inputs, off, blend, doubt, np.zeros(len(rows)))
 

@@ -12,7 +12,7 @@ from softgauge.exporting.onnx.graph import Graph
 from softgauge.models.blend import Blend, Model, Recurrent, hiding
 from softgauge.models.equation import Equation
 from softgauge.models.formula import Formula
-from softgauge.models.kernel import HARD_LIMIT, SOFT_LIMIT
+from softgauge.models.kernel import SOFT_LIMIT
 from softgauge.models.linear import Linear
 from softgauge.models.process import Process
 from softgauge.models.recurrent.cells import CellWeights
@@ -127,10 +127,11 @@ class _Members:
         def product(values: str, matrix: ArrayLike, bias: ArrayLike) -> str:
             return graph.op("Add", graph.op("MatMul", values, graph.doubles(matrix)), graph.doubles(bias))
 
-        lags = self._softened(graph.as_doubles(means))
+        lags = graph.as_doubles(self._softened(means))
         stretched, centres = graph.op("Mul", lags, graph.doubles(model.stretch)), model.centres.astype(float)
+        along = stretched if model.axes is None else product(stretched, model.axes, 0)
         size = graph.total(graph.op("Mul", stretched, stretched), axis=1)
-        squares = graph.op("Add", size, product(stretched, -2 * centres.T, (centres**2).sum(axis=1)))
+        squares = graph.op("Add", size, product(along, -2 * centres.T, (centres**2).sum(axis=1)))
         distance = graph.op("Sqrt", graph.op("Max", squares, graph.doubles(0)))
         bumps = graph.op("Div", graph.op("Add", distance, graph.doubles(1)), graph.op("Exp", distance))
         linear = product(lags, model.weights[:, None], model.bias)
@@ -143,13 +144,10 @@ class _Members:
         return graph.op("Add", estimate, self._formula(model.under)) if model.under else estimate
 
     def _softened(self, scores: str) -> str:
-        """As `kernel.softened`, by logarithms: runtimes have Asinh only in single precision."""
+        """As `kernel.softened`."""
         graph = self.graph
-        ratio = graph.op("Div", scores, graph.doubles(SOFT_LIMIT))
-        root = graph.op("Sqrt", graph.op("Add", graph.op("Mul", ratio, ratio), graph.doubles(1)))
-        soft = graph.op("Mul", graph.op("Log", graph.op("Add", ratio, root)), graph.doubles(SOFT_LIMIT))
-        soft = graph.op("Min", graph.op("Max", soft, graph.doubles(-HARD_LIMIT)), graph.doubles(HARD_LIMIT))
-        return graph.as_doubles(graph.as_singles(soft))
+        squares = graph.op("Mul", graph.op("Mul", scores, scores), graph.singles(SOFT_LIMIT**-2))
+        return graph.op("Div", scores, graph.op("Sqrt", graph.op("Add", squares, graph.singles(1))))
 
     def _trees(self, trees: Trees) -> str:
         """The walk of `Trees`, in core operators, which more runtimes have than the tree ensembles."""

@@ -4,7 +4,7 @@ Its parts in time take up the drift, so that no tag which drifted too is blamed.
 relevance is set by the evidence, which lets it find the few tags that matter among many.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from softgauge.models.process import ModeGains, Process
 from softgauge.models.windows import Spans
 
 _MOST_EXAMPLES = 400
+_AXES = (16, 24, 32, 48, 64, 96)
+_UNSEEN = 0.05
+"""Of the noise. A change in the estimates that is this small adds a thousandth to the error."""
 
 
 def members(problem: Problem, resources: Resources, earlier: Fits, _chosen: Chosen) -> Fits:
@@ -32,7 +35,9 @@ def members(problem: Problem, resources: Resources, earlier: Fits, _chosen: Chos
     shared = fitter.tuned(folds[-1][0], under[-1]) if len(problem) > _MOST_EXAMPLES else None
     fits = []
     for (train, valid), each in zip(folds, under, strict=True):
-        model = fitter.fit(train, shared or fitter.tuned(train, each), each)
+        model = fitter.fit(train, kernel := shared or fitter.tuned(train, each), each)
+        if not len(valid):
+            model = _on_few_axes(model, problem, _UNSEEN * kernel.levels.noise**0.5)
         fits.append((model, problem.estimates(model, valid)))
     return {"process": joined_folds(fits)}
 
@@ -81,6 +86,20 @@ class _Fitter:
         mode, run = problem.modes(self.mode)[chosen], problem.runs[chosen]
         points = Points.plain(lags.astype(np.float32), problem.middles[chosen], mode, run)
         return points, problem.targets[chosen] - (problem.estimates(under, chosen) if under else 0)
+
+
+def _on_few_axes(model: Process, problem: Problem, tolerance: float) -> Process:
+    """Many lags move together, so a few axes hold the bumps, which then cost less in every estimate."""
+    if not (counts := [count for count in _AXES if 2 * count < min(model.centres.shape)]):
+        return model
+    axes = np.linalg.svd(model.centres.astype(float), full_matrices=False)[2].T
+    means = model.spans.means(problem.history, _evenly(problem.running, _MOST_EXAMPLES))
+    estimates = model.from_features(means)
+    for few in (axes[:, :count].copy() for count in counts):
+        small = replace(model, axes=few, centres=(model.centres @ few).astype(np.float32))
+        if np.mean((small.from_features(means) - estimates) ** 2) < tolerance**2:
+            return small
+    return model
 
 
 def _evenly(examples: Ints, most: int) -> Ints:

@@ -1,6 +1,6 @@
 """A recurrent network as a value, and its estimates in plain NumPy, with no compile step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
@@ -131,16 +131,29 @@ class Ensemble:
         """[networks, windows], from the `rows` [steps, windows] of the series."""
         step, precision, windows = STEPS[self.shape.cell], np.result_type(series, np.float32), rows.shape[1]
         zeros = (np.zeros((self.count, units, windows), precision) for units in self.shape.units)
-        states, steps_at_once = [(zero, zero) for zero in zeros], self.at_once // windows
-        for start in range(0, len(rows), steps_at_once):
-            inputs: Any = series[rows[start : start + steps_at_once]].transpose(0, 2, 1)[:, None]
+        states = [(zero, zero) for zero in zeros]
+        for sums in self._from_inputs(series, rows, precision):
             for depth, gates in enumerate(self.recurrent):
-                sums, inputs = product(gates.input, np.asarray(inputs, precision)[:, None]) + gates.bias, []
+                outputs = []
                 for from_x in sums:
                     states[depth] = step(gates, from_x, states[depth])
-                    inputs.append(states[depth][0])
+                    outputs.append(states[depth][0])
+                if above := self.recurrent[depth + 1 :]:
+                    sums = product(above[0].input, np.array(outputs)[:, None]) + above[0].bias
         x = states[-1][0]
         for matrices, biases in self.dense[:-1]:
             x = np.maximum(product(matrices, x) + biases, 0.0)
         matrices, biases = self.dense[-1]
         return (product(matrices, x) + biases)[:, 0]
+
+    def _from_inputs(self, series: Floats32, rows: Ints, precision: np.dtype[Any]) -> Iterator[Any]:
+        """The first layer's `from_x` for each step, in runs of steps that are short enough for the cache."""
+        gates, windows = self.recurrent[0], rows.shape[1]
+        first, stop, steps_at_once = rows[0, 0], rows[-1, -1] + 1, self.at_once // windows
+        runs = [rows[start : start + steps_at_once] for start in range(0, len(rows), steps_at_once)]
+        if stop - first < rows.size and (np.diff(rows[0]) == 1).all():
+            # Windows that follow each other share their rows.
+            sums = product(gates.input, series[first:stop].astype(precision).T) + gates.bias
+            return ([sums[..., at : at + windows] for at in run[:, 0] - first] for run in runs)
+        inputs = (np.asarray(series[run].transpose(0, 2, 1)[:, None, None], precision) for run in runs)
+        return (product(gates.input, each) + gates.bias for each in inputs)
