@@ -28,8 +28,7 @@ _KG_M3_PER_SG = 1000.0
 
 def pulp_sg(percent_solids: ArrayLike, solids_sg: float | Floats, liquid_sg: float = 1.0) -> Floats:
     """The SG of a pulp that holds this percentage of solids by mass."""
-    fraction = _within(percent_solids, 0.0, 100.0) / 100
-    sg = 1 / (fraction / solids_sg + (1 - fraction) / liquid_sg)
+    sg = 100 / _volume(_within(percent_solids, 0.0, 100.0), solids_sg, liquid_sg)
     return np.clip(sg, liquid_sg, solids_sg)  # Rounding must not carry 0% or 100% out of range.
 
 
@@ -43,8 +42,8 @@ def dry_tph(
     percent_solids: ArrayLike, flow_m3h: ArrayLike, solids_sg: float | Floats, liquid_sg: float = 1.0
 ) -> Floats:
     """Dry tonnes per hour in a flow of pulp. A reverse flow gives a negative tonnage."""
-    solids_t_m3 = pulp_sg(percent_solids, solids_sg, liquid_sg) * np.asarray(percent_solids, float) / 100
-    return solids_t_m3 * _finite(flow_m3h)
+    percent = _within(percent_solids, 0.0, 100.0)
+    return percent / _volume(percent, solids_sg, liquid_sg) * _finite(flow_m3h)
 
 
 class Slurry(Options):
@@ -67,7 +66,8 @@ class Slurry(Options):
 
     def dry_tph(self, density: ArrayLike, flow: ArrayLike) -> Floats:
         """Dry t/h from a density and a flow, each in this slurry's own unit."""
-        solids = self._percent_solids(density, self.density_unit)
+        unit = self.density_unit
+        solids = density if unit == "percent_solids" else self._percent_solids(density, unit)
         flow_m3h = np.asarray(flow, float) * _M3H_PER_UNIT[self.flow_unit]
         return dry_tph(solids, flow_m3h, self.solids_sg, self.liquid_sg)
 
@@ -84,6 +84,11 @@ class Slurry(Options):
             return _within(density, 0.0, 100.0)
         per_sg = {"pulp_sg": 1.0, "kg/m3": _KG_M3_PER_SG}[unit]
         return percent_solids(np.asarray(density, float) / per_sg, self.solids_sg, self.liquid_sg)
+
+
+def _volume(percent_solids: Floats, solids_sg: float | Floats, liquid_sg: float) -> Floats:
+    """Of 100 t of pulp, in m3."""
+    return percent_solids / solids_sg + (100 - percent_solids) / liquid_sg
 
 
 def _within(values: ArrayLike, low: float, high: float | Floats) -> Floats:

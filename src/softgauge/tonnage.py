@@ -6,6 +6,7 @@ shift times can change afterwards.
 
 import datetime as dt
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
@@ -38,7 +39,7 @@ class Tonnage(Slurry):
             raise ValueError("a shift starts at a whole five minutes of plant time, such as 06:00 or 18:30")
         return shifts
 
-    @property
+    @cached_property
     def basis(self) -> str:
         """What the tonnes rest on, to be shown with every total."""
         liquid = f", liquid SG {self.liquid_sg:g}" if self.liquid_sg != 1 else ""
@@ -102,16 +103,18 @@ class Total:
 
 def tally(times: Ints, period: int, rates: Rates, counted_until: int = LONG_AGO) -> Tally:
     """Each row stands for the period that ends at its time, less any part that is already counted."""
-    (usable,) = np.isfinite(rates.dry_tph).nonzero()
-    ends = times[usable]
-    starts = np.minimum(np.maximum(ends - period, counted_until), ends)
-    last = (ends - 1) // SLOT
-    pieces = last - starts // SLOT + 1
-    row = np.arange(len(ends)).repeat(pieces)
-    slot = ((last - pieces.cumsum())[row] + np.arange(1, len(row) + 1)) * SLOT
-    overlap = np.minimum(ends[row], slot + SLOT) - np.maximum(starts[row], slot)
-    row, hours = usable[row], overlap / HOUR
-    tonnes, doubt = rates.dry_tph[row] * hours, rates.uncertain[row]
+    (row,) = np.isfinite(rates.dry_tph).nonzero()
+    ends = times[row]
+    starts = np.maximum(ends - period, np.minimum(ends, counted_until))
+    slot = (ends - 1) // SLOT * SLOT
+    if np.count_nonzero(starts < slot):  # Those rows are cut where a slot begins.
+        pieces = slot // SLOT - starts // SLOT + 1
+        of = np.arange(len(ends)).repeat(pieces)
+        slot = slot[of] + (np.arange(1, len(of) + 1) - pieces.cumsum()[of]) * SLOT
+        row, starts, ends = row[of], np.maximum(starts[of], slot), np.minimum(ends[of], slot + SLOT)
+    overlap = (ends - starts).astype(float)
+    hours = overlap / HOUR
+    tonnes, doubt = rates.dry_tph[row] * hours, rates.uncertain[row].astype(float)
     parts = (
         tonnes,
         overlap,
@@ -120,6 +123,8 @@ def tally(times: Ints, period: int, rates: Rates, counted_until: int = LONG_AGO)
         rates.lower[row] * hours,
         rates.upper[row] * hours,
     )
+    if len(slot) < 2:
+        return Tally(slot, np.array(parts).T)
     (opening,) = (slot != np.concatenate([slot[:1] - 1, slot[:-1]])).nonzero()
     return Tally(slot[opening], np.add.reduceat(np.array(parts).T, opening))
 

@@ -9,8 +9,14 @@ LARGEST = 1e29
 """Anything of this size or more means that there is no value."""
 _NINES = np.array([9999.0, 9999.9, 9999.99, 99999.0, 99999.9, 999999.0, 9999999.0, 999999999.0])
 CODES = np.sort([*_NINES, *-_NINES, -999.0, -999.25, -999.9, -32768.0, -32767.0, 32767.0, 65535.0])
+_CODES = frozenset(CODES.tolist())
 _SMALLEST = np.abs(CODES).min()
 _NEAR = 0.1
+
+
+def is_code(value: float) -> bool:
+    """Of a reading on its own."""
+    return abs(value) >= LARGEST or value in _CODES
 
 
 def without_codes(values: Floats, before: Floats | float = np.nan) -> Floats:

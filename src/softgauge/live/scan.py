@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from softgauge.core.codes import without_codes
-from softgauge.core.signals import BAD, Block
+from softgauge.core.codes import is_code
+from softgauge.core.signals import Block
 from softgauge.core.times import DAY, SECOND, format_duration, parse_duration
 from softgauge.live.config import Config
 from softgauge.live.lab_tag import LabWatcher
@@ -183,14 +183,12 @@ class Scanner:
 
     def _sample(self, served: ServedSensor, values: Mapping[str, object], now: int) -> None:
         estimator = served.estimator
-        readings = np.array(
-            [[as_reading(values.get(self._address(tag)), own) for tag, own in estimator.states.items()]]
-        )
-        dead = (without_codes(readings[:, estimator.columns]) == BAD).all()
+        readings = [as_reading(values.get(self._address(tag)), own) for tag, own in estimator.states.items()]
+        dead = all(is_code(readings[column]) for column in estimator.columns)
         self._dead_scans[served] = self._dead_scans[served] + 1 if dead else 0
         grid = estimator.sensor.cleaner.grid
         if (due := now - (now - grid.origin) % grid.period) > served.position.last_sample:
-            served.feed(Block(np.array([due]), readings), durable=False)
+            served.feed(Block(np.array([due]), np.array([readings])), durable=False)
         if watcher := self.watchers.get(served):
             watcher.look(values, now)
 

@@ -25,7 +25,8 @@ _BEYOND_USUAL = 3.0
 _FIRST_LESSON, _PAST_ROWS = 32, 2048
 _FAR_OUT, _FAR_JUMP = 0.25, 0.05
 """Of the usual flow. A short past has a narrow range, so it takes more than leaving that to be doubtful."""
-_DOUBTFUL = int(Flag.OUT_OF_RANGE | Flag.UNUSUAL | Flag.JUMP | Flag.SPIKE)
+_DOUBTFUL = np.uint8(Flag.OUT_OF_RANGE | Flag.UNUSUAL | Flag.JUMP | Flag.SPIKE)
+_GOOD = np.array([Quality.GOOD.value], object)
 
 
 @dataclass(frozen=True)
@@ -106,21 +107,19 @@ class Weigher:
             past, blind, doubtful = state.past.apply(own, self.grid.period)
         else:
             flags = estimates.flags[:, self.input]
-            past, blind, doubtful = state.past, flags & BLIND != 0, flags & _DOUBTFUL != 0
+            past, blind, doubtful = state.past, (flags & BLIND).astype(bool), (flags & _DOUBTFUL).astype(bool)
         flows = values[:, 0]
         flows = np.where((flows >= 0) & (flows <= self.max_flow) & ~blind, flows, np.nan)
-        # The truth may be anything from a doubtful reading or estimate to the last one that was not.
-        good, now = (
-            estimates.quality == Quality.GOOD.value,
-            np.array([flows, estimates.lower, estimates.upper]),
-        )
-        trusted = latest(now.T, (np.isfinite(now) & np.array([~doubtful, good, good])).T, state.trusted)
-        least, most = np.fmin(now, trusted.T), np.fmax(now, trusted.T)
+        good = estimates.quality == _GOOD
+        least = most = trusted = now = np.array([flows, estimates.lower, estimates.upper])
+        if np.count_nonzero(uncertain := doubtful | ~good) or np.count_nonzero(np.isnan(flows)):
+            # The truth may be anything from a doubtful reading or estimate to the last one that was not.
+            trusted = latest(now.T, (np.isfinite(now) & np.array([~doubtful, good, good])).T, state.trusted).T
+            least, most = np.fmin(now, trusted), np.fmax(now, trusted)
         densities = np.array([estimates.estimate, least[1], most[2]])
-        dry_tph, lower, upper = self.tonnage.dry_tph(densities, np.array([flows, least[0], most[0]]))
-        uncertain = doubtful | ~good
-        rates = Rates(dry_tph, np.fmax(lower, 0), np.fmax(upper, dry_tph), uncertain)
-        return WeigherState(grid, fill, past, trusted[-1].copy()), rates
+        dry_tph = self.tonnage.dry_tph(densities, np.array([flows, least[0], most[0]]))
+        rates = Rates(dry_tph[0], np.fmax(dry_tph[1], 0), np.fmax(dry_tph[2], dry_tph[0]), uncertain)
+        return WeigherState(grid, fill, past, trusted[:, -1].copy()), rates
 
 
 def weigh(sensor: Sensor, tonnage: Tonnage, samples: Samples, estimates: Estimates) -> Rates:

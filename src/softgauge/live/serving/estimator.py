@@ -13,7 +13,7 @@ import numpy as np
 from softgauge.assessment.verdict import Verdict, verdict_in_service
 from softgauge.clean.cleaner import Flag
 from softgauge.core.labs import NO_RESULTS, LabResults
-from softgauge.core.signals import Block, Floats, Quality
+from softgauge.core.signals import Block, Floats, Ints
 from softgauge.core.times import LONG_AGO, NEVER, SECOND
 from softgauge.correction.learner import WINDOW
 from softgauge.correction.screening import Lesson
@@ -81,6 +81,10 @@ class Estimator:
         """Of each of `tags`, as from `Origin.states_of`."""
         return {tag: self.sensor.origin.states_of(tag) for tag in self.tags}
 
+    @cached_property
+    def _columns(self) -> Ints:
+        return np.array(self.columns)
+
     @property
     def doubt(self) -> str | None:
         return doubt(self.sensor)
@@ -91,7 +95,7 @@ class Estimator:
 
     def step(self, position: Position, block: Block) -> tuple[Position, Estimates, Rates]:
         """The estimates and the dry t/h of the rows that `block` completes."""
-        values, count = block.values[:, self.columns], len(self.sensor.tags)
+        values, count = block.values.take(self._columns, axis=1), len(self.sensor.tags)
         state, estimates = self.sensor.run(position.state, Block(block.times, values[:, :count]))
         if self.weigher and position.weigher:
             flow = Block(block.times, values[:, count:])
@@ -170,11 +174,11 @@ class Estimator:
         return Block(block.times, np.hstack([block.values, unrecorded]))
 
     def _faded(self, shares: Floats, estimates: Estimates) -> Floats:
-        flags = estimates.flags[estimates.quality != Quality.BAD.value]
+        running = np.isfinite(estimates.estimate)
         keep = 1 - 1 / max(_SHIFT_ROWS, _SHIFT_MEMORY / self.sensor.period)
-        shares = shares * keep ** len(flags)
-        if np.count_nonzero(unfamiliar := flags & _UNFAMILIAR):
-            shares += (1 - keep) * keep ** np.arange(len(flags))[::-1] @ (unfamiliar != 0)
+        shares = shares * keep ** (count := np.count_nonzero(running))
+        if np.count_nonzero(unfamiliar := estimates.flags & _UNFAMILIAR):
+            shares += (1 - keep) * keep ** np.arange(count)[::-1] @ (unfamiliar[running] != 0)
         return shares
 
 

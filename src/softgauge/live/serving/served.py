@@ -200,10 +200,9 @@ class ServedSensor:
             unreadable, self._until_snapshot = error, 0  # A replay would learn them sooner.
         # After a swap, the new sensor's grid may complete a row from time that the old one has covered.
         rows = [row for row in _rows(estimates, rates.dry_tph) if row.time > counted_until]
-        self.recorder.add(block, rows, estimates.outcomes)
-        self.recorder.add_lessons(
-            self.estimator.id, (each.lesson for each in estimates.outcomes if each.lesson)
-        )
+        self.recorder.add(block, rows)
+        if estimates.outcomes:
+            self.recorder.add_outcomes(self.estimator.id, estimates.outcomes)
         if weigher := self.estimator.weigher:
             slots = tally(estimates.times, weigher.grid.period, rates, counted_until)
             self.recorder.add_tonnes(slots, weigher.tonnage.basis)
@@ -337,12 +336,12 @@ class ServedSensor:
 
 
 def _rows(estimates: Estimates, dry_tph: Floats) -> list[Row]:
-    def known(values: Floats) -> list[float | None]:
-        return [value if math.isfinite(value) else None for value in values.tolist()]
-
-    interval = map(known, (estimates.estimate, estimates.lower, estimates.upper))
-    rest = estimates.quality, estimates.reason, known(estimates.uncorrected), known(dry_tph)
-    return [Row(*each) for each in zip(estimates.times.tolist(), *interval, *rest, strict=True)]
+    numbers = np.array([estimates.estimate, estimates.lower, estimates.upper, estimates.uncorrected, dry_tph])
+    known = ([value if math.isfinite(value) else None for value in row] for row in numbers.T.tolist())
+    rows = zip(
+        estimates.times.tolist(), known, estimates.quality.tolist(), estimates.reason.tolist(), strict=True
+    )
+    return [Row(time, *own[:3], quality, reason, *own[3:]) for time, own, quality, reason in rows]
 
 
 @contextmanager

@@ -360,7 +360,8 @@ def _sums(slots: Sequence[Slot]) -> Floats:
 
 
 def packed(values: Floats) -> list[bytes]:
-    return [row.tobytes() for row in values.astype("<f8")]
+    whole, size = values.astype("<f8", copy=False).tobytes(), 8 * values.shape[1]
+    return [whole[start : start + size] for start in range(0, len(whole), size)]
 
 
 def unpacked(readings: Sequence[bytes], width: int) -> Floats:

@@ -5,18 +5,18 @@ import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import islice
-from operator import itemgetter
+from operator import add, itemgetter
 from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 
 from softgauge.core.packing import Arrays, Stowed, pack
-from softgauge.core.signals import Block, Floats
+from softgauge.core.signals import Block
 from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.correction.correction import Outcome
 from softgauge.correction.screening import Lesson
@@ -41,7 +41,7 @@ class Recorder:
         self.problem: str | None = None
         self.samples: dict[int, bytes] = {}
         self.rows: dict[int, Row] = {}
-        self.slots: dict[tuple[int, str], Floats] = {}
+        self.slots: dict[tuple[int, str], list[float]] = {}
         self.outcomes: list[Outcome] = []
         self.lessons: list[tuple[str, Lesson]] = []
         self.facts: dict[str, Any] = {}
@@ -53,10 +53,14 @@ class Recorder:
             if not self.reserve.exists() and shutil.disk_usage(folder).free > 10 * _RESERVE_BYTES:
                 self.reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # Zeros might be compressed away.
 
-    def add(self, block: Block, rows: list[Row], outcomes: tuple[Outcome, ...]) -> None:
+    def add(self, block: Block, rows: list[Row]) -> None:
         self.samples.update(zip(block.times.tolist(), packed(block.values), strict=True))
-        self.rows.update((row.time, row) for row in rows)
+        for row in rows:
+            self.rows[row.time] = row
+
+    def add_outcomes(self, sensor: str, outcomes: tuple[Outcome, ...]) -> None:
         self.outcomes += outcomes
+        self.add_lessons(sensor, (each.lesson for each in outcomes if each.lesson))
 
     def add_lessons(self, sensor: str, lessons: Iterable[Lesson]) -> None:
         self.lessons += [(sensor, each) for each in lessons]
@@ -65,8 +69,9 @@ class Recorder:
         self.facts |= facts
 
     def add_tonnes(self, tally: Tally, basis: str) -> None:
-        for start, sums in zip(tally.starts.tolist(), tally.sums, strict=True):
-            self.slots[start, basis] = sums + self.slots.get((start, basis), 0)
+        for start, sums in zip(tally.starts.tolist(), tally.sums.tolist(), strict=True):
+            earlier = self.slots.get((start, basis))
+            self.slots[start, basis] = [*map(add, earlier, sums)] if earlier else sums
 
     def readings(self, time: int) -> bytes | None:
         return self.samples.get(time) or self.history.readings(time)
@@ -79,7 +84,7 @@ class Recorder:
         return self.history.rows(after, until) + waiting
 
     def slots_between(self, since: int, before: int = NEVER) -> list[Slot]:
-        waiting = [(*key, *sums.tolist()) for key, sums in self.slots.items() if since <= key[0] < before]
+        waiting = [(*key, *sums) for key, sums in self.slots.items() if since <= key[0] < before]
         return sorted(self.history.slots(since, before) + waiting, key=itemgetter(0, 1))
 
     def commit(
@@ -170,7 +175,10 @@ class Recorder:
             blob.write(arrays)
 
     def _write_waiting(self, facts: Mapping[str, Any]) -> None:
-        write = self.database.executemany
+        def write(query: str, records: Collection[Any]) -> None:
+            if records:
+                self.database.executemany(query, records)
+
         for name, value in facts.items():
             self.database.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
         write("INSERT INTO samples VALUES (?, ?)", self.samples.items())
@@ -181,7 +189,7 @@ class Recorder:
                uncertain_tonnes = uncertain_tonnes + excluded.uncertain_tonnes,
                uncertain = uncertain + excluded.uncertain,
                lower = lower + excluded.lower, upper = upper + excluded.upper""",
-            [(*key, *sums.tolist()) for key, sums in self.slots.items()],
+            [(*key, *sums) for key, sums in self.slots.items()],
         )
         for sensor, lesson in self.lessons:
             data, named = pack(lesson)
@@ -205,6 +213,7 @@ class Recorder:
                 self.dropped = True
 
 
+@cache
 def _places(record: type[Event | Lab | Row]) -> str:
     """A record's fields are its table's columns, in order."""
     return f"({', '.join('?' * len(record._fields))})"
