@@ -341,7 +341,7 @@ def _rows(estimates: Estimates, dry_tph: Floats) -> list[Row]:
     rows = zip(
         estimates.times.tolist(), known, estimates.quality.tolist(), estimates.reason.tolist(), strict=True
     )
-    return [Row(time, *own[:3], quality, reason, *own[3:]) for time, own, quality, reason in rows]
+    return [Row._make([time, *own[:3], quality, reason, *own[3:]]) for time, own, quality, reason in rows]
 
 
 @contextmanager
