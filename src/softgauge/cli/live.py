@@ -42,7 +42,7 @@ def serve(request: "ServeRequest") -> None:
 
     config = read_config(request.config)
     setups = service.make_setups(request.folders, config, request.state, Pace())
-    service.prepare_process(quiet=request.check)
+    service.start_logging(quiet=request.check)
     service.run_loop(check(setups, print) if request.check else service.serve(setups, request.port))
 
 
@@ -87,7 +87,7 @@ def demo(request: "DemoRequest") -> None:
     print(f"Simulated data: {out / 'pump.csv'}")
     if request.live:
         from softgauge.live.demo import run_demo
-        from softgauge.live.service import prepare_process, run_loop
+        from softgauge.live.service import run_loop, start_logging
 
-        prepare_process()
+        start_logging()
         run_loop(run_demo(out, request.port))

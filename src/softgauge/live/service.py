@@ -2,11 +2,9 @@
 
 import asyncio
 import atexit
-import ctypes
 import datetime as dt
 import json
 import logging
-import platform
 import re
 import socket
 from collections import Counter
@@ -37,7 +35,6 @@ from softgauge.live.web.guard import is_loopback, read_tokens
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
-_M_ARENA_MAX = -8
 _FIELDS = ("sensor", "reason", "at", "value", "note", "who")
 
 
@@ -161,15 +158,7 @@ class JsonLines(logging.Formatter):
         return json.dumps(entry)
 
 
-def prepare_process(quiet: bool = False) -> None:
-    """For a process that only serves, before it has started any thread."""
-    if platform.libc_ver()[0] == "glibc":
-        # Each thread would get a heap of its own, and the room that one frees would be lost to the others.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-    _start_logging(quiet)
-
-
-def _start_logging(quiet: bool) -> None:
+def start_logging(quiet: bool = False) -> None:
     """Written by a thread of its own: a click in a Windows console blocks all output."""
     handler = QueueHandler(lines := SimpleQueue[logging.LogRecord]())
     handler.setFormatter(JsonLines())

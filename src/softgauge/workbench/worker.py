@@ -51,7 +51,7 @@ def _serve(fit: KeptFit) -> None:
 
     threading.Thread(target=watch, daemon=True).start()
     setups = setups_for(fit)
-    service.prepare_process()
+    service.start_logging()
     service.run_loop(service.serve(setups, None if "port" in setups[0].config.http.model_fields_set else 0))
 
 
