@@ -14,6 +14,7 @@ from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
 from softgauge.search import open_workers, run_search, seed_for
+from softgauge.search.sampler import decode
 from softgauge.simulate.pump import simulate_pump
 
 
@@ -64,7 +65,7 @@ def _problem(settings, recipe):
 def _timed(objective, space, plan, count):
     """The result, and its wall and CPU seconds. Imports and compiling come before the clock starts."""
     with open_workers(count) as workers:
-        smallest = objective.canonical({name: distribution.low for name, distribution in space.items()})
+        smallest = objective.canonical({name: decode(0, each) for name, each in space.items()})
         workers.map(lambda each, setting: each(setting, 0, lambda *_: False), objective, [smallest] * count)
         started, cpu_s = time.monotonic(), _cpu_seconds()
         result = run_search(objective, space, plan, workers)
