@@ -24,11 +24,16 @@ def held_bytes(process: psutil.Process) -> int:
     return process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
 
 
+def environment_for(source: Path | None) -> dict[str, str]:
+    """In which Python finds the softgauge of this `src` folder, if one is given."""
+    paths = filter(None, [source, os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+
+
 def measure(*arguments: object, source: Path | None = None) -> tuple[float, float, float]:
     """Wall seconds, CPU seconds and peak GB of one softgauge command."""
-    started, peak, cpu_s, environment = time.monotonic(), 0, {}, dict(os.environ)
-    if source:
-        environment["PYTHONPATH"] = os.pathsep.join([str(source), environment.get("PYTHONPATH", "")])
+    started, peak, cpu_s, environment = time.monotonic(), 0, {}, environment_for(source)
+    ended_before = sum(os.times()[2:4])
     command = psutil.Popen(
         [sys.executable, "-m", "softgauge", *map(str, arguments)], stdout=subprocess.DEVNULL, env=environment
     )
@@ -40,7 +45,8 @@ def measure(*arguments: object, source: Path | None = None) -> tuple[float, floa
         time.sleep(0.1)
     if command.returncode:
         raise SystemExit(f"softgauge {arguments[0]} failed")
-    return time.monotonic() - started, sum(cpu_s.values()), peak / 1e9
+    ended_s = sum(os.times()[2:4]) - ended_before  # It has the last tenth of a second too, except on Windows.
+    return time.monotonic() - started, max(sum(cpu_s.values()), ended_s), peak / 1e9
 
 
 def main() -> None:

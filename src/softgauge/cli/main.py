@@ -1,5 +1,6 @@
 """The `softgauge` command. Each command imports its machinery when chosen, so `--help` answers at once."""
 
+import atexit
 import gc
 import io
 import sys
@@ -11,6 +12,7 @@ from softgauge.core.errors import UserError
 
 def main() -> None:
     gc.set_threshold(100_000)  # Else it searches the libraries for garbage again and again as they load.
+    atexit.register(gc.freeze)  # And again on the way out, for a sixth of a short command's time.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A Windows pipe cannot hold every tag name.
     try:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
 
 from softgauge.core.errors import UserError
 from softgauge.core.signals import Floats
@@ -20,6 +19,11 @@ _SPIKE_SHARE = 0.0005
 def check_rows(rows: int) -> None:
     if not 1 <= rows <= MAX_ROWS:
         raise UserError(f"Cannot simulate {rows:,} rows. Ask for 1 to {MAX_ROWS:,}.")
+
+
+def _lagged(series: Floats, keep: float) -> Floats:
+    """A first-order lag that starts at the first value. SciPy's takes longer to import than a plant to run."""
+    return pd.Series(series, copy=False).ewm(alpha=1 - keep, adjust=False).mean().to_numpy(copy=True)
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,9 @@ class Run:
     def wander(self, spread: float, memory_s: float) -> Floats:
         """A disturbance about zero with this standard deviation, which forgets its past over `memory_s`."""
         keep = np.exp(-self.period_s / memory_s)
-        kicks = self.rng.standard_normal(self.rows)
-        kicks[1:] *= np.sqrt(1 - keep**2)  # The first kick is whole, so the spread is right from row 0.
-        return lfilter([spread], [1, -keep], kicks)
+        kicks = spread * self.rng.standard_normal(self.rows)
+        kicks[1:] *= np.sqrt(1 - keep**2) / (1 - keep)  # The first is whole, so row 0 has the right spread.
+        return _lagged(kicks, keep)
 
     def moves(self, reach: float, every_s: float) -> Floats:
         """An operator's setpoint: held, then moved within +-`reach`, on average once in `every_s`."""
@@ -70,7 +74,7 @@ class Run:
     def mix(self, inflow: Floats, residence_s: float) -> Floats:
         """What leaves a stirred tank that starts in balance. All that goes in comes out."""
         keep = np.exp(-self.period_s / residence_s)
-        return inflow[0] + lfilter([1 - keep], [1, -keep], inflow - inflow[0])
+        return inflow[0] + _lagged(inflow - inflow[0], keep)
 
     def delay(self, inflow: Floats, dead_time_s: float) -> Floats:
         """What leaves a belt or a pipe that starts in balance."""
