@@ -2,11 +2,14 @@
 
 import datetime as dt
 import gzip
+import itertools
+import math
 import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xlwt
 
@@ -15,7 +18,10 @@ from softgauge.core.signals import BAD
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
 from softgauge.historian.sources import decoding
+from softgauge.historian.sources.opening import open_table
 from softgauge.historian.tables import limits
+from softgauge.historian.tables.numerals import plain_numbers
+from softgauge.historian.tables.table import Reading, is_text
 from softgauge.historian.write import to_frame, write_table
 
 A, B = dt.datetime(2024, 3, 14, 8), dt.datetime(2024, 3, 14, 8, 0, 10)
@@ -100,7 +106,43 @@ def test_a_file_of_many_blocks_reads_as_one(tmp_path, monkeypatch, encoding, lin
     lines = ["Report", "time,a (°C),b,c,d", *rows[200:], *rows[:201], "End of report"]
     (path := tmp_path / "a.csv").write_bytes(line_end.join(lines).encode(encoding))
     monkeypatch.setattr(decoding, "_BLOCK", 1001)
+    monkeypatch.setattr(decoding, "_PIECE", 301)
     np.testing.assert_array_equal(read_samples(path).block.values, values)
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_an_outage_and_a_last_line_cut_short_leave_measurements_as_numbers(save, monkeypatch, separator):
+    """As text they would take several times the time and memory."""
+    values = np.arange(600).reshape(200, 3) + 0.5
+    cells = np.column_stack([values.astype(str), ["192"] * 200, ["Flushing"] * 199 + ["Running"]]).astype(
+        object
+    )
+    cells[50:120, :2], values[50:120, :2] = "I/O Timeout", BAD
+    cells[130, 0], values[130, 0] = "n/a", np.nan
+    cells[140, 3], values[140, 2] = "Bad", BAD
+    rows = [f"{A + n * (B - A)},{','.join(row)}" for n, row in enumerate(cells)]
+    text = "\n".join(["time,a,b,c,c Quality,pump", *rows, "2030-01-01 00:00:00,1"])
+    path = save(text if separator == "," else text.replace(",", ";").replace(".", ","))
+    monkeypatch.setattr(decoding, "_BLOCK", 1001)
+    monkeypatch.setattr(decoding, "_PIECE", 301)
+    table = open_table(path, Reading(ReadOptions(), ReadOptions()))
+    assert [*map(is_text, table.columns)] == [True, False, False, False, True, True]
+    samples = read_samples(path)
+    np.testing.assert_array_equal(samples.select("abc").values, values)
+    assert samples.states == {"pump": ("Flushing", "Running")}
+    assert f"{path} line 202: left out the last line, which is cut short." in samples.notes
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_only_what_is_spelled_as_a_number_is_plain(mark):
+    for cell in map("".join, itertools.product("1+-e" + mark, repeat=4)):
+        try:
+            expected = float(cell.replace(mark, "."))
+        except ValueError:
+            expected = np.nan
+        values, others = plain_numbers(pa.chunked_array([[cell, None]]), mark)
+        np.testing.assert_array_equal(values, [expected, np.nan], cell)
+        assert others.tolist() == [0] * math.isnan(expected)
 
 
 @pytest.mark.parametrize("index", [[], ["time"], ["time", "x"]])

@@ -241,6 +241,9 @@ def _union(times: Sequence[Ints]) -> Ints:
 
 def _enter(column: Floats, rows: Ints, entries: Floats) -> tuple[int, int]:
     """Write the entries to their rows, and count the earlier ones that they repeat and contradict."""
+    if (np.diff(rows) > 0).all() and np.isnan(column[rows]).all():
+        column[rows] = entries
+        return 0, 0
     given = ~np.isnan(entries)
     rows, entries = rows[given], entries[given]
     if not (np.diff(rows) > 0).all():

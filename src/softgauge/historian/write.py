@@ -12,7 +12,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from softgauge.core.errors import UserError
 from softgauge.core.files import replacing
@@ -63,6 +62,8 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 
 def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
+    import pyarrow.parquet  # It loads Arrow's file systems too, which CSV does without.
+
     table = pa.Table.from_pandas(frame, preserve_index=False)
     for index, (_, series) in enumerate(frame.items()):
         if series.dtype == np.float64 and (bad := is_bad_nan(series.to_numpy())).any():
@@ -75,9 +76,9 @@ def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
     names = [not_formula(str(name)) for name in frame.columns]
     columns = [_column(frame.iloc[:, index]) for index in range(len(names))]
     table = pa.Table.from_arrays(columns, names=names)
-    # Arrow quotes all text or none, so times and plain words stay bare only if nothing needs quotes.
-    texts = [column for column in columns if pa.types.is_large_string(column.type)]
-    quote = any(pc.any(pc.match_substring_regex(text, '[,"\r\n]')).as_py() for text in texts)
+    # Arrow quotes all text or none, so times and plain words stay bare only if no word needs quotes.
+    texts = [column for column in columns if pa.types.is_large_string(column.type)]  # Not the times.
+    quote = any(pc.any(pc.match_substring_regex(text.unique(), '[,"\r\n]')).as_py() for text in texts)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quote else "none")
     file.write(header_line(names, frame.attrs.get("on_change", False)).encode() + b"\n")
     for batch in table.to_batches(max(1, 1_000_000 // len(names))):
@@ -93,7 +94,8 @@ def _column(series: pd.Series) -> pa.Array:
     if pd.api.types.is_numeric_dtype(series):
         return pa.array(series, from_pandas=True)
     text = pa.array(series.astype("str"), type=pa.large_string(), from_pandas=True)
-    return pc.replace_substring_regex(text, FORMULA, r"'\0", max_replacements=1)
+    runs = pc.any(pc.match_substring_regex(text.unique(), FORMULA)).as_py()
+    return pc.replace_substring_regex(text, FORMULA, r"'\0", max_replacements=1) if runs else text
 
 
 def _time_text(times: pd.DatetimeIndex) -> pa.Array:
@@ -108,4 +110,4 @@ def _time_text(times: pd.DatetimeIndex) -> pa.Array:
         text = pc.binary_join_element_wise(
             text, pa.array([*map(offset_text, offsets)], pa.string()).take(codes), ""
         )
-    return text.cast(pa.large_string())
+    return text

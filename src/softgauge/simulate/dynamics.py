@@ -22,7 +22,7 @@ def check_rows(rows: int) -> None:
 
 
 def _lagged(series: Floats, keep: float) -> Floats:
-    """A first-order lag that starts at the first value. SciPy's takes longer to import than a plant to run."""
+    """A first-order lag that starts at the first value. SciPy's is slow to import."""
     return pd.Series(series, copy=False).ewm(alpha=1 - keep, adjust=False).mean().to_numpy(copy=True)
 
 

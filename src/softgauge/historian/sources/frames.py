@@ -7,7 +7,6 @@ from typing import BinaryIO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 from pandas.api import types
 
 from softgauge.core.errors import UserError
@@ -21,6 +20,8 @@ _CELLS_AT_ONCE = 1_000_000
 
 def read_parquet(file: BinaryIO, place: str) -> Table:
     """Numbers go into the buffer a few columns at a time, and pandas makes a frame without copying them."""
+    import pyarrow.parquet  # It loads Arrow's file systems too, which a frame does without.
+
     try:
         stored = pyarrow.parquet.ParquetFile(file)
         schema, rows = stored.schema_arrow, stored.metadata.num_rows

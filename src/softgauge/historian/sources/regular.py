@@ -1,16 +1,20 @@
 """Rows that all have as many cells, read by Arrow a block at a time."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from softgauge.core.signals import Floats
-from softgauge.historian.tables.table import Column, from_floats, trimmed
+from softgauge.core.signals import BAD, Floats
+from softgauge.historian.tables import words
+from softgauge.historian.tables.numerals import plain_numbers
+from softgauge.historian.tables.quality import MOST_CODES
+from softgauge.historian.tables.table import Column, distinct, from_floats, trimmed
 
 _BYTES_A_THREAD = 1 << 20
 _BYTES_A_COLUMN = 1000
@@ -21,6 +25,8 @@ class Regular:
     separator: str
     width: int
     mark: str
+    keeps_words: bool
+    """If not, a measurement with words such as `Bad` among its numbers has `BAD` there, and is no text."""
 
     def read(
         self, blocks: Callable[[], Iterator[memoryview]], rows: int, typed: set[int]
@@ -29,24 +35,29 @@ class Regular:
 
         The `typed` columns are numbers, unless they turn out to hold words.
         """
-        buffer, row = np.empty((rows, self.width), order="F"), 0
+        buffer, row, count = np.empty((rows, self.width), order="F"), 0, 0
         typed = typed & {*range(self.width)}
         texts: dict[int, list[Any]] = {index: [] for index in range(self.width) if index not in typed}
-        for number, block in enumerate(blocks()):
-            table, numbers = self._parsed_as_numbers(block, typed)
-            texts |= {index: [None] * number for index in typed - numbers}  # None is to be read again.
-            typed = numbers
+        wordy, ever_wordy = set[int](), set[int]()
+        for block in blocks():
+            # A failed instrument will have words in this block too.
+            if (table := self._parsed(block, typed - wordy)) is None and typed - wordy:
+                table, wordy = self._parsed(block, ()), typed
             if table is None or row + len(table) > rows:
                 return None
+            own = buffer[row : row + len(table)]
+            for index in typed - wordy:
+                _copy(table.column(index), own[:, index])
+            wordy, lost = self._from_text(table, sorted(wordy), own)
+            texts |= {index: [None] * count for index in lost}  # None is to be read again.
             for index, column in texts.items():
                 column.append(trimmed(table.column(index)))
-            places, start = sorted(typed), row
-            for batch in table.select(places).to_batches() if places else ():
-                values = batch.to_tensor(null_to_nan=True, row_major=False)
-                buffer[start : start + len(batch), places] = values
-                start += len(batch)
-            row += len(table)
-        if row < rows or not self._read_again(blocks(), texts):
+            typed, row, count = typed - lost, row + len(table), count + 1
+            ever_wordy |= wordy
+        if row < rows:
+            return None
+        texts |= {index: [None] * count for index in ever_wordy & typed if _may_be_codes(buffer[:, index])}
+        if not self._read_again(blocks(), texts):
             return None
         columns = [
             pa.chunked_array([chunk for part in texts[index] for chunk in part.chunks], pa.string())
@@ -56,8 +67,22 @@ class Regular:
         ]
         return columns, buffer
 
+    def _from_text(self, table: pa.Table, places: list[int], into: Floats) -> tuple[set[int], set[int]]:
+        """Write these columns' values. Returns those that had words for a value, and those that are text."""
+        if not places:
+            return set(), set()
+        cells = trimmed(pa.chunked_array([pa.concat_arrays([c for i in places for c in table[i].chunks])]))
+        values, others = plain_numbers(cells, self.mark)
+        found, codes = distinct(cells.take(others))
+        meanings = [None if self.keeps_words else _value_of(cell) for cell in found]
+        values[others] = np.array(meanings, float)[codes]
+        into[:, places] = values.reshape(len(places), -1).T
+        columns = np.array(places)[others // len(table)]
+        lost = {*np.unique(columns[np.array([each is None for each in meanings], bool)[codes]]).tolist()}
+        return {*np.unique(columns).tolist()} - lost, lost
+
     def _read_again(self, blocks: Iterator[memoryview], texts: dict[int, list[Any]]) -> bool:
-        """Where a column showed its first word in a later block, read its earlier blocks again as text."""
+        """Where a column proved to be text in a later block, read its earlier blocks again."""
         for number in range(max(map(len, texts.values()), default=0)):
             if not (late := [index for index, column in texts.items() if column[number] is None]):
                 break
@@ -66,17 +91,6 @@ class Regular:
             for index, column in zip(late, table.columns, strict=True):
                 texts[index][number] = trimmed(column)
         return True
-
-    def _parsed_as_numbers(self, block: memoryview, typed: set[int]) -> tuple[pa.Table | None, set[int]]:
-        """The block, and those of the `typed` columns that could be read as numbers in it."""
-        if (table := self._parsed(block, typed)) is not None or not typed:
-            return table, typed
-        if (text := self._parsed(block, ())) is None:
-            return None, typed
-        left = {index: pc.ascii_ltrim(text.column(index), "0123456789+-eE " + self.mark) for index in typed}
-        numbers = {index for index, rest in left.items() if not pc.max(pc.binary_length(rest)).as_py()}
-        table = self._parsed(block, numbers)
-        return (text, set()) if table is None else (table, numbers)
 
     def _parsed(
         self, block: memoryview, typed: Collection[int], only: Collection[int] = ()
@@ -98,3 +112,21 @@ class Regular:
             )
         except pa.ArrowInvalid:
             return None
+
+
+def _copy(numbers: Column, into: Floats) -> None:
+    np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in numbers.chunks], out=into)
+
+
+@lru_cache(1000)
+def _value_of(cell: str) -> float | None:
+    """Of a word that can only mean no entry or a bad reading. Others may be numbers, states or names."""
+    if re.search(r"\d", cell) or words.switch_value(cell) is not None or not words.is_state(cell):
+        return None
+    return np.nan if words.is_blank(cell) else BAD
+
+
+def _may_be_codes(values: Floats) -> bool:
+    """A few numbers with `Bad` among them may be a quality column, whose words matter."""
+    values = values[np.isfinite(values)]
+    return len(np.unique(values[:: 1 + len(values) // 10_000])) <= MOST_CODES

@@ -18,10 +18,11 @@ from softgauge.historian.sources.decoding import Text, open_text
 from softgauge.historian.sources.header import HEAD_ROWS, VALUES, Header, Kind, find_header, kind_of
 from softgauge.historian.sources.regular import Regular
 from softgauge.historian.tables import limits, words
-from softgauge.historian.tables.numerals import PLAIN, proved_marks
+from softgauge.historian.tables.numerals import proved_marks
 from softgauge.historian.tables.table import Column, Reading, Table, trimmed
 
 _SPACES = " "
+_CUT_SHORT = "{} line {}: left out the last line, which is cut short."
 _DATE = r"\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}|\d\d? [^\W\d]{3,9} \d{4}"
 _SPACED_CELL = re.compile(
     rf'"[^"]*"|(?:(?:{_DATE}) +)?\d\d?:\d\d\S*(?: [ap]m\b)?'
@@ -50,9 +51,9 @@ def read_text(file: BinaryIO, place: str, reading: Reading) -> Table:
         reading.proved["decimal"] = mark
     found = None
     if separator != _SPACES and not any(f'{separator} "' in line for line in lines):
-        typed = _number_columns(head[header.start :], header, mark, separator, reading)
-        regular = Regular(separator, len(head[header.start]), mark or ".")
-        found = _read_regular(text, "".join(lines[:skipped]).encode(), regular, typed)
+        typed = _number_columns(header, mark, separator, reading)
+        regular = Regular(separator, len(head[header.start]), mark or ".", _words_matter(header, reading))
+        found = _read_regular(text, "".join(lines[:skipped]).encode(), regular, typed, header, reading)
     columns, buffer = found or ([], None)
     if found is None:
         rows = itertools.islice(_split_rows(text.lines(), separator, place, width), header.start, None)
@@ -68,17 +69,35 @@ def read_text(file: BinaryIO, place: str, reading: Reading) -> Table:
 
 
 def _read_regular(
-    text: Text, above: bytes, regular: Regular, typed: set[int]
+    text: Text, above: bytes, regular: Regular, typed: set[int], header: Header, reading: Reading
 ) -> tuple[list[Column], Floats] | None:
     """None unless each line is a row. A cell may span lines, perhaps because a quote was never closed."""
     body = text.tail[-(text.size - len(above)) :]
-    footer = _footer(body, regular.separator, regular.width)
+    cut = _cut_short(body, regular.separator, header)
+    footer = cut or _footer(body, regular.separator, regular.width)
     end, open_end = text.size - len(footer), not body.removesuffix(footer).endswith(b"\n")
     rows = text.line_feeds - above.count(b"\n") - footer.count(b"\n") + open_end
     if rows * regular.width > end:  # Too few separators.
         return None
     limits.check_cells(text.place, rows, regular.width)
-    return regular.read(lambda: text.blocks(len(above), end), rows, typed)
+    found = regular.read(lambda: text.blocks(len(above), end), rows, typed)
+    if found and cut:
+        reading.note(_CUT_SHORT.format(text.place, len(above.splitlines()) + rows + 1))
+    return found
+
+
+def _cut_short(tail: bytes, separator: str, header: Header) -> bytes:
+    """The last line, if it is the start of a row that a logger was still writing."""
+    _, line_end, line = tail.rpartition(b"\n")
+    if not line_end or b'"' in line or b"\r" in line:
+        return b""
+    cells = line.decode().split(separator)
+    return line if len(cells) < _needed(header) and _holds_value(cells[:2]) else b""
+
+
+def _needed(header: Header) -> int:
+    """The cells that a row has, up to its last value."""
+    return max(i + 1 for i, kind in enumerate(header.kinds) if kind in VALUES)
 
 
 def _footer(tail: bytes, separator: str, width: int) -> bytes:
@@ -101,20 +120,24 @@ def _check_spaced_header(header: Header, place: str) -> None:
             )
 
 
-def _number_columns(
-    rows: Sequence[Sequence[str]], header: Header, mark: str | None, separator: str, reading: Reading
-) -> set[int]:
+def _number_columns(header: Header, mark: str | None, separator: str, reading: Reading) -> set[int]:
     """The columns that Arrow may try to read as numbers, because their decimal mark is not in doubt."""
     if (mark is None and separator != ",") or reading.given.decimal not in (None, mark or "."):
         return set()
-    simple = re.compile(PLAIN[mark or "."] + "|inf$")
     return {
         index
         for index, kind in enumerate(header.kinds)
-        if kind is Kind.NUMBER
-        and words.key(header.names[index]) not in words.TAG
-        and all(simple.match(row[index]) for row in rows if index < len(row) and row[index])
+        if kind is Kind.NUMBER and words.key(header.names[index]) not in words.TAG
     }
+
+
+def _words_matter(header: Header, reading: Reading) -> bool:
+    """Whether a `Bad` among numbers may be a state, or be quoted, as a lab result or a numeric time is."""
+    return (
+        reading.borrowed
+        or Kind.TIME not in header.kinds
+        or bool(reading.given.states or reading.hints.states)
+    )
 
 
 def _read_ragged(
@@ -122,7 +145,7 @@ def _read_ragged(
 ) -> tuple[list[Column], Ints]:
     width = len(header.names)
     named = max((i + 1 for i, name in enumerate(header.names) if name), default=width)
-    needed = max(i + 1 for i, kind in enumerate(header.kinds) if kind in VALUES)
+    needed = _needed(header)
     allowed = max(named, max(i + 1 for i, kind in enumerate(header.kinds) if kind is not Kind.BLANK))
     chunks: list[pa.Array] = []
     numbers: list[int] = []
@@ -145,7 +168,7 @@ def _read_ragged(
         limits.check_cells(place, len(numbers), width)
     end = len(numbers)
     if short == numbers[-1:] and not ends_line:
-        reading.note(f"{place} line {short[0]}: left out the last line, which is cut short.")
+        reading.note(_CUT_SHORT.format(place, short[0]))
         end -= 1
     elif short:
         reading.note(

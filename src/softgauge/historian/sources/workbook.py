@@ -19,7 +19,8 @@ from softgauge.historian.sources.header import HEAD_ROWS, VALUES, Header, NoTabl
 from softgauge.historian.tables import limits, words
 from softgauge.historian.tables.table import Reading, Table, as_column, as_shown
 
-_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,7})"[^>/]{0,80}>')
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})\d{1,7}"[^>/]{0,80}>')
+_LAST_FILLED_CELL = re.compile(rb'(?s).*c r="[A-Z]{1,3}(\d{1,7})"[^>/]{0,80}>')
 
 
 class _Book:
@@ -123,9 +124,10 @@ def _check_size(data: bytes, place: str) -> None:
         for member in (name for name in archive.namelist() if re.search(r"worksheets/[^/]*\.xml$", name)):
             rows = 0
             columns: set[bytes] = set()
-            for cells in filter(None, map(_FILLED_CELL.findall, _blocks(archive, member))):
-                rows = max(rows, int(cells[-1][1]))
-                columns.update(letters for letters, _ in cells)
+            for block in _blocks(archive, member):
+                if last := _LAST_FILLED_CELL.match(block):
+                    rows = max(rows, int(last[1]))
+                    columns.update(_FILLED_CELL.findall(block))
             width = max(map(_column_number, columns), default=0)
             if rows * width > limits.MAX_SHEET_CELLS:
                 raise UserError(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,13 +23,14 @@ from softgauge.historian.tables.table import (
     as_shown,
     distinct,
     filled,
+    flags,
     is_text,
     matches,
     sample,
     to_floats,
 )
 
-PLAIN = {mark: rf"^[+-]?([0-9]+([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?$" for mark in ".,"}
+_PLAIN = {mark: rf"^[+-]?([0-9]+([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?$" for mark in ".,"}
 SIMPLE = re.compile(r"-?\d+([.,]\d+)?")
 _EITHER_WAY = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}($|[^0-9.,eE][^.,]*$)"
 _DIGITS = {
@@ -84,9 +86,7 @@ class Numbers:
         """
         values, unit = self.values[rows], None
         if self.codes is not None or as_states:
-            found, codes = np.unique(
-                -np.ones(len(values), int) if self.codes is None else self.codes[rows], return_inverse=True
-            )
+            found, codes = _used(np.full(len(values), -1) if self.codes is None else self.codes[rows])
             cells = [self.cells[code] if code >= 0 else ("", None) for code in found]
             numbers = values[np.isfinite(values)]
             if as_states or (
@@ -102,6 +102,12 @@ class Numbers:
                 values, [spelled.unit if spelled else "" for _, spelled in cells], codes, subject
             )
         return Tag(without_codes(values[:, None])[:, 0], self.unit_above or unit or self.unit_in_name)
+
+
+def _used(codes: Ints) -> tuple[Ints, Ints]:
+    """As `np.unique` with its inverse, for codes from -1 up, and without a sort."""
+    seen = np.bincount(codes + 1) > 0
+    return np.flatnonzero(seen) - 1, (np.cumsum(seen) - 1)[codes + 1]
 
 
 def _states(values: Floats, cells: Sequence[str], codes: Ints) -> Tag:
@@ -122,7 +128,7 @@ def _with_suffixes(
 ) -> tuple[Floats, str | None]:
     """Dashboards write 1,010 as `1.01 K`. A K or an M after every number is a unit instead, if it can be."""
     given = np.isfinite(values)
-    used = {suffixes[code] for code in np.unique(codes[given])}
+    used = {suffixes[code] for code in np.flatnonzero(np.bincount(codes[given]))}
     if (
         len(used) > 1
         or used & {"k", "Mil", "Bil"}
@@ -141,6 +147,7 @@ def _with_suffixes(
     return values, unit
 
 
+@lru_cache(1000)
 def spelling(cell: str) -> Spelling | None:
     """The ways in which a cell reads as a number, if any."""
     if len(cell) > 64:
@@ -209,14 +216,11 @@ def read_numbers(table: Table, index: int, reading: Reading, *, one_tag: bool = 
     if not is_text(column):
         return Numbers(to_floats(column), *units)
     mark = _decimal_mark(table, index, reading)
-    simple = matches(column, PLAIN[mark])
-    values = np.full(len(column), np.nan)
-    values[simple] = as_floats(column.filter(pa.array(simple)))
-    rest = filled(column) & ~simple
-    if not rest.any():
+    values, rest = plain_numbers(column, mark)
+    if not len(rest):
         return Numbers(values, *units)
     codes = np.full(len(column), -1)
-    texts, codes[rest] = distinct(column.filter(pa.array(rest)))
+    texts, codes[rest] = distinct(column.take(rest))
     cells = [(text, spelling(text)) for text in texts]
     values[rest] = np.array([_value(*each, mark) for each in cells])[codes[rest]]
     if one_tag and any(each and len(set(each.by_mark.values())) > 1 for _, each in cells):
@@ -224,9 +228,21 @@ def read_numbers(table: Table, index: int, reading: Reading, *, one_tag: bool = 
     return Numbers(values, *units, cells, codes)
 
 
-def as_floats(text: Column) -> Floats:
-    """Plain numbers, with either decimal mark."""
-    return pc.replace_substring(text, ",", ".").cast("float64").to_numpy()
+def plain_numbers(text: Column, mark: str) -> tuple[Floats, Ints]:
+    """The cells that are plain numbers, with NaN for the rest; and the rows that hold anything else."""
+    values = np.full(len(text), np.nan)
+    # Among cells of these characters Arrow refuses just what the pattern does, and far sooner.
+    plain = flags(pc.equal(pc.binary_length(pc.ascii_ltrim(text, "0123456789+-eE" + mark)), 0))
+    try:
+        values[plain] = as_floats(text.filter(pa.array(plain)), mark)
+    except pa.ArrowInvalid:
+        plain = matches(text, _PLAIN[mark])
+        values[plain] = as_floats(text.filter(pa.array(plain)), mark)
+    return values, np.flatnonzero(filled(text) & ~plain)
+
+
+def as_floats(text: Column, mark: str) -> Floats:
+    return (text if mark == "." else pc.replace_substring(text, mark, ".")).cast("float64").to_numpy()
 
 
 def _value(cell: str, spelled: Spelling | None, mark: str) -> float:

@@ -15,7 +15,7 @@ from softgauge.historian.tables import words
 from softgauge.historian.tables.numerals import holds_numbers, holds_readings, is_number
 from softgauge.historian.tables.table import Reading, Table, is_text, shown
 
-_MOST_CODES = 30
+MOST_CODES = 30
 _FAULT = re.compile("fault|shutdown|offline", re.IGNORECASE)
 """A machine has these too."""
 
@@ -28,7 +28,7 @@ def is_quality(table: Table, index: int) -> bool:
 
 def _few_cells(table: Table, index: int) -> list[str] | None:
     column = table.columns[index]
-    if any(pc.count_distinct(part).as_py() > _MOST_CODES for part in (column[:200], column)):
+    if any(pc.count_distinct(part).as_py() > MOST_CODES for part in (column[:200], column)):
         return None
     return [cell for cell in shown(column)[0] if not words.is_blank(cell)]
 

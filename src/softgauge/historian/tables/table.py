@@ -143,7 +143,7 @@ class Table:
 
 def from_floats(values: Floats) -> Column:
     """A column that shares the values' memory."""
-    return pa.chunked_array([pa.array(values, from_pandas=True)])
+    return pa.chunked_array([pa.array(values, from_pandas=bool(np.isnan(values.min(initial=0))))])
 
 
 def to_floats(column: Column) -> Floats:
@@ -176,13 +176,17 @@ def matches(column: Column, pattern: str) -> Bools:
 
 def has_digits(column: Column) -> Bools:
     """The cells that hold a number or a time, or text with a digit in it."""
-    return matches(column, "[0-9]") if is_text(column) else filled(column)
+    return matches(column, "[0-9]") if is_text(column) else _is_given(column)
+
+
+def _is_given(column: Column) -> Bools:
+    return flags(pc.is_finite(column)) if pa.types.is_floating(column.type) else filled(column)
 
 
 def distinct(column: Column) -> tuple[list[Any], Ints]:
     """The different cells, and for each row its place among them; -1 for a blank."""
-    cells = pc.unique(column).drop_null()
-    return cells.to_pylist(), pc.index_in(column, cells).fill_null(-1).to_numpy().astype(np.int64)
+    coded = column.dictionary_encode().combine_chunks()
+    return coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy().astype(np.int64)
 
 
 def shown(column: Column) -> tuple[list[str], Ints]:
@@ -207,7 +211,8 @@ def trimmed(text: Column) -> Column:
 
 def as_column(cells: Sequence[Any]) -> Column:
     """Python values from a sheet, a database or a frame."""
-    cells = [None if isinstance(cell, str) and not cell else cell for cell in cells]
+    if any(issubclass(kind, str) for kind in set(map(type, cells))):
+        cells = [None if isinstance(cell, str) and not cell else cell for cell in cells]
     if all(kind in (float, int, bool, Decimal, type(None)) for kind in set(map(type, cells))):
         return from_floats(np.array(cells, dtype=np.float64))
     return trimmed(pa.chunked_array([pa.array(map(as_text, cells), pa.string(), size=len(cells))]))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from softgauge.historian.tables import words
@@ -75,6 +76,7 @@ class Day(NamedTuple):
     offset_s: int | None = None
 
 
+@lru_cache(1000)
 def read_day(before: str, after: str = "") -> Day | None:
     """The date in the text around a clock time: an empty `Day` if there is none, None for other text."""
     if len(before) + len(after) > 80:

@@ -1,6 +1,7 @@
 """A column of text or numbers as days and clock times."""
 
 import contextlib
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,10 @@ _FIRST_DAY, _LAST_DAY = ((year - 1970) * 365.2425 for year in (dates.YEARS.start
 _EXCEL_1970 = 25569
 _SERIALS = (_EXCEL_1970, 73051)
 _EPOCH_S = (3e8, 4.2e9)
+_PARTS = ("before", "clock", None, "fraction", "after")
+"""Of a cell, as in `dates.CLOCK`. The one without a name is the mark before the fraction."""
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_LINE_END = pa.scalar("\n", pa.large_string())
 
 
 @dataclass(frozen=True)
@@ -57,15 +62,9 @@ def from_column(column: Column) -> Stamps:
         local = pa.chunked_array([column.to_pandas().dt.tz_localize(None)]) if column.type.tz else column
         return _from_timestamps(column, local)
     if matches(column.slice(0, 1), r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ]").all():
-        for zone in (None, "UTC"):
-            with contextlib.suppress(pa.ArrowInvalid):
-                column.slice(0, 1).cast(pa.timestamp("ns", zone))  # A cast that fails on every row is slow.
-                local = times = column.cast(pa.timestamp("ns", zone))
-                if zone:
-                    local = pc.replace_substring_regex(column, f"(Z|{dates.OFFSET})$", "").cast(
-                        pa.timestamp("ns")
-                    )
-                return _from_timestamps(times, local)
+        with contextlib.suppress(pa.ArrowInvalid):
+            column.slice(0, 1).cast(pa.timestamp("ns"))  # A cast that fails on every row is slow.
+            return from_column(column.cast(pa.timestamp("ns")))
     return _from_text(column)
 
 
@@ -152,7 +151,7 @@ def _from_timestamps(column: Column, local: Column) -> Stamps:
 def _from_text(text: Column) -> Stamps:
     """Dates and clock times repeat, so each different one is read once."""
     parts = _split(text)
-    around, codes = distinct(pc.binary_join_element_wise(parts["before"], parts["after"], "\n"))
+    around, codes = distinct(pc.binary_join_element_wise(parts["before"], parts["after"], _LINE_END))
     days = [dates.read_day(*each.rsplit("\n", 1)) for each in around]
     unread = (None,) * len(dates.Day._fields)
     table = np.array([*(day or unread for day in days), unread], dtype=np.float64)
@@ -164,15 +163,16 @@ def _from_text(text: Column) -> Stamps:
     seconds = np.array([*map(_seconds, clocks), np.nan])[codes]
     seconds += np.where((afternoon == 1) & (seconds < 43200), 43200, 0)
     seconds -= np.where((afternoon == 0) & (seconds >= 43200) & (seconds < 46800), 43200, 0)
-    fraction = pc.utf8_rpad(pc.utf8_slice_codeunits(parts["fraction"], 0, 9), 9, "0").cast("float64")
+    fractions, codes = distinct(parts["fraction"])
+    digits = pc.utf8_rpad(pc.utf8_slice_codeunits(pa.array(fractions, pa.string()), 0, 9), 9, "0")
     wrong = np.isinf(seconds) | np.isnan(by_order)
-    clock_ns = seconds * SECOND + fraction.to_numpy()
+    clock_ns = seconds * SECOND + digits.cast("float64").to_numpy()[codes]
     for each in (day_first, month_first, year_first, clock_ns):
         each[wrong] = np.nan
 
     if (serial := matches(text, r"^[2-6][0-9]{4}([.,][0-9]+)?$|^[0-9]{6,}e-[0-9]+$")).any():
         # Cells of a sheet that lost their date format.
-        found = _from_serials(as_floats(text.filter(pa.array(serial))))
+        found = _from_serials(as_floats(text.filter(pa.array(serial)), ","))
         day_first[serial], month_first[serial], clock_ns[serial] = found.days, found.days, found.clock_ns
     if not (by_order == 1).any():
         return Stamps(day_first, clock_ns, offset_s)
@@ -184,11 +184,37 @@ def _split(text: Column) -> dict[str, Column]:
         cells, codes = distinct(text)
         text = pa.chunked_array([pa.array([*map(words.plain, cells), None]).take(codes % (len(cells) + 1))])
     for pattern, rewrite in dates.CLOCK_REWRITES:
-        if not pc.all(timed := pc.match_substring(text, ":"), min_count=0).as_py():
-            text = pc.if_else(timed, text, pc.replace_substring_regex(text, pattern, rewrite))
-    found = pc.extract_regex(text, dates.CLOCK)
-    parts = {name: pc.struct_field(found, name).fill_null("") for name in ("clock", "fraction", "after")}
-    return parts | {"before": pc.coalesce(pc.struct_field(found, "before"), text)}
+        if pc.all(timed := pc.match_substring(text, ":"), min_count=0).as_py():
+            break
+        text = pc.if_else(timed, text, pc.replace_substring_regex(text, pattern, rewrite))
+    # Where a cell is cut follows from its form alone, and a column has few forms.
+    cells = text.fill_null("").cast(pa.large_string()).combine_chunks()
+    ends, data = (
+        np.frombuffer(cells.buffers()[1], np.int64, len(cells) + 1, 8 * cells.offset),
+        cells.buffers()[2],
+    )
+    forms, codes = distinct(_cut(data.to_pybytes().translate(_AS_ZEROS), ends))
+    starts = np.array([*map(_starts, forms)], np.int64).reshape(-1, len(_PARTS))[codes] + ends[:-1, None]
+    pieces = _cut(data, np.append(starts, ends[-1]))
+    parts = {
+        name: pieces.take(np.arange(n, len(pieces), len(_PARTS))) for n, name in enumerate(_PARTS) if name
+    }
+    return parts | {"before": pc.if_else(text.is_valid(), parts["before"], None)}
+
+
+def _cut(data: bytes | pa.Buffer, ends: Ints) -> Column:
+    """The text from each of these places to the next."""
+    return pa.chunked_array(
+        [pa.LargeStringArray.from_buffers(len(ends) - 1, *map(pa.py_buffer, (ends, data)))]
+    )
+
+
+def _starts(form: str) -> tuple[int, ...]:
+    """In bytes, of each of `_PARTS`. Without a clock time, all is `before`."""
+    if not (found := re.match(dates.CLOCK.encode(), spelled := form.encode())):
+        return 0, *[len(spelled)] * 4
+    mark, after = found.end("clock"), found.start("after")
+    return 0, found.start("clock"), mark, min(mark + 1, after), after
 
 
 def _seconds(clock: str) -> float:
