@@ -62,14 +62,14 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 
 def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
-    import pyarrow.parquet  # It loads Arrow's file systems too, which CSV does without.
+    from pyarrow import parquet  # It loads Arrow's file systems too, which CSV does without.
 
     table = pa.Table.from_pandas(frame, preserve_index=False)
     for index, (_, series) in enumerate(frame.items()):
         if series.dtype == np.float64 and (bad := is_bad_nan(series.to_numpy())).any():
             kept = pa.array(series.to_numpy(), mask=series.isna().to_numpy() & ~bad)
             table = table.set_column(index, table.field(index), kept)
-    pyarrow.parquet.write_table(table, file)
+    parquet.write_table(table, file)
 
 
 def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:

@@ -20,10 +20,10 @@ _CELLS_AT_ONCE = 1_000_000
 
 def read_parquet(file: BinaryIO, place: str) -> Table:
     """Numbers go into the buffer a few columns at a time, and pandas makes a frame without copying them."""
-    import pyarrow.parquet  # It loads Arrow's file systems too, which a frame does without.
+    from pyarrow import parquet  # It loads Arrow's file systems too, which a frame does without.
 
     try:
-        stored = pyarrow.parquet.ParquetFile(file)
+        stored = parquet.ParquetFile(file)
         schema, rows = stored.schema_arrow, stored.metadata.num_rows
         limits.check_cells(place, rows, len(schema))
         index = (schema.pandas_metadata or {}).get("index_columns", ())
