@@ -128,7 +128,7 @@ def _with_suffixes(
 ) -> tuple[Floats, str | None]:
     """Dashboards write 1,010 as `1.01 K`. A K or an M after every number is a unit instead, if it can be."""
     given = np.isfinite(values)
-    used = {suffixes[code] for code in np.flatnonzero(np.bincount(codes[given]))}
+    used = {suffixes[code] for code in np.flatnonzero(np.bincount(codes[given])).tolist()}
     if (
         len(used) > 1
         or used & {"k", "Mil", "Bil"}
