@@ -8,7 +8,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
 from softgauge.fitting.settings import make_settings
 from softgauge.jobs.folder import RUN
-from softgauge.jobs.read import as_sensor, read_sources
+from softgauge.jobs.read import read_sources
 from softgauge.jobs.requests import EvaluateRequest
 from softgauge.report.files import METRICS, REPORT, TEST, refuse_to_lose, write_report
 from softgauge.report.summary import Summary, summarise
@@ -24,7 +24,7 @@ class Evaluated:
 
 
 def run(request: EvaluateRequest, progress: Progress = silent) -> Evaluated:
-    sensor, out = as_sensor(request.sensor), request.out
+    sensor, out = request.opened(), request.out
     if out is None and not isinstance(request.sensor, Sensor):
         folder = Path(request.sensor)
         out = (folder if folder.is_dir() else folder.parent) / "evaluation"

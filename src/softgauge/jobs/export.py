@@ -6,7 +6,6 @@ from pathlib import Path
 from softgauge.core.errors import UserError, import_extra
 from softgauge.core.files import write_atomically
 from softgauge.core.progress import Progress, silent
-from softgauge.jobs.read import as_sensor
 from softgauge.jobs.requests import ExportRequest
 from softgauge.models.equation import BlockTest
 from softgauge.sensor.sensor import Sensor
@@ -30,7 +29,7 @@ def run(request: ExportRequest, _progress: Progress = silent) -> Exported:
         raise UserError("Say what to write: `st=FILE` or `xlsx=FILE` for an equation, or `onnx=FILE`.")
     for module in ("onnx", "onnxruntime") if request.onnx else ():
         import_extra(module, "onnx")
-    sensor, files, difference, test = as_sensor(request.sensor), {}, None, None
+    sensor, files, difference, test = request.opened(), {}, None, None
     if request.st or request.xlsx:
         from softgauge.exporting.block.export import BlockExport
 

@@ -12,7 +12,7 @@ from softgauge.core.settings import validated
 from softgauge.core.signals import Ints
 from softgauge.core.times import HOUR, time_column
 from softgauge.historian.write import check_output, write_table
-from softgauge.jobs.read import as_sensor, read_sources
+from softgauge.jobs.read import read_sources
 from softgauge.jobs.requests import PredictRequest
 from softgauge.sensor.weigher import weigh
 from softgauge.tonnage import Rates, Tonnage, tally, totals
@@ -34,7 +34,7 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
         check_output(path, [*request.data, *request.lab])
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise UserError(f"`out=` and `totals=` are both {request.out}. Give each its own file.")
-    sensor = as_sensor(request.sensor).limited_to(request.max_correction)
+    sensor = request.opened().limited_to(request.max_correction)
     sources = read_sources(request.data, request.lab, sensor.target, request.reading, sensor.reading)
     sensor = sensor.maintained_at(map(sources.time, request.maintenance))
     samples = sensor.origin.completed(sources.samples, sensor.tags)

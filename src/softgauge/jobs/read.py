@@ -1,7 +1,5 @@
 """Reading: plant data and lab results for the other jobs, and the data as a table."""
 
-from typing import Any
-
 import pandas as pd
 
 from softgauge.core.errors import UserError
@@ -12,7 +10,6 @@ from softgauge.historian.options import LAB_OPTIONS, ReadOptions
 from softgauge.historian.read import Sources, read_samples, read_settled
 from softgauge.historian.write import check_output, to_frame, write_table
 from softgauge.jobs.requests import ConvertRequest, Data, ReadRequest
-from softgauge.sensor.sensor import Sensor, load
 
 
 def read_sources(
@@ -34,10 +31,6 @@ def with_lab(
     unit = samples.units.get(match_tag(target, samples.tags) or "", "")
     results, proved = read_lab(lab, target, reading, utc=samples.utc, fallback=settled.over(saved), unit=unit)
     return Sources(samples, settled.over(proved), results)
-
-
-def as_sensor(given: Any) -> Sensor:
-    return given if isinstance(given, Sensor) else load(given)
 
 
 def run(request: ReadRequest | ConvertRequest, _progress: Progress = silent) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
@@ -20,6 +20,9 @@ from softgauge.fitting.settings import (
 )
 from softgauge.historian.options import ReadOptions, TableOptions
 from softgauge.tonnage import Tonnage
+
+if TYPE_CHECKING:
+    from softgauge.sensor.sensor import Sensor
 
 ARGUMENT = ""
 """In place of a flag, for a value that is given by position."""
@@ -74,6 +77,12 @@ class Request(Options):
 
 class _OfSensor(Request):
     sensor: Any = option(..., "DIR", "The folder that fit wrote.", ARGUMENT)
+
+    def opened(self) -> "Sensor":
+        """Python may give the sensor itself."""
+        from softgauge.sensor.sensor import Sensor, load
+
+        return self.sensor if isinstance(self.sensor, Sensor) else load(self.sensor)
 
 
 class ReadRequest(Request):

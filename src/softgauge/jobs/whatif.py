@@ -14,7 +14,7 @@ from softgauge.core.signals import Block, Floats, Samples, match_tag
 from softgauge.core.states import state_number
 from softgauge.core.text import listed
 from softgauge.core.times import ORIGIN
-from softgauge.jobs.read import as_sensor, read_sources
+from softgauge.jobs.read import read_sources
 from softgauge.jobs.requests import WhatIfRequest
 from softgauge.sensor.estimates import Estimates, joined
 from softgauge.sensor.sensor import Sensor
@@ -46,7 +46,7 @@ class WhatIf:
 
 
 def run(request: WhatIfRequest, _progress: Progress = silent) -> WhatIf:
-    sensor = as_sensor(request.sensor)
+    sensor = request.opened()
     changes = _changes(request.set, sensor)
     points = _latest_row(request, sensor) if request.at else sensor.origin.points
     if unknown := [tag for tag, column in zip(sensor.tags, points.T, strict=True) if np.isnan(column).all()]:

@@ -1,6 +1,6 @@
 """Trends as SVG paths. A view has a fixed size however many rows it covers, and keeps every peak."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -29,8 +29,17 @@ class Lane:
     bottom: str
     paths: Mapping[str, str]
     """By their classes in the style sheet."""
-    readings: list[tuple[int, str]]
-    """For the pointer: each place across the width that has a point, and its value in words."""
+    points: Sequence[tuple[float, float, float]] = ()
+    """Each place across the width that has readings, with the least and the greatest."""
+    words: Callable[[float], str] = str
+
+    @property
+    def readings(self) -> list[tuple[int, str]]:
+        """For the pointer."""
+        return [
+            (round(place), self.words(low) if low == high else f"{self.words(low)} to {self.words(high)}")
+            for place, low, high in self.points
+        ]
 
 
 def spans_of(stretches: Iterable[Stretch]) -> Ints:
@@ -73,7 +82,7 @@ class View:
         at, low, high = self._points(times, values)
         paths = {kind: self._shade(spans) for kind, spans in shades.items()}
         if not (inside := (at >= self.start) & (at <= self.end)).any() and (style == "dots" or len(at) < 2):
-            return Lane(name, "", "", paths, [])
+            return Lane(name, "", "", paths)
         shown = inside if style == "dots" else slice(None)
         at, low, high = at[shown], low[shown], high[shown]
         if states:
@@ -98,14 +107,11 @@ class View:
         joint = "H{:.1f}V{:.1f}" if style == "steps" else "L{:.1f} {:.1f}"
         paths["dots" if style == "dots" else "trend"] = "".join(
             ("M{:.1f} {:.1f}h0" if move else joint).format(place, one) + f"V{other:.1f}" * bool(one != other)
-            for move, place, one, other in zip(moves, x, *y, strict=True)
+            for move, place, one, other in zip(*(each.tolist() for each in (moves, x, *y)), strict=True)
         )
-        readings = [
-            (round(place), words(one) if one == other else f"{words(one)} to {words(other)}")
-            for place, one, other in zip(x.tolist(), low.tolist(), high.tolist(), strict=True)
-        ]
+        points = [*zip(x.tolist(), low.tolist(), high.tolist(), strict=True)]
         beyond = "▲ " * bool(high.max() > top), "▼ " * bool(low.min() < bottom)
-        return Lane(name, beyond[0] + words(top), beyond[1] + words(bottom), paths, readings)
+        return Lane(name, beyond[0] + words(top), beyond[1] + words(bottom), paths, points, words)
 
     def ticks(self, clock: Clock) -> Sequence[tuple[float, str]]:
         """At round times of the plant's clock and after closed gaps, as percentages of the width."""

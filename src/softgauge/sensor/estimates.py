@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import time_column
 from softgauge.correction.correction import Outcome
 from softgauge.sensor.quality import Words
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,9 @@ class Estimates:
             notes.append(f"The result {each.value:g} of {when} was rejected: {each.rejection}.")
         return notes
 
-    def frame(self, utc: bool, zone: str | None = None) -> pd.DataFrame:
+    def frame(self, utc: bool, zone: str | None = None) -> "pd.DataFrame":
+        import pandas as pd  # Slow to import, and a sensor can be loaded and stepped without it.
+
         columns = {name: getattr(self, name) for name in ("estimate", "lower", "upper", "quality", "reason")}
         frame = pd.DataFrame({"time": time_column(self.times, utc, zone), **columns})
         return frame.astype({"quality": "str", "reason": "str"})
@@ -68,6 +73,8 @@ class Collected:
         self._outcomes: list[Outcome] = []
 
     def add(self, part: Estimates) -> None:
+        import pandas as pd
+
         for name in _ARRAYS:
             own = getattr(part, name)
             if name == "flags" and not self._with_flags:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from softgauge.clean.cleaner import Cleaner, CleanerState, Rows
@@ -28,6 +27,9 @@ from softgauge.sensor.origin import Origin
 from softgauge.sensor.profile import TargetProfile
 from softgauge.sensor.quality import NO_DOUBTS, Doubts, Influence, beyond_training, judge, unusable
 from softgauge.sensor.storage import StoredSensor, read_stored
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _HELD_ON_CHANGE = DAY
 _MOST_DOUBT = 3.0
@@ -216,7 +218,7 @@ class Sensor:
 
     def predict(
         self, data: Any, lab: Any = None, lab_delay: str | None = None, **options: Any
-    ) -> pd.DataFrame:
+    ) -> "pd.DataFrame":
         """`time, estimate, lower, upper, quality, reason` for each period with data.
 
         `data` and `lab` are frames or paths, and the options are those of `softgauge.predict`.
