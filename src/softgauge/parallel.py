@@ -85,6 +85,10 @@ class Workers:
         if isinstance(self._pool, _Processes) and self._pool.shared_bytes > _LARGE_BYTES:
             self._pool.close()
 
+    def if_running(self) -> "Workers":
+        """For work that takes less time than starting a worker does: these if they run here, or else none."""
+        return self if isinstance(self._pool, _Processes) and self._pool.shared_bytes else Workers(None)
+
     @property
     def count(self) -> int:
         """How many items can run at once."""

@@ -9,7 +9,7 @@ from softgauge.clean.fill import ForwardFill, learn_fill
 from softgauge.clean.grid import Grid
 from softgauge.clean.health import learn_frozen_check
 from softgauge.clean.outliers import LONGEST_SPIKE, MovingMedian, ShortMedian, learn_spike_filter
-from softgauge.clean.scale import learn_scale
+from softgauge.clean.scale import Extent, learn_scale
 from softgauge.clean.wiring import Wiring, fill_inputs, fill_span
 from softgauge.core.codes import without_codes
 from softgauge.core.signals import BAD, Block, Samples
@@ -85,7 +85,8 @@ def test_a_pump_may_rest_at_50_hz_but_not_stick_elsewhere():
 
 
 def test_the_envelope_bounds_infers_and_names_the_odd_tag():
-    envelope = learn_envelope(noise(2000) + 0.05 * noise(2000, 3, seed=1), np.ones(2000, bool))
+    values = noise(2000) + 0.05 * noise(2000, 3, seed=1)
+    envelope = learn_envelope(values, Extent.of(values), np.ones(2000, bool))
     placed = envelope.apply(np.array([[9, 1, 1], [0.8, np.nan, 0.8], [0.8, 0.8, -0.8]]))
     assert placed.values[0, 0] < 1.3
     assert placed.values[1, 1] == pytest.approx(0.8, abs=0.05)

@@ -90,3 +90,12 @@ def test_scores_leave_near_zero_values_out_of_the_relative_error():
     scores = score(measured, measured + np.array([1, -4, 1]), learn_profile(measured), tolerance=2)
     assert (scores.mae, scores.mre_left_out) == (pytest.approx(2), 1)
     assert (scores.rmse, scores.mre, scores.within_tolerance) == pytest.approx((6**0.5, 0.15, 2 / 3))
+
+
+def test_two_workers_give_the_sensor_and_the_verdict_of_one(plant_fit):
+    frame, two = plants.plant(), plants.fit(plants.plant(), workers=2)
+    assert two.sensor.predict(frame).equals(plant_fit.sensor.predict(frame))
+    for own, other in zip(two.assessment.earlier, plant_fit.assessment.earlier, strict=True):
+        assert own.scores == other.scores
+    assert len(two.assessment.earlier) == 3
+    assert two.assessment.test.scores == plant_fit.assessment.test.scores

@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 
 from softgauge.assessment.evaluation import evaluate_sensor
+from softgauge.clean.cleaner import Cleaning, Flag
 from softgauge.core.errors import UserError
+from softgauge.core.times import NEVER
 from softgauge.fitting.data.dataset import make_dataset
+from softgauge.fitting.data.stage import Stage
 from softgauge.fitting.data.targets import slips
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
@@ -110,3 +113,16 @@ def test_evaluating_on_another_months_lab_sheet_says_so(plant_fit):
 def test_a_setting_typed_under_the_derived_table_is_refused():
     with pytest.raises(UserError, match="Move it above"):
         dataset(plants.plant(100), derived={"running": "flow > 1"})
+
+
+def test_a_model_learns_from_the_rows_that_it_gets_in_service():
+    frame = plants.plant(900).assign(pump=1)
+    frame.loc[100:140, "flow"], frame.loc[200:260, "level"] = np.nan, frame["level"][200]
+    frame.loc[[300, 340, 380], "current"], frame.loc[130:135, "pump"] = 900, 0
+    stage = Stage(own := dataset(frame.drop(range(500, 530)), running="pump"), NEVER)
+    cleaner = stage.problem(own.wiring, Cleaning("learned", "z-score"), 0.2)[0]
+    learned = cleaner.check_all(stage.filled(own.wiring))
+    served = cleaner.check(cleaner.start_checks(), stage.filled(own.wiring))[1]
+    assert all(served.flagged(flag).any() for flag in (Flag.LOST, Flag.FROZEN, Flag.SPIKE))
+    np.testing.assert_array_equal(learned.inputs, served.inputs)
+    np.testing.assert_array_equal(learned.blind, served.blind.mean(axis=1))

@@ -41,9 +41,9 @@ def test_trees_branch_as_lightgbm_does_at_their_thresholds_too(rounds, leaves):
     features, spans = history_of(3)[:600], Spans((0,), (1,))
     targets = np.sin(features.prod(axis=1, dtype=float))
     options = {"num_iterations": rounds, "num_leaves": leaves, "verbose": -1, "num_threads": 1}
-    trees = grow_trees(spans, features, targets, None, options)
+    trees = next(grow_trees(spans, features, targets, None, [(np.arange(600), options)]))
     edges = trees.threshold.astype(np.float32)[:, None].repeat(3, axis=1)
     rows = np.vstack([features, edges, np.nextafter(edges, 9), np.nextafter(edges, -9)])
     rows = rows[np.abs(rows).min(axis=1) > 1e-30]  # LightGBM takes the least numbers for zero.
-    expected = lightgbm.train(options, lightgbm.Dataset(features, targets)).predict(rows)
+    expected = lightgbm.train(options | {"max_bin": 63}, lightgbm.Dataset(features, targets)).predict(rows)
     np.testing.assert_allclose(trees.from_features(rows), expected, atol=1e-9)

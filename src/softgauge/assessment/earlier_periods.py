@@ -14,7 +14,6 @@ from softgauge.assessment.assessment import assess
 from softgauge.assessment.scores import Scoreboard
 from softgauge.assessment.verdict import MOST_PERIODS
 from softgauge.core.errors import UserError
-from softgauge.core.progress import silent
 from softgauge.fitting.assembly import assemble
 from softgauge.fitting.data.chosen_rows import keep_rows
 from softgauge.fitting.data.dataset import Dataset, first_row
@@ -24,6 +23,7 @@ from softgauge.fitting.learning import learn, pose
 from softgauge.fitting.method import Resources
 from softgauge.fitting.recipes import Recipe
 from softgauge.models.priors import SOME_RESULTS
+from softgauge.parallel import Workers
 
 _STAGE = "Testing on earlier periods"
 _LEAST_PAST = 0.35
@@ -36,6 +36,8 @@ _FEWEST_EXAMPLES, _MOST_EXAMPLES = 1000, 4000
 _MOST_CELLS = 40_000
 """Examples times inputs."""
 _WARM_UP_RESULTS = 30
+_SIDE_BY_SIDE = 20_000_000
+"""Readings. With more, the periods take turns, since each needs about as much memory as the fit."""
 
 
 def earlier_periods(
@@ -49,15 +51,18 @@ def earlier_periods(
     starts = [start for start in starts if start >= _LEAST_PAST * len(times)]
     if len(times) < _FEW_RESULTS and (size := -(-(test - SOME_RESULTS) // (MOST_PERIODS - 1))):
         starts = list(range(SOME_RESULTS, test, size))
-    boards = []
-    for done, start in enumerate(starts):
-        resources.progress(_STAGE, done, len(starts))
+    alone = Resources(resources.settings, Workers(None))
+
+    def tested(dataset: Dataset, start: int) -> Scoreboard | None:
         known = _with_results(dataset, max(0, start - _MOST_PAST), min(start + size, test))
         with suppress(UserError):  # Its past is too short to learn from, or it has nothing to score.
             period = replace(known, test_from=first_row(dataset.measured[start:], dataset.grid))
-            boards.append(_scored(period, recipe, replace(resources, progress=silent), made))
-    resources.progress(_STAGE, len(starts), len(starts))
-    return boards
+            return _scored(period, recipe, alone, made)
+        return None
+
+    together = dataset.samples.block.values.size <= _SIDE_BY_SIDE
+    resources = replace(resources, workers=resources.workers.if_running() if together else alone.workers)
+    return [each for each in resources.map(_STAGE, tested, dataset, starts) if each is not None]
 
 
 def _with_results(dataset: Dataset, start: int, stop: int) -> Dataset:

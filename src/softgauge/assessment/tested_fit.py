@@ -120,6 +120,7 @@ def _baseline_estimates(
     dataset: Dataset, cleaner: Cleaner, problem: Problem, resources: Resources
 ) -> dict[str, Floats]:
     """On the same cleaned rows as the sensor."""
+    resources = replace(resources, workers=resources.workers.if_running())
     models = resources.map("Fitting the baselines", fit_baseline, problem, list(baselines.NAMES))
     rows, tested = baselines.rows_for_test(dataset, cleaner), dataset.tested()
     pairs = zip(baselines.NAMES, models, strict=True)

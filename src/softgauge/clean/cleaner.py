@@ -16,7 +16,7 @@ from softgauge.clean.grid import Grid, GridState, pieces
 from softgauge.clean.health import FrozenCheck, FrozenState, learn_frozen_check
 from softgauge.clean.jumps import JumpCheck, JumpState, learn_jump_check
 from softgauge.clean.outliers import OutlierRule, SpikeFilter, SpikeState, learn_spike_filter
-from softgauge.clean.scale import Scale, Scaling, learn_scale
+from softgauge.clean.scale import Extent, Scale, Scaling
 from softgauge.clean.wiring import Filled, Wiring, fill_inputs
 from softgauge.core.runs import latest, run_length
 from softgauge.core.signals import Block, Bools, Floats, Floats32, Ints
@@ -147,25 +147,31 @@ class Checks:
         state, rows = self.start_checks(), len(filled.times)
         inputs, blind = np.empty(filled.values.shape, np.float32), np.empty(rows)
         for piece in pieces(filled.first, filled.values.shape[1]):
-            state, part = self._check(state, filled.part(piece))
-            inputs[piece], blind[piece] = part.inputs, part.blind.mean(axis=1)
+            state, values, marks = self._mended(state, filled.part(piece))
+            inputs[piece] = self.scaled(self.envelope.within(values))
+            blind[piece] = (marks[Flag.LOST] | marks[Flag.FROZEN]).mean(axis=1) * (filled.running[piece] != 0)
         return Inputs(filled.times, filled.first, filled.running, inputs, blind)
 
     def scaled(self, values: Floats) -> Floats:
         return np.rint(self.scale.apply(values) / RESOLUTION) * RESOLUTION
 
-    def _check(self, state: CheckState, filled: Filled) -> tuple[CheckState, Rows]:
+    def _mended(self, state: CheckState, filled: Filled) -> tuple[CheckState, Floats, dict[Flag, Bools]]:
+        """The values without frozen ones and spikes, and held through stops."""
         state = self.start_checks() if filled.first[0] else state
-        stopped = filled.running == 0
-        values, any_stopped = filled.values.copy(), stopped.any()
+        stopped, values = filled.running == 0, filled.values.copy()
         marks = {Flag.FILLED: filled.held, Flag.LOST: np.isnan(values)}
         values[stopped] = np.nan
         frozen, marks[Flag.FROZEN] = self.frozen.apply(state.frozen, values)
         values[marks[Flag.FROZEN]] = np.nan
-        if any_stopped:
+        if np.count_nonzero(stopped):
             values = latest(values, np.broadcast_to(~stopped[:, None], values.shape), state.last_running)
         last_running = values[-1].copy()
         spikes, values, marks[Flag.SPIKE] = self.spikes.apply(state.spikes, values)
+        return CheckState(spikes, frozen, state.jumps, last_running), values, marks
+
+    def _check(self, state: CheckState, filled: Filled) -> tuple[CheckState, Rows]:
+        state, values, marks = self._mended(state, filled)
+        any_stopped = np.count_nonzero(stopped := filled.running == 0)
         placed, resting = self.envelope.apply(values), self.frozen.at_rest(values)
         ran = np.where(stopped[:, None], np.nan, values) if any_stopped else values
         jumps, jump, shift = self.jumps.apply(state.jumps, ran, placed.surprise, resting)
@@ -184,7 +190,7 @@ class Checks:
         if np.count_nonzero(held := (values != placed.values) & ~np.isnan(values)):
             rows = held.any(axis=1)
             beyond[held] = (self.scaled(values[rows]) - scaled[rows])[held[rows]].clip(-FARTHEST, FARTHEST)
-        return CheckState(spikes, frozen, jumps, last_running), Rows(
+        return CheckState(state.spikes, state.frozen, jumps, state.last_running), Rows(
             filled.times,
             filled.first,
             filled.running,
@@ -258,8 +264,8 @@ def learn_checks(
         )
     stopped = (filled.running == 0) | _idle(values)
     steady = running & ~stopped & ~_near_stops(stopped, period)
-    envelope = learn_envelope(values, steady)
-    scale = learn_scale(values, cleaning.scaling)
+    extent = Extent.of(values)
+    envelope, scale = learn_envelope(values, extent, steady), extent.scale(cleaning.scaling)
     values[filled.first | ~steady] = np.nan
     return Checks(spikes, frozen, learn_jump_check(values, period), envelope, scale)
 

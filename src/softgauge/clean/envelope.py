@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from softgauge.clean.scale import Scale, learn_scale, plausible
+from softgauge.clean.scale import Extent, Scale
 from softgauge.clean.states import OperatingState, learn_states
 from softgauge.core.signals import Bools, Floats
 
@@ -13,7 +13,7 @@ RANGE_MARGIN = 0.1
 FARTHEST = 100.0
 """Standard deviations. No reading counts as further off than this."""
 _AS_LIKELY = 0.9
-_MOST_ROWS = 50_000
+_MOST_ROWS = 25_000
 _MOST_CELLS = 10_000_000
 
 
@@ -59,6 +59,16 @@ class Envelope:
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return Placed(*(np.concatenate(column)[order] for column in columns))
 
+    def within(self, values: Floats) -> Floats:
+        """The `values` of `apply`, which only the rows with a lost one need their state for."""
+        bounded = self._bounded(values)
+        if len(rows := np.flatnonzero(np.isnan(values).any(axis=1))):
+            bounded[rows] = self.apply(values[rows]).values
+        return bounded
+
+    def _bounded(self, values: Floats) -> Floats:
+        return np.maximum(np.minimum(values, self.high), self.low)
+
     def states_of(self, values: Floats) -> list[OperatingState]:
         """The nearest one to each row."""
         return [self.states[at] for at in _nearest(self.states, self._scores(values), np.isnan(values))]
@@ -67,7 +77,7 @@ class Envelope:
         return np.maximum(np.minimum(self.scale.apply(values), FARTHEST), -FARTHEST)
 
     def _place(self, state: OperatingState, values: Floats, scores: Floats, lost: Bools) -> Placed:
-        bounded = np.maximum(np.minimum(values, self.high), self.low)
+        bounded = self._bounded(values)
         # A wild reading is held at the state's edge, or it would put all the other tags out of step.
         near = np.maximum(np.minimum(scores, state.high), state.low)
         beyond = scores - near
@@ -101,10 +111,10 @@ def _nearest(states: tuple[OperatingState, ...], scores: Floats, lost: Bools) ->
     return np.array(costs).sum(axis=2, where=~lost).argmin(axis=0)
 
 
-def learn_envelope(values: Floats, steady: Bools) -> Envelope:
+def learn_envelope(values: Floats, extent: Extent, steady: Bools) -> Envelope:
     """From values [rows, tags]. Only `steady` rows make operating states."""
-    low, high = np.array([(column.min(), column.max()) for column in map(plausible, values.T)]).T
-    margin, scale = RANGE_MARGIN * (high - low), learn_scale(values, "z-score")
+    low, high, scale = extent.low, extent.high, extent.scale("z-score")
+    margin = RANGE_MARGIN * (high - low)
     rows = np.flatnonzero(steady)
     some = values[rows[:: 1 + len(rows) // min(_MOST_ROWS, _MOST_CELLS // values.shape[1])]]
     scores = scale.apply(np.where((some >= low) & (some <= high), some, np.nan))

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from softgauge.clean.scale import plausible
+from softgauge.core.quantiles import quantiles
 from softgauge.core.runs import runs_beyond, true_runs
 from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import SECOND
@@ -89,21 +90,23 @@ def _movements(series: Floats) -> Floats:
     now, last = series[LAG:], series[LAG - 1 : -1]
     change = now - last
     bend = change - last + series[LAG - 2 : -2]
-    return np.abs(np.concatenate([change, bend, now - series[:-LAG]], axis=1))
+    movements = np.concatenate([change, bend, now - series[:-LAG]], axis=-1)
+    return np.asarray(np.abs(movements, out=movements))
 
 
 def _own_movements(column: Floats) -> Floats:
-    return _movements(np.r_[np.full(LAG, np.nan), column][:, None])
+    return _movements(np.r_[np.full(LAG, np.nan), column]).reshape(RULES, -1)
 
 
 def _still(column: Floats, tolerance: Floats) -> Bools:
-    return _own_movements(column) <= tolerance
+    """[RULES, rows]."""
+    return _own_movements(column) <= tolerance[:, None]
 
 
 def _long_runs(still: Bools, max_rows: Ints) -> Ints:
     """The start and stop [runs, 2] of each stillness that is too long, from the first row compared."""
     found = []
-    for column, limit, reach in zip(still.T, max_rows, _REACH, strict=True):
+    for column, limit, reach in zip(still, max_rows, _REACH, strict=True):
         runs = true_runs(column)
         found.append(runs[runs[:, 1] - runs[:, 0] > limit] - [reach, 0])
     return np.concatenate(found)
@@ -118,20 +121,21 @@ def learn_frozen_check(values: Floats, period: int) -> FrozenCheck:
 
 def _limits(column: Floats) -> tuple[Floats, Ints, Floats]:
     """One tag's `tolerance`, `max_rows` and `resting`."""
-    recent = _own_movements(column[np.isfinite(column)][-_LEARNED_ROWS:])
+    known = np.isfinite(column)
+    recent = _own_movements(column[known][-_LEARNED_ROWS:])
     values = plausible(column)
     rounding = 1e-9 * np.abs(values).max()
-    bend, move = (_slight(each[each > rounding]) for each in recent.T[1:])
+    bend, move = (_slight(each[each > rounding]) for each in recent[1:])
     tolerance = np.array([0, bend, max(bend, min(move, _LEVEL * values.std()))])
-    still, known = _still(column, tolerance), np.isfinite(column)
-    max_rows = np.array([_longest_usual(rule, known) for rule in still.T], np.int64)
+    still = _still(column, tolerance)
+    max_rows = np.array([_longest_usual(rule, known) for rule in still], np.int64)
     resting = _resting_values(column, still, max_rows, tolerance[-1])
     return tolerance, max_rows, np.r_[resting, np.full(_RESTING_VALUES, np.nan)][:_RESTING_VALUES]
 
 
 def _slight(movements: Floats) -> float:
     """Small beside a tag's usual movements, and also beside those of its calm spells."""
-    calm, usual = np.quantile(movements, [0.15, 0.5]) if len(movements) else (0, 0)
+    calm, usual = quantiles(movements, [0.15, 0.5]) if len(movements) else (0, 0)
     return float(min(calm, _STILL * usual))
 
 
@@ -145,14 +149,14 @@ def _longest_usual(still: Bools, known: Bools) -> int:
 def _resting_values(column: Floats, still: Bools, max_rows: Ints, slack: float) -> Floats:
     """A switch's levels. Otherwise zero, and levels where the tag often stays that are near its range."""
     known = np.isfinite(column)
-    moving = column[known & ~still[:, 1]]
-    if len(levels := np.unique(moving)) <= _RESTING_VALUES:
+    moving = column[known & ~still[1]]
+    if len(np.unique(moving[:100])) <= _RESTING_VALUES >= len(levels := np.unique(moving)):
         return levels
     runs = _long_runs(still, max_rows)
     runs = runs[np.abs(column[runs[:, 0]] - column[runs[:, 1] - 1]) <= 2 * slack]
-    levels, (low, high) = column[runs[:, 1] - 1], np.quantile(moving, [0.01, 0.99])
-    hardly = 0.01 * np.median(np.abs(moving))
-    off = column[still[:, -1] & (np.abs(column) <= hardly)]
+    levels, (low, high) = column[runs[:, 1] - 1], quantiles(moving, [0.01, 0.99])
+    hardly = 0.01 * quantiles(np.abs(moving), 0.5)
+    off = column[still[-1] & (np.abs(column) <= hardly)]
     found = [np.median(off)] if len(off) else []
     reach = max(high - low, 0.25 * abs(high))
     # A transmitter that fails high does so at the same value every time.

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from softgauge.core.quantiles import quantiles
 from softgauge.core.runs import latest
 from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import HOUR
@@ -129,5 +130,5 @@ def _limits(column: Floats, span: int) -> tuple[float, float]:
     changes = np.abs(column[span:] - column[:-span])
     if len(changes := changes[changes > 0]) < _FEWEST_CHANGES:
         return np.inf, np.inf
-    large, rare = np.quantile(changes, [0.99, 0.999])
+    large, rare = quantiles(changes, [0.99, 0.999])
     return 1.5 * large, min(4 * large, 1.5 * rare)

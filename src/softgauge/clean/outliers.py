@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from softgauge.clean.scale import Scale, learn_scale
+from softgauge.core.quantiles import quantiles
 from softgauge.core.runs import latest, run_length
 from softgauge.core.signals import Bools, Floats, Ints
 
@@ -166,7 +167,7 @@ def _spike_limit(scores: Floats) -> float:
     distances = rule.distances(scores[:-LONGEST_SPIKE, None])[:, 0]
     if not (distances > 0).any():
         return 0.0
-    limit = _FAR * float(np.quantile(distances[distances > 0], 0.9))
+    limit = _FAR * float(quantiles(distances[distances > 0], 0.9))
     far = distances > limit
     jumps = rule.window + np.flatnonzero(far & ~np.r_[False, far[:-1]])
     size = np.abs(scores[jumps] - scores[jumps - 1])

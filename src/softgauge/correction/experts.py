@@ -8,7 +8,7 @@ import numpy as np
 from softgauge.core.signals import Floats, Ints
 from softgauge.correction.clues import Clues
 from softgauge.correction.screening import SURPRISING
-from softgauge.models.evidence import OUTLIER, noisy, outlier_noise, own_noise, tune
+from softgauge.models.evidence import OUTLIER, noisy, outlier_noise, own_noise, tune, whitening
 from softgauge.models.kernel import Kernel, Points
 
 _FORGETTING = 0.9
@@ -98,7 +98,7 @@ class Posterior:
 
     def whole(self) -> "Posterior":
         covariance = noisy(self.kernel, self.kernel.between(self.points, self.points), self.extra)
-        return replace(self, whitener=np.tril(np.linalg.inv(np.linalg.cholesky(covariance))))
+        return replace(self, whitener=whitening(covariance))
 
     def forecast(self, points: Points) -> Forecast:
         points = self._following(points)

@@ -60,6 +60,7 @@ class Problem:
     """Where the examples divide, for methods that validate on one block."""
     period: int
     rules: tuple[Rule, ...] = ()
+    blocks: int = FOLDS
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -121,7 +122,7 @@ class Problem:
         """Of one row's target about some estimate, which leaves this of the examples' targets."""
         return float(np.mean(left**2) + 0.05 * self.targets.var() + 1e-6) * (1 + self.hidden)
 
-    def folds(self, count: int = FOLDS) -> list[Fold]:
+    def folds(self, count: int | None = None) -> list[Fold]:
         """Each block of time in turn, with the training examples next to it purged."""
         if not len(self):
             return []
@@ -133,7 +134,7 @@ class Problem:
                 ),
                 b,
             )
-            for b in np.array_split(np.arange(len(self)), min(count, len(self)))
+            for b in np.array_split(np.arange(len(self)), min(count or self.blocks, len(self)))
         ]
 
     def recency(self) -> Floats:

@@ -6,7 +6,6 @@ differs between two divisions into blocks cannot send it another way.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,25 @@ _JITTER = 1e-7
 def noisy(kernel: Kernel, covariance: Floats, extra: Floats) -> Floats:
     """The covariances among values, of which each has some `extra` noise of its own."""
     return covariance + np.diag(own_noise(kernel, covariance.diagonal()) + extra)
+
+
+def whitening(covariance: Floats) -> Floats:
+    """The inverse of its Cholesky factor."""
+    return _inverted(np.asarray(np.linalg.cholesky(covariance), float))
+
+
+def _inverted(lower: Floats) -> Floats:
+    """By halves, since NumPy's own inverse makes no use of the zeros."""
+    if (half := len(lower) // 2) < 20:
+        return np.tril(np.linalg.inv(lower))
+    out, first, last = np.zeros_like(lower), _inverted(lower[:half, :half]), _inverted(lower[half:, half:])
+    out[:half, :half], out[half:, half:], out[half:, :half] = first, last, -last @ lower[half:, :half] @ first
+    return out
+
+
+def precision(covariance: Floats) -> Floats:
+    whitener = whitening(covariance)
+    return whitener.T @ whitener
 
 
 def own_noise(kernel: Kernel, variance: Floats) -> Floats:
@@ -46,7 +64,7 @@ def tune(
     firmness = spread[free] ** -2
     for step in range(steps if len(values) else 0):
         pairs = Pairs(kernel, points, points)
-        inverse: Any = np.linalg.inv(noisy(kernel, pairs.covariance, extra))
+        inverse = precision(noisy(kernel, pairs.covariance, extra))
         pull = inverse @ values
         slope, moves = _derivatives(kernel, pairs, points, inverse, pull)
         slope, moves = slope[free], moves[:, free]

@@ -1,5 +1,6 @@
 """Boosted trees as arrays, so that a saved sensor does not depend on the library that grew them."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -13,6 +14,15 @@ from softgauge.models.windows import History, Spans
 _CACHED_CELLS = 400_000
 """Nodes times rows."""
 _LARGEST = np.finfo(np.float32).max
+_COMMON = {
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+    "max_bin": 63,
+    "bin_construct_sample_cnt": 2000,
+    "feature_pre_filter": False,
+}
 
 
 @dataclass(frozen=True)
@@ -76,13 +86,24 @@ class Trees:
 
 
 def grow_trees(
-    spans: Spans, features: Floats32, targets: Floats, weights: Floats | None, options: dict[str, Any]
-) -> Trees:
-    """Fit LightGBM with `options` on features from `spans.means`."""
+    spans: Spans,
+    features: Floats32,
+    targets: Floats,
+    weights: Floats | None,
+    fits: Iterable[tuple[Ints, dict[str, Any]]],
+) -> Iterator[Trees]:
+    """Fit LightGBM on features from `spans.means`: for each of the `fits`, on its examples with its options.
+
+    They share the features' bins, which take as long to find as one fit.
+    """
     import lightgbm
 
-    repeatable = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
-    booster = lightgbm.train(options | repeatable, lightgbm.Dataset(features, targets, weight=weights))
+    examples = lightgbm.Dataset(features, targets, weight=weights, params=_COMMON).construct()
+    for chosen, options in fits:
+        yield _as_arrays(spans, lightgbm.train(options | _COMMON, examples.subset(chosen.tolist())))
+
+
+def _as_arrays(spans: Spans, booster: Any) -> Trees:
     nodes: list[tuple[int, float, int, int, float, int]] = []
     roots = [_add(tree["tree_structure"], nodes, 0) for tree in booster.dump_model()["tree_info"]]
     feature, threshold, left, right, value, depth = (np.array(column) for column in zip(*nodes, strict=True))

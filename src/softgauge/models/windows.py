@@ -10,7 +10,7 @@ import numpy as np
 from softgauge.core.signals import Bools, Floats, Floats32, Ints
 
 _BATCH_ROWS = 4096
-_SHARED_ROWS = 16_384
+_SHARED_CELLS = 1_500_000
 _CACHED_CELLS = 12_000
 _FEATURE_CELLS = 2_000_000
 _SPARSE = 8
@@ -54,7 +54,9 @@ History = Floats32 | Summed
 
 def shared(history: Floats32, window: int) -> History:
     """For several models. A long history is left to each, which goes through it in batches."""
-    return Summed(history) if len(history) <= window + _SHARED_ROWS else history
+    return (
+        Summed(history) if len(history) <= window + _BATCH_ROWS or history.size <= _SHARED_CELLS else history
+    )
 
 
 def rows_of(history: History) -> Floats32:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from softgauge.core.quantiles import quantiles
 from softgauge.core.signals import Bools, Floats
 
 NEAR_ZERO = 0.05
@@ -26,7 +27,7 @@ class TargetProfile:
 
 def typical_size(values: Floats) -> float:
     size = np.abs(values)
-    return float(np.median(size[size >= 0.25 * np.quantile(size, 0.95)]))
+    return float(quantiles(size[size >= 0.25 * quantiles(size, 0.95)], 0.5))
 
 
 def off_rows(values: Floats) -> Bools:

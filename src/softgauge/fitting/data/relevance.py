@@ -123,7 +123,7 @@ def _helpful(problem: Problem, inputs: list[int]) -> set[int]:
     if not inputs:
         return set()
     path, folds = cross_fit_linear(problem, detrend=False), problem.folds()
-    trees = [fit_trees(problem, fold, 0, rounds=40)[0] for fold in folds]
+    trees = list(fit_trees(problem, folds, 0, rounds=40))
     helpful: set[int] = set()
     families: list[Sequence[Linear | Trees]] = [path.fold_models, trees]
     for models in families:

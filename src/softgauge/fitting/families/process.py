@@ -13,7 +13,7 @@ from softgauge.fitting.families.family import Chosen, Fits, folds_and_whole, joi
 from softgauge.fitting.families.formula import FormulaPath
 from softgauge.fitting.method import Resources
 from softgauge.fitting.problem import Problem
-from softgauge.models.evidence import noisy, outlier_noise, tune
+from softgauge.models.evidence import noisy, outlier_noise, precision, tune
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import Kernel, Points, lag_spans, softened
 from softgauge.models.priors import FIT_STEPS, target_levels, with_modes, with_times
@@ -59,7 +59,7 @@ class _Fitter:
     def fit(self, train: Ints, kernel: Kernel, under: Formula | None) -> Process:
         points, left = self._examples(_evenly(train, _MOST_EXAMPLES), under)
         covariance, own = kernel.between(points, points), kernel.levels
-        inverse = np.linalg.inv(noisy(kernel, covariance, np.zeros(len(left))))
+        inverse = precision(noisy(kernel, covariance, np.zeros(len(left))))
         extra = outlier_noise(inverse @ left / inverse.diagonal(), 1 / inverse.diagonal())
         pull = np.linalg.solve(noisy(kernel, covariance, extra), left)
         weighted, modes = points.lags * kernel.relevance * pull[:, None], None

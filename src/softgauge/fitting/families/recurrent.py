@@ -14,7 +14,7 @@ from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.fitting.families.family import Chosen, Fits, folds_and_whole, joined_folds
 from softgauge.fitting.families.linear import LinearPath
 from softgauge.fitting.method import Resources, curve_of
-from softgauge.fitting.problem import FOLDS, Problem
+from softgauge.fitting.problem import Problem
 from softgauge.models.blend import Recurrent
 from softgauge.models.recurrent.network import Architecture, Network
 from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Trained, estimate_fast, train
@@ -43,11 +43,11 @@ def members(problem: Problem, resources: Resources, earlier: Fits, chosen: Chose
     # Fresh seeds keep the luck that won the search out of the errors that set weights and intervals.
     seeds = [seed + 1000 * n for n in range(_SEEDS[resources.settings.budget])]
     settings = {name: chosen[name] for name in _NAMES.values() if name in chosen}
-    jobs = [(setting, fold, seeds) for setting in settings.values() for fold in range(FOLDS + 1)]
+    jobs = [(setting, fold, seeds) for setting in settings.values() for fold in range(problem.blocks + 1)]
     done = iter(resources.map("Fitting the networks", _fit_fold, trainer, jobs))
     return {
         name: replace(
-            joined_folds(list(islice(done, FOLDS + 1))), setting=setting, search=search, curve=curve
+            joined_folds(list(islice(done, problem.blocks + 1))), setting=setting, search=search, curve=curve
         )
         for name, setting in settings.items()
     }
@@ -123,9 +123,9 @@ class NetworkTrainer:
         return params | rounded | {"window": shape.window * shape.stride}
 
     def __call__(self, setting: Setting, seed: int, keep_going: KeepGoing) -> float:
-        series = self.series(setting)
+        series, folds = self.series(setting), range(self.problem.blocks)
         try:
-            estimates = [self.fit(setting, fold, seed + fold, series)[1] for fold in range(FOLDS)]
+            estimates = [self.fit(setting, fold, seed + fold, series)[1] for fold in folds]
         except Diverged:
             return np.nan
         score = float(self.problem.error(np.concatenate(estimates))) * self.problem.scale.span.item()
@@ -150,7 +150,7 @@ class NetworkTrainer:
 
     def watch(self, setting: Setting, seed: int) -> Trained:
         """A training that scores the last block after every epoch, for the learning curve alone."""
-        return self._train(setting, FOLDS - 1, seed, self.series(setting), watched=True)
+        return self._train(setting, self.problem.blocks - 1, seed, self.series(setting), watched=True)
 
     def _under(self, setting: Setting, fold: int) -> Floats:
         return self.linear.by_fold[fold] if setting["linear_path"] else np.zeros(len(self.problem))

@@ -1,6 +1,6 @@
 """`auto`: fit every family's members across blocks of time, and blend them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -16,6 +16,8 @@ from softgauge.fitting.problem import Problem
 from softgauge.models.blend import Member, Model
 
 MOST_EXAMPLES = 40_000
+_QUICK_EXAMPLES, _QUICK_BLOCKS, _PLENTY = 20_000, 3, 500
+"""With plenty of results, a fit that leaves out a third of them still shows how a member errs."""
 _SHRINKAGE = 0.6
 _BLOCKS, _FEWEST_IN_A_BLOCK = 10, 10
 _CHANCE = 15.0
@@ -37,6 +39,8 @@ class Auto:
 
     def learn(self, problem: Problem, resources: Resources) -> Learned:
         thin = problem.thinned(MOST_EXAMPLES)
+        if resources.settings.budget == "quick" and len(problem) >= _PLENTY:
+            thin = replace(problem.thinned(_QUICK_EXAMPLES), blocks=_QUICK_BLOCKS)
         fits: dict[str, CrossFit[Model]] = {}
         families: list[Family] = []
         for family in FAMILIES.values():

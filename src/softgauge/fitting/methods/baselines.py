@@ -20,8 +20,6 @@ from softgauge.models.trees import Trees, grow_trees
 from softgauge.models.windows import Spans, widening_spans
 
 _MOST_CELLS = 3_000_000
-
-
 _WINDOWS = (1, 8, 64)
 _Fitter = Callable[[float, Spans, Floats32, Floats], Linear | Trees]
 
@@ -107,13 +105,13 @@ def _linear(regression: Any, spans: Spans, features: Floats32, targets: Floats) 
 
 def _lightgbm(leaves: float, spans: Spans, features: Floats32, targets: Floats) -> Trees:
     options = {
-        "num_iterations": 150,
-        "learning_rate": 0.05,
+        "num_iterations": 75,
+        "learning_rate": 0.1,
         "num_leaves": int(leaves),
         "feature_fraction": 0.5,
+        "min_data_in_leaf": max(5, len(targets) // 200),
     }
-    leaf = {"min_data_in_leaf": max(5, len(targets) // 200), "max_bin": 63}
-    return grow_trees(spans, features, targets, None, options | leaf)
+    return next(grow_trees(spans, features, targets, None, [(np.arange(len(targets)), options)]))
 
 
 _FITTERS: dict[str, tuple[_Fitter, Sequence[float]]] = {

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from softgauge.clean.scale import Scale
 from softgauge.core.signals import Floats, Floats32, Ints
@@ -184,7 +186,8 @@ def _epoch(
         some = order[start : start + per_call]
         offsets = None
         if schedule.input_noise:
-            offsets = random.standard_normal((len(some), channels), np.float32) * schedule.input_noise
+            noise = _noise(channels)
+            offsets = noise[random.integers(len(noise), size=len(some))] * schedule.input_noise
         estimates = learner.learn(
             examples.ends[some],
             examples.targets[some],
@@ -197,6 +200,13 @@ def _epoch(
         )
         squared_error += _squared_error(estimates, examples.targets[some], shares[some])
     return math.sqrt(squared_error / (shares[order].sum() or 1.0))
+
+
+@lru_cache(maxsize=1)
+def _noise(channels: int) -> Floats32:
+    """Rows [many, channels] of standard normal numbers, since to pick one costs less than to draw it."""
+    numbers = np.random.default_rng(0).standard_normal(2**17 + channels, np.float32)
+    return sliding_window_view(numbers, channels)
 
 
 def _squared_error(estimates: Floats, targets: Floats, shares: Floats) -> float:
