@@ -112,7 +112,6 @@ def test_a_file_of_many_blocks_reads_as_one(tmp_path, monkeypatch, encoding, lin
 
 @pytest.mark.parametrize("separator", [",", ";"])
 def test_an_outage_and_a_last_line_cut_short_leave_measurements_as_numbers(save, monkeypatch, separator):
-    """As text they would take several times the time and memory."""
     values = np.arange(600).reshape(200, 3) + 0.5
     cells = np.column_stack([values.astype(str), ["192"] * 200, ["Flushing"] * 199 + ["Running"]]).astype(
         object
@@ -131,6 +130,18 @@ def test_an_outage_and_a_last_line_cut_short_leave_measurements_as_numbers(save,
     np.testing.assert_array_equal(samples.select("abc").values, values)
     assert samples.states == {"pump": ("Flushing", "Running")}
     assert f"{path} line 202: left out the last line, which is cut short." in samples.notes
+
+
+def test_an_outage_leaves_a_sheets_measurements_as_numbers(tmp_path):
+    readings = [*np.arange(40) + 0.5, "I/O Timeout", "n/a", "#N/A"]
+    times = pd.date_range(A, periods=len(readings), freq="min")
+    frame = pd.DataFrame({"time": times, "a": readings, "b": [*readings[:-1], "12 kW"]})
+    frame.to_excel(path := tmp_path / "a.xlsx", index=False)
+    table = open_table(path, Reading(ReadOptions(), ReadOptions()))
+    assert [*map(is_text, table.columns[1:])] == [False, True]
+    np.testing.assert_array_equal(
+        read_samples(path).block.values[-4:], [[39.5, 39.5], [BAD, BAD], [np.nan, np.nan], [BAD, 12]]
+    )
 
 
 @pytest.mark.parametrize("mark", ".,")

@@ -55,6 +55,12 @@ class Header:
     above: tuple[Row, ...]
     """The rows above the data, which a paged export repeats."""
 
+    @property
+    def numbers(self) -> set[int]:
+        """The columns of numbers, but for those that number tags."""
+        found = (index for index, kind in enumerate(self.kinds) if kind is Kind.NUMBER)
+        return {index for index in found if words.key(self.names[index]) not in words.TAG}
+
     def apply(self, table: Table) -> Table:
         """The table with these units, and without blank rows or the header where it comes again."""
         keep = np.ones(len(table), dtype=bool)

@@ -1,19 +1,16 @@
 """Rows that all have as many cells, read by Arrow a block at a time."""
 
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from softgauge.core.signals import BAD, Floats
-from softgauge.historian.tables import words
+from softgauge.core.signals import Floats
+from softgauge.historian.sources.outages import may_be_codes, value_of
 from softgauge.historian.tables.numerals import plain_numbers
-from softgauge.historian.tables.quality import MOST_CODES
 from softgauge.historian.tables.table import Column, distinct, from_floats, trimmed
 
 _BYTES_A_THREAD = 1 << 20
@@ -56,7 +53,7 @@ class Regular:
             ever_wordy |= wordy
         if row < rows:
             return None
-        texts |= {index: [None] * count for index in ever_wordy & typed if _may_be_codes(buffer[:, index])}
+        texts |= {index: [None] * count for index in ever_wordy & typed if may_be_codes(buffer[:, index])}
         if not self._read_again(blocks(), texts):
             return None
         columns = [
@@ -74,7 +71,7 @@ class Regular:
         cells = trimmed(pa.chunked_array([pa.concat_arrays([c for i in places for c in table[i].chunks])]))
         values, others = plain_numbers(cells, self.mark)
         found, codes = distinct(cells.take(others))
-        meanings = [None if self.keeps_words else _value_of(cell) for cell in found]
+        meanings = [None if self.keeps_words else value_of(cell) for cell in found]
         values[others] = np.array(meanings, float)[codes]
         into[:, places] = values.reshape(len(places), -1).T
         columns = np.array(places)[others // len(table)]
@@ -116,17 +113,3 @@ class Regular:
 
 def _copy(numbers: Column, into: Floats) -> None:
     np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in numbers.chunks], out=into)
-
-
-@lru_cache(1000)
-def _value_of(cell: str) -> float | None:
-    """Of a word that can only mean no entry or a bad reading. Others may be numbers, states or names."""
-    if re.search(r"\d", cell) or words.switch_value(cell) is not None or not words.is_state(cell):
-        return None
-    return np.nan if words.is_blank(cell) else BAD
-
-
-def _may_be_codes(values: Floats) -> bool:
-    """A few numbers with `Bad` among them may be a quality column, whose words matter."""
-    values = values[np.isfinite(values)]
-    return len(np.unique(values[:: 1 + len(values) // 10_000])) <= MOST_CODES

@@ -16,6 +16,7 @@ from softgauge.core.signals import Floats, Ints
 from softgauge.core.text import counted
 from softgauge.historian.sources.decoding import Text, open_text
 from softgauge.historian.sources.header import HEAD_ROWS, VALUES, Header, Kind, find_header, kind_of
+from softgauge.historian.sources.outages import words_matter
 from softgauge.historian.sources.regular import Regular
 from softgauge.historian.tables import limits, words
 from softgauge.historian.tables.numerals import proved_marks
@@ -52,7 +53,7 @@ def read_text(file: BinaryIO, place: str, reading: Reading) -> Table:
     found = None
     if separator != _SPACES and not any(f'{separator} "' in line for line in lines):
         typed = _number_columns(header, mark, separator, reading)
-        regular = Regular(separator, len(head[header.start]), mark or ".", _words_matter(header, reading))
+        regular = Regular(separator, len(head[header.start]), mark or ".", words_matter(header, reading))
         found = _read_regular(text, "".join(lines[:skipped]).encode(), regular, typed, header, reading)
     columns, buffer = found or ([], None)
     if found is None:
@@ -124,20 +125,7 @@ def _number_columns(header: Header, mark: str | None, separator: str, reading: R
     """The columns that Arrow may try to read as numbers, because their decimal mark is not in doubt."""
     if (mark is None and separator != ",") or reading.given.decimal not in (None, mark or "."):
         return set()
-    return {
-        index
-        for index, kind in enumerate(header.kinds)
-        if kind is Kind.NUMBER and words.key(header.names[index]) not in words.TAG
-    }
-
-
-def _words_matter(header: Header, reading: Reading) -> bool:
-    """Whether a `Bad` among numbers may be a state, or be quoted, as a lab result or a numeric time is."""
-    return (
-        reading.borrowed
-        or Kind.TIME not in header.kinds
-        or bool(reading.given.states or reading.hints.states)
-    )
+    return header.numbers
 
 
 def _read_ragged(

@@ -16,8 +16,9 @@ from softgauge.core.errors import Place, Question, UserError, nearest_names
 from softgauge.core.signals import match_tag
 from softgauge.core.text import listed
 from softgauge.historian.sources.header import HEAD_ROWS, VALUES, Header, NoTable, find_header
+from softgauge.historian.sources.outages import may_be_codes, value_of, words_matter
 from softgauge.historian.tables import limits, words
-from softgauge.historian.tables.table import Reading, Table, as_column, as_shown
+from softgauge.historian.tables.table import Column, Reading, Table, as_column, as_shown, is_text, to_floats
 
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})\d{1,7}"[^>/]{0,80}>')
 _LAST_FILLED_CELL = re.compile(rb'(?s).*c r="[A-Z]{1,3}(\d{1,7})"[^>/]{0,80}>')
@@ -47,10 +48,23 @@ def read_workbook(data: bytes, place: str, reading: Reading, wanted: str | None 
             f"{place} cannot be opened as a workbook ({error}). "
             "Save it again as xlsx without a password; if it is a zip archive, unpack it."
         ) from None
-    columns = tuple(as_column(_spelled(cells)) for cells in zip(*rows, strict=True))
+    measured = set() if words_matter(header, reading) else header.numbers
+    columns = tuple(
+        (_measurement if index in measured else as_column)(_spelled(cells))
+        for index, cells in enumerate(zip(*rows, strict=True))
+    )
     lines = np.arange(len(rows)) + header.start + 1
     table = Table(f"{place} sheet {name!r}", header.names, columns, lines, favours_point=False)
     return header.apply(table)
+
+
+def _measurement(cells: Sequence[Any]) -> Column:
+    values = {cell: value_of(cell.strip(words.PADDING)) for cell in cells if isinstance(cell, str) and cell}
+    if values and None not in values.values():
+        column = as_column([*map(values.get, cells, cells)])
+        if not is_text(column) and not may_be_codes(to_floats(column)):
+            return column
+    return as_column(cells)
 
 
 def _choose(book: _Book, place: str, reading: Reading, wanted: str | None) -> tuple[str, Header]:

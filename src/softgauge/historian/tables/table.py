@@ -1,6 +1,7 @@
 """What every source becomes before its cells are understood: named columns that know their place."""
 
 import datetime as dt
+import math
 import re
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -221,12 +222,12 @@ def as_column(cells: Sequence[Any]) -> Column:
 def as_text(cell: Any) -> str:
     if cell is None or isinstance(cell, str):
         return cell or ""
-    if isinstance(cell, float | np.floating | Decimal) and np.isfinite(float(cell)):
+    if isinstance(cell, (float, np.floating, Decimal)) and math.isfinite(cell):
         if cell == int(cell):
             return str(int(cell))
         # 1.24 becomes 124e-2: a true number among text must take no part in the question of decimal marks.
-        sign, digits, exponent = Decimal(str(cell)).as_tuple()
-        return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+        whole, _, fraction = f"{Decimal(str(cell)):f}".partition(".")
+        return f"{int(whole + fraction)}e-{len(fraction)}"
     if isinstance(cell, dt.timedelta) and dt.timedelta(0) <= cell <= dt.timedelta(days=1):
         return "24:00" if cell.days else str(cell)
     return str(cell)
