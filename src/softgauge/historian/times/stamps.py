@@ -23,7 +23,6 @@ _EPOCH_S = (3e8, 4.2e9)
 _PARTS = ("before", "clock", None, "fraction", "after")
 """Of a cell, as in `dates.CLOCK`. The one without a name is the mark before the fraction."""
 _AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_LINE_END = pa.scalar("\n", pa.large_string())
 
 
 @dataclass(frozen=True)
@@ -151,7 +150,7 @@ def _from_timestamps(column: Column, local: Column) -> Stamps:
 def _from_text(text: Column) -> Stamps:
     """Dates and clock times repeat, so each different one is read once."""
     parts = _split(text)
-    around, codes = distinct(pc.binary_join_element_wise(parts["before"], parts["after"], _LINE_END))
+    around, codes = distinct(pc.binary_join_element_wise(parts.pop("before"), parts.pop("after"), "\n"))
     days = [dates.read_day(*each.rsplit("\n", 1)) for each in around]
     unread = (None,) * len(dates.Day._fields)
     table = np.array([*(day or unread for day in days), unread], dtype=np.float64)
@@ -159,11 +158,11 @@ def _from_text(text: Column) -> Stamps:
     day_first, month_first, year_first = field["day_first"], field["month_first"], field["year_first"]
     by_order, afternoon, offset_s = field["by_order"], field["afternoon"], field["offset_s"]
 
-    clocks, codes = distinct(parts["clock"])
+    clocks, codes = distinct(parts.pop("clock"))
     seconds = np.array([*map(_seconds, clocks), np.nan])[codes]
     seconds += np.where((afternoon == 1) & (seconds < 43200), 43200, 0)
     seconds -= np.where((afternoon == 0) & (seconds >= 43200) & (seconds < 46800), 43200, 0)
-    fractions, codes = distinct(parts["fraction"])
+    fractions, codes = distinct(parts.pop("fraction"))
     digits = pc.utf8_rpad(pc.utf8_slice_codeunits(pa.array(fractions, pa.string()), 0, 9), 9, "0")
     wrong = np.isinf(seconds) | np.isnan(by_order)
     clock_ns = seconds * SECOND + digits.cast("float64").to_numpy()[codes]
@@ -187,26 +186,26 @@ def _split(text: Column) -> dict[str, Column]:
         if pc.all(timed := pc.match_substring(text, ":"), min_count=0).as_py():
             break
         text = pc.if_else(timed, text, pc.replace_substring_regex(text, pattern, rewrite))
-    # Where a cell is cut follows from its form alone, and a column has few forms.
-    cells = text.fill_null("").cast(pa.large_string()).combine_chunks()
-    ends, data = (
-        np.frombuffer(cells.buffers()[1], np.int64, len(cells) + 1, 8 * cells.offset),
-        cells.buffers()[2],
-    )
-    forms, codes = distinct(_cut(data.to_pybytes().translate(_AS_ZEROS), ends))
-    starts = np.array([*map(_starts, forms)], np.int64).reshape(-1, len(_PARTS))[codes] + ends[:-1, None]
-    pieces = _cut(data, np.append(starts, ends[-1]))
-    parts = {
-        name: pieces.take(np.arange(n, len(pieces), len(_PARTS))) for n, name in enumerate(_PARTS) if name
-    }
+    chunks = [_parts(chunk) for chunk in text.fill_null("").chunks if len(chunk)]
+    parts = {name: pa.chunked_array([each[name] for each in chunks], pa.string()) for name in _PARTS if name}
     return parts | {"before": pc.if_else(text.is_valid(), parts["before"], None)}
 
 
-def _cut(data: bytes | pa.Buffer, ends: Ints) -> Column:
+def _parts(cells: pa.Array) -> dict[str, pa.Array]:
+    """Where a cell is cut follows from its form alone, and a column has few forms."""
+    _, offsets, data = cells.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    forms = _cut(data.to_pybytes().translate(_AS_ZEROS), ends).dictionary_encode()
+    starts = np.array([*map(_starts, forms.dictionary.to_pylist())], np.int32)[forms.indices]
+    pieces = _cut(data, np.append(starts + ends[:-1, None], ends[-1]))
+    return {
+        name: pieces.take(np.arange(n, len(pieces), len(_PARTS))) for n, name in enumerate(_PARTS) if name
+    }
+
+
+def _cut(data: bytes | pa.Buffer, ends: np.ndarray) -> pa.Array:
     """The text from each of these places to the next."""
-    return pa.chunked_array(
-        [pa.LargeStringArray.from_buffers(len(ends) - 1, *map(pa.py_buffer, (ends, data)))]
-    )
+    return pa.StringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(data))
 
 
 def _starts(form: str) -> tuple[int, ...]:
