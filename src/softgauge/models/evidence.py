@@ -22,7 +22,9 @@ _JITTER = 1e-7
 
 def noisy(kernel: Kernel, covariance: Floats, extra: Floats) -> Floats:
     """The covariances among values, of which each has some `extra` noise of its own."""
-    return covariance + np.diag(own_noise(kernel, covariance.diagonal()) + extra)
+    out = covariance.copy()
+    out.flat[:: len(out) + 1] += own_noise(kernel, covariance.diagonal()) + extra
+    return out
 
 
 def whitening(covariance: Floats) -> Floats:
@@ -109,8 +111,8 @@ def _derivatives(
         "mode_gains": lambda: own.mode_gains * pairs.same_mode * pairs.dot,
         "noise": lambda: own.noise * np.eye(len(pull)),
         "quick_time": lambda: pairs.quick * pairs.quick_age**2,
-        "fast_time": lambda: pairs.fast * pairs.fast_age,
-        "slow_time": lambda: pairs.wandering * pairs.slow_age,
+        "fast_time": lambda: pairs.fast * pairs.apart / own.fast_time,
+        "slow_time": lambda: pairs.wandering * pairs.apart / own.slow_time,
         "length": lambda: pairs.near * pairs.distance**2 if own.smooth else 0 * weight,
     }
     for place, name in enumerate(Levels._fields):

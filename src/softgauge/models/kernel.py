@@ -192,21 +192,27 @@ class Pairs:
         self.dot: Any = (one.lags * kernel.relevance) @ other.lags.astype(float).T if self.reads_lags else 0.0
         self.terms = one.terms @ other.terms.T
 
-        ages = np.abs(one.times[:, None] - other.times).astype(float) * kernel.rates
-        fades = np.exp(-np.minimum(ages, _FORGOTTEN, out=ages))
+        latest = other.times[-1] if len(other) else 0
+        ahead, behind = (one.times - latest).astype(float)[:, None], (latest - other.times).astype(float)
+        self.apart, self.rates = np.abs(ahead + behind), kernel.rates
+        if len(one) > 2 and ahead.min() >= 0 and behind.min(initial=0) >= 0:
+            fades = self._faded(ahead) * self._faded(behind)  # Far fewer exponentials.
+        else:
+            fades = self._faded(self.apart)
         same_epoch: Bools | bool = True
         if maintained:
             fades *= (same_epoch := one.epoch[:, None] == other.epoch)
-        self.quick_age, self.fast_age, self.slow_age = ages[0], ages[1], ages[2]
+        self.quick_age = self.apart * self.rates[0]
         self.quick, self.fast, self.fade = fades[0], fades[1], fades[2]
         self.quick *= own.quick * (one.run[:, None] == other.run)
         self.fast *= own.fast
-        self.wandering = own.slow + own.gains * self.dot + own.wandering_terms * self.terms
+        self.wandering = own.wandering_terms * self.terms
+        self.wandering += own.slow + own.gains * self.dot
         if np.count_nonzero(one.doubt):
             self.wandering += own.doubt * self.doubt
         self.wandering *= self.fade
         self.covariance = self.quick * (1 + self.quick_age)
-        for part in kernel.offset, self.fast, self.wandering, own.terms * self.terms:
+        for part in self.fast, self.wandering, kernel.offset + (own.terms and own.terms * self.terms):
             self.covariance += part
         if np.count_nonzero(one.steps):
             self.covariance += np.minimum.outer(one.steps, other.steps) * same_epoch
@@ -219,7 +225,8 @@ class Pairs:
             freed = kernel.freed * (same_epoch & (other.epoch > 0))
             self.covariance += freed
             self.lasting_gains += _GAINS_FREED * freed
-        self.covariance += self.lasting_gains * self.dot
+        if self.reads_lags:
+            self.covariance += self.lasting_gains * self.dot
 
         if own.smooth:
             squares = -2 * self.dot
@@ -229,6 +236,10 @@ class Pairs:
             self.distance *= 3**0.5 / own.length
             self.near = own.smooth * np.exp(-self.distance)
             self.covariance += self.near * (1 + self.distance)
+
+    def _faded(self, apart: Floats) -> Floats:
+        ages = apart * -self.rates
+        return np.exp(np.maximum(ages, -_FORGOTTEN, out=ages), out=ages)
 
     @cached_property
     def doubt(self) -> Floats:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from softgauge.core.signals import Bools, Floats, Floats32, Ints
 
@@ -142,6 +143,11 @@ class Spans:
 
     def weighted(self, on_sums: Floats, history: History, ends: Ints) -> Floats:
         """The features' weighted sum [ends], without building them."""
+        if isinstance(history, Summed) and 2 * len(ends) > len(history.rows) > self.window:
+            # For most of the rows, it is quickest to take them all.
+            ages, count = self._edges[0], len(history.sums) - self.window
+            by_edge = sliding_window_view(on_sums.T @ history.sums.T, count, axis=1)
+            return by_edge[np.arange(len(ages)), self.window - ages].sum(axis=0)[ends + 1 - self.window]
         out = np.empty(len(ends))
         for group, sums, places in self._sums(history, ends):
             out[group] = (sums @ on_sums)[places, np.arange(places.shape[1])].sum(axis=1)

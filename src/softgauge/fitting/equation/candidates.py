@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.signal import lfilter
 
 from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.fitting.problem import Problem
@@ -44,6 +43,8 @@ class Candidates:
 
 def lagged(series: Floats | Floats32, lag_rows: int) -> Floats:
     """Along the first axis, starting at rest."""
+    from scipy.signal import lfilter  # Slow to import, and most fits have no equation.
+
     keep = 1 - Term(None, 0, lag_rows).share
     return lfilter([1 - keep], [1, -keep], series, axis=0, zi=keep * series[:1].astype(float))[0]
 
