@@ -136,6 +136,14 @@ def test_the_bumps_of_many_tags_that_move_together_lie_along_few_axes(problem, m
     assert np.sqrt(np.mean(change**2)) < 0.05 * wide.error(small.out_of_block)
 
 
+def test_the_linear_member_of_thousands_of_inputs_learns_from_their_components(problem):
+    mix = np.random.default_rng(0).normal(0, 0.6, (3, 5000))
+    wide = replace(problem, history=(problem.history @ mix).astype(np.float32))
+    fit = FAMILIES["linear"].fit(wide, Resources(SETTINGS, None), {}, None)["linear"]
+    assert wide.error(fit.out_of_block) < 0.5
+    np.testing.assert_allclose(wide.estimates(fit.model), fit.by_fold[-1], atol=1e-3)
+
+
 def test_a_network_that_trained_on_its_steps_alone_reads_the_history_alike(problem):
     sparse = problem.thinned(25)
     trainer = NetworkTrainer(sparse, cross_fit_linear(sparse))

@@ -27,7 +27,7 @@ _Changed = Callable[[slice], Floats]
 
 def sample_windows(problem: Problem, window: int) -> tuple[Floats32, Ints]:
     """A short history of whole windows from across the problem, and where they end."""
-    count = int(np.clip(30_000 // window, _SPOTS, 256 if problem.inputs <= _MOST_MEASURED else _SPOTS))
+    count = int(np.clip(30_000 // max(window, 2 * problem.inputs), _SPOTS, 256))
     ends = problem.ends if len(problem) >= count else problem.running
     ends = ends[:: -(-len(ends) // count)]
     history = problem.history[np.maximum(ends[:, None] + np.arange(1 - window, 1), 0).ravel()]

@@ -5,7 +5,7 @@ mean of linear filters is one linear filter.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -24,6 +24,8 @@ _PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _TEMPERATURE = 0.05
 """A candidate whose RMSE is 5% above the best one's gets 1/e of its weight."""
 _MOST_FEATURES = 800
+MOST_INPUTS, _COMPONENTS = 600, 100
+"""A regression's work grows with the square of its inputs."""
 _ROWS_AT_ONCE = 2048
 _FILTERED_ROWS = 32
 AS_IT_IS, QUICK_DETRENDING = (0.0, 1.0), (0.95, 10.0)
@@ -42,6 +44,8 @@ def members(problem: Problem, _resources: Resources, _earlier: Fits, _chosen: Ch
 
 
 def cross_fit_linear(problem: Problem, detrend: bool = True) -> LinearPath:
+    if problem.inputs > MOST_INPUTS:
+        return _on_components(problem, detrend)
     spans = fine_spans(problem, _MOST_FEATURES)
     sizes = sorted({problem.inputs * sum(age < w for age in spans.newest) for w in (*_WINDOWS, spans.window)})
     # Each doubling of age is expected to matter alike, however many spans it is cut into.
@@ -49,6 +53,20 @@ def cross_fit_linear(problem: Problem, detrend: bool = True) -> LinearPath:
     # Taking out a trailing level stops a slow drift of the target from being pinned on whatever drifted too.
     detrendings = [AS_IT_IS, (0.9, len(problem) / 20), QUICK_DETRENDING] if detrend else [AS_IT_IS]
     return averaged_filters(problem, spans, detrendings, partial(_solutions, sizes=sizes, prior=prior))
+
+
+def _on_components(problem: Problem, detrend: bool) -> LinearPath:
+    """A ridge gives little weight to any but the leading principal components."""
+    from sklearn.utils.extmath import randomized_svd
+
+    rows = problem.history[problem.running]
+    axes = randomized_svd(rows - rows.mean(axis=0), min(_COMPONENTS, len(rows)), random_state=0)[2]
+    path = cross_fit_linear(replace(problem, history=problem.history @ axes.T), detrend)
+    *fold_models, model = (
+        replace(each, weights=(each.weights.reshape(-1, len(axes)) @ axes).ravel())
+        for each in (*path.fold_models, path.model)
+    )
+    return replace(path, model=model, fold_models=tuple(fold_models))
 
 
 def averaged_filters(

@@ -8,7 +8,13 @@ import numpy as np
 
 from softgauge.core.signals import Floats
 from softgauge.fitting.families.family import Chosen, Fits
-from softgauge.fitting.families.linear import AS_IT_IS, QUICK_DETRENDING, averaged_filters, fine_spans
+from softgauge.fitting.families.linear import (
+    AS_IT_IS,
+    MOST_INPUTS,
+    QUICK_DETRENDING,
+    averaged_filters,
+    fine_spans,
+)
 from softgauge.fitting.method import Resources
 from softgauge.fitting.problem import Problem
 
@@ -19,6 +25,8 @@ _MOST_FEATURES = 300
 
 
 def members(problem: Problem, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
+    if problem.inputs > MOST_INPUTS:
+        return {}
     return {
         "sparse": averaged_filters(problem, fine_spans(problem, _MOST_FEATURES), _DETRENDINGS, _solutions)
     }
