@@ -23,6 +23,8 @@ from softgauge.models.priors import SOME_RESULTS
 from softgauge.models.windows import Spans, padded
 
 FOLDS = 5
+PLENTY = 500
+"""Examples. With so many, a part of them shows how a model errs about as well as all do."""
 _PARTS = 96
 _MOST_HIDDEN = 10.0
 _RUNNING_ROWS = 4000
@@ -142,8 +144,9 @@ class Problem:
         return 0.25 ** np.linspace(1, 0, len(self))
 
     def error(self, estimates: Floats) -> Floats:
-        """The RMSE of estimates [..., examples], weighted by recency."""
-        return np.sqrt(np.average((estimates - self.targets) ** 2, axis=-1, weights=self.recency()))
+        """The RMSE of estimates [..., the latest examples], weighted by recency."""
+        own = slice(len(self) - estimates.shape[-1], None)
+        return np.sqrt(np.average((estimates - self.targets[own]) ** 2, axis=-1, weights=self.recency()[own]))
 
     def thinned(self, most: int) -> "Problem":
         """At most so many examples, evenly spread. Neighbours in dense data add little."""

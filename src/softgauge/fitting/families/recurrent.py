@@ -14,7 +14,7 @@ from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.fitting.families.family import Chosen, Fits, folds_and_whole, joined_folds
 from softgauge.fitting.families.linear import LinearPath
 from softgauge.fitting.method import Resources, curve_of
-from softgauge.fitting.problem import Problem
+from softgauge.fitting.problem import PLENTY, Problem
 from softgauge.models.blend import Recurrent
 from softgauge.models.recurrent.network import Architecture, Network
 from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Trained, estimate_fast, train
@@ -123,12 +123,14 @@ class NetworkTrainer:
         return params | rounded | {"window": shape.window * shape.stride}
 
     def __call__(self, setting: Setting, seed: int, keep_going: KeepGoing) -> float:
-        series, folds = self.series(setting), range(self.problem.blocks)
+        series, problem = self.series(setting), self.problem
+        # The oldest blocks hold a quarter of the error's weight, and would cost two fifths of the search.
+        folds = range(2 * problem.blocks // 5 if len(problem) >= PLENTY else 0, problem.blocks)
         try:
             estimates = [self.fit(setting, fold, seed + fold, series)[1] for fold in folds]
         except Diverged:
             return np.nan
-        score = float(self.problem.error(np.concatenate(estimates))) * self.problem.scale.span.item()
+        score = float(problem.error(np.concatenate(estimates))) * problem.scale.span.item()
         keep_going(1, score)
         return score
 

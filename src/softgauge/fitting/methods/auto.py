@@ -12,12 +12,11 @@ from softgauge.fitting.families.family import Chosen, CrossFit, Family
 from softgauge.fitting.families.formula import FormulaPath
 from softgauge.fitting.families.table import FAMILIES
 from softgauge.fitting.method import Learned, Resources
-from softgauge.fitting.problem import Problem
+from softgauge.fitting.problem import PLENTY, Problem
 from softgauge.models.blend import Member, Model
 
 MOST_EXAMPLES = 40_000
-_QUICK_EXAMPLES, _QUICK_BLOCKS, _PLENTY = 20_000, 3, 500
-"""With plenty of results, a fit that leaves out a third of them still shows how a member errs."""
+_QUICK_EXAMPLES, _QUICK_BLOCKS = 20_000, 3
 _SHRINKAGE = 0.6
 _BLOCKS, _FEWEST_IN_A_BLOCK = 10, 10
 _CHANCE = 15.0
@@ -39,7 +38,7 @@ class Auto:
 
     def learn(self, problem: Problem, resources: Resources) -> Learned:
         thin = problem.thinned(MOST_EXAMPLES)
-        if resources.settings.budget == "quick" and len(problem) >= _PLENTY:
+        if resources.settings.budget == "quick" and len(problem) >= PLENTY:
             thin = replace(problem.thinned(_QUICK_EXAMPLES), blocks=_QUICK_BLOCKS)
         fits: dict[str, CrossFit[Model]] = {}
         families: list[Family] = []
