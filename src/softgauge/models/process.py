@@ -11,7 +11,7 @@ from softgauge.models.formula import Formula
 from softgauge.models.kernel import softened
 from softgauge.models.windows import History, Spans
 
-_CACHED_ROWS = 128
+_CACHED_ROWS = 256
 _SQUARES = np.float32(1e-8), np.float32(80**2)
 """Of distances. A bump is flat within the first, where rounding decides, and nothing beyond the second."""
 

@@ -14,7 +14,7 @@ from softgauge.models.recurrent.cells import STEPS, Cell, CellWeights, Gates, Va
 
 Shape = tuple[int, ...]
 
-_VALUES_AT_ONCE = 12_288
+_VALUES_AT_ONCE = 9216
 """Networks times units times windows: enough to hide the cost of a call, and few enough to stay in cache."""
 
 
