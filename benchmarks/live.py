@@ -21,7 +21,7 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import httpx
@@ -149,12 +149,6 @@ class Service:
             lab = {"sampled_at": at(rows[0]), "value": plant.row(rows[0])[-1]}
             self.client.post("/sensors/s0/labs", json=lab).raise_for_status()
 
-    def mean_ms(self, request, count):
-        started = self.cpu_ms
-        for number in range(count):
-            request(number)
-        return (self.cpu_ms - started) / count
-
 
 @dataclass(frozen=True)
 class Version:
@@ -197,25 +191,45 @@ class Version:
                 process.send_signal(signal.SIGTERM)
 
 
-def fill_and_ask(version, folder, plant):
-    """Brings the sensor `s0` to its full size, and times the routes on it."""
+def mean_ms(services, request, rows):
+    """Each one's CPU time for a request. They take turns, so that other work slows all alike."""
+    started = np.array([each.cpu_ms for each in services])
+    for row in rows:
+        for each in services:
+            request(each, row)
+    return ([each.cpu_ms for each in services] - started) / len(rows)
+
+
+def fill_and_ask(folders, plant):
+    """Brings each version's sensor `s0` to its full size, and times the routes on it."""
     start_s = (int(time.time()) // SCAN_S - FULL_ROWS) * SCAN_S
-    first_single, first_result = FULL_ROWS - 3 * ROWS_A_RESULT, FULL_ROWS - 64
-    with version.serving(folder, ["s0"], plant.configuration(["s0"])) as service:
-        for row in range(0, first_single, ROWS_A_RESULT):
-            service.post(plant, start_s, range(row, row + ROWS_A_RESULT), result=True)
+    rows = range(FULL_ROWS - 4 * ROWS_A_RESULT, FULL_ROWS)
+
+    def post(service, row, result=False):
+        service.post(plant, start_s, [row], result)
+
+    def watch(service, row):
+        post(service, row)
+        service.get("/sensors/s0")
+        service.get("/sensors/s0/trend")
+
+    with ExitStack() as stack:
+        configuration = plant.configuration(["s0"])
+        services = [
+            stack.enter_context(each.serving(folder, ["s0"], configuration))
+            for each, folder in folders.items()
+        ]
+        for service in services:
+            for row in range(0, rows[0], ROWS_A_RESULT):
+                service.post(plant, start_s, range(row, row + ROWS_A_RESULT), result=True)
         figures = {
-            "POST a sample, ms": service.mean_ms(
-                lambda n: service.post(plant, start_s, [first_single + n]), first_result - first_single
-            ),
-            "POST a sample and a lab result, ms": service.mean_ms(
-                lambda n: service.post(plant, start_s, [first_result + n], True), FULL_ROWS - first_result
-            ),
+            "POST a sample, ms": mean_ms(services, post, rows[:-228]),
+            "POST a sample, GET status and trend, ms": mean_ms(services, watch, rows[-228:-128]),
+            "POST a sample and a lab result, ms": mean_ms(services, partial(post, result=True), rows[-128:]),
         }
         for path, name in ROUTES.items():
-            service.get(f"/sensors{path}")
-            figures[f"GET {name}, ms"] = service.mean_ms(lambda _, at=path: service.get(f"/sensors{at}"), 100)
-    return figures
+            figures[f"GET {name}, ms"] = mean_ms(services, Service.get, [f"/sensors{path}"] * 200)
+    return pd.DataFrame(figures).T
 
 
 def scanned(folders, plant, names, url, scans):
@@ -242,7 +256,7 @@ def load(place, folders, plant, count, scans):
     """A sensor's figures are what each further one adds to a service that has one."""
     names, url = [f"s{number}" for number in range(count)], f"opc.tcp://127.0.0.1:{free_port()}"
     make_certificate(place / "server.der", place / "server.pem", "plant")
-    routes = pd.DataFrame([fill_and_ask(version, folder, plant) for version, folder in folders.items()]).T
+    routes = fill_and_ask(folders, plant)
     for folder in folders.values():
         shutil.copy(place / "server.der", folder)
         for name in names[1:]:

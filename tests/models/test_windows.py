@@ -1,12 +1,16 @@
 """The quick ways to means, filters and leaves, against their definitions."""
 
+from itertools import pairwise
+
 import lightgbm
 import numpy as np
 import pytest
 
+from softgauge.models.blend import Blend, Member, Recurrent
 from softgauge.models.linear import Linear
+from softgauge.models.recurrent.network import Architecture, Network
 from softgauge.models.trees import grow_trees
-from softgauge.models.windows import Spans, Summed, trailing_means
+from softgauge.models.windows import Spans, Summed, Window, trailing_means
 
 SPANS = Spans((0, 0, 2, 40), (1, 7, 30, 300))
 
@@ -28,6 +32,33 @@ def test_means_are_exact_however_far_apart_the_windows_lie(inputs, apart):
     linear = Linear(SPANS, np.linspace(-1, 2, means.shape[1]), 0.5)
     for given in history, Summed(history):
         np.testing.assert_allclose(linear.estimate(given, ends), linear.from_features(means), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "ruled"),
+    [
+        (Architecture("lstm", 5, (4, 3), (2,), stride=3), ()),
+        (Architecture("gru", 6, (4,)), (1,)),
+        (Architecture("peephole", 1, (3,), stride=2), ()),
+    ],
+)
+def test_a_window_that_moves_on_by_single_rows_gives_the_estimates_of_one_block(shape, ruled):
+    random, inputs, first = np.random.default_rng(0), history_of(3)[:400], np.isin(np.arange(400), [0, 30])
+    sizes = [size for layer in shape.layer_shapes(3) for size in layer]
+    networks = [
+        Network(shape, tuple(np.float32(random.normal(0, 0.5, size)) for size in sizes)) for _ in "ab"
+    ]
+    linear = Linear(SPANS, random.normal(size=12), 0.5)
+    members = Member("network", 0.5, Recurrent(tuple(networks), linear)), Member("linear", 0.5, linear)
+    blend, unread = Blend(members, -99, 99, ruled), [12, 350]
+    window = Window.empty(blend.window, 3)
+    expected = blend.member_estimates(*window.extended(inputs, first)[1:])
+    for start, stop in pairwise([*range(45), *range(47, 401)]):
+        window, history, ends = window.extended(inputs[start:stop], first[start:stop])
+        if start not in unread:
+            np.testing.assert_allclose(blend.member_estimates(history, ends), expected[start:stop], atol=1e-6)
+    whole = SPANS.means(inputs, np.array([399]))
+    np.testing.assert_array_equal(SPANS.means(window, window.end), whole)
 
 
 def test_trailing_means_are_those_of_one_span():

@@ -69,6 +69,10 @@ class Rows:
     def flagged(self, flag: Flag) -> Bools:
         return (self.flags & int(flag)) != 0
 
+    @property
+    def stopped(self) -> Bools:
+        return np.logical_not(self.running)
+
     @cached_property
     def blind(self) -> Bools:
         """The input is lost or frozen."""
@@ -130,7 +134,7 @@ class Checks:
 
     def check(self, state: CheckState, filled: Filled) -> tuple[CheckState, Rows]:
         """Each stretch starts the checks afresh."""
-        parts = list(pieces(filled.first, filled.values.shape[1]))
+        parts = pieces(filled.first, filled.values.shape[1])
         if len(parts) == 1:
             return self._check(state, filled)
         shape, kinds = filled.values.shape, (np.float32, np.float32, np.uint8, bool, np.float32, np.float32)
@@ -158,12 +162,13 @@ class Checks:
     def _mended(self, state: CheckState, filled: Filled) -> tuple[CheckState, Floats, dict[Flag, Bools]]:
         """The values without frozen ones and spikes, and held through stops."""
         state = self.start_checks() if filled.first[0] else state
-        stopped, values = filled.running == 0, filled.values.copy()
+        stopped, values = np.logical_not(filled.running), filled.values.copy()
         marks = {Flag.FILLED: filled.held, Flag.LOST: np.isnan(values)}
-        values[stopped] = np.nan
+        if any_stopped := np.count_nonzero(stopped):
+            values[stopped] = np.nan
         frozen, marks[Flag.FROZEN] = self.frozen.apply(state.frozen, values)
         values[marks[Flag.FROZEN]] = np.nan
-        if np.count_nonzero(stopped):
+        if any_stopped:
             values = latest(values, np.broadcast_to(~stopped[:, None], values.shape), state.last_running)
         last_running = values[-1].copy()
         spikes, values, marks[Flag.SPIKE] = self.spikes.apply(state.spikes, values)
@@ -171,7 +176,7 @@ class Checks:
 
     def _check(self, state: CheckState, filled: Filled) -> tuple[CheckState, Rows]:
         state, values, marks = self._mended(state, filled)
-        any_stopped = np.count_nonzero(stopped := filled.running == 0)
+        any_stopped = np.count_nonzero(stopped := np.logical_not(filled.running))
         placed, resting = self.envelope.apply(values), self.frozen.at_rest(values)
         ran = np.where(stopped[:, None], np.nan, values) if any_stopped else values
         jumps, jump, shift = self.jumps.apply(state.jumps, ran, placed.surprise, resting)

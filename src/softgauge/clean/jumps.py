@@ -68,16 +68,18 @@ class JumpCheck:
         shifts = np.zeros(values.shape)
         if not np.count_nonzero(beyond) and not np.count_nonzero(state.shift):
             return JumpState(*last, state.shift, state.rows_left), shifts, shifts
-        jumped, change = beyond[0], values - _before(known, state.value)
-        before = _before(surprise, state.surprise)
-        unexplained, before, after = np.abs(surprise - before) > 1, np.abs(before), np.abs(surprise)
-        mended = (before > _OUT_OF_STEP) & (after < before)
-        alone = (jumped.sum(axis=1, keepdims=True) == 1) | (after > _OUT_OF_STEP)
-        switched = resting | _before(resting, state.resting)
-        starts = jumped & alone & unexplained & ~mended & ~switched
-        ends = resting | (jumped & mended & (after < _OUT_OF_STEP))
+        starts = jumped = beyond[0]
+        change, ends = values - _before(known, state.value), resting
+        if np.count_nonzero(jumped):
+            before = _before(surprise, state.surprise)
+            unexplained, before, after = np.abs(surprise - before) > 1, np.abs(before), np.abs(surprise)
+            mended = (before > _OUT_OF_STEP) & (after < before)
+            alone = (jumped.sum(axis=1, keepdims=True) == 1) | (after > _OUT_OF_STEP)
+            switched = resting | _before(resting, state.resting)
+            starts = jumped & alone & unexplained & ~mended & ~switched
+            ends = resting | (jumped & mended & (after < _OUT_OF_STEP))
         shift, rows_left = state.shift.copy(), state.rows_left.copy()
-        for tag in np.flatnonzero(starts.any(axis=0) | (shift != 0)):
+        for tag in np.logical_or(starts.any(axis=0), shift).nonzero()[0].tolist():
             events = change[:, tag], surprise[:, tag], starts[:, tag], ends[:, tag], shifts[:, tag]
             shift[tag], rows_left[tag] = self._follow(self.leap[tag], shift[tag], rows_left[tag], *events)
         return JumpState(*last, shift, rows_left), np.where(beyond, sizes, 0).max(axis=0), shifts
@@ -94,7 +96,7 @@ class JumpCheck:
         out: Floats,
     ) -> tuple[float, int]:
         """Mark in `out` the rows of one tag from each start until it jumps back or is in step again."""
-        row, first_rows = 0, np.flatnonzero(starts)
+        row, first_rows = 0, starts.nonzero()[0]
         while True:
             if not shift:
                 if (place := first_rows.searchsorted(row)) == len(first_rows):
@@ -102,13 +104,13 @@ class JumpCheck:
                 row = int(first_rows[place]) + 1
                 shift, out[row - 1] = change[row - 1], abs(change[row - 1])
                 rows_left = self.suspect_rows * (abs(shift) > leap)
-            over = np.sign(shift) * surprise[row:] < _IN_STEP
+            over = surprise[row:] < _IN_STEP if shift > 0 else surprise[row:] > -_IN_STEP
             over[:rows_left] = False
             larger = starts[row:] & (np.abs(change[row:]) > 2 * abs(shift))
             over |= larger | ends[row:] | (change[row:] / shift < -0.5)
-            length = int(over.argmax()) if over.any() else len(over)
+            length = int(over.argmax()) if np.count_nonzero(over) else len(over)
             out[row : row + length] = abs(shift)
-            if not over.any():
+            if length == len(over):
                 return shift, max(0, rows_left - length)
             row, shift = row + length + int(not larger[length]), 0.0
 

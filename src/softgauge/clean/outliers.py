@@ -135,7 +135,7 @@ class SpikeFilter:
             return state, values, spikes
         own = values.take(columns, axis=1)
         # Clipping keeps a wild reading from swamping the precision of the running sums.
-        scores = np.concatenate([state.recent, scale.apply(own).clip(-100.0, 100.0)])
+        scores = np.concatenate([state.recent, np.minimum(np.maximum(scale.apply(own), -100.0), 100.0)])
         suspects, recent = self.rule.suspects(scores), scores[len(values) :].copy()
         if not np.count_nonzero(suspects):
             return SpikeState(recent, own[-1].copy(), np.zeros(len(columns), np.int64)), values, spikes

@@ -54,7 +54,7 @@ class OperatingState:
 
     def pull(self, offsets: Floats) -> Floats:
         """Offsets from the centre [rows, tags] times the inverse of the covariance."""
-        return offsets * self.own - (offsets @ self.common.T) @ self.common
+        return offsets * self.own - offsets.dot(self.common.T).dot(self.common)
 
     def completed(self, scores: Floats, lost: Bools) -> Floats:
         """Scores [rows, tags] with each lost one replaced by its expected value, given the others."""

@@ -69,14 +69,24 @@ def fill_inputs(
     wiring: Wiring, fill: ForwardFill, state: FillState, rows: Block, first: Bools
 ) -> tuple[FillState, Filled]:
     """From rows of the wiring's tags."""
+    if len(rows) == 1:
+        return _filled(wiring, fill, state, rows, first)
     out = Filled.empty(rows.times, first, len(wiring.inputs))
     for piece in pieces(first, len(wiring.tags)):
-        state, filled, fresh = fill.apply(state, rows[piece])
-        out.values[piece], out.running[piece] = wiring.apply(filled)
-        if not fresh.all():
-            stale = np.isnan(wiring.apply(np.where(fresh, filled, np.nan))[0])
-            out.held[piece] = stale & ~np.isnan(out.values[piece])
+        state, part = _filled(wiring, fill, state, rows[piece], first[piece])
+        out.values[piece], out.running[piece], out.held[piece] = part.values, part.running, part.held
     return state, out
+
+
+def _filled(
+    wiring: Wiring, fill: ForwardFill, state: FillState, rows: Block, first: Bools
+) -> tuple[FillState, Filled]:
+    state, filled, fresh = fill.apply(state, rows)
+    values, running = wiring.apply(filled)
+    held = np.zeros(values.shape, bool)
+    if np.count_nonzero(fresh) < fresh.size:
+        held = np.isnan(wiring.apply(np.where(fresh, filled, np.nan))[0]) & ~np.isnan(values)
+    return state, Filled(rows.times, first, running, values, held)
 
 
 def fill_span(

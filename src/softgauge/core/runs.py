@@ -26,6 +26,8 @@ def latest(values: NDArray[Any], usable: Bools, before: NDArray[Any]) -> NDArray
 
 def run_length(flags: Bools, before: Ints) -> Ints:
     """How many rows in a row each flag [rows, tags] has been set, continuing the counts `before` [tags]."""
+    if len(flags) == 1:
+        return (before + 1) * flags
     if (runs := _few_runs(flags)) is None:
         rows = np.arange(len(flags))[:, None]
         return rows - np.maximum.accumulate(np.where(flags, -1 - before, rows), axis=0)
@@ -65,6 +67,8 @@ def _few_runs(flags: Bools) -> tuple[Ints, Ints, Ints] | None:
 def rows_since_start(first: Bools, stopped: Bools, before: int = 0) -> Ints:
     """Each row's count since the last gap or stop, continuing the count `before`. It is -1 in a stop."""
     number = np.arange(len(first))
+    if not np.count_nonzero(first | stopped):
+        return number + before
     return number - np.maximum.accumulate(np.where(stopped, number + 1, np.where(first, number, -before)))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from softgauge.core.signals import Bools, Floats, Floats32, Ints
 from softgauge.models.blend import hiding
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import softened
-from softgauge.models.windows import Spans
+from softgauge.models.windows import Spans, Window, rows_of
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,11 @@ class Clues:
 
     def __len__(self) -> int:
         return len(self.times)
+
+    @property
+    def terms(self) -> Floats:
+        """As in `Expert.term_sizes`."""
+        return self.blend if self.formula.shape[1] == 1 else np.hstack([self.blend, self.formula[:, 1:]])
 
     def __getitem__(self, rows: slice | Ints | Bools) -> "Clues":
         return Clues(*(getattr(self, name)[rows] for name in _COLUMNS))
@@ -84,20 +88,28 @@ class Reader:
     ruled: tuple[int, ...] = ()
     """As in `Blend`. No result may give these inputs a gain of their own, so they are not read."""
 
-    def with_blend(self, clues: Clues, blend: Floats, **others: Any) -> Clues:
+    def with_blend(self, clues: Clues, blend: Floats) -> Clues:
         """Under rules, their equation is what is known before any result."""
         formula = blend[:, -1:] if self.ruled else clues.formula
-        return replace(clues, blend=blend, formula=formula, **others)
+        return replace(clues, blend=blend, formula=formula)
 
-    def read(self, history: Floats32, ends: Ints, times: Ints, with_lags: bool = True) -> Clues:
+    def read(self, history: Floats32 | Window, ends: Ints, times: Ints) -> Clues:
         """The clues that the inputs alone give. `run`, `off`, `blend` and `doubt` are left at zero."""
+        lags, formula, mode = self.of_inputs(history, ends, True)
+        off, none = np.zeros((len(ends), len(self.standard.span)), np.float32), np.zeros(len(ends))
+        return Clues(times, 0 * times, lags, off, none[:, None], formula, mode, none)
+
+    def of_inputs(
+        self, history: Floats32 | Window, ends: Ints, with_lags: bool
+    ) -> tuple[Floats32, Floats, Floats]:
+        """The clues `lags`, `formula` and `mode`."""
         offsets, factors = self._to_scores
         if with_lags:
             lags = self.spans.means(hiding(history, self.ruled), ends)
             lags -= offsets
             lags = softened(np.multiply(lags, factors, out=lags))
         else:
-            lags = np.broadcast_to(np.float32(0), (len(ends), len(offsets)))
+            lags = np.broadcast_to(np.float32(0), (len(ends), offsets.size))
         if self.formula:
             middle = self.mean * np.eye(1, 1 + len(self.formula.constants))
             formula = np.clip(
@@ -106,11 +118,11 @@ class Reader:
                 middle + self.reach,
             )
         else:
-            formula = np.full((len(ends), 1), self.mean)
-        mode = np.zeros(len(ends)) if self.mode is None else history[ends, self.mode].astype(float)
-        off, none = np.zeros((len(ends), history.shape[1]), np.float32), np.zeros(len(ends))
-        return Clues(times, 0 * times, lags, off, none[:, None], formula, mode, none)
+            formula = np.zeros((len(ends), 1)) + self.mean
+        mode = np.zeros(len(ends)) if self.mode is None else rows_of(history)[ends, self.mode].astype(float)
+        return lags, formula, mode
 
     @cached_property
-    def _to_scores(self) -> Floats32:
-        return np.tile([self.standard.offset, 1 / self.standard.span], len(self.spans)).astype(np.float32)
+    def _to_scores(self) -> tuple[Floats32, Floats32]:
+        both = np.tile([self.standard.offset, 1 / self.standard.span], len(self.spans)).astype(np.float32)
+        return both[:1], both[1:]

@@ -18,6 +18,7 @@ from softgauge.correction.journal import Journal
 from softgauge.correction.learner import Belief, Learner
 from softgauge.correction.screening import Lesson
 from softgauge.correction.trail import Page, Trail, pages_since
+from softgauge.models.windows import Window
 
 _TRAIL_TIME = 7 * DAY
 _TRAIL_ROWS = (500, 50_000)
@@ -50,6 +51,8 @@ class Outcome:
 class CorrectionState:
     older: tuple[Page, ...]
     recent: Trail
+    window: Window
+    """Of the trail's inputs."""
     forgotten: int
     """Rows up to this time no longer count as part of the trail."""
     waiting: LabResults
@@ -64,12 +67,12 @@ class CorrectionState:
     @property
     def now(self) -> int:
         """The time of the latest row."""
-        return int(self.recent.times[-1]) if len(self.recent) else LONG_AGO
+        return self.recent.times.item(-1) if len(self.recent) else LONG_AGO
 
     @property
     def resets(self) -> tuple[int, ...]:
         """Maintenance events still to come."""
-        return tuple(self.events[self.events > self.now].tolist())
+        return tuple(time for time in self.events.tolist() if time > self.now)
 
 
 @dataclass(frozen=True)
@@ -102,16 +105,29 @@ class Correction:
 
     def start(self, events: tuple[int, ...] = ()) -> CorrectionState:
         trail = Trail.empty(self.learner.inputs, self.members)
-        journal = Journal.start(self.learner)
-        return CorrectionState((), trail, LONG_AGO, NO_RESULTS, (), np.array(events, np.int64), journal, ())
+        journal, times = Journal.start(self.learner), np.array(events, np.int64)
+        window = Window.empty(self.reader.spans.window, self.learner.inputs)
+        return CorrectionState((), trail, window, LONG_AGO, NO_RESULTS, (), times, journal, ())
 
     def apply(self, state: CorrectionState, new: Trail) -> tuple[CorrectionState, Corrected]:
         """For new rows, whose `shown` is still to be filled in, and the results that come due in them."""
-        recent, count = Trail.joined(state.recent, new), len(new)
-        places, offset = recent.usable(len(state.recent), len(recent)), len(state.recent)
-        unaided = not (state.journal.count or len(state.waiting) or len(state.events))
-        clues = recent.clues(self.reader, places, not unaided or self.learner.experts[0].kernel.reads_lags)
-        places = places - offset
+        recent, count, offset = Trail.joined(state.recent, new), len(new), len(state.recent)
+        first = (
+            new.first if offset else new.first | (np.arange(count) == 0)
+        )  # A replay may begin mid-stretch.
+        window, history, ends = state.window.extended(new.inputs, first)
+        state, outcomes = self._borne_out(state, new.times.item(0))
+        results, places = state.waiting, new.usable(0, count)
+        due = self._due(results, new.times)
+        aided = bool(state.journal.count or due or len(state.events))
+        lags = aided or self.learner.experts[0].kernel.reads_lags
+        if len(places) == count <= _FORECAST_ROWS and not due:
+            shown = self._shown(state, new.clues_from(self.reader, history, ends, lags))
+            recent.shown[offset:] = shown[0]
+            return self._trimmed(state, recent, window), Corrected(*shown, outcomes)
+        if len(places):
+            usable = new if len(places) == count else new[places]
+            clues = usable.clues_from(self.reader, history, ends[places], lags)
         estimate, half_width = recent.shown[offset:], np.full(count, np.nan)
         estimate[:], doubt = np.nan, np.full(count, "", object)
         forgiven, borne_out = np.zeros(new.off.shape), np.zeros(count, bool)
@@ -121,14 +137,11 @@ class Correction:
             at_once = _FORECAST_ROWS if state.journal.count else count
             for at in range(first, last, at_once):
                 rows = places[some := slice(at, min(at + at_once, last))]
-                estimate[rows], half_width[rows], doubt[rows] = self._shown(state, own := clues[some])
-                proven = state.journal.belief.proven
-                forgiven[rows], borne_out[rows] = proven.forgiven(own), proven.covers(own)
+                shown = self._shown(state, clues[some])
+                estimate[rows], half_width[rows], doubt[rows], forgiven[rows], borne_out[rows] = shown
 
-        results = state.waiting
-        state, outcomes = self._borne_out(state, int(new.times[0]))
         start, trail, left = 0, None, np.ones(len(results), bool)
-        for index, row, complete in self._due(results, new.times):
+        for index, row, complete in due:
             # A result may be due in the row it was sampled in, and is scored against that row's earlier self.
             now, left[index] = int(new.times[row]), False
             show(start, row + 1 if complete > now - self.period else row)
@@ -143,7 +156,7 @@ class Correction:
             outcomes += [*revised, outcome]
         show(start, count)
         recent.shown[offset:] = estimate
-        state = self._trimmed(state if trail is None else replace(state, waiting=results[left]), recent)
+        state = self._trimmed(replace(state, waiting=results[left]) if due else state, recent, window)
         return state, Corrected(estimate.copy(), half_width, doubt, forgiven, borne_out, outcomes)
 
     def withdraw(self, state: CorrectionState, sampled: int) -> CorrectionState:
@@ -191,12 +204,15 @@ class Correction:
         earliest = int((results.sampled - results.spans).min(initial=time)) if len(results) else time
         return earliest - self.lab_window - 2 * self.period
 
-    def _shown(self, state: CorrectionState, clues: Clues) -> tuple[Floats, Floats, NDArray[np.object_]]:
+    def _shown(
+        self, state: CorrectionState, clues: Clues
+    ) -> tuple[Floats, Floats, NDArray[np.object_], Floats, Bools]:
+        """The arrays of `Corrected`."""
         belief = state.journal.belief
         estimate, half_width = self.learner.forecast(belief, clues, state.events)
         if self.reader.ruled:
             estimate = self._within_rules(state, clues)
-        doubt = np.full(len(clues), belief.doubt, object)
+        doubt = np.array([belief.doubt], object).repeat(len(clues))
         if self.limit is not None:
             plain, limit = self.learner.experts[0].base(clues), self.limit / self.learner.scale.span.item()
             held_back = np.maximum(np.abs(estimate - plain) - limit, 0)
@@ -207,7 +223,7 @@ class Correction:
             half_width = half_width + held_back
         if self.reader.mode is not None:
             doubt[~np.isin(clues.mode, self.known_modes(belief))] = "this mode has had too few lab results"
-        return estimate, half_width, doubt
+        return estimate, half_width, doubt, belief.proven.forgiven(clues), belief.proven.covers(clues)
 
     def _within_rules(self, state: CorrectionState, clues: Clues) -> Floats:
         """Results may scale the rules' equation up or down, as far as nothing, but may not turn it round.
@@ -269,11 +285,12 @@ class Correction:
         ]
         return replace(state, set_aside=tuple(time for time in state.set_aside if time not in gone)), outcomes
 
-    def _trimmed(self, state: CorrectionState, recent: Trail) -> CorrectionState:
+    def _trimmed(self, state: CorrectionState, recent: Trail, window: Window) -> CorrectionState:
         length = self.period * min(max(_TRAIL_TIME // self.period, _TRAIL_ROWS[0]), _TRAIL_ROWS[1])
-        forgotten = max(state.forgotten, self._reach(state.waiting, int(recent.times[-1]) - length))
-        older, window = state.older, self.reader.spans.window
-        if len(recent) > window + _RECENT_ROWS:
-            older, recent = (*older, Page.of(recent[:-window])), Trail.joined(recent[-window:])
-            older = pages_since(older, recent, forgotten, window)
-        return replace(state, older=older, recent=recent, forgotten=forgotten)
+        forgotten = max(state.forgotten, self._reach(state.waiting, recent.times.item(-1) - length))
+        older = state.older
+        if len(recent) > _RECENT_ROWS:
+            older, recent = (*older, Page.of(recent[:-1])), Trail.joined(recent[-1:])
+            older = pages_since(older, recent, forgotten, self.reader.spans.window)
+        others = state.waiting, state.confirmed, state.events, state.journal, state.set_aside
+        return CorrectionState(older, recent, window, forgotten, *others)

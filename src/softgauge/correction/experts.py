@@ -34,9 +34,8 @@ class Expert:
 
     def points(self, clues: Clues, events: Ints) -> Points:
         """`events` are the times of maintenance."""
-        terms = np.concatenate([clues.blend, clues.formula[:, 1:]], axis=1) * self.term_sizes
-        epoch = events.searchsorted(clues.times, side="right")
-        steps = np.zeros(len(clues))
+        terms, epoch = clues.terms * self.term_sizes, events.searchsorted(clues.times, "right")
+        steps = np.zeros(len(terms))
         return Points(clues.lags, terms, clues.doubt, clues.mode, clues.times, epoch, clues.run, steps)
 
 
@@ -123,10 +122,10 @@ class Posterior:
         surprise = float(error[0] / np.sqrt(variance[0]))
         leaps = self.leaps.after(float(error[0]), abs(surprise) > SURPRISING)
         if step or (min(abs(surprise), abs(self.surprise)) > OUTLIER and surprise * self.surprise > 0):
-            point, extra = replace(point, steps=point.steps + error**2), np.zeros(1)
+            point, extra = point.with_steps(point.steps + error**2), np.zeros(1)
         elif abs(surprise) > SURPRISING:
             # A jump or a slip: the next result will tell. No gain should be bent to explain it meanwhile.
-            point = replace(point, steps=point.steps + leaps.share * error**2)
+            point = point.with_steps(point.steps + leaps.share * error**2)
             extra = (1 - leaps.share) * error**2
         else:
             extra = outlier_noise(error / caution, expected.variance, patience)
@@ -134,9 +133,11 @@ class Posterior:
         own = self.kernel.variance(point) - self.kernel.levels.noise
         noise = own_noise(self.kernel, own) + extra
         count = len(self.values)
-        whitener = np.zeros((count + 1, count + 1))
-        whitener[:count, :count] = self.whitener
-        whitener[count] = np.r_[-link @ self.whitener, 1] / np.sqrt(np.maximum(own - link @ link, 0) + noise)
+        whitener = np.empty((count + 1, count + 1))
+        whitener[:count, :count], whitener[:count, count] = self.whitener, 0
+        whitener[count] = np.append(-link @ self.whitener, 1) / np.sqrt(
+            np.maximum(own - link @ link, 0) + noise
+        )
         values, extras = np.append(self.values, value), np.append(self.extra, extra)
         return Posterior(self.kernel, self.points + point, values, extras, whitener, surprise, leaps)
 
@@ -148,22 +149,22 @@ class Posterior:
 
     def _following(self, points: Points) -> Points:
         """Later points, which share the steps that their epoch has had."""
-        if not len(self.values) or not self.points.steps[-1]:
+        if not len(self.values) or not (steps := self.points.steps.item(-1)):
             return points
-        return replace(points, steps=self.points.steps[-1] * (points.epoch == self.points.epoch[-1]))
+        return points.with_steps(np.where(points.epoch == self.points.epoch[-1:], steps, 0.0))
 
     def _links(self, points: Points) -> Floats:
         """Covariances [points, results] with the results, once those are made independent."""
-        return self.kernel.between(points, self.points, self._sizes) @ self.whitener.T
+        return self.kernel.between(points, self.points, self._sizes).dot(self.whitener.T)
 
     @cached_property
-    def _sizes(self) -> Floats:
-        return self.kernel.sizes(self.points)
+    def _sizes(self) -> Floats | None:
+        return self.kernel.sizes(self.points) if self.kernel.levels.smooth else None
 
     @cached_property
     def _whitened(self) -> Floats:
         return self.whitener @ self.values
 
     def _forecast(self, prior: Floats, links: Floats) -> Forecast:
-        mean = links @ self._whitened[: links.shape[1]]
+        mean = links.dot(self._whitened[: links.shape[1]])
         return Forecast(mean, np.maximum(prior - np.vecdot(links, links), self.kernel.levels.noise))

@@ -6,6 +6,7 @@ one that harms drops out. Then it is screened, and then learned from.
 """
 
 from dataclasses import dataclass, replace
+from statistics import median
 
 import numpy as np
 
@@ -70,6 +71,11 @@ class Belief:
     doubt: str = ""
     """Why the results leave the estimate in doubt."""
 
+    def __post_init__(self) -> None:
+        """The experts hold the same results, so they can share the largest array."""
+        for each in self.posteriors[1:]:
+            object.__setattr__(each.points, "lags", self.posteriors[0].points.lags)
+
     def light(self) -> "Belief":
         return replace(self, posteriors=tuple(each.light() for each in self.posteriors))
 
@@ -112,8 +118,10 @@ class Learner:
         """The scaled estimates, and their intervals' half-widths. With no results, they are the blend's."""
         if not belief.posteriors:
             return self._unaided(clues, events)
-        pairs = zip(self.experts, belief.posteriors, strict=False)
-        each = [posterior.forecast(expert.points(clues, events)) for expert, posterior in pairs]
+        each: list[Forecast] = []
+        for expert, posterior, share in zip(self.experts, belief.posteriors, belief.shares[1:], strict=False):
+            counts = share or not each  # The first also gives the variance with no correction.
+            each.append(posterior.forecast(expert.points(clues, events)) if counts else each[0])
         mixed = _mixed(belief.shares, *self._candidates(clues, each))
         age = np.maximum(clues.times - max(belief.learned, self.trained[1] if self.trained else LONG_AGO), 0)
         variance, bias = mixed.variance + self.intervals.added(age.astype(float)), belief.run.bias(clues)
@@ -121,13 +129,13 @@ class Learner:
         if np.count_nonzero(bias):
             bias = bias * (epochs == events.searchsorted(belief.run.began, "right"))
             variance += (bias / 3) ** 2
-        found = np.array([mixed.mean, np.sqrt(variance) * belief.multiple])
+        estimate, half_width = mixed.mean, np.sqrt(variance) * belief.multiple
         # After maintenance, a long history is the better guide until a result says what still holds.
         if len(events) and self.seeds and not self.seeds.complete:
             renewed = epochs > events.searchsorted(belief.learned, "right")
             if renewed.any():
-                found[:, renewed] = self._unaided(clues[renewed], events)
-        return found[0] + bias, found[1]
+                estimate[renewed], half_width[renewed] = self._unaided(clues[renewed], events)
+        return estimate + bias, half_width
 
     def _unaided(self, clues: Clues, events: Ints) -> tuple[Floats, Floats]:
         first, (start, end) = self.experts[0], self.trained or (LONG_AGO, LONG_AGO)
@@ -147,9 +155,8 @@ class Learner:
         proven = belief.proven.after(lesson.clues, abs(error) / self.usual_error)
         belief, before = replace(belief, proven=proven), replace(before, proven=proven)
         familiar = belief.familiar[0] <= value <= belief.familiar[1]
-        been = self.scale.invert(
-            np.r_[lesson.clues.blend[0, 0], np.setdiff1d(belief.familiar, self.familiar)]
-        )
+        widened = [each for each in belief.familiar if each not in self.familiar]
+        been = self.scale.invert(np.array([lesson.clues.blend[0, 0], *widened]))
         if found := belief.run.suspect(lesson, estimate, error, score, familiar, been):
             run, aside = belief.run.joined_by(found), (*belief.set_aside, lesson.sampled)[-WINDOW:]
             if not (run.followed or run.believed):
@@ -212,7 +219,7 @@ class Learner:
         self, belief: Belief, lesson: Lesson, events: Ints
     ) -> tuple[list[Forecast], list[Forecast]]:
         """Each expert's forecast from all earlier results, and from those that a lab has usually reported."""
-        delay = int(np.median(belief.delays)) if len(belief.delays) >= _DELAYS[0] else 0
+        delay = int(median(belief.delays.tolist())) if len(belief.delays) >= _DELAYS[0] else 0
         known = int(belief.posteriors[0].points.times.searchsorted(lesson.clues.times[0] - delay, "right"))
         pairs = zip(self.experts, belief.posteriors, strict=False)
         both = [
@@ -273,17 +280,17 @@ class Learner:
 
 
 def _mixed(shares: Floats, means: Floats, variances: Floats) -> Forecast:
-    mean = shares @ means
-    return Forecast(mean, shares @ (variances + (means - mean) ** 2))
+    mean = shares.dot(means)
+    return Forecast(mean, shares.dot(variances + np.square(means - mean)))
 
 
 def least_error_shares(products: Floats, evidence: float, first: Floats) -> Floats:
     """Least squares on the simplex, shrunk toward the `first` shares."""
     usual = products.diagonal().min() / evidence + 1e-12
     matrix, kept = products / usual + _FIRMNESS * np.eye(len(first)), np.ones(len(first), bool)
+    sides = np.array([_FIRMNESS * first, np.ones(len(first))]).T
     while True:
-        sides = np.column_stack([_FIRMNESS * first, np.ones(len(first))])[kept]
-        free, toward_one = np.linalg.solve(matrix[np.ix_(kept, kept)], sides).T
+        free, toward_one = np.linalg.solve(matrix[kept][:, kept], sides[kept]).T
         shares = np.zeros(len(first))
         shares[kept] = free + toward_one * (1 - free.sum()) / toward_one.sum()
         if shares.min() >= 0:

@@ -45,7 +45,7 @@ class Proven:
 
     def forgiven(self, clues: Clues) -> Floats:
         """How much [rows, inputs] of each input's being off is no longer a reason for doubt."""
-        if self._yardstick == 1 and not np.count_nonzero(self.off):
+        if not np.count_nonzero(clues.off) or (self._yardstick == 1 and not np.count_nonzero(self.off)):
             return np.zeros(clues.off.shape)
         proven = _MARGIN * np.where(self._sides(clues), self.off[1], self.off[0])
         return clues.off - np.maximum(clues.off - proven, 0) / self._yardstick

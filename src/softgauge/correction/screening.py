@@ -110,7 +110,7 @@ class Run:
 
         A flush reads far off too, so it must have lasted longer than one to be carried over a stop.
         """
-        if not self.followed:
+        if not self.suspects or not self.followed:
             return np.zeros(len(clues))
         holds = (clues.run == self.suspects[-1].lesson.clues.run) | (self._lasted > UPSET)
         return np.mean([each.error for each in self.suspects[-2:]]) * holds

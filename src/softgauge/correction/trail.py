@@ -8,7 +8,7 @@ import numpy as np
 from softgauge.core.packing import Stowed
 from softgauge.core.signals import Bools, Floats, Floats16, Floats32, Ints
 from softgauge.correction.clues import Clues, Reader
-from softgauge.models.windows import padded
+from softgauge.models.windows import Window, padded
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Trail:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: slice) -> "Trail":
+    def __getitem__(self, rows: slice | Ints) -> "Trail":
         return Trail(*(column[rows] for column in vars(self).values()))
 
     @classmethod
@@ -48,15 +48,19 @@ class Trail:
         """Those of these rows that have an estimate."""
         return start + (~np.isnan(self.blend[start:stop, 0])).nonzero()[0]
 
-    def clues(self, reader: Reader, rows: Ints, with_lags: bool = True) -> Clues:
+    def clues(self, reader: Reader, rows: Ints) -> Clues:
         """What the correction knows of these rows, which are in rising order."""
-        clues = reader.read(*self._windows(rows, reader.spans.window), self.times[rows], with_lags)
-        own = {"run": self.run[rows], "off": self.off[rows].astype(np.float32), "doubt": self.doubt[rows]}
-        return reader.with_blend(clues, self.blend[rows], **own)
+        return self[rows].clues_from(reader, *self._windows(rows, reader.spans.window))
+
+    def clues_from(
+        self, reader: Reader, history: Floats32 | Window, ends: Ints, with_lags: bool = True
+    ) -> Clues:
+        """The same for all its rows, which lie at these `ends` of a history."""
+        lags, formula, mode = reader.of_inputs(history, ends, with_lags)
+        formula, off = self.blend[:, -1:] if reader.ruled else formula, self.off.astype(np.float32)
+        return Clues(self.times, self.run, lags, off, self.blend, formula, mode, self.doubt)
 
     def _windows(self, rows: Ints, window: int) -> tuple[Floats32, Ints]:
-        if not len(rows):
-            return self.inputs, rows
         start, stop = int(rows[0]) - window + 1, int(rows[-1]) + 1
         first = self.first[max(start, 0) : stop].copy()
         first[0], start = start < 0, max(start, 0)

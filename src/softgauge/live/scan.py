@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import numpy as np
@@ -36,6 +36,17 @@ def scan_period(config: Config, periods: Sequence[int]) -> int:
 def patience_s(scan_s: float) -> float:
     """How long a scan waits for its own read."""
     return max(_LEAST_PATIENCE_S, 0.6 * scan_s)
+
+
+@contextmanager
+def _on_its_own(served: ServedSensor) -> Iterator[None]:
+    """With the sensor's lock. Its failure must not stop the others."""
+    with served.lock:
+        try:
+            yield
+        except Exception:
+            served.report_outage("the estimate failed; see the service's log")
+            log.exception("The estimate failed.", extra={"sensor": served.name})
 
 
 class Scanner:
@@ -132,20 +143,17 @@ class Scanner:
             if leapt:
                 served.report_outage(_LEAPT)
                 continue
-            with served.lock:
-                try:
-                    self._sample(served, values or {}, now)
-                    served.report_outage(self._outage(served, values is not None, now, period))
-                except Exception:  # One sensor's failure must not stop the others.
-                    served.report_outage("the estimate failed; see the service's log")
-                    log.exception("The estimate failed.", extra={"sensor": served.name})
+            with _on_its_own(served):
+                self._sample(served, values or {}, now)
+                served.report_outage(self._outage(served, values is not None, now, period))
         for served in self.posted:
-            if served.recorder.problem:  # What waits must not depend on the sender for its next chance.
-                with served.lock:
-                    served.save(durable=False)
             if not served.outage and now - served.fed_at > served.quiet:
                 served.report_outage(f"no sample has come for over {format_duration(served.quiet)}")
         for served in [*self.scanned, *self.posted]:
+            # A scan's samples take half as long to store one after another as they would between estimates.
+            if served.recorder.samples or served.recorder.problem:
+                with _on_its_own(served):
+                    served.save(durable=False)
             row = served.present
             if self._qualities.get(served.name, "bad") != row.quality:
                 self._qualities[served.name] = row.quality

@@ -2,9 +2,11 @@
 
 import asyncio
 import atexit
+import ctypes
 import datetime as dt
 import json
 import logging
+import platform
 import re
 import socket
 from collections import Counter
@@ -35,6 +37,7 @@ from softgauge.live.web.guard import is_loopback, read_tokens
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
+_TRIM_S = 30
 _FIELDS = ("sensor", "reason", "at", "value", "note", "who")
 
 
@@ -71,6 +74,8 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
         stack.enter_context(threadpool_limits(1))
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(scanner.run())]
+            if platform.libc_ver()[0] == "glibc":
+                tasks.append(group.create_task(_return_free_memory()))
             if link:
                 tasks.append(group.create_task(link.run(min(1.0, scanner.pace.seconds(scanner.period)))))
             host = f"[{http.host}]" if ":" in http.host else http.host
@@ -86,7 +91,16 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
             await asyncio.wait(tasks[:1])
             with suppress(TimeoutError):
                 await asyncio.wait_for(scanner.sign_off(), 2 * TIMEOUT_S)
-            tasks[-1].cancel()
+            for task in tasks:
+                task.cancel()
+
+
+async def _return_free_memory() -> None:
+    """glibc has a heap for each thread. A state that moves to another leaves room that nothing takes."""
+    trim = ctypes.CDLL(None).malloc_trim
+    while True:
+        await asyncio.sleep(_TRIM_S)
+        trim(0)
 
 
 def _secured(http: Http, folders: Sequence[Path]) -> Http:

@@ -84,6 +84,9 @@ class Points:
     def __getitem__(self, chosen: slice | Ints | Bools) -> "Points":
         return Points(*(getattr(self, name)[chosen] for name in _COLUMNS))
 
+    def with_steps(self, steps: Floats) -> "Points":
+        return Points(self.lags, self.terms, self.doubt, self.mode, self.times, self.epoch, self.run, steps)
+
     def __add__(self, later: "Points") -> "Points":
         return Points(*(np.concatenate([getattr(self, name), getattr(later, name)]) for name in _COLUMNS))
 
@@ -149,9 +152,9 @@ class Kernel:
 
     @cached_property
     def rates(self) -> Floats:
-        """[3, 1, 1]: one over the quick, the fast and the slow time."""
+        """[3, 1, 1]: minus one over the quick, the fast and the slow time."""
         own = self.levels
-        return 1 / np.array([own.quick_time, own.fast_time, own.slow_time])[:, None, None]
+        return -1 / np.array([own.quick_time, own.fast_time, own.slow_time])[:, None, None]
 
     @cached_property
     def reads_lags(self) -> bool:
@@ -161,7 +164,7 @@ class Kernel:
 
     def sizes(self, points: Points) -> Floats:
         """Each point's squared distance from the inputs' means."""
-        return np.square(points.lags, dtype=float) @ self.relevance
+        return np.square(points.lags.astype(float)).dot(self.relevance)
 
     def between(self, one: Points, other: Points, other_sizes: Floats | None = None) -> Floats:
         """Covariances [one, other], without the noise."""
@@ -169,17 +172,21 @@ class Kernel:
 
     def variance(self, points: Points) -> Floats:
         """Of a value at each point, noise included."""
-        own, freed = self.levels, self.freed * (points.epoch > 0) if np.count_nonzero(points.epoch) else 0
-        bias = self.offset + own.smooth + own.quick + own.fast + own.slow + own.mode_bias + own.noise
-        gains = own.linear + own.gains + own.mode_gains + _GAINS_FREED * freed
-        return (
-            bias
-            + freed
-            + points.steps
-            + (gains * self.sizes(points) if np.count_nonzero(gains) else 0)
-            + (own.terms + own.wandering_terms) * np.vecdot(points.terms, points.terms)
-            + own.doubt * points.doubt**2
-        )
+        own, variance = self.levels, points.steps + self._bias_variance
+        if gains := own.linear + own.gains + own.mode_gains:
+            variance += gains * self.sizes(points)
+        if terms := own.terms + own.wandering_terms:
+            variance += terms * np.vecdot(points.terms, points.terms)
+        if np.count_nonzero(points.doubt):
+            variance += own.doubt * np.square(points.doubt)
+        if np.count_nonzero(points.epoch):
+            variance += self.freed * (points.epoch > 0) * (1 + _GAINS_FREED * self.sizes(points))
+        return variance
+
+    @cached_property
+    def _bias_variance(self) -> float:
+        own = self.levels
+        return self.offset + own.smooth + own.quick + own.fast + own.slow + own.mode_bias + own.noise
 
 
 class Pairs:
@@ -189,33 +196,40 @@ class Pairs:
         own, self._one, self._other = kernel.levels, one, other
         maintained = np.count_nonzero(one.epoch) or np.count_nonzero(other.epoch)
         self.reads_lags = kernel.reads_lags or bool(maintained)
-        self.dot: Any = (one.lags * kernel.relevance) @ other.lags.astype(float).T if self.reads_lags else 0.0
-        self.terms = one.terms @ other.terms.T
+        self.dot: Any = (
+            (one.lags * kernel.relevance).dot(other.lags.astype(float).T) if self.reads_lags else 0.0
+        )
+        self.terms: Any = one.terms.dot(other.terms.T) if own.terms or own.wandering_terms else 0.0
 
-        latest = other.times[-1] if len(other) else 0
-        ahead, behind = (one.times - latest).astype(float)[:, None], (latest - other.times).astype(float)
-        self.apart, self.rates = np.abs(ahead + behind), kernel.rates
-        if len(one) > 2 and ahead.min() >= 0 and behind.min(initial=0) >= 0:
+        self._rates = kernel.rates
+        if len(one) > 2 and len(other) and one.times.min() >= (latest := other.times.max()):
+            ahead, behind = (one.times - latest).astype(float)[:, None], (latest - other.times).astype(float)
+            self.apart = ahead + behind
             fades = self._faded(ahead) * self._faded(behind)  # Far fewer exponentials.
         else:
+            self.apart = np.abs(one.times[:, None] - other.times).astype(float)
             fades = self._faded(self.apart)
         same_epoch: Bools | bool = True
         if maintained:
             fades *= (same_epoch := one.epoch[:, None] == other.epoch)
-        self.quick_age = self.apart * self.rates[0]
+        self.quick_age = self.apart * (1 / own.quick_time)
         self.quick, self.fast, self.fade = fades[0], fades[1], fades[2]
-        self.quick *= own.quick * (one.run[:, None] == other.run)
+        self.quick *= np.where(one.run[:, None] == other.run, own.quick, 0.0)
         self.fast *= own.fast
-        self.wandering = own.wandering_terms * self.terms
-        self.wandering += own.slow + own.gains * self.dot
+        wandering: Any = own.slow + own.gains * self.dot + own.wandering_terms * self.terms
         if np.count_nonzero(one.doubt):
-            self.wandering += own.doubt * self.doubt
-        self.wandering *= self.fade
-        self.covariance = self.quick * (1 + self.quick_age)
-        for part in self.fast, self.wandering, kernel.offset + (own.terms and own.terms * self.terms):
+            wandering += own.doubt * self.doubt
+        wandering *= self.fade
+        self.wandering = wandering
+        self.covariance = self.quick * self.quick_age
+        self.covariance += kernel.offset
+        for part in self.quick, self.fast, self.wandering:
             self.covariance += part
+        if own.terms:
+            self.covariance += own.terms * self.terms
         if np.count_nonzero(one.steps):
-            self.covariance += np.minimum.outer(one.steps, other.steps) * same_epoch
+            steps = np.minimum(one.steps[:, None], other.steps)
+            self.covariance += steps * same_epoch if maintained else steps
 
         self.lasting_gains: Floats | float = own.linear
         if own.mode_bias:
@@ -230,15 +244,16 @@ class Pairs:
 
         if own.smooth:
             squares = -2 * self.dot
-            squares += kernel.sizes(one)[:, None]
-            squares += kernel.sizes(other) if other_sizes is None else other_sizes
+            other_sizes = kernel.sizes(other) if other_sizes is None else other_sizes
+            squares += (other_sizes if one is other else kernel.sizes(one))[:, None]
+            squares += other_sizes
             self.distance = np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
             self.distance *= 3**0.5 / own.length
             self.near = own.smooth * np.exp(-self.distance)
             self.covariance += self.near * (1 + self.distance)
 
     def _faded(self, apart: Floats) -> Floats:
-        ages = apart * -self.rates
+        ages = apart * self._rates
         return np.exp(np.maximum(ages, -_FORGOTTEN, out=ages), out=ages)
 
     @cached_property

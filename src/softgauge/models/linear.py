@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.models.windows import History, Spans
+from softgauge.models.windows import History, Spans, Window
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,13 @@ class Linear:
         return self.spans.window
 
     def estimate(self, history: History, ends: Ints) -> Floats:
+        if isinstance(history, Window):
+            return self._on_totals.dot(self.spans.totals(history).ravel()) + self.bias
         return self.spans.weighted(self._on_sums, history, ends) + self.bias
+
+    @cached_property
+    def _on_totals(self) -> Floats:
+        return self.spans.on_totals(self.weights).reshape(1, -1)
 
     @cached_property
     def _on_sums(self) -> Floats:

@@ -1,12 +1,14 @@
 """Windows over rows of inputs: padding at the start of a stretch, and means over spans of age."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from pydantic import Field
 
 from softgauge.core.signals import Bools, Floats, Floats32, Ints
 
@@ -50,18 +52,49 @@ class Summed:
         return _running_sums(self.rows)
 
 
-History = Floats32 | Summed
+@dataclass(frozen=True)
+class Window:
+    """The latest rows, which one step leaves to the next: a whole window, and the row that has just left it.
+
+    When it moves on by one row, it is itself the history, of that row alone. What a reader leaves in `found`
+    is then in the next window's `earlier`, to be moved on by a row too instead of being worked out again.
+    """
+
+    rows: Floats32
+    earlier: Annotated[dict[Any, Any], Field(exclude=True)] = field(default_factory=dict)
+    found: Annotated[dict[Any, Any], Field(exclude=True)] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, window: int, inputs: int) -> "Window":
+        return cls(np.zeros((window + 1, inputs), np.float32))
+
+    def extended(self, inputs: Floats32, first: Bools) -> tuple["Window", "Floats32 | Window", Ints]:
+        """The window after these rows, then a history that is `padded` and each row's place in it."""
+        if len(inputs) == 1 and not first[0]:
+            after = Window(np.concatenate([self.rows[1:], inputs]), self.found, {})
+            return after, after, after.end
+        history, ends = padded(inputs, first, len(self.rows) - 1)
+        history = np.concatenate([self.rows, history])
+        return Window(history[-len(self.rows) :].copy()), history, ends + len(self.rows)
+
+    @property
+    def end(self) -> Ints:
+        return np.array([len(self.rows) - 1])
 
 
-def shared(history: Floats32, window: int) -> History:
+History = Floats32 | Summed | Window
+
+
+def shared(history: History, window: int) -> History:
     """For several models. A long history is left to each, which goes through it in batches."""
-    return (
-        Summed(history) if len(history) <= window + _BATCH_ROWS or history.size <= _SHARED_CELLS else history
-    )
+    if not isinstance(history, np.ndarray):
+        return history
+    short = len(history) <= window + _BATCH_ROWS or history.size <= _SHARED_CELLS
+    return Summed(history) if short else history
 
 
 def rows_of(history: History) -> Floats32:
-    return history.rows if isinstance(history, Summed) else history
+    return history if isinstance(history, np.ndarray) else history.rows
 
 
 def _sums_before(history: Floats32, rows: Ints) -> tuple[Floats, Ints]:
@@ -102,13 +135,33 @@ class Spans:
         return ages, ages.searchsorted(self.newest), ages.searchsorted(self.oldest)
 
     @cached_property
-    def _lengths(self) -> Floats:
-        return np.subtract(self.oldest, self.newest, dtype=float)[:, None]
+    def _shares(self) -> Floats:
+        """Of one row in each span's mean [spans, 1]."""
+        return 1 / np.subtract(self.oldest, self.newest, dtype=float)[:, None]
 
     def __len__(self) -> int:
         return len(self.newest)
 
-    def _sums(self, history: History, ends: Ints) -> Iterator[tuple[slice, Floats, Ints]]:
+    @cached_property
+    def _moves(self) -> tuple[bytes, Ints, Ints]:
+        """A key that equal spans share, and the rows that have just entered and left each, from the end."""
+        places = -1 - np.array([self.newest, self.oldest])
+        return places.tobytes(), places[0], places[1]
+
+    def totals(self, window: Window) -> Floats:
+        """Each span's sum [spans, inputs]. Sums of scaled inputs are exact, so no error builds up."""
+        (key, entered, left), rows = self._moves, window.rows
+        if (totals := window.found.get(key)) is None:
+            if (earlier := window.earlier.get(key)) is None:
+                sums = _running_sums(rows[-self.window :])
+                totals = sums[entered] - sums[left]
+            else:
+                totals = rows.take(entered, axis=0).astype(float)
+                totals += earlier - rows.take(left, axis=0).astype(float)
+            window.found[key] = totals
+        return totals
+
+    def _sums(self, history: Floats32 | Summed, ends: Ints) -> Iterator[tuple[slice, Floats, Ints]]:
         """For each batch of `ends`: running sums, and where the spans' edges [ends, edges] lie in them."""
         if not isinstance(history, Summed):
             for group, rows in batches(ends, self.window):
@@ -123,8 +176,10 @@ class Spans:
 
     def means(self, history: History, ends: Ints) -> Floats32:
         """[ends, spans * inputs] for windows that end at the rising rows `ends`."""
+        if isinstance(history, Window):
+            return (self.totals(history) * self._shares).astype(np.float32).reshape(1, -1)
         inputs, (_, newest, oldest) = rows_of(history).shape[1], self._edges
-        at_once, shares = 1 + _CACHED_CELLS // (len(self) * inputs), 1 / self._lengths.repeat(inputs, axis=1)
+        at_once, shares = 1 + _CACHED_CELLS // (len(self) * inputs), self._shares.repeat(inputs, axis=1)
         out = np.empty((len(ends), len(self), inputs), np.float32)
         for group, sums, places in self._sums(history, ends):
             after, before, means = places.take(newest, axis=1), places.take(oldest, axis=1), out[group]
@@ -135,13 +190,17 @@ class Spans:
                 means[some] = np.multiply(totals, shares, out=totals)
         return out.reshape(len(ends), len(self) * inputs)
 
+    def on_totals(self, weights: Floats) -> Floats:
+        """Weights on the features, as weights [spans, inputs] on the spans' `totals`."""
+        return weights.reshape(len(self), -1) * self._shares
+
     def on_sums(self, weights: Floats) -> Floats:
         """Weights on the features, as weights [inputs, edges] on the running sums at the spans' edges."""
         ages, newest, oldest = self._edges
         signs = np.eye(len(ages))[newest] - np.eye(len(ages))[oldest]
-        return (weights.reshape(len(self), -1) / self._lengths).T @ signs
+        return self.on_totals(weights).T @ signs
 
-    def weighted(self, on_sums: Floats, history: History, ends: Ints) -> Floats:
+    def weighted(self, on_sums: Floats, history: Floats32 | Summed, ends: Ints) -> Floats:
         """The features' weighted sum [ends], without building them."""
         if isinstance(history, Summed) and 2 * len(ends) > len(history.rows) > self.window:
             # For most of the rows, it is quickest to take them all.
@@ -155,6 +214,8 @@ class Spans:
 
     def apply(self, model: Callable[[Floats32], Floats], history: History, ends: Ints) -> Floats:
         """A model's estimates from these features, which are never all built at once."""
+        if len(ends) == 1:
+            return model(self.means(history, ends))
         estimates, at_once = (
             np.empty(len(ends)),
             1 + _FEATURE_CELLS // (len(self) * rows_of(history).shape[1]),

@@ -1,10 +1,11 @@
 """What a sensor's recent past says beyond the estimate: which instrument drifted, and when to sample."""
 
 from dataclasses import replace
+from statistics import median
 
 import numpy as np
 
-from softgauge.core.signals import Floats, Ints
+from softgauge.core.signals import Floats
 from softgauge.core.times import LONG_AGO
 from softgauge.correction.clues import Clues
 from softgauge.correction.journal import AT_HAND
@@ -34,7 +35,7 @@ def drifted_inputs(sensor: Sensor, state: State) -> str | None:
     clues, scale = Clues.joined([each.clues for each in lessons]), sensor.learner.scale
     errors = np.array([each.value for each in lessons]) - scale.invert(clues.blend[:, 0])
     recent, usual = slice(-_FOR_AN_OFFSET, None), sensor.learner.usual_error * scale.span.item()
-    return _instruments(sensor, state, clues.times[recent], errors[recent], usual) or _gains(
+    return _instruments(sensor, state, clues[recent], errors[recent], usual) or _gains(
         sensor, clues, errors, usual
     )
 
@@ -49,13 +50,16 @@ def moved_tags(sensor: Sensor, state: State, span: int) -> list[str]:
     return [each.tag for each in found if each.still_shows and each.evidence > found[0].evidence / 2]
 
 
-def _instruments(sensor: Sensor, state: State, times: Ints, errors: Floats, usual: float) -> str | None:
-    remembered = times > state.correction.forgotten
-    times, errors = times[remembered], errors[remembered]
-    if len(times) < _FOR_AN_OFFSET / 2 or not len(inputs := inputs_at(sensor, state, times)):
+def _instruments(sensor: Sensor, state: State, clues: Clues, errors: Floats, usual: float) -> str | None:
+    remembered = clues.times > state.correction.forgotten
+    times, errors = clues.times[remembered], errors[remembered]
+    if len(times) < _FOR_AN_OFFSET / 2:
+        return None
+    biased = abs(median(errors.tolist())) >= 2 * usual
+    if not (biased or np.count_nonzero(clues.off)) or not len(inputs := inputs_at(sensor, state, times)):
         return None
     placed = sensor.cleaner.envelope.apply(inputs)
-    if abs(np.median(errors)) < 2 * usual and (placed.outside | placed.unusual).any(axis=1).mean() < 0.5:
+    if not biased and (placed.outside | placed.unusual).any(axis=1).mean() < 0.5:
         return None
     found = suspects(sensor, state, inputs, errors)
     if not 0 < len(found) <= _MOST_NAMED or found[0].evidence < _CLEAR or not found[0].still_shows:
@@ -70,6 +74,8 @@ def _described(suspect: Suspect) -> str:
 
 
 def _gains(sensor: Sensor, clues: Clues, errors: Floats, usual: float) -> str | None:
+    if np.ptp(errors) < 4 * usual:  # Then no part of them varies enough.
+        return None
     lags = unsoftened(clues.lags[:, : len(sensor.inputs)])
     inputs = sensor.cleaner.scale.invert(sensor.correction.reader.standard.invert(lags))
     # In one operating state, or any tag of the other pump would follow the difference between the two.
@@ -93,7 +99,7 @@ def sample_advice(sensor: Sensor, state: State) -> str | None:
     trail, belief = own.recent, own.journal.belief
     if not len(rows := trail.usable(max(0, len(trail) - 1), len(trail))):
         return None
-    now = trail.clues(correction.reader, rows)
+    now = trail[rows].clues_from(correction.reader, own.window, own.window.end)
     if belief.doubt:
         return "it would show whether the last result was true"
     if correction.reader.mode is not None and now.mode[0] not in correction.known_modes(belief):

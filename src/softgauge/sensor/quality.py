@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from softgauge.clean.cleaner import Flag, Rows
+from softgauge.clean.cleaner import BLIND, Flag, Rows
 from softgauge.core.signals import Bools, Floats, Ints, Quality
 from softgauge.core.text import listed
 
@@ -25,7 +25,7 @@ _TROUBLES = {
     Flag.JUMP: "jumped",
 }
 _ANY_TROUBLE = np.uint8(sum(_TROUBLES))
-_ALL_GOOD = np.array([[Quality.GOOD.value], ["ok"]], object)
+_GOOD, _OK, _ONE = np.array([Quality.GOOD.value], object), np.array(["ok"], object), np.ones(1)
 _NAMED_TAGS = 3
 _LEAST_WIDENING = 1.1
 _NEAR_A_LIMIT = 0.1
@@ -97,11 +97,10 @@ class Judgement:
 
 def unusable(rows: Rows, influence: Influence) -> Bools:
     """The rows that get no estimate."""
-    stopped, blind = rows.running == 0, rows.blind
-    if not np.count_nonzero(blind):
-        return stopped
+    if not np.count_nonzero(rows.flags & BLIND):
+        return rows.stopped
     # A standby pump's tags say nothing while they rest, so they are no comfort when the others fail.
-    return stopped | (blind @ influence.importance > 0.5 * (~rows.resting @ influence.importance))
+    return rows.stopped | (rows.blind @ influence.importance > 0.5 * (~rows.resting @ influence.importance))
 
 
 def judge(
@@ -114,23 +113,26 @@ def judge(
     error: float,
 ) -> tuple[Doubts, Judgement]:
     """Judge rows that are `age` rows past a gap or a stop. `error` is the scaled estimate's usual error."""
-    stopped, unknown = rows.running == 0, np.isnan(rows.running)
+    stopped, unknown = rows.stopped, np.isnan(rows.running)
     settling = age < influence.settling_rows
-    quality, reason = _ALL_GOOD.repeat(len(rows), axis=1)
-    uncertain, widening = settling | unknown, np.ones(len(rows))
+    quality, reason, widening = _GOOD.repeat(len(age)), _OK.repeat(len(age)), _ONE.repeat(len(age))
+    uncertain = settling | unknown
     troubles = rows.flags & _ANY_TROUBLE
-    if np.count_nonzero(troubles) or len(doubts.coming):
-        loss = rows.blind @ influence.effect / error
-        widening = np.where(rows.blind.any(axis=1), _LEAST_WIDENING * np.hypot(1, loss), 1.0)
+    troubled, held = np.zeros(len(age), bool), np.zeros(len(age))
+    if np.count_nonzero(troubles):
         weights = (influence.sensitivity / error) ** 2
-        possible = np.sqrt(np.square(np.maximum(rows.error, rows.jump * influence.overshoot)) @ weights)
-        held = np.sqrt(np.square(np.maximum(rows.error, rows.jump).clip(max=_WHOLE_RANGE)) @ weights)
-        troubled = bad & ~stopped | (loss > _SERIOUS_LOSS) | (possible > _SERIOUS)
+        possible = np.sqrt(np.square(np.maximum(rows.error, rows.jump * influence.overshoot)).dot(weights))
+        troubled = possible > _SERIOUS
+        if np.count_nonzero(troubles & BLIND):
+            loss = rows.blind @ influence.effect / error
+            widening = np.where(rows.blind.any(axis=1), _LEAST_WIDENING * np.hypot(1, loss), 1.0)
+            troubled |= bad & ~stopped | (loss > _SERIOUS_LOSS)
         if np.count_nonzero(troubled):
+            held = np.sqrt(np.square(np.maximum(rows.error, rows.jump).clip(max=_WHOLE_RANGE)).dot(weights))
             order = np.argsort(-influence.importance, kind="stable")
             reason[troubled] = _worded(troubles[troubled][:, order], [names[tag] for tag in order])
-        doubts, lingering, causes = _linger(doubts, rows.first, troubled, reason, held, influence.response)
-        reason[lingering] = "the window still holds a fault (" + causes + ")"
+    if len(doubts.coming) or np.count_nonzero(troubled):
+        doubts, lingering = _linger(doubts, rows.first, troubled, reason, held, influence.response)
         uncertain = uncertain | troubled | lingering
     if np.count_nonzero(uncertain | bad):
         quality[uncertain], quality[bad] = Quality.UNCERTAIN.value, Quality.BAD.value
@@ -140,10 +142,12 @@ def judge(
     return doubts, Judgement(quality, reason, widening)
 
 
-def beyond_training(judged: Judgement, estimate: Floats, low: float, high: float) -> Judgement:
+def beyond_training(
+    judged: Judgement, estimate: Floats, borne_out: Bools, low: float, high: float
+) -> Judgement:
     """Doubt the estimates that are near the model's limits, where it no longer follows its inputs."""
     margin = _NEAR_A_LIMIT * (high - low)
-    pinned = (estimate < low + margin) | (estimate > high - margin)
+    pinned = ((estimate < low + margin) | (estimate > high - margin)) & ~borne_out
     return judged.doubted(pinned, "the estimate is beyond the results that the sensor learned from")
 
 
@@ -154,22 +158,26 @@ def _linger(
     reason: Words,
     held: Floats,
     response: Floats,
-) -> tuple[Doubts, Bools, Words]:
-    """The untroubled rows whose windows hold too much of earlier troubles, and the latest cause of each."""
+) -> tuple[Doubts, Bools]:
+    """The untroubled rows whose windows hold too much of earlier troubles. It fills in their `reason`."""
     count, ages = len(first), len(response)
-    doubt = np.zeros(count + ages)
-    doubt[: len(doubts.coming)] = doubts.coming
-    starts = first.nonzero()[0].tolist()
-    for start, stop in zip([0, *starts], [*starts, count], strict=True):
-        if start < stop and first[start]:
-            doubt[start:] = 0
-        if np.count_nonzero(own := troubled[start:stop]):
-            doubt[start : stop + ages - 1] += np.convolve(own * held[start:stop], response)
+    doubt = doubts.coming
+    if len(doubt) < count or np.count_nonzero(first | troubled):
+        doubt = np.zeros(count + ages)
+        doubt[: len(doubts.coming)] = doubts.coming
+        starts = first.nonzero()[0].tolist()
+        for start, stop in zip([0, *starts], [*starts, count], strict=True):
+            if start < stop and first[start]:
+                doubt[start:] = 0
+            if np.count_nonzero(own := troubled[start:stop]):
+                doubt[start : stop + ages - 1] += np.convolve(own * held[start:stop], response)
     lingering = (np.abs(doubt[:count]) > _SERIOUS) & ~troubled
-    latest = np.maximum.accumulate(np.where(troubled, np.arange(count), -1))
-    causes = np.concatenate([reason, np.array([doubts.cause], object)])[latest]
-    coming = doubt[count:] if np.count_nonzero(doubt[count:]) else doubt[:0]
-    return Doubts(coming, causes[-1]), lingering, causes[lingering]
+    cause = doubts.cause
+    if np.count_nonzero(troubled | lingering):
+        latest = np.maximum.accumulate(np.where(troubled, np.arange(count), -1))
+        causes = np.concatenate([reason, np.array([cause], object)])[latest]
+        reason[lingering], cause = "the window still holds a fault (" + causes[lingering] + ")", causes[-1]
+    return Doubts(doubt[count:] if np.count_nonzero(doubt[count:]) else doubt[:0], cause), lingering
 
 
 def _add(reason: Words, rows: Bools, words: str) -> None:

@@ -14,14 +14,14 @@ from softgauge.clean.cleaner import Cleaner, CleanerState, Rows
 from softgauge.clean.grid import chunks, chunks_of
 from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.runs import rows_since_start
-from softgauge.core.signals import Block, Bools, Floats, Floats32, Ints, Samples
+from softgauge.core.signals import Block, Bools, Floats, Ints, Samples
 from softgauge.core.times import DAY, format_duration
 from softgauge.correction.correction import Correction, CorrectionState, Outcome
 from softgauge.correction.learner import Learner
 from softgauge.correction.trail import Trail
 from softgauge.historian.options import ReadOptions
 from softgauge.models.blend import Blend
-from softgauge.models.windows import padded
+from softgauge.models.windows import Window
 from softgauge.sensor.estimates import Collected, Estimates, joined
 from softgauge.sensor.origin import Origin
 from softgauge.sensor.profile import TargetProfile
@@ -41,8 +41,8 @@ _NOVELTY = (0.25, 1.0)
 @dataclass(frozen=True)
 class State:
     cleaner: CleanerState
-    recent: Floats32
-    """The last `window - 1` rows of cleaned inputs, padded at the start of a stretch."""
+    window: Window
+    """Of cleaned inputs."""
     age: int
     """How many rows there have been since the last gap or stop."""
     doubts: Doubts
@@ -105,8 +105,8 @@ class Sensor:
         return summary_html(self)
 
     def start(self) -> State:
-        recent = np.zeros((self.blend.window - 1, len(self.inputs)), np.float32)
-        return State(self.cleaner.start(), recent, 0, NO_DOUBTS, self.correction.start(self.maintenance))
+        window = Window.empty(self.blend.window, len(self.inputs))
+        return State(self.cleaner.start(), window, 0, NO_DOUBTS, self.correction.start(self.maintenance))
 
     def step(self, state: State, block: Block) -> tuple[State, Estimates]:
         """Estimates for the rows that `block` completes. Any division into blocks gives the same ones."""
@@ -120,20 +120,21 @@ class Sensor:
             none, words = np.zeros(0), np.zeros(0, object)
             empty = Estimates(rows.times, none, none, none, none, words, words, rows.flags, ())
             return [(replace(state, cleaner=cleaner), empty) for state in states]
-        history, ends = padded(rows.inputs, rows.first, self.blend.window)
-        history, ends = np.concatenate([shared.recent, history]), ends + len(shared.recent)
-        age = rows_since_start(rows.first, rows.running == 0, shared.age)
+        window, history, ends = shared.window.extended(rows.inputs, rows.first)
+        age = rows_since_start(rows.first, rows.stopped, shared.age)
         if (mode := self.correction.reader.mode) is not None:
             rows = rows.trusting(mode)  # A change of mode is no fault, and an unseen one has its own reason.
-        usable = ~unusable(rows, self.influence)
-        blend = np.full((len(rows), 1 + len(self.blend.members)), np.nan)
-        blend[usable] = self.blend.with_leads(self.blend.member_estimates(history, ends[usable]))
-        recent = history[len(history) - len(shared.recent) :].copy()
-        found = (self._estimate(state, rows, age, blend, usable) for state in states)
-        return [
-            (State(cleaner, recent, int(age[-1]) + 1, doubts, correction), estimates)
-            for doubts, correction, estimates in found
-        ]
+        if not np.count_nonzero(bad := unusable(rows, self.influence)):
+            blend = self.blend.with_leads(self.blend.member_estimates(history, ends))
+        else:
+            blend = np.full((len(rows), 1 + len(self.blend.members)), np.nan)
+            if len(ends := ends[~bad]):
+                blend[~bad] = self.blend.with_leads(self.blend.member_estimates(history, ends))
+        trail, found = self._trail(rows, age, blend), []
+        for state in states:
+            doubts, correction, estimates = self._estimate(state, rows, age, trail, bad)
+            found.append((State(cleaner, window, age.item(-1) + 1, doubts, correction), estimates))
+        return found
 
     def receive(self, state: State, results: LabResults) -> State:
         """Hand over lab results. Each is applied in the first row at or after its `available` time."""
@@ -232,18 +233,16 @@ class Sensor:
         StoredSensor.of(self).write(Path(folder))
 
     def _estimate(
-        self, state: State, rows: Rows, age: Ints, blend: Floats, usable: Bools
+        self, state: State, rows: Rows, age: Ints, trail: Trail, bad: Bools
     ) -> tuple[Doubts, CorrectionState, Estimates]:
-        correction, corrected = self.correction.apply(state.correction, self._trail(rows, age, blend))
-
+        correction, corrected = self.correction.apply(state.correction, trail)
         if np.count_nonzero(corrected.forgiven):
             rows = replace(rows, error=np.maximum(rows.error - corrected.forgiven, 0))
         usual = self.learner.usual_error
-        doubts, judged = judge(state.doubts, rows, ~usable, age, self.inputs, self.influence, usual)
-        plain = blend[:, 0]
-        untried = np.where(corrected.borne_out, np.nan, plain)
-        judged = beyond_training(judged, untried, self.blend.low, self.blend.high)
-        for why in set(corrected.doubt) - {""}:
+        doubts, judged = judge(state.doubts, rows, bad, age, self.inputs, self.influence, usual)
+        plain = trail.blend[:, 0]
+        judged = beyond_training(judged, plain, corrected.borne_out, self.blend.low, self.blend.high)
+        for why in set(corrected.doubt.tolist()) - {""}:
             judged = judged.doubted(corrected.doubt == why, why, always=True)
         _mention_rejections(corrected.outcomes, rows, judged.reason)
 
@@ -251,24 +250,24 @@ class Sensor:
         values = self.learner.scale.invert(
             np.array([estimate, estimate - half_width, estimate + half_width, plain])
         )
-        floor = self.profile.floor
-        estimate, lower, upper, uncorrected = values if floor is None else np.maximum(values, floor)
-        judgement, outcomes = (judged.quality, judged.reason), tuple(corrected.outcomes)
-        estimates = Estimates(
-            rows.times, estimate, lower, upper, uncorrected, *judgement, rows.flags, outcomes
-        )
+        if self.profile.floor is not None:
+            values = np.maximum(values, self.profile.floor)
+        numbers, words = (values[0], values[1], values[2], values[3]), (judged.quality, judged.reason)
+        estimates = Estimates(rows.times, *numbers, *words, rows.flags, tuple(corrected.outcomes))
         return doubts, correction, estimates
 
     def _trail(self, rows: Rows, age: Ints, blend: Floats) -> Trail:
         """The correction sees inputs beyond their training range, so that it can learn what they do there."""
-        novel = np.minimum(_NOVELTY[0] * np.maximum(rows.novelty**2 - 1, 0), _NOVELTY[1])
-        variance = np.square(rows.error, dtype=float) @ self.influence.sensitivity**2
-        # A tag that barely moved in training can be a hundred deviations off, where gains say little.
-        most = _MOST_DOUBT * self.learner.usual_error
-        doubt = most * np.tanh(np.sqrt(variance + novel * self.learner.usual_error**2) / (2 * most))
-        off = (rows.error * ~rows.blind).astype(np.float16)
-        run, inputs = rows.times - age * self.period, rows.inputs + rows.beyond
-        return Trail(rows.times, run, rows.first, inputs, off, blend, doubt, np.zeros(len(rows)))
+        doubt, off = np.zeros(len(rows)), rows.error
+        if np.count_nonzero(rows.error) or np.count_nonzero(rows.novelty > 1):
+            novel = np.minimum(_NOVELTY[0] * np.maximum(rows.novelty**2 - 1, 0), _NOVELTY[1])
+            variance = np.square(rows.error, dtype=float).dot(self.influence.sensitivity**2)
+            # A tag that barely moved in training can be a hundred deviations off, where gains say little.
+            most = _MOST_DOUBT * self.learner.usual_error
+            doubt = most * np.tanh(np.sqrt(variance + novel * self.learner.usual_error**2) / (2 * most))
+            off = rows.error * ~rows.blind
+        run, inputs, shown = rows.times - age * self.period, rows.inputs + rows.beyond, np.zeros(len(rows))
+        return Trail(rows.times, run, rows.first, inputs, off.astype(np.float16), blend, doubt, shown)
 
 
 def load(folder: str | PathLike[str]) -> Sensor:

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, StrictBool
 from softgauge.core.codes import LARGEST
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.settings import Duration, Options
-from softgauge.core.signals import BAD, Block, fold_tag, match_tag
+from softgauge.core.signals import BAD, Block, find_tag, fold_tag
 from softgauge.core.states import SWITCH_WORDS
 from softgauge.core.times import SECOND, parse_duration
 from softgauge.live.links.link import as_reading
@@ -73,7 +73,8 @@ def take_samples(served: ServedSensor, samples: Sequence[Sample]) -> list[Row]:
 
 def _block(samples: Sequence[Sample], clock: TimeBase, tags: tuple[str, ...], origin: Origin) -> Block:
     names = {name for each in samples for name in each.values}
-    columns = {name: tags.index(tag) for name in names if (tag := match_tag(name, tags))}
+    folded = set(map(fold_tag, tags))
+    columns = {name: tags.index(find_tag(name, tags)) for name in names if fold_tag(name) in folded}
     if names and not columns:
         raise UserError(f"None of the values is for a tag of this sensor. {nearest_names(min(names), tags)}")
     states = {name: origin.states_of(name) for name in columns}
@@ -82,6 +83,8 @@ def _block(samples: Sequence[Sample], clock: TimeBase, tags: tuple[str, ...], or
         for name in values.keys() & columns.keys():
             row[columns[name]] = _reading(name, values[name], states[name])
     given = np.array([clock.parse(each.time) for each in samples], np.int64)
+    if not np.count_nonzero(given[1:] <= given[:-1]):
+        return Block(given, table)
     times, first, index = np.unique(given, return_index=True, return_inverse=True)
     same = (table == table[first[index]]) | (np.isnan(table) & np.isnan(table[first[index]]))
     if not same.all():
@@ -106,7 +109,7 @@ def _check_reach(served: ServedSensor, clock: TimeBase, block: Block) -> None:
             f"{clock.text(int(block.times[-1]))} is in the future, and would make every sample until then "
             "late. Check the sender's clock and time zone."
         )
-    if grid.new_rows(block.times).sum() > _MOST_ROWS:
+    if len(block) > 1 and grid.new_rows(block.times).sum() > _MOST_ROWS:
         raise UserError(f"These samples span over {_MOST_ROWS:,} rows. Send them in shorter spans.")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from importlib.metadata import version
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -227,7 +228,7 @@ def lab_signs(sensor: Sensor, history: History, state: State) -> list[str]:
     if _chance_of_at_least(missed, len(errors), 1 - sensor.learner.intervals.level) < _CHANCE:
         findings.append(f"{missed} of the last {len(errors)} lab results fell outside the interval")
     if len(errors) >= _FOR_BIAS:
-        bias = float(np.median(errors[:_FOR_BIAS]))
+        bias = median(errors[:_FOR_BIAS])
         usual = sensor.learner.usual_error * sensor.learner.scale.span.item()
         if abs(bias) > _BIAS_DEVIATIONS * usual:
             findings.append(
@@ -246,18 +247,22 @@ class MovedInputs:
     """They stay named while the sign lasts, which is for some hours after the other pump has taken duty."""
 
     def updated(self, sensor: Sensor, position: Position, revision: int) -> "MovedInputs":
-        flagged = tuple(sensor.inputs[at] for at in (position.unfamiliar > _UNFAMILIAR_SHARE).nonzero()[0])
-        if not flagged:
+        if max(shares := position.unfamiliar.tolist()) <= _UNFAMILIAR_SHARE:
             return NOT_MOVED
+        flagged = tuple(
+            name for name, share in zip(sensor.inputs, shares, strict=True) if share > _UNFAMILIAR_SHARE
+        )
         if (flagged, revision) == (self.flagged, self.revision):
             return self
         tags = moved_tags(sensor, position.state, max(_SHIFT_ROWS * sensor.period, _SHIFT_MEMORY) // 2)
         return MovedInputs(flagged, revision, tuple(dict.fromkeys([*tags, *self.suspected])))
 
     def signs(self, sensor: Sensor) -> list[str]:
+        if not self.flagged:
+            return []
         tags = dict.fromkeys([*self.suspected, *(name for name in self.flagged if name in sensor.tags)])
         words = "these inputs have moved away from the training data"
-        return [f"{words}: {', '.join(tags or self.flagged)}"] if self.flagged else []
+        return [f"{words}: {', '.join(tags or self.flagged)}"]
 
 
 NOT_MOVED = MovedInputs()

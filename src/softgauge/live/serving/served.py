@@ -190,7 +190,7 @@ class ServedSensor:
             self.recorder.add_facts(**facts)
 
     def feed(self, block: Block, *, durable: bool) -> list[Row]:
-        """Estimates go on even if the history cannot be read or written."""
+        """Estimates go on even if the history cannot be read or written. Unless `durable`, `save` next."""
         before, counted_until = self.position, self.latest.time if self.latest else LONG_AGO
         unreadable = None
         try:
@@ -208,7 +208,8 @@ class ServedSensor:
             self.recorder.add_tonnes(slots, weigher.tonnage.basis)
         self._until_snapshot -= len(block)
         self.fed_at = self.setup.pace.now()
-        self.save(durable=durable)
+        if durable:
+            self.save(durable=True)
         if rows:
             self.latest, self.flags = rows[-1], estimates.flags[-1].copy()
             reset = self.position.state.correction.resets != before.state.correction.resets
@@ -325,6 +326,8 @@ class ServedSensor:
     def _review(self) -> None:
         sensor, moved = self.estimator.sensor, self._inputs_moved
         if self._lab_signs is None:
+            if self.recorder.samples:
+                self.save(durable=False)
             self._lab_signs = self._with_position(lambda at: lab_signs(sensor, self.history, at.state))
         self._inputs_moved = self._with_position(lambda at: moved.updated(sensor, at, self.revision))
         signs = self._lab_signs + self._inputs_moved.signs(sensor)

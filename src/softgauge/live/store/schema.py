@@ -66,6 +66,7 @@ ALTER TABLE tonnes ADD COLUMN uncertain_tonnes REAL NOT NULL DEFAULT 0;
 ALTER TABLE tonnes ADD COLUMN uncertain INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE tonnes ADD COLUMN lower REAL;
 ALTER TABLE tonnes ADD COLUMN upper REAL;
+CREATE INDEX snapshot_by_key ON snapshot (key);
 INSERT INTO facts SELECT 'rolled_back', CASE WHEN instr(note, '(previous)') THEN 'true' ELSE 'false' END
     FROM events WHERE kind = 'swap' ORDER BY id DESC LIMIT 1;
 """
