@@ -14,7 +14,6 @@ from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
 from softgauge.search import open_workers, run_search, seed_for
-from softgauge.search.sampler import decode
 from softgauge.simulate.pump import simulate_pump
 
 
@@ -39,7 +38,7 @@ class TorchFitness:
 def time_search(population, generations, windows, workers, seed=0):
     """PyTorch's wall time over ours, and a line that describes it."""
     search = {"population": population, "generations": generations}
-    network = {"windows_per_epoch": windows // BLOCKS}
+    network = {"windows_per_epoch": windows // BLOCKS, "linear_path": False}
     settings = Settings(target="feed_density", recipe="hga-lstm", seed=seed, search=search, network=network)
     recipe = recipe_for(settings)
     method, problem = recipe.method, _problem(settings, recipe)
@@ -65,7 +64,7 @@ def _problem(settings, recipe):
 def _timed(objective, space, plan, count):
     """The result, and its wall and CPU seconds. Imports and compiling come before the clock starts."""
     with open_workers(count) as workers:
-        smallest = objective.canonical({name: decode(0, each) for name, each in space.items()})
+        smallest = objective.canonical({name: distribution.low for name, distribution in space.items()})
         workers.map(lambda each, setting: each(setting, 0, lambda *_: False), objective, [smallest] * count)
         started, cpu_s = time.monotonic(), _cpu_seconds()
         result = run_search(objective, space, plan, workers)
