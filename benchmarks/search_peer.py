@@ -38,7 +38,7 @@ class TorchFitness:
 def time_search(population, generations, windows, workers, seed=0):
     """PyTorch's wall time over ours, and a line that describes it."""
     search = {"population": population, "generations": generations}
-    network = {"windows_per_epoch": windows // BLOCKS, "linear_path": False}
+    network = {"windows_per_epoch": windows // BLOCKS}
     settings = Settings(target="feed_density", recipe="hga-lstm", seed=seed, search=search, network=network)
     recipe = recipe_for(settings)
     method, problem = recipe.method, _problem(settings, recipe)

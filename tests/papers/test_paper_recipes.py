@@ -88,15 +88,11 @@ def small_network(toml=""):
     ).method
 
 
-either_path = pytest.mark.parametrize("path", ["linear_path = false", "linear_path = true"])
-
-
-@either_path
-def test_the_fitness_is_the_blocks_geometric_mean_in_the_targets_units_under_either_scaling(path):
+def test_the_fitness_is_the_blocks_geometric_mean_in_the_targets_units_under_either_scaling():
     scores = []
     for scaling in "z-score", "min-max":
         problem = problem_of(plants.plant(500), scaling)
-        learned = learn(small_network(path), problem)
+        learned = learn(small_network(), problem)
         errors = problem.scale.span * (learned.estimates[:, 0] - problem.targets)
         blocks = [np.sqrt(np.mean(errors[block.scored] ** 2)) for block in make_blocks(problem, 1024)]
         scores.append(min(learned.curve.validation))
@@ -113,56 +109,15 @@ def test_no_result_that_is_scored_sets_the_intervals_even_in_the_refit():
         assert set(examples.times[each.calibration.held_out]) == set(examples.times) - set(scored)
 
 
-@either_path
-def test_a_blocks_own_results_have_no_say_in_what_its_network_learns(path):
+def test_a_blocks_own_results_have_no_say_in_what_its_network_learns():
     problem = problem_of(plants.plant(500))
     block = make_blocks(problem, 1024)[1]
     targets = problem.targets.copy()
     targets[block.examples] = 5 * problem.history[problem.ends[block.examples], -1]
-    one_epoch = changed(small_network(path), {"epochs": 1})
+    one_epoch = changed(small_network(), {"epochs": 1})
     own, other = (learn(one_epoch, each).estimates for each in (problem, replace(problem, targets=targets)))
     assert np.array_equal(own[block.examples], other[block.examples])
     assert not np.allclose(own, other)
-
-
-def test_the_linear_path_finds_a_dead_time_that_the_window_cannot_see():
-    frame = plants.plant(600).assign(flow=np.random.default_rng(0).normal(size=600))
-    problem = problem_of(frame.assign(density=40 + frame["flow"].shift(6)))
-    alone, on_path = (
-        problem.error(
-            problem.estimates(learn(small_network(f"window = 2\n{path}"), problem).members[0].model)
-        )
-        for path in ("", "linear_path = true")
-    )
-    assert on_path < 0.2 * alone
-
-
-def test_a_search_blends_its_best_with_and_without_the_linear_path_and_favours_the_better():
-    search = {"population": 6, "generations": 2, "dropout_sweep": []}
-    network = {"units": [4], "dense": [], "epochs": 4}
-    fitted = fit(recipe="pso-gru", network=network, search=search)
-    learned, finishers = fitted.learned, [t for t in fitted.learned.search.trials if t.state == "complete"]
-    members = {member.name: member for member in fitted.sensor.blend.members}
-    for name, path in ("gru", False), ("linear + gru", True):
-        best = min((t for t in finishers if t.setting["linear_path"] == path), key=lambda t: t.score).setting
-        assert all(learned.chosen[name][gene] == best[gene] for gene in ("window", "learning_rate", "focus"))
-        assert (members[name].model.under is not None) == path
-    assert members["linear + gru"].weight == pytest.approx(1 - members["gru"].weight)
-    assert members["linear + gru"].weight > 0.5 > members["gru"].weight > 0
-
-
-@pytest.mark.parametrize(
-    ("toml", "searched"),
-    [
-        ("", True),
-        ("network.stride = 2", True),
-        ("network.linear_path = false", False),
-        ("network.linear_path = true", False),
-        ("search.ranges.window = [4, 9]", False),
-    ],
-)
-def test_the_linear_path_is_searched_unless_it_or_a_window_is_given(toml, searched):
-    assert ("linear_path" in recipe("hga-lstm", toml).method.chromosome.within(80).space()) == searched
 
 
 def test_focus_finds_a_few_tags_among_many_idle_ones():
@@ -245,7 +200,7 @@ def test_thorough_is_the_papers_search_and_can_reach_its_winners():
         assert method.chromosome.decode(genes) == {"window": 11, "units": [first, second], "dense": [dense]}
 
 
-@given(st.lists(st.floats(0, 1), min_size=15, max_size=15))
+@given(st.lists(st.floats(0, 1), min_size=14, max_size=14))
 def test_every_chromosome_is_a_network_that_fits_the_declared_window(point):
     ranges = "search.ranges = {stride = [1, 5], layers = [1, 3], dense_layers = [0, 2]}"
     method = recipe("pso-gru", ranges).method

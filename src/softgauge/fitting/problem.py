@@ -151,11 +151,11 @@ class Problem:
     def thinned(self, most: int) -> "Problem":
         """At most so many examples, evenly spread. Neighbours in dense data add little."""
         step = max(1, -(-len(self) // most))
-        return replace(self.only(slice(None, None, step)), valid_from=-(-self.valid_from // step))
-
-    def only(self, kept: Ints | slice) -> "Problem":
-        names = "ends", "times", "runs", "targets", "spans", "parts"
-        return replace(self, **{name: getattr(self, name)[kept] for name in names})
+        kept = slice(None, None, step)
+        examples = {
+            name: getattr(self, name)[kept] for name in ("ends", "times", "runs", "targets", "spans", "parts")
+        }
+        return replace(self, valid_from=-(-self.valid_from // step), **examples)
 
 
 def longest_window(rows: Inputs, period: int) -> int:

@@ -142,7 +142,6 @@ class NetworkSection(Options):
     dropout: Dropout | None = None
     input_noise: Penalty | None = None
     focus: Penalty | None = None
-    linear_path: bool | None = None
     epochs: Count | None = None
     batch: int | None = Field(None, ge=1, le=1024, strict=True)
     patience: Count | None = None

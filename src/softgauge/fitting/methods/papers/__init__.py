@@ -1,1 +1,1 @@
-"""The papers' methods: recurrent networks, their shape given or found by a search."""
+"""The papers' methods: one recurrent network, its shape given or found by a search."""

@@ -1,15 +1,13 @@
 """The blocks of time on which a network is judged, and what it may learn from for each."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from softgauge.clean.scale import Scale, learn_scale
 from softgauge.core.signals import Bools, Floats, Ints
-from softgauge.fitting.families.linear import cross_fit_linear
 from softgauge.fitting.problem import Problem
-from softgauge.models.linear import Linear
 from softgauge.models.recurrent.training import Examples
 from softgauge.models.windows import widening_spans
 
@@ -20,7 +18,6 @@ _RIDGE = 0.1
 _EXAMPLES = (300, 3000)
 _MOST_CELLS = 3_000_000
 _LEAST_GAIN = 1e-4
-_LINEAR_EXAMPLES = 4000
 
 Periods = tuple[tuple[int, int], ...]
 """The first and the last time of each."""
@@ -37,8 +34,6 @@ class Lesson:
     """These two standardise the problem's values, so that training is the same under any scaling."""
     importance: Floats
     """Of each input, from 0 to 1."""
-    under: Linear | None = None
-    """The linear path. With one, the examples' targets are what it leaves."""
 
     def focused(self, focus: float) -> Scale:
         """The scale that multiplies each standardised input by `importance ** focus`."""
@@ -47,26 +42,19 @@ class Lesson:
 
 @dataclass(frozen=True)
 class Block:
-    lessons: dict[bool, Lesson]
-    """From the other blocks, by whether they have a linear path."""
+    lesson: Lesson
+    """From the other blocks."""
     examples: Ints
     scored: Ints
     """Those of its examples that networks are compared on."""
-    wanted: dict[bool, Floats]
-    """For those, what a network of each lesson should give."""
 
 
-def make_blocks(problem: Problem, most_scored: int, linear_path: bool = False) -> tuple[Block, ...]:
+def make_blocks(problem: Problem, most_scored: int) -> tuple[Block, ...]:
     blocks = []
     for train_on, own in problem.folds(BLOCKS):
         scored = own[: round(_SCORED_SHARE * len(own))]
-        scored = scored[:: math.ceil(len(scored) * BLOCKS / most_scored)]
-        lessons = make_lessons(problem, train_on, linear_path)
-        wanted = {
-            path: problem.targets[scored] - linear_part(problem, lesson.under, scored)
-            for path, lesson in lessons.items()
-        }
-        blocks.append(Block(lessons, own, scored, wanted))
+        step = math.ceil(len(scored) * BLOCKS / most_scored)
+        blocks.append(Block(make_lesson(problem, train_on), own, scored[::step]))
     return tuple(blocks)
 
 
@@ -78,24 +66,7 @@ def outside(periods: Periods, times: Ints) -> Bools:
     return np.all([(times < first) | (times > last) for first, last in periods], axis=0)
 
 
-def linear_part(problem: Problem, under: Linear | None, chosen: Ints) -> Floats:
-    return problem.estimates(under, chosen) if under else np.zeros(len(chosen))
-
-
-def make_lessons(problem: Problem, chosen: Ints, linear_path: bool) -> dict[bool, Lesson]:
-    """One without a linear path, and one with it if asked."""
-    plain = _plain_lesson(problem, chosen)
-    if not linear_path:
-        return {False: plain}
-    under = cross_fit_linear(problem.only(chosen).thinned(_LINEAR_EXAMPLES)).model
-    # In units of the target's own spread, so that Huber's limit means the same with and without the path.
-    target = Scale(np.zeros(1), plain.target.span)
-    left = target.apply(problem.targets[chosen] - linear_part(problem, under, chosen))
-    examples = replace(plain.examples, targets=left)
-    return {False: plain, True: replace(plain, examples=examples, target=target, under=under)}
-
-
-def _plain_lesson(problem: Problem, chosen: Ints) -> Lesson:
+def make_lesson(problem: Problem, chosen: Ints) -> Lesson:
     """An input's importance is the spread of its part in a ridge regression on means over widening ages."""
     from sklearn.linear_model import Ridge
 

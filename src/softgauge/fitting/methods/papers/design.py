@@ -75,14 +75,11 @@ class Design:
                 )
             return network
         ranges = search.pop("ranges", Ranges()).given()
-        # Whoever gives a window means rows, and no more of them, unless they also give a stride or the path.
+        # Whoever gives a window means rows, unless they also give a stride.
         stretches = not {"window", "stride"} & {*ranges, *fixed}
-        tries_path = not {"window", "linear_path"} & {*ranges, *fixed}
-        chromosome = Chromosome(network, self._ranges(ranges, fixed), stretches, tries_path)
+        chromosome = Chromosome(network, self._ranges(ranges, fixed), stretches)
         rates = search.pop("dropout_sweep", () if "dropout" in fixed else size.dropout_sweep)
         plan = _plan(sampler, search, size, settings.seed)
-        if tries_path:  # The first generation is never pruned, so both kinds then have a finisher.
-            plan = replace(plan, first=[{"linear_path": bool(n % 2)} for n in range(plan.population)])
         return SearchedNetwork(chromosome, plan, rates, fixed.get("windows_per_epoch", size.trial_windows))
 
     def _ranges(self, given: dict[str, Any], fixed: dict[str, Any]) -> Ranges:

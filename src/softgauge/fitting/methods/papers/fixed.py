@@ -2,21 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from softgauge.core.errors import UserError
-from softgauge.core.signals import Floats, Floats32
+from softgauge.core.signals import Floats32
 from softgauge.fitting.method import Curve, Learned, Resources
 from softgauge.fitting.methods.papers.blocks import (
     Block,
     Lesson,
     Periods,
-    linear_part,
     make_blocks,
-    make_lessons,
+    make_lesson,
     outside,
     scored_periods,
 )
@@ -26,11 +25,9 @@ from softgauge.models.recurrent.network import Architecture, Network
 from softgauge.models.recurrent.training import Diverged, Schedule, Training, estimate_fast
 from softgauge.models.windows import trailing_means
 from softgauge.search.sampler import seed_for
-from softgauge.search.training import KeepGoing, Setting
+from softgauge.search.training import KeepGoing
 
 _FEWEST_EXAMPLES = 20
-_TEMPERATURE = 0.2
-"""A member whose RMSE is 22% above the other's gets 1/e of its weight. The blocks foretell no finer."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +40,6 @@ class FixedNetwork:
     """The most that are scored after each epoch: evenly spread, and the same rows for every network."""
     seeds: int
     """How many networks the sensor averages."""
-    linear_path: bool = False
-    """Whether they learn what a linear model leaves, and are added to it."""
-
-    @property
-    def name(self) -> str:
-        return "linear + " * self.linear_path + self.architecture.cell
 
     @property
     def window(self) -> int:
@@ -60,8 +51,28 @@ class FixedNetwork:
 
     def learn(self, problem: Problem, resources: Resources) -> Learned:
         check_suited(problem)
-        blocks = make_blocks(problem, self.validation_windows, self.linear_path)
-        return learn_blend([self], blocks, problem, resources, resources.deadline())
+        blocks = make_blocks(problem, self.validation_windows)
+        return self.learn_on(blocks, problem, resources, resources.deadline())
+
+    def learn_on(
+        self, blocks: tuple[Block, ...], problem: Problem, resources: Resources, ends_at: float = math.inf
+    ) -> Learned:
+        """`ends_at` is on the monotonic clock."""
+        epochs = self.schedule.epochs
+
+        def keep_going(epoch: int, _score: float) -> bool:
+            resources.progress("Validating the network", epoch, epochs)
+            return time.monotonic() < ends_at
+
+        keep_going(0, math.nan)
+        try:
+            curve, networks = self.validate(problem, blocks, resources.settings.seed, keep_going)
+        except Diverged as error:
+            raise _refusal(error) from None
+        keep_going(epochs, math.nan)
+        network = replace(self, schedule=replace(self.schedule, epochs=curve.kept_epoch))
+        settled = Settled(network, scored_periods(problem, blocks))
+        return replace(settled.learn_on(blocks, problem, resources, networks), curve=curve, refit=settled)
 
     def validate(
         self,
@@ -76,22 +87,19 @@ class FixedNetwork:
         An epoch's score is the geometric mean of the blocks' RMSE, so that no one hard block decides.
         """
         series, span = self.series(problem), problem.scale.span.item()
-        lessons = [block.lessons[self.linear_path] for block in blocks]
-        runs = [self.start(series, lesson, seed + n, engine) for n, lesson in enumerate(lessons)]
+        runs = [(b, self.start(series, b.lesson, seed + n, engine)) for n, b in enumerate(blocks)]
         training: list[float] = []
         scores: list[float] = []
         for epoch in range(1, self.schedule.epochs + 1):
-            errors = [run.epoch() * each.target.span.item() for each, run in zip(lessons, runs, strict=True)]
-            training.append(span * _geometric(errors))
-            errors = [_rmse(problem, b, self.linear_path, run) for b, run in zip(blocks, runs, strict=True)]
-            scores.append(span * _geometric(errors))
+            training.append(span * _geometric([run.epoch() * b.lesson.target.span.item() for b, run in runs]))
+            scores.append(span * _geometric([_rmse(problem, block, run) for block, run in runs]))
             if not math.isfinite(scores[-1]):
                 raise Diverged(f"Training diverged in epoch {epoch}.")
             if (best := 1 + int(np.argmin(scores))) == epoch:
-                networks = [run.network() for run in runs]
+                networks = [run.network() for _, run in runs]
             if not keep_going(epoch, scores[-1]) or epoch - best == self.schedule.patience:
                 break
-        kept = [self.finish(network, lesson) for network, lesson in zip(networks, lessons, strict=True)]
+        kept = [self.finish(network, block.lesson) for network, block in zip(networks, blocks, strict=True)]
         return Curve(tuple(training), tuple(scores), best), kept
 
     def series(self, problem: Problem) -> Floats32:
@@ -107,110 +115,47 @@ class FixedNetwork:
         return network.unscaled(lesson.focused(self.focus), lesson.target)
 
 
-def learn_blend(
-    networks: Sequence[FixedNetwork],
-    blocks: tuple[Block, ...],
-    problem: Problem,
-    resources: Resources,
-    ends_at: float = math.inf,
-) -> Learned:
-    """The blocks set each network's epochs and its weight. `ends_at` is on the monotonic clock."""
-    most = networks[0].schedule.epochs
-    curves: list[Curve] = []
-    trained: list[list[Network]] = []
-
-    def keep_going(epoch: int, _score: float) -> bool:
-        resources.progress("Validating the network", len(curves) * most + epoch, len(networks) * most)
-        return time.monotonic() < ends_at
-
-    keep_going(0, math.nan)
-    for network in networks:
-        try:
-            curve, of_blocks = network.validate(problem, blocks, resources.settings.seed, keep_going)
-        except Diverged as error:
-            raise _refusal(error) from None
-        curves.append(curve)
-        trained.append(of_blocks)
-    keep_going(0, math.nan)
-    errors = np.array([min(curve.validation) for curve in curves]) + 1e-12
-    shares = (errors / errors.min()) ** (-1 / _TEMPERATURE)
-    shortened = tuple(
-        replace(network, schedule=replace(network.schedule, epochs=curve.kept_epoch))
-        for network, curve in zip(networks, curves, strict=True)
-    )
-    settled = Settled(shortened, tuple((shares / shares.sum()).tolist()), scored_periods(problem, blocks))
-    return replace(settled.learn_on(blocks, problem, resources, trained), curve=curves[0], refit=settled)
-
-
 @dataclass(frozen=True)
 class Settled:
-    """Networks with nothing left to choose. Each trains for all its epochs."""
+    """A network with nothing left to choose. It trains for all its epochs."""
 
-    networks: tuple[FixedNetwork, ...]
-    weights: tuple[float, ...]
+    network: FixedNetwork
     chosen_on: Periods
     """Errors there are too small, so the intervals come from the other examples."""
 
     @property
     def window(self) -> int:
-        return max(network.window for network in self.networks)
-
-    @property
-    def linear_path(self) -> bool:
-        return any(network.linear_path for network in self.networks)
+        return self.network.window
 
     @property
     def unsearched(self) -> FixedNetwork:
-        return self.networks[0].unsearched
+        return self.network.unsearched
 
     def learn(self, problem: Problem, resources: Resources) -> Learned:
-        blocks = make_blocks(problem, self.networks[0].validation_windows, self.linear_path)
-        return self.learn_on(blocks, problem, resources, [[] for _ in self.networks])
+        return self.learn_on(make_blocks(problem, self.network.validation_windows), problem, resources, [])
 
     def learn_on(
-        self, blocks: tuple[Block, ...], problem: Problem, resources: Resources, trained: list[list[Network]]
+        self, blocks: tuple[Block, ...], problem: Problem, resources: Resources, trained: list[Network]
     ) -> Learned:
-        """`trained` has each member's networks for the blocks, if they are at hand."""
-        every = np.arange(len(problem))
-        whole, members, columns = make_lessons(problem, every, self.linear_path), [], []
-        for network, weight, at_hand in zip(self.networks, self.weights, trained, strict=True):
-            model, column = _cross_fit(network, blocks, whole, problem, resources, at_hand)
-            members.append(Member(network.name, weight, model))
-            columns.append(column)
-        estimates, free = np.column_stack(columns), every[outside(self.chosen_on, problem.times)]
-        return Learned(
-            members=tuple(members),
-            held_out=every,
-            estimates=estimates,
-            chosen={network.name: _setting_of(network) for network in self.networks},
-            calibration=Learned((), free, estimates[free]),
+        """`trained` are the blocks' networks, if they are at hand."""
+        network, every = self.network, np.arange(len(problem))
+        lessons = [b.lesson for b in blocks[len(trained) :]] + [make_lesson(problem, every)] * network.seeds
+        jobs = [(each, seed_for(resources.settings.seed, {"final": n})) for n, each in enumerate(lessons)]
+        series = network.series(problem)
+        trained = trained + resources.map("Training the networks", _train, (network, series), jobs)
+        pairs = zip(trained, blocks, strict=False)
+        estimates = np.concatenate(
+            [estimate_fast(each, series, problem.ends[b.examples]) for each, b in pairs]
         )
-
-
-def _cross_fit(
-    network: FixedNetwork,
-    blocks: tuple[Block, ...],
-    whole: dict[bool, Lesson],
-    problem: Problem,
-    resources: Resources,
-    at_hand: list[Network],
-) -> tuple[Recurrent, Floats]:
-    """The model from all examples, and each example's estimate by the network that left its block out."""
-    path, series = network.linear_path, network.series(problem)
-    lessons = [block.lessons[path] for block in blocks[len(at_hand) :]] + [whole[path]] * network.seeds
-    jobs = [(each, seed_for(resources.settings.seed, {"final": n})) for n, each in enumerate(lessons)]
-    trained = at_hand + resources.map("Training the networks", _train, (network, series), jobs)
-    estimates = [
-        estimate_fast(each, series, problem.ends[block.examples])
-        + linear_part(problem, block.lessons[path].under, block.examples)
-        for each, block in zip(trained, blocks, strict=False)
-    ]
-    return Recurrent(tuple(trained[len(blocks) :]), whole[path].under), np.concatenate(estimates)
-
-
-def _setting_of(network: FixedNetwork) -> Setting:
-    rates = {key: getattr(network.schedule, key) for key in ("dropout", "learning_rate", "input_noise")}
-    return asdict(network.architecture) | rates | {"focus": network.focus}
+        name, free = str(network.architecture.cell), every[outside(self.chosen_on, problem.times)]
+        rates = {key: getattr(network.schedule, key) for key in ("dropout", "learning_rate", "input_noise")}
+        return Learned(
+            members=(Member(name, 1.0, Recurrent(tuple(trained[len(blocks) :]))),),
+            held_out=every,
+            estimates=estimates[:, None],
+            chosen={name: asdict(network.architecture) | rates | {"focus": network.focus}},
+            calibration=Learned((), free, estimates[free, None]),
+        )
 
 
 def _train(shared: tuple[FixedNetwork, Floats32], job: tuple[Lesson, int]) -> Network:
@@ -224,9 +169,9 @@ def _train(shared: tuple[FixedNetwork, Floats32], job: tuple[Lesson, int]) -> Ne
     return network.finish(run.network(), lesson)
 
 
-def _rmse(problem: Problem, block: Block, linear_path: bool, run: Training) -> float:
-    estimates = block.lessons[linear_path].target.invert(run.estimate(problem.ends[block.scored]))
-    return float(np.sqrt(np.mean((estimates - block.wanted[linear_path]) ** 2)))
+def _rmse(problem: Problem, block: Block, run: Training) -> float:
+    estimates = block.lesson.target.invert(run.estimate(problem.ends[block.scored]))
+    return float(np.sqrt(np.mean((estimates - problem.targets[block.scored]) ** 2)))
 
 
 def _geometric(errors: list[float]) -> float:

@@ -1,4 +1,4 @@
-"""Search for a network's shape, sweep the winner's dropout, and blend it with the best of the other kind."""
+"""Search for a network's shape, sweep the winner's dropout, and train the best on every block."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from softgauge.fitting.method import Learned, Resources
 from softgauge.fitting.methods.papers.blocks import Block, make_blocks
-from softgauge.fitting.methods.papers.fixed import FixedNetwork, check_suited, learn_blend
+from softgauge.fitting.methods.papers.fixed import FixedNetwork, check_suited
 from softgauge.fitting.problem import Problem
 from softgauge.fitting.settings import Ranges
 from softgauge.models.recurrent.training import Diverged, Training
@@ -28,7 +28,6 @@ GENES = {
     "focus": ("focus",),
 }
 """For each part of a network that can be searched, the ranges that do it."""
-_SHAPE = ("window", "stride", "units", "dense")
 _CONTINUOUS = ("learning_rate", "input_noise", "focus")
 _LONGEST_STRIDE = 64
 
@@ -37,7 +36,7 @@ _LONGEST_STRIDE = 64
 class Chromosome:
     """The HGA-LSTM paper's (section 4.2): window, numbers of layers, and each layer's units.
 
-    Ours adds the stride, the linear path, and what holds a network back from learning a plant's drift.
+    Ours adds the stride, and what holds a network back from learning a plant's drift.
     """
 
     base: FixedNetwork
@@ -45,8 +44,6 @@ class Chromosome:
     ranges: Ranges
     stretches: bool = False
     """Whether `within` adds a range for the stride."""
-    tries_path: bool = False
-    """Whether the linear path is a gene."""
 
     @property
     def window(self) -> int:
@@ -58,12 +55,12 @@ class Chromosome:
         """With strides up to that at which the longest window covers so many rows."""
         if not self.stretches or (longest := min(reach // self.window, _LONGEST_STRIDE)) < 2:
             return self
-        return replace(self, ranges=self.ranges.model_copy(update={"stride": (1, longest)}), stretches=False)
+        return Chromosome(self.base, self.ranges.model_copy(update={"stride": (1, longest)}))
 
     def middle(self) -> Setting:
         """The shape in the middle of the ranges."""
         genes = {name: decode(0.5, distribution) for name, distribution in self.space().items()}
-        return {name: value for name, value in self.decode(genes).items() if name in _SHAPE}
+        return {name: value for name, value in self.decode(genes).items() if name not in _CONTINUOUS}
 
     def space(self) -> dict[str, BaseDistribution]:
         """Every possible layer has a gene for its units, which is silent while the layer is absent."""
@@ -79,15 +76,11 @@ class Chromosome:
         for name in _CONTINUOUS:
             if name in ranges:
                 space[name] = FloatDistribution(*ranges[name], log=name != "focus")
-        if self.tries_path:
-            space["linear_path"] = CategoricalDistribution([False, True])
         return space
 
     def decode(self, genes: dict[str, Any]) -> Setting:
         """Without the silent genes, so that two chromosomes of one network are one setting."""
-        setting: Setting = {
-            name: genes[name] for name in ("window", "stride", "linear_path") if name in genes
-        }
+        setting: Setting = {name: genes[name] for name in ("window", "stride") if name in genes}
         for part in "units", "dense":
             layers, units = GENES[part]
             if layers in genes:
@@ -106,7 +99,7 @@ def changed(network: FixedNetwork, setting: Setting) -> FixedNetwork:
         network,
         architecture=replace(network.architecture, **shape),
         schedule=replace(network.schedule, **schedule),
-        **{name: setting[name] for name in ("focus", "linear_path", "validation_windows") if name in setting},
+        **{name: setting[name] for name in ("focus", "validation_windows") if name in setting},
     )
 
 
@@ -130,8 +123,7 @@ class SearchedNetwork:
     def fitness(self, problem: Problem) -> "Fitness":
         base = changed(self.chromosome.base, {"windows_per_epoch": self.trial_windows})
         chromosome = replace(self.chromosome.within(problem.reach), base=base)
-        blocks = make_blocks(problem, base.validation_windows, base.linear_path or chromosome.tries_path)
-        return Fitness(chromosome, problem, blocks)
+        return Fitness(chromosome, problem, make_blocks(problem, base.validation_windows))
 
     def learn(self, problem: Problem, resources: Resources) -> Learned:
         check_suited(problem)
@@ -146,8 +138,7 @@ class SearchedNetwork:
             swept = self._sweep(_Sweep(fitness, seed, search.best), resources, ends_at)
             sweep = {t.setting["dropout"]: t.score for t in swept.trials if t.score is not None}
             setting, search = swept.best.setting, replace(search, timed_out=swept.timed_out)
-        networks = [changed(self.chromosome.base, each) for each in (setting, *_other_kind(search))]
-        learned = learn_blend(networks, fitness.blocks, problem, resources)
+        learned = changed(self.chromosome.base, setting).learn_on(fitness.blocks, problem, resources)
         return replace(learned, search=search, dropout_sweep=dict(sorted(sweep.items())))
 
     def _sweep(self, sweep: "_Sweep", resources: Resources, ends_at: float) -> SearchResult:
@@ -158,16 +149,6 @@ class SearchedNetwork:
         journal = resources.journal and resources.journal.with_stem(f"{resources.journal.stem}-dropout")
         space = {"dropout": CategoricalDistribution(rates)}
         return replace(resources, journal=journal).search("Sweeping the dropout", sweep, space, plan, ends_at)
-
-
-def _other_kind(search: SearchResult) -> list[Setting]:
-    """The best finisher that differs from the winner in its linear path, if there is one.
-
-    The two kinds go wrong in different ways when a plant moves on, and the blocks cannot foretell which will.
-    """
-    path = search.best.setting.get("linear_path")
-    others = [t for t in search.trials if t.state == "complete" and t.setting.get("linear_path") != path]
-    return [trial.setting for trial in sorted(others, key=lambda t: t.score or 0.0)[:1]]
 
 
 @dataclass(frozen=True)
