@@ -116,6 +116,23 @@ def test_a_withdrawn_result_leaves_no_trace(sensor, frame):
     )
 
 
+@pytest.mark.parametrize(("span", "new_span"), [(0, 0), (30, 30), (30, 0)])
+def test_a_value_is_corrected_after_its_rows_are_forgotten(sensor, span, new_span):
+    frame = plants.later(plants.plant(10_400, seed=7))
+    block, right = plants.block_of(sensor, frame), results_of(frame, [60], [33], span=span)
+
+    def after(results):
+        return sensor.run(sensor.receive(sensor.start(), results), block[:10_300])[0]
+
+    state = sensor.withdraw(after(results_of(frame, [60], [32], span=span)), block.times[60])
+    assert state.correction.forgotten > block.times[60]
+    corrected = results_of(frame, [60], [33], delay=10_240, span=new_span)
+    found = sensor.step(sensor.receive(unpack(State, *pack(state)), corrected), block[10_300:])[1]
+    expected = sensor.step(after(right if span == new_span else right[:0]), block[10_300:])[1]
+    assert bool(found.outcomes[0].rejection) == (span != new_span)
+    np.testing.assert_allclose(found.estimate, expected.estimate)
+
+
 @pytest.mark.parametrize("noise", [0.0, 1.5])
 def test_intervals_adapt_until_they_cover_their_share(sensor, noise):
     frame = plants.later(plants.plant(6000, seed=8))

@@ -14,7 +14,7 @@ from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import DAY, LONG_AGO
 from softgauge.correction.clues import Clues, Reader
-from softgauge.correction.journal import Journal
+from softgauge.correction.journal import AT_HAND, Journal
 from softgauge.correction.learner import Belief, Learner
 from softgauge.correction.screening import Lesson
 from softgauge.correction.trail import Page, Trail, pages_since
@@ -63,6 +63,8 @@ class CorrectionState:
     journal: Journal
     set_aside: tuple[int, ...]
     """The sampling times of the results whose last outcome said so."""
+    withdrawn: tuple[Lesson, ...] = ()
+    """The latest. A corrected value takes over what its result knew of rows that the trail has forgotten."""
 
     @property
     def now(self) -> int:
@@ -161,9 +163,11 @@ class Correction:
 
     def withdraw(self, state: CorrectionState, sampled: int) -> CorrectionState:
         """As if the results sampled at that time had never arrived."""
-        kept = [each for each in state.journal.lessons if each.sampled != sampled]
-        if len(kept) < len(state.journal.lessons):
-            state = replace(state, journal=state.journal.revised(self.learner, kept, sampled, state.events))
+        lessons = state.journal.lessons
+        if gone := [each for each in lessons if each.sampled == sampled]:
+            kept = [each for each in lessons if each.sampled != sampled]
+            journal = state.journal.revised(self.learner, kept, sampled, state.events)
+            state = replace(state, journal=journal, withdrawn=(*state.withdrawn, *gone)[-AT_HAND:])
         confirmed = tuple(time for time in state.confirmed if time != sampled)
         return replace(state, waiting=state.waiting[state.waiting.sampled != sampled], confirmed=confirmed)
 
@@ -256,22 +260,30 @@ class Correction:
         before, after = (max(span - self.period, 0), 0) if span else (self.lab_window // 2,) * 2
         start, stop = trail.times.searchsorted([early - before, early + after + self.period])
         rows = trail.usable(start, stop)
-        if not len(rows) or early - before <= state.forgotten:
+        if len(rows) and early - before > state.forgotten:
+            if 2 * (stop - start) * self.period < span:
+                return state, Outcome(now, sampled, value, None, "most of its span has no data")
+            estimate = self.learner.scale.invert(trail.shown[rows].mean()).item()
+            clues = trail.clues(self.reader, rows).mean()
+        elif old := self._replaced(state, sampled, span):
+            estimate, clues = old.estimate, old.clues
+        else:
             why = "there is no estimate from its sampling time to compare it with"
             return state, Outcome(now, sampled, value, None, why)
-        if 2 * (stop - start) * self.period < span:
-            return state, Outcome(now, sampled, value, None, "most of its span has no data")
-        estimate = self.learner.scale.invert(trail.shown[rows].mean()).item()
         if state.journal.has_passed(sampled):
             return state, Outcome(now, sampled, value, estimate, "it came behind too many later results")
-        delay, clues = int(result.available[0]) - sampled, trail.clues(self.reader, rows).mean()
-        lesson = Lesson(sampled, delay, value, estimate, clues, confirmed)
+        lesson = Lesson(sampled, int(result.available[0]) - sampled, value, estimate, clues, confirmed)
         state = replace(state, journal=state.journal.adding(self.learner, lesson, state.events))
         if sampled not in state.journal.belief.set_aside:
             return state, Outcome(now, sampled, value, estimate, None, lesson)
         why = f"it is far from the estimate of {estimate:.4g} and from past results, so it looks mistyped"
         state = replace(state, set_aside=(*state.set_aside, sampled))
         return state, Outcome(now, sampled, value, estimate, why, lesson)
+
+    def _replaced(self, state: CorrectionState, sampled: int, span: int) -> Lesson | None:
+        """The withdrawn result that was sampled from the same rows."""
+        middle, own = sampled - span // 2, (each for each in state.withdrawn if each.sampled == sampled)
+        return next((each for each in own if abs(each.clues.times[0] - middle) <= 2 * self.period), None)
 
     def _borne_out(self, state: CorrectionState, now: int) -> tuple[CorrectionState, list[Outcome]]:
         """Second outcomes for the results that were set aside, and now count."""
@@ -292,5 +304,5 @@ class Correction:
         if len(recent) > _RECENT_ROWS:
             older, recent = (*older, Page.of(recent[:-1])), Trail.joined(recent[-1:])
             older = pages_since(older, recent, forgotten, self.reader.spans.window)
-        others = state.waiting, state.confirmed, state.events, state.journal, state.set_aside
+        others = state.waiting, state.confirmed, state.events, state.journal, state.set_aside, state.withdrawn
         return CorrectionState(older, recent, window, forgotten, *others)
