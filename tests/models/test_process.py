@@ -8,8 +8,10 @@ import pytest
 from softgauge.correction.experts import Posterior
 from softgauge.models import evidence
 from softgauge.models.evidence import _derivatives, noisy, tune
-from softgauge.models.kernel import Kernel, Levels, Pairs, Points
+from softgauge.models.kernel import Kernel, Levels, Pairs, Points, softened
 from softgauge.models.priors import target_levels, with_times
+from softgauge.models.process import Process
+from softgauge.models.windows import Spans
 
 COUNT = 30
 
@@ -85,6 +87,16 @@ def test_the_evidence_finds_one_tag_among_many_despite_a_drift_and_a_slip(random
     kernel, extra = tune(prior, prior, points, values, np.zeros(60), 14)
     assert kernel.relevance[7] > 0.5
     assert extra.argmax() == 30
+
+
+def test_tall_bumps_that_nearly_cancel_are_not_lost_in_rounding(random):
+    centres = np.repeat(random.normal(size=(20, 3)), 2, axis=0) + random.normal(0, 1e-4, (40, 3))
+    centres, heights = centres.astype(np.float32), np.tile([1e4, -1e4], 20)
+    means = random.normal(size=(50, 3)).astype(np.float32)
+    distance = np.linalg.norm(softened(means).astype(float)[:, None] - centres, axis=2)
+    process = Process(Spans((0,), (1,)), np.zeros(3), 0.0, np.ones(3), centres, heights)
+    expected = (1 + distance) * np.exp(-distance) @ heights
+    np.testing.assert_allclose(process.from_features(means), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("numbers", [3, 40])

@@ -12,6 +12,8 @@ from softgauge.models.kernel import softened
 from softgauge.models.windows import History, Spans
 
 _CACHED_ROWS = 256
+_MOST_ROUNDING = 5e-5
+"""Of the target's spread."""
 _SQUARES = np.float32(1e-8), np.float32(80**2)
 """Of distances. A bump is flat within the first, where rounding decides, and nothing beyond the second."""
 
@@ -72,12 +74,18 @@ class Process:
         point = np.ones((len(lags), len(self._to_squares)))
         point[:, :-2], point[:, -1] = lags if self.axes is None else lags @ self.axes, np.vecdot(lags, lags)
         # Sums are taken in double precision, so that no estimate depends on how many are taken together.
-        distance = (point @ self._to_squares).astype(np.float32)
+        distance: np.ndarray = (point @ self._to_squares).astype(self._precision, copy=False)
         np.sqrt(distance.clip(*_SQUARES, out=distance), out=distance)
         growth = np.exp(distance)
         distance += 1
         distance /= growth
         return estimates + distance @ self.heights
+
+    @cached_property
+    def _precision(self) -> type:
+        """Of the bumps. Single is faster, but tall ones nearly cancel, which leaves their rounding."""
+        rounding = np.linalg.norm(self.heights) * np.finfo(np.float32).eps
+        return np.float32 if rounding < _MOST_ROUNDING else np.float64
 
     @cached_property
     def _to_squares(self) -> Floats:
