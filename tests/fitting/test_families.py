@@ -144,6 +144,13 @@ def test_the_linear_member_of_thousands_of_inputs_learns_from_their_components(p
     np.testing.assert_allclose(wide.estimates(fit.model), fit.by_fold[-1], atol=1e-3)
 
 
+def test_the_sparse_member_finds_two_inputs_among_very_many(problem):
+    history = np.random.default_rng(0).normal(size=(len(problem.history), 900)).astype(np.float32)
+    wide = replace(problem, history=history, targets=history[problem.ends] @ (np.arange(900) % 800 == 77))
+    fit = FAMILIES["sparse"].fit(wide, Resources(SETTINGS, None), {}, None)["sparse"]
+    np.testing.assert_allclose(wide.estimates(fit.model), wide.targets, atol=0.05)
+
+
 def test_a_network_that_trained_on_its_steps_alone_reads_the_history_alike(problem):
     sparse = problem.thinned(25)
     trainer = NetworkTrainer(sparse, cross_fit_linear(sparse))

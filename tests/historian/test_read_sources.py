@@ -132,6 +132,17 @@ def test_an_outage_and_a_last_line_cut_short_leave_measurements_as_numbers(save,
     assert f"{path} line 202: left out the last line, which is cut short." in samples.notes
 
 
+def test_a_windows_program_s_failed_calculation_is_a_bad_reading(save):
+    rows = [f"{A + n * (B - A)},{'-nan(ind)' if n == 390 else n + 0.5}" for n in range(400)]
+    assert read_samples(save("\n".join(["time,a", *rows]))).block.values[389:391, 0].tolist() == [389.5, BAD]
+
+
+def test_numbered_tags_keep_their_names_beside_a_word(save):
+    rows = [f"{A + n * (B - A)},{f'{n:03}' if n else 'Offline'},1.5" for n in range(40)]
+    path = save("\n".join(["time,id,value", *rows]))
+    assert read_samples(path, ReadOptions(tag_column="id")).tags[:2] == ("Offline", "001")
+
+
 def test_an_outage_leaves_a_sheets_measurements_as_numbers(tmp_path):
     readings = [*np.arange(40) + 0.5, "I/O Timeout", "n/a", "#N/A"]
     times = pd.date_range(A, periods=len(readings), freq="min")

@@ -119,6 +119,7 @@ def test_a_withdrawn_result_leaves_no_trace(sensor, frame):
 @pytest.mark.parametrize(("span", "new_span"), [(0, 0), (30, 30), (30, 0)])
 def test_a_value_is_corrected_after_its_rows_are_forgotten(sensor, span, new_span):
     frame = plants.later(plants.plant(10_400, seed=7))
+    frame.loc[25:42, list(sensor.tags)] = np.nan  # So a composite's rows do not fill its span.
     block, right = plants.block_of(sensor, frame), results_of(frame, [60], [33], span=span)
 
     def after(results):

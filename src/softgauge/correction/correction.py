@@ -114,9 +114,8 @@ class Correction:
     def apply(self, state: CorrectionState, new: Trail) -> tuple[CorrectionState, Corrected]:
         """For new rows, whose `shown` is still to be filled in, and the results that come due in them."""
         recent, count, offset = Trail.joined(state.recent, new), len(new), len(state.recent)
-        first = (
-            new.first if offset else new.first | (np.arange(count) == 0)
-        )  # A replay may begin mid-stretch.
+        # A replay may begin mid-stretch.
+        first = new.first if offset else new.first | (np.arange(count) == 0)
         window, history, ends = state.window.extended(new.inputs, first)
         state, outcomes = self._borne_out(state, new.times.item(0))
         results, places = state.waiting, new.usable(0, count)
@@ -265,25 +264,20 @@ class Correction:
                 return state, Outcome(now, sampled, value, None, "most of its span has no data")
             estimate = self.learner.scale.invert(trail.shown[rows].mean()).item()
             clues = trail.clues(self.reader, rows).mean()
-        elif old := self._replaced(state, sampled, span):
+        elif old := next((w for w in state.withdrawn if (w.sampled, w.span) == (sampled, span)), None):
             estimate, clues = old.estimate, old.clues
         else:
             why = "there is no estimate from its sampling time to compare it with"
             return state, Outcome(now, sampled, value, None, why)
         if state.journal.has_passed(sampled):
             return state, Outcome(now, sampled, value, estimate, "it came behind too many later results")
-        lesson = Lesson(sampled, int(result.available[0]) - sampled, value, estimate, clues, confirmed)
+        lesson = Lesson(sampled, int(result.available[0]) - sampled, value, estimate, clues, confirmed, span)
         state = replace(state, journal=state.journal.adding(self.learner, lesson, state.events))
         if sampled not in state.journal.belief.set_aside:
             return state, Outcome(now, sampled, value, estimate, None, lesson)
         why = f"it is far from the estimate of {estimate:.4g} and from past results, so it looks mistyped"
         state = replace(state, set_aside=(*state.set_aside, sampled))
         return state, Outcome(now, sampled, value, estimate, why, lesson)
-
-    def _replaced(self, state: CorrectionState, sampled: int, span: int) -> Lesson | None:
-        """The withdrawn result that was sampled from the same rows."""
-        middle, own = sampled - span // 2, (each for each in state.withdrawn if each.sampled == sampled)
-        return next((each for each in own if abs(each.clues.times[0] - middle) <= 2 * self.period), None)
 
     def _borne_out(self, state: CorrectionState, now: int) -> tuple[CorrectionState, list[Outcome]]:
         """Second outcomes for the results that were set aside, and now count."""

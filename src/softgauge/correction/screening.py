@@ -41,6 +41,7 @@ class Lesson:
     clues: Clues
     """One row."""
     confirmed: bool = False
+    span: int = 0
 
 
 @dataclass(frozen=True)

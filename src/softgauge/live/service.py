@@ -9,6 +9,7 @@ import logging
 import platform
 import re
 import socket
+import sys
 from collections import Counter
 from collections.abc import Coroutine, Sequence
 from contextlib import ExitStack, suppress
@@ -74,7 +75,7 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
         stack.enter_context(threadpool_limits(1))
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(scanner.run())]
-            if platform.libc_ver()[0] == "glibc":
+            if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
                 tasks.append(group.create_task(_return_free_memory()))
             if link:
                 tasks.append(group.create_task(link.run(min(1.0, scanner.pace.seconds(scanner.period)))))

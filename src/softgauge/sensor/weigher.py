@@ -26,7 +26,6 @@ _FIRST_LESSON, _PAST_ROWS = 32, 2048
 _FAR_OUT, _FAR_JUMP = 0.25, 0.05
 """Of the usual flow. A short past has a narrow range, so it takes more than leaving that to be doubtful."""
 _DOUBTFUL = np.uint8(Flag.OUT_OF_RANGE | Flag.UNUSUAL | Flag.JUMP | Flag.SPIKE)
-_GOOD = np.array([Quality.GOOD.value], object)
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ class Weigher:
             past, blind, doubtful = state.past, (flags & BLIND).astype(bool), (flags & _DOUBTFUL).astype(bool)
         flows = values[:, 0]
         flows = np.where((flows >= 0) & (flows <= self.max_flow) & ~blind, flows, np.nan)
-        good = estimates.quality == _GOOD
+        good = estimates.quality == Quality.GOOD.value
         least = most = trusted = now = np.array([flows, estimates.lower, estimates.upper])
         if np.count_nonzero(uncertain := doubtful | ~good) or np.count_nonzero(np.isnan(flows)):
             # The truth may be anything from a doubtful reading or estimate to the last one that was not.

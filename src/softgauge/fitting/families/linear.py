@@ -61,7 +61,12 @@ def _on_components(problem: Problem, detrend: bool) -> LinearPath:
 
     rows = problem.history[problem.running]
     axes = randomized_svd(rows - rows.mean(axis=0), min(_COMPONENTS, len(rows)), random_state=0)[2]
-    path = cross_fit_linear(replace(problem, history=problem.history @ axes.T), detrend)
+    return along(axes, problem, partial(cross_fit_linear, detrend=detrend))
+
+
+def along(axes: Floats32, problem: Problem, fit: Callable[[Problem], LinearPath]) -> LinearPath:
+    """Filters of the inputs, from those fitted on their mixtures `axes` [fewer, inputs]."""
+    path = fit(replace(problem, history=problem.history @ axes.T))
     *fold_models, model = (
         replace(each, weights=(each.weights.reshape(-1, len(axes)) @ axes).ravel())
         for each in (*path.fold_models, path.model)

@@ -6,12 +6,14 @@ averaged by their out-of-block error into one filter.
 
 import numpy as np
 
-from softgauge.core.signals import Floats
+from softgauge.core.signals import Floats, Floats32
 from softgauge.fitting.families.family import Chosen, Fits
 from softgauge.fitting.families.linear import (
     AS_IT_IS,
     MOST_INPUTS,
     QUICK_DETRENDING,
+    LinearPath,
+    along,
     averaged_filters,
     fine_spans,
 )
@@ -22,14 +24,28 @@ _TERMS = (1, 2, 3, 5, 8, 12, 20, 32)
 _PENALTIES = (1e-3, 0.03, 0.3)
 _DETRENDINGS = AS_IT_IS, QUICK_DETRENDING
 _MOST_FEATURES = 300
+_SCREENED_ON = 2000
 
 
 def members(problem: Problem, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
-    if problem.inputs > MOST_INPUTS:
-        return {}
     return {
-        "sparse": averaged_filters(problem, fine_spans(problem, _MOST_FEATURES), _DETRENDINGS, _solutions)
+        "sparse": _fit(problem)
+        if problem.inputs <= MOST_INPUTS
+        else along(_likeliest(problem), problem, _fit)
     }
+
+
+def _fit(problem: Problem) -> LinearPath:
+    return averaged_filters(problem, fine_spans(problem, _MOST_FEATURES), _DETRENDINGS, _solutions)
+
+
+def _likeliest(problem: Problem) -> Floats32:
+    """Axes that pick the inputs with a mean that best matches the target."""
+    some = problem.thinned(_SCREENED_ON)
+    means = some.means(fine_spans(some, 0))
+    match = np.abs((some.targets - some.targets.mean()) @ means) / (means.std(axis=0) + 1e-9)
+    best = np.argsort(-match.reshape(-1, problem.inputs).max(axis=0), kind="stable")[:MOST_INPUTS]
+    return (best[:, None] == np.arange(problem.inputs)).astype(np.float32)
 
 
 def _solutions(covariance: Floats) -> Floats:

@@ -16,9 +16,11 @@ from softgauge.historian.tables.table import Reading
 
 
 def words_matter(header: Header, reading: Reading) -> bool:
-    """Whether a `Bad` among numbers may be a state, or be quoted, as a lab result or a numeric time is."""
+    """Whether a `Bad` among numbers may be a state, a name or a quality, or be quoted as a lab result is."""
     has_states = bool(reading.given.states or reading.hints.states)
-    return has_states or reading.borrowed or Kind.TIME not in header.kinds
+    has_marks = bool(reading.either.tag_column or reading.either.quality_column)
+    has_marks |= any(words.key(name) in words.QUALITY for name in header.names)
+    return has_states or has_marks or reading.borrowed or Kind.TIME not in header.kinds
 
 
 @lru_cache(1000)

@@ -1,5 +1,6 @@
 """Rows that all have as many cells, read by Arrow a block at a time."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +38,7 @@ class Regular:
         texts: dict[int, list[Any]] = {index: [] for index in range(self.width) if index not in typed}
         wordy, ever_wordy = set[int](), set[int]()
         for block in blocks():
+            wordy = typed if _has_odd_nan(block) else wordy
             # A failed instrument will have words in this block too.
             if (table := self._parsed(block, typed - wordy)) is None and typed - wordy:
                 table, wordy = self._parsed(block, ()), typed
@@ -109,6 +111,11 @@ class Regular:
             )
         except pa.ArrowInvalid:
             return None
+
+
+def _has_odd_nan(block: memoryview) -> bool:
+    """Arrow would take a Windows program's `-nan(ind)` for no entry, though it is a failed calculation."""
+    return bool((np.frombuffer(block, np.uint8) == ord("(")).any() and re.search(rb"(?i)nan\(", block))
 
 
 def _copy(numbers: Column, into: Floats) -> None:
