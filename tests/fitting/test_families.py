@@ -153,7 +153,7 @@ def test_the_sparse_member_finds_two_inputs_among_very_many(problem):
 
 def test_a_network_that_trained_on_its_steps_alone_reads_the_history_alike(problem):
     sparse = problem.thinned(25)
-    trainer = NetworkTrainer(sparse, cross_fit_linear(sparse))
+    trainer = NetworkTrainer(sparse, cross_fit_linear(sparse), 4096)
     setting = first_settings(sparse)[1] | {"window": 40, "epochs": 2}
     series = trainer.series(setting)
     network, estimates = trainer.fit(setting, 0, 0, series)

@@ -23,7 +23,7 @@ from softgauge.search.plan import Plan
 from softgauge.search.runner import SearchResult
 from softgauge.search.training import KeepGoing, Setting
 
-_WINDOWS_PER_EPOCH = 4096
+_WINDOWS_PER_EPOCH = {"quick": 2048, "normal": 4096, "thorough": 4096}
 _MOST_STEPS = 24
 _NAMES = {True: "linear + network", False: "network"}
 _SWARMS = {"quick": (4, 1), "normal": (8, 3), "thorough": (16, 8)}
@@ -34,14 +34,15 @@ _SEEDS = {"quick": 1, "normal": 2, "thorough": 3}
 def members(problem: Problem, resources: Resources, earlier: Fits, chosen: Chosen) -> Fits:
     linear = earlier["linear"]
     assert isinstance(linear, LinearPath)
-    trainer, seed = NetworkTrainer(problem, linear), resources.settings.seed
+    budget, seed = resources.settings.budget, resources.settings.seed
+    trainer = NetworkTrainer(problem, linear, _WINDOWS_PER_EPOCH[budget])
     search = curve = None
     if chosen is None:
         search = _search(trainer, resources)
         chosen, trained = _best_of_each_kind(search), trainer.watch(search.best.setting, seed)
         curve = curve_of(trained, problem)
     # Fresh seeds keep the luck that won the search out of the errors that set weights and intervals.
-    seeds = [seed + 1000 * n for n in range(_SEEDS[resources.settings.budget])]
+    seeds = [seed + 1000 * n for n in range(_SEEDS[budget])]
     settings = {name: chosen[name] for name in _NAMES.values() if name in chosen}
     jobs = [(setting, fold, seeds) for setting in settings.values() for fold in range(problem.blocks + 1)]
     done = iter(resources.map("Fitting the networks", _fit_fold, trainer, jobs))
@@ -116,6 +117,7 @@ class NetworkTrainer:
 
     problem: Problem
     linear: LinearPath
+    windows_per_epoch: int
 
     def canonical(self, params: dict[str, Any]) -> Setting:
         shape = _architecture(params)
@@ -164,7 +166,7 @@ class NetworkTrainer:
             epochs=setting["epochs"],
             learning_rate=3e-3,
             weight_decay=setting["weight_decay"],
-            max_windows=_WINDOWS_PER_EPOCH,
+            max_windows=self.windows_per_epoch,
             huber=1.0,
             zero_output=setting["linear_path"],
             average=2.0,
