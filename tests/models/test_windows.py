@@ -78,3 +78,10 @@ def test_trees_branch_as_lightgbm_does_at_their_thresholds_too(rounds, leaves):
     rows = rows[np.abs(rows).min(axis=1) > 1e-30]  # LightGBM takes the least numbers for zero.
     expected = lightgbm.train(options | {"max_bin": 63}, lightgbm.Dataset(features, targets)).predict(rows)
     np.testing.assert_allclose(trees.from_features(rows), expected, atol=1e-9)
+
+
+def test_trees_on_part_of_the_examples_learn_from_that_part_alone():
+    features = history_of(3)[:600]
+    targets, options = np.where(np.arange(600) < 400, features[:, 0] > 0, 9.0), {"num_iterations": 50}
+    trees = next(grow_trees(Spans((0,), (1,)), features, targets, np.ones(600), [(np.arange(400), options)]))
+    assert np.mean(trees.from_features(features).round() == (features[:, 0] > 0)) > 0.95

@@ -100,7 +100,15 @@ def grow_trees(
 
     examples = lightgbm.Dataset(features, targets, weight=weights, params=_COMMON).construct()
     for chosen, options in fits:
-        yield _as_arrays(spans, lightgbm.train(options | _COMMON, examples.subset(chosen.tolist())))
+        own = examples
+        if len(chosen) < len(targets):  # Not `subset`, whose features came out wrong in the Windows build.
+            own = examples.create_valid(
+                features[chosen],
+                targets[chosen],
+                None if weights is None else weights[chosen],
+                params=_COMMON,
+            )
+        yield _as_arrays(spans, lightgbm.train(options | _COMMON, own))
 
 
 def _as_arrays(spans: Spans, booster: Any) -> Trees:
