@@ -162,7 +162,7 @@ class Checks:
     def _mended(self, state: CheckState, filled: Filled) -> tuple[CheckState, Floats, dict[Flag, Bools]]:
         """The values without frozen ones and spikes, and held through stops."""
         state = self.start_checks() if filled.first[0] else state
-        stopped, values = np.logical_not(filled.running), filled.values.copy()
+        stopped, values = filled.stopped, filled.values.copy()
         marks = {Flag.FILLED: filled.held, Flag.LOST: np.isnan(values)}
         if any_stopped := np.count_nonzero(stopped):
             values[stopped] = np.nan
@@ -176,7 +176,7 @@ class Checks:
 
     def _check(self, state: CheckState, filled: Filled) -> tuple[CheckState, Rows]:
         state, values, marks = self._mended(state, filled)
-        any_stopped = np.count_nonzero(stopped := np.logical_not(filled.running))
+        any_stopped = np.count_nonzero(stopped := filled.stopped)
         placed, resting = self.envelope.apply(values), self.frozen.at_rest(values)
         ran = np.where(stopped[:, None], np.nan, values) if any_stopped else values
         jumps, jump, shift = self.jumps.apply(state.jumps, ran, placed.surprise, resting)
@@ -267,7 +267,7 @@ def learn_checks(
         state, values[piece], _ = spikes.apply(
             spikes.start() if filled.first[piece.start] else state, values[piece]
         )
-    stopped = (filled.running == 0) | _idle(values)
+    stopped = filled.stopped | _idle(values)
     steady = running & ~stopped & ~_near_stops(stopped, period)
     extent = Extent.of(values)
     envelope, scale = learn_envelope(values, extent, steady), extent.scale(cleaning.scaling)

@@ -61,6 +61,10 @@ class Filled:
         shape = len(times), inputs
         return cls(times, first, np.empty(len(times)), np.empty(shape, order="F"), np.zeros(shape, bool, "F"))
 
+    @property
+    def stopped(self) -> Bools:
+        return np.logical_not(self.running)
+
     def part(self, rows: slice) -> "Filled":
         return Filled(*(column[rows] for column in vars(self).values()))
 

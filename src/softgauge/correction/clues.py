@@ -89,9 +89,11 @@ class Reader:
     """As in `Blend`. No result may give these inputs a gain of their own, so they are not read."""
 
     def with_blend(self, clues: Clues, blend: Floats) -> Clues:
-        """Under rules, their equation is what is known before any result."""
-        formula = blend[:, -1:] if self.ruled else clues.formula
-        return replace(clues, blend=blend, formula=formula)
+        return replace(clues, blend=blend, formula=self.before_results(clues.formula, blend))
+
+    def before_results(self, formula: Floats, blend: Floats) -> Floats:
+        """The clue `formula`. Under rules, their equation is what is known before any result."""
+        return blend[:, -1:] if self.ruled else formula
 
     def read(self, history: Floats32 | Window, ends: Ints, times: Ints) -> Clues:
         """The clues that the inputs alone give. `run`, `off`, `blend` and `doubt` are left at zero."""

@@ -57,7 +57,7 @@ class Trail:
     ) -> Clues:
         """The same for all its rows, which lie at these `ends` of a history."""
         lags, formula, mode = reader.of_inputs(history, ends, with_lags)
-        formula, off = self.blend[:, -1:] if reader.ruled else formula, self.off.astype(np.float32)
+        formula, off = reader.before_results(formula, self.blend), self.off.astype(np.float32)
         return Clues(self.times, self.run, lags, off, self.blend, formula, mode, self.doubt)
 
     def _windows(self, rows: Ints, window: int) -> tuple[Floats32, Ints]:

@@ -89,7 +89,7 @@ class Findings:
 
         def find() -> Ints:
             rows = make_dataset(sources, whole, recipe_for(whole).split.test).rows
-            starts, stops = true_runs(rows.running == 0).T
+            starts, stops = true_runs(rows.stopped).T
             return np.column_stack([rows.times[starts], rows.times[stops - 1] + self.inspection().period])
 
         return self._once("stops", (self._key(), whole), find)

@@ -142,7 +142,7 @@ def _stops(filled: Filled, wiring: Wiring, grid: Grid, early: LabResults) -> str
 
 def _stopped_note(filled: Filled, running: str) -> str:
     return (
-        f"The plant looks stopped in {(filled.running == 0).mean():.1%} of the rows: those without "
+        f"The plant looks stopped in {filled.stopped.mean():.1%} of the rows: those without "
         f"{running}. They are not learned from, and get no estimate. If that is wrong, give `running=` "
         "another condition, or the word always."
     )

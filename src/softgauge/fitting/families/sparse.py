@@ -28,11 +28,9 @@ _SCREENED_ON = 2000
 
 
 def members(problem: Problem, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
-    return {
-        "sparse": _fit(problem)
-        if problem.inputs <= MOST_INPUTS
-        else along(_likeliest(problem), problem, _fit)
-    }
+    if problem.inputs > MOST_INPUTS:
+        return {"sparse": along(_likeliest(problem), problem, _fit)}
+    return {"sparse": _fit(problem)}
 
 
 def _fit(problem: Problem) -> LinearPath:
