@@ -14,6 +14,7 @@ from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
 from softgauge.jobs.read import read_sources
+from softgauge.python_sensor import Sensor
 
 MINUTE = 60 * 10**9
 DEAD_TIME = 6
@@ -48,7 +49,13 @@ def fit(frame, lab=None, test_only=False, **settings):
     sources = read_sources([frame], () if lab is None else [lab], settings.target, ReadOptions())
     recipe = recipe_for(settings)
     dataset = make_dataset(sources, settings, recipe.split.test)
-    return fit_dataset(dataset, settings, recipe, None, silent, test_only)
+    return for_python(fit_dataset(dataset, settings, recipe, None, silent, test_only))
+
+
+def for_python(fitted):
+    """The fit, with sensors that have `predict`."""
+    assessment = replace(fitted.assessment, sensor=Sensor.of(fitted.assessment.sensor))
+    return replace(fitted, sensor=Sensor.of(fitted.sensor), assessment=assessment)
 
 
 def block_of(sensor, frame):

@@ -8,7 +8,7 @@ from softgauge.core.progress import Cancelled
 
 if TYPE_CHECKING:
     from softgauge.api import compare, evaluate, export, fit, inspect, predict, read, retrain, review, whatif
-    from softgauge.sensor.sensor import Sensor, load
+    from softgauge.python_sensor import Sensor, load
     from softgauge.sklearn import SoftSensorRegressor
 
 __all__ = ["Cancelled", "Sensor", "SoftSensorRegressor", "UserError", "load"]
@@ -25,7 +25,7 @@ __all__ += [
     "whatif",
 ]
 
-_HOMES = {"Sensor": "sensor.sensor", "load": "sensor.sensor", "SoftSensorRegressor": "sklearn"}
+_HOMES = {"Sensor": "python_sensor", "load": "python_sensor", "SoftSensorRegressor": "sklearn"}
 
 
 def __getattr__(name: str) -> Any:

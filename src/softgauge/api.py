@@ -5,6 +5,7 @@ Data and lab results are frames or paths. The options are the command's flags, w
 the work done and its total, and may raise `Cancelled`. Each job loads its machinery when it is called.
 """
 
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from softgauge.jobs.retrain import Retrained
     from softgauge.jobs.review import Reviewed
     from softgauge.jobs.whatif import WhatIf
-    from softgauge.sensor.sensor import Sensor
+    from softgauge.python_sensor import Sensor
 
 
 def _run(job: str, kind: type[requests.Request], /, progress: Progress = silent, **given: Any) -> Any:
@@ -47,7 +48,9 @@ def fit(data: Any, target: str | None = None, **options: Any) -> "Sensor":
 
     Every key of the TOML file is an option too.
     """
-    return _run("fit", requests.FitRequest, data=data, target=target, **options).sensor
+    from softgauge.python_sensor import Sensor
+
+    return Sensor.of(_run("fit", requests.FitRequest, data=data, target=target, **options).sensor)
 
 
 def predict(sensor: Any, data: Any, **options: Any) -> "Prediction":
@@ -72,7 +75,10 @@ def compare(data: Any, target: str | None = None, **options: Any) -> "Compared":
 
 def retrain(folder: Any, **options: Any) -> "Retrained":
     """Fit a challenger on a served sensor's history, and compare the two."""
-    return _run("retrain", requests.RetrainRequest, sensor=folder, **options)
+    from softgauge.python_sensor import Sensor
+
+    retrained = _run("retrain", requests.RetrainRequest, sensor=folder, **options)
+    return replace(retrained, challenger=Sensor.of(retrained.challenger))
 
 
 def review(folder: Any, **options: Any) -> "Reviewed":

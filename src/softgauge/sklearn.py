@@ -16,6 +16,7 @@ from softgauge.fitting.settings import make_settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import Sources
 from softgauge.jobs.fit import fit_in_memory
+from softgauge.python_sensor import Sensor
 
 
 class SoftSensorRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -53,7 +54,7 @@ class SoftSensorRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         block = _in_time_order(_times(index, len(values), 60 * SECOND), np.column_stack([values, measured]))
         utc = index is not None and index.tz is not None
         samples = Samples(block, (*self._tags, target), utc, timed=index is not None)
-        self.sensor_ = fit_in_memory(Sources(samples, ReadOptions()), settings)
+        self.sensor_ = Sensor.of(fit_in_memory(Sources(samples, ReadOptions()), settings))
         self._timed = samples.timed
         return self
 

@@ -17,6 +17,7 @@ from softgauge.report.summary import summarise
 from softgauge.report.trends import make_trends
 from softgauge.simulate.station import simulate_station
 from tests import plants
+from tests.plants import for_python
 
 SHIFTS = 24
 
@@ -43,7 +44,7 @@ def settings(**more):
 
 @pytest.fixture(scope="module")
 def fit():
-    return fit_sensor(sources(plant()), settings(mode="pump"))
+    return for_python(fit_sensor(sources(plant()), settings(mode="pump")))
 
 
 def test_every_shift_is_learned_from_or_tested_on(fit):
@@ -94,7 +95,7 @@ def test_an_evaluation_needs_half_of_a_span(fit):
 
 
 def test_the_exported_block_is_not_scored_on_what_it_holds_in_a_stop():
-    fit = fit_sensor(sources(plant(stop=(70, 120))), settings(recipe="equation", exclude="pump"))
+    fit = for_python(fit_sensor(sources(plant(stop=(70, 120))), settings(recipe="equation", exclude="pump")))
     block = fit.sensor.blend.members[0].model.block
     assert block.rmse[0] == pytest.approx(block.sensor_rmse[0], abs=0.02)
 

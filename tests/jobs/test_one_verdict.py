@@ -13,9 +13,9 @@ import softgauge
 from softgauge.assessment.contest import unseen_results
 from softgauge.core.words import number
 from softgauge.historian.options import ReadOptions
+from softgauge.history.reader import StateFolder
 from softgauge.jobs.read import read_sources
 from softgauge.jobs.retrain import comparison
-from softgauge.live.store.history import StateFolder
 from softgauge.sensor.storage import read_stored
 from tests import plants
 from tests.live import rig

@@ -17,12 +17,12 @@ from fastapi.testclient import TestClient
 
 from softgauge.core.errors import UserError
 from softgauge.core.times import SECOND
+from softgauge.history.timebase import Pace
 from softgauge.live.check import check
 from softgauge.live.config import read_config
 from softgauge.live.scan import Scanner
 from softgauge.live.service import listen, make_setups
 from softgauge.live.serving.served import in_service
-from softgauge.live.store.timebase import Pace
 from softgauge.live.web.app import make_app
 from softgauge.live.web.guard import read_tokens
 

@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from softgauge.core.errors import UserError
-from softgauge.live.store import recorder, schema
-from softgauge.live.store.history import NotStored, StateFolder
+from softgauge.history import recorder, schema
+from softgauge.history.reader import NotStored, StateFolder
 from softgauge.slurry import dry_tph
 from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, command, lab, ok, process, samples, serving
 

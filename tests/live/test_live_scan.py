@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from softgauge.core.times import SECOND
+from softgauge.history.reader import Row
 from softgauge.live.links.link import Link
 from softgauge.live.links.output import Ramp
 from softgauge.live.serving.entries import LabResult, enter, withdraw
-from softgauge.live.store.history import Row
 from tests.live.rig import TAGS, TONNAGE, scanning
 
 CONFIG = """

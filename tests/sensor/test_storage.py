@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import softgauge
+from softgauge.history.timebase import Pace
 from softgauge.live.config import Config
 from softgauge.live.service import make_setups
 from softgauge.live.serving.served import in_service
-from softgauge.live.store.timebase import Pace
 from softgauge.sensor import storage
 from tests import plants
 

@@ -5,8 +5,8 @@ from asyncua.crypto.permission_rules import User as Account
 from asyncua.crypto.permission_rules import UserRole
 from asyncua.sync import Server
 
+from softgauge.history.recorder import Recorder
 from softgauge.live.presence import Presence
-from softgauge.live.store.recorder import Recorder
 from softgauge.workbench.fits import KeptFit
 from softgauge.workbench.processes import Process
 from softgauge.workbench.serving import Service

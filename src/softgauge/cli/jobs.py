@@ -175,8 +175,8 @@ def retrain(request: "requests.RetrainRequest") -> None:
 
     Example: softgauge retrain density
     """
+    from softgauge.history.reader import sensor_name
     from softgauge.jobs.retrain import run
-    from softgauge.live.store.history import sensor_name
     from softgauge.report.console import Printer
     from softgauge.report.tables import score_table
 

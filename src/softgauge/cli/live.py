@@ -35,10 +35,10 @@ def serve(request: "ServeRequest") -> None:
     """
     for module in _LIVE:
         import_extra(module, "live")
+    from softgauge.history.timebase import Pace
     from softgauge.live import service
     from softgauge.live.check import check
     from softgauge.live.config import read_config
-    from softgauge.live.store.timebase import Pace
 
     config = read_config(request.config)
     setups = service.make_setups(request.folders, config, request.state, Pace())

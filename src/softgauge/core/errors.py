@@ -8,21 +8,8 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-SETTING = re.compile(r'`([a-z_]+)=("[^"]*"|[^`]*)`')
+SETTING = re.compile(r'`([a-z_.]+)=("[^"]*"|[^`]*)`')
 """A setting in a message: its name, and perhaps a value."""
-
-
-class UserError(Exception):
-    """A mistake in the data, the options or a saved file.
-
-    The message gives the place, the finding and the remedy. The command line prints it and exits with 2.
-    It names a setting as Python does, like `lab_delay=` or `day_first=True`, and other front ends respell it.
-    """
-
-    @property
-    def settings(self) -> tuple[str, ...]:
-        """The names of the settings that the message points to."""
-        return tuple(dict.fromkeys(name for name, _ in SETTING.findall(str(self))))
 
 
 @dataclass(frozen=True)
@@ -38,6 +25,30 @@ class Place:
     """The cells around it, by line. Their columns are `names`, where those are known."""
 
 
+class UserError(Exception):
+    """A mistake in the data, the options or a saved file. The command line prints it and exits with 2.
+
+    `place` is where it lies, `finding` says what is wrong, and each of `remedies` is one way out, as a
+    sentence. A setting is marked as Python writes it, like `lab_delay=` or `day_first=True`.
+    Each front end spells the marks in its own way, and may leave out a remedy that it does not offer.
+    """
+
+    def __init__(self, finding: str, *remedies: str, place: Place | str | None = None) -> None:
+        super().__init__(finding, *remedies)
+        self.finding = finding
+        self.remedies = remedies
+        self.place = place
+
+    def __str__(self) -> str:
+        message = " ".join([self.finding, *self.remedies])
+        return f"{self.place}: {message}" if isinstance(self.place, str) else message
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        """The names of the settings that the message points to."""
+        return tuple(dict.fromkeys(name for name, _ in SETTING.findall(str(self))))
+
+
 class Question(UserError):
     """A doubt that a setting settles. A front end can show it at its place, with a button for each answer.
 
@@ -45,14 +56,19 @@ class Question(UserError):
     If it is empty, the answer is typed, into one of `settings`.
     """
 
+    place: Place | None
     file: str | None = None
     """The path of the file that asked, which the answer belongs to. None if it is about several."""
 
     def __init__(
-        self, message: str, place: Place | None = None, choices: Mapping[str, Mapping[str, Any]] | None = None
+        self,
+        finding: str,
+        *remedies: str,
+        place: Place | None = None,
+        choices: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
-        super().__init__(message)
-        self.place, self.choices = place, dict(choices or {})
+        super().__init__(finding, *remedies, place=place)
+        self.choices = dict(choices or {})
 
 
 def nearest_names(name: str, known: Iterable[str]) -> str:

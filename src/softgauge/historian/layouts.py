@@ -68,7 +68,7 @@ def read_contents(table: Table) -> Contents:
     if len({utc for _, utc in placed}) > 1:
         raise Question(
             f"{table.place}: only some time columns have a zone. Give the others' with `timezone=`.",
-            table.spot(times[0].index),
+            place=table.spot(times[0].index),
         )
     named = _distinct_names(table, [series for series, _ in placed])
     return Contents(
@@ -114,8 +114,8 @@ def _groups(table: Table, times: Times, rest: Indices) -> Sequence[tuple[TimeCol
             raise Question(
                 f"{table.place}: {name!r} holds times, which may or may not be those of the next tags. "
                 f'Pass `time_column="{first}"` if that times every tag, or else `time_column=each`.',
-                table.spot(doubtful.index),
-                {
+                place=table.spot(doubtful.index),
+                choices={
                     f"{first} times every tag": {"time_column": first},
                     "Each has its own": {"time_column": "each"},
                 },

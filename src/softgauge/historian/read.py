@@ -152,7 +152,7 @@ def _check_one_clock(tables: Sequence[Contents]) -> None:
             raise Question(
                 f"{zoned.place} has times with a zone, and {local.place} has times without. "
                 "Give their zone with `timezone=`.",
-                Place(local.place),
+                place=Place(local.place),
             )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from softgauge.assessment.gains import Response, step_responses
 from softgauge.core.labs import NO_RESULTS
 from softgauge.core.signals import Block, find_tag
-from softgauge.live.store.history import History, results_of
+from softgauge.history.reader import History, results_of
 from softgauge.report.review import GainTrend
 from softgauge.sensor.sensor import Sensor, State
 

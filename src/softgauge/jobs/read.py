@@ -31,7 +31,7 @@ def read_sources(
         return with_lab(exports, lab, target, reading, saved)
     except UserError as error:
         if len(files) > 1 and set(error.settings) & (set(FILE_OPTIONS) - set(LAB_OPTIONS)):
-            error.args = (f"{error} To answer for one file alone, name it with `per_file=`.",)
+            error.remedies += ("To answer for one file alone, name it with `per_file=`.",)
         raise
 
 

@@ -20,12 +20,12 @@ from softgauge.fitting.rules import without_idle_rules
 from softgauge.fitting.settings import Settings, make_settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import Sources
+from softgauge.history.reader import History, StateFolder, results_of
+from softgauge.history.scoring import clock_of, latest_record
+from softgauge.history.timebase import TimeBase
 from softgauge.jobs.fit import keep_fit
 from softgauge.jobs.folder import claim, describe_job
 from softgauge.jobs.requests import RetrainRequest
-from softgauge.live.store.history import History, StateFolder, results_of
-from softgauge.live.store.scoring import clock_of, latest_record
-from softgauge.live.store.timebase import TimeBase
 from softgauge.report.files import TEST, read_scored
 from softgauge.report.tables import score_table
 from softgauge.sensor.sensor import Sensor

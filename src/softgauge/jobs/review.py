@@ -11,11 +11,11 @@ from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
 from softgauge.core.progress import Progress, silent
 from softgauge.core.times import HOUR, LONG_AGO, NEVER, format_duration, parse_duration
+from softgauge.history.reader import Event, History, StateFolder, results_of, sensor_name, totals_of
+from softgauge.history.scoring import score_service
+from softgauge.history.timebase import TimeBase
 from softgauge.jobs.gain_trend import gain_trends
 from softgauge.jobs.requests import ReviewRequest
-from softgauge.live.store.history import Event, History, StateFolder, results_of, sensor_name, totals_of
-from softgauge.live.store.scoring import score_service
-from softgauge.live.store.timebase import TimeBase
 from softgauge.report.page import check_page_output
 from softgauge.report.review import Change, Review, review_html
 from softgauge.sensor.sensor import Sensor

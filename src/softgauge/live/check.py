@@ -9,12 +9,12 @@ from softgauge.core.signals import BAD, match_tag
 from softgauge.core.states import state_number
 from softgauge.core.text import listed
 from softgauge.core.times import SECOND
+from softgauge.history.schema import FILE
 from softgauge.live.lab_tag import sampling_time
 from softgauge.live.links.link import Link, as_reading
 from softgauge.live.scan import BRIDGED_SCANS, patience_s, scan_period
 from softgauge.live.serving.estimator import doubt
 from softgauge.live.serving.served import Setup, check_fit, plant_clock
-from softgauge.live.store.schema import FILE
 from softgauge.live.web.guard import read_tokens
 from softgauge.sensor.sensor import Sensor, load
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from softgauge.core.errors import UserError
 from softgauge.core.signals import BAD
 from softgauge.core.times import parse_duration
+from softgauge.history.reader import NotStored
+from softgauge.history.timebase import RepeatedHour, TimeBase
 from softgauge.live.config import LabTag
 from softgauge.live.links.link import as_reading
 from softgauge.live.links.payloads import moment
 from softgauge.live.serving.entries import LabResult, enter
 from softgauge.live.serving.served import ServedSensor
-from softgauge.live.store.history import NotStored
-from softgauge.live.store.timebase import RepeatedHour, TimeBase
 
 log = logging.getLogger(__name__)
 

@@ -12,13 +12,13 @@ import numpy as np
 from softgauge.core.codes import is_code
 from softgauge.core.signals import Block
 from softgauge.core.times import SECOND, format_duration, parse_duration
+from softgauge.history.timebase import Pace
 from softgauge.live.config import Config
 from softgauge.live.lab_tag import LabWatcher
 from softgauge.live.links.link import TIMEOUT_S, Link, as_reading
 from softgauge.live.links.output import Output, Ramp, publish
 from softgauge.live.serving.served import ServedSensor
 from softgauge.live.serving.wrong_clock import ScanClock
-from softgauge.live.store.timebase import Pace
 
 BRIDGED_SCANS = 2
 _USUAL_SCAN = 5 * SECOND

@@ -25,14 +25,14 @@ from threadpoolctl import threadpool_limits
 from uvicorn.server import HANDLED_SIGNALS
 
 from softgauge.core.errors import UserError, nearest_names
+from softgauge.history.reader import StateFolder, sensor_name
+from softgauge.history.timebase import Pace
 from softgauge.live.config import Config, Http
 from softgauge.live.links.certificates import fingerprint, make_certificate
 from softgauge.live.links.link import TIMEOUT_S
 from softgauge.live.presence import Presence
 from softgauge.live.scan import Scanner
 from softgauge.live.serving.served import Setup, in_service
-from softgauge.live.store.history import StateFolder, sensor_name
-from softgauge.live.store.timebase import Pace
 from softgauge.live.web.app import make_app
 from softgauge.live.web.guard import is_loopback, read_tokens
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -37,9 +37,6 @@ from softgauge.sensor.quality import (
     where,
 )
 from softgauge.sensor.storage import StoredSensor, read_stored
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _HELD_ON_CHANGE = DAY
 _MOST_INPUT_ERROR = 3.0
@@ -112,11 +109,6 @@ class Sensor:
 
     def __repr__(self) -> str:
         return f"<Sensor for {self.target} from {len(self.tags)} tags ({self.recipe}). {self.verdict}>"
-
-    def _repr_html_(self) -> str:
-        from softgauge.report.notebook import summary_html
-
-        return summary_html(self)
 
     def start(self) -> State:
         window = np.zeros((0, len(self.inputs)), np.float32)
@@ -229,18 +221,6 @@ class Sensor:
             return self
         fill = replace(self.cleaner.fill, max_age=np.maximum(self.cleaner.fill.max_age, _HELD_ON_CHANGE))
         return replace(self, cleaner=replace(self.cleaner, fill=fill))
-
-    def predict(
-        self, data: Any, lab: Any = None, lab_delay: str | None = None, **options: Any
-    ) -> "pd.DataFrame":
-        """`time, estimate, lower, upper, quality, reason` for each period with data.
-
-        `data` and `lab` are frames or paths, and the options are those of `softgauge.predict`.
-        What the command line would print as notes is in the frame's `attrs["notes"]`.
-        """
-        from softgauge.api import predict  # A front end, kept here because users look for it here.
-
-        return predict(self, data, lab=lab, lab_delay=lab_delay, **options).estimates
 
     def save(self, folder: str | PathLike[str]) -> None:
         StoredSensor.of(self).write(Path(folder))

@@ -110,7 +110,10 @@ def _require_results(sheet: File, reading: ReadOptions, target: str, saved: Read
     if not target:
         kept = {"lab_sheet": own.lab_sheet}
         question = f"{sheet.name}: which results should the sensor estimate? Type their name under `target=`."
-        raise _asked_by(sheet, Question(question, place, {name: kept | {"target": name} for name in offered}))
+        raise _asked_by(
+            sheet,
+            Question(question, place=place, choices={name: kept | {"target": name} for name in offered}),
+        )
     for name, choice in offered.items():
         if is_target(name, target) or _is_made(choice, own.over(saved)):
             return
@@ -119,7 +122,7 @@ def _require_results(sheet: File, reading: ReadOptions, target: str, saved: Read
         "Name their column with `lab_column=`, or their test with `lab_where=`."
     )
     choices = {"None: leave this sheet out": {SHEET_USED.name: False}, **offered}
-    raise _asked_by(sheet, Question(question, place, choices))
+    raise _asked_by(sheet, Question(question, place=place, choices=choices))
 
 
 def _is_made(choice: Mapping[str, Any], options: ReadOptions) -> bool:

@@ -12,13 +12,13 @@ import tomlkit
 
 from softgauge.core.errors import UserError
 from softgauge.core.signals import fold_tag
+from softgauge.history.reader import StateFolder
+from softgauge.history.schema import FILE
+from softgauge.history.timebase import Pace
 from softgauge.live.config import Http, read_config
 from softgauge.live.presence import Presence
 from softgauge.live.service import make_setups
 from softgauge.live.serving.served import Setup
-from softgauge.live.store.history import StateFolder
-from softgauge.live.store.schema import FILE
-from softgauge.live.store.timebase import Pace
 from softgauge.workbench.controls import put
 from softgauge.workbench.fits import KeptFit, kept_fits
 from softgauge.workbench.forms import PORT

@@ -212,8 +212,8 @@ def _ask_for_header(
         f"{place} line {lines[start]}: the header names {named} columns, but this row has "
         f"{len(head[start])}. Name each column, and put quotes around cells that hold the separator. "
         f"If line {lines[line]} is not the header, give that with `header_rows=`.",
-        Place(place, lines[line], excerpt=excerpt),
-        choices | {"There is no header": {"header_rows": "none"}},
+        place=Place(place, lines[line], excerpt=excerpt),
+        choices=choices | {"There is no header": {"header_rows": "none"}},
     )
 
 

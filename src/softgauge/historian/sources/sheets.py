@@ -61,8 +61,8 @@ def _read(book: Workbook, reading: Reading, wanted: str | None) -> Table:
         return Question(
             f"{book.place} {finding}: {listed([*map(repr, choices.values())])}. Choose with `{setting}=`: "
             "a sheet, or several as in Jan/Feb or Feed*.",
-            Place(book.place),
-            {label: {setting: sheets} for label, sheets in choices.items()},
+            place=Place(book.place),
+            choices={label: {setting: sheets} for label, sheets in choices.items()},
         )
 
     groups = _groups(headers)

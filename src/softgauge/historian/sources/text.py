@@ -32,8 +32,8 @@ def read_text(file: BinaryIO, place: str, reading: Reading) -> Table:
         raise Question(
             f"{place} is not text in {encoding}. "
             "Give its code page with `encoding=`, or save it as CSV in UTF-8.",
-            Place(place),
-            {page: {"encoding": page} for page in _CODE_PAGES},
+            place=Place(place),
+            choices={page: {"encoding": page} for page in _CODE_PAGES},
         ) from None
 
 

@@ -93,8 +93,8 @@ def ask_which_rows(table: Table, index: int, finding: str) -> Question:
     return Question(
         f"{table.place}: {table.name(index)!r} {finding} {listed([*map(repr, choices)], 30)}. "
         f'Choose the sensor\'s rows, like `lab_where="{table.name(index)}={next(iter(choices), "")}"`.',
-        table.spot(index),
-        choices,
+        place=table.spot(index),
+        choices=choices,
     )
 
 
@@ -175,8 +175,8 @@ def _rows_of_test(table: Table, rest: Indices, target: str, chosen: Bools) -> Bo
 def _ask_which_column(table: Table, columns: Indices, finding: str) -> Question:
     return Question(
         f"{table.place} {finding} Name the column of results with `lab_column=`.",
-        table.spot(next(iter(columns), 0)),
-        _column_choices(table, columns),
+        place=table.spot(next(iter(columns), 0)),
+        choices=_column_choices(table, columns),
     )
 
 
@@ -238,7 +238,7 @@ def as_percent_solids(table: Table, index: int, values: Floats, unit: str, wante
         raise Question(
             f"{table.place}: {table.name(index)!r} is a pulp density, but the target is in percent solids. "
             "Give the dry ore's SG, like `lab_solids_sg=2.7`.",
-            table.spot(index),
+            place=table.spot(index),
         )
     table.note(
         f"{table.place}: turned {table.name(index)!r} from pulp density into percent solids, "

@@ -111,8 +111,11 @@ def _check_no_hidden_key(table: Table, columns: Indices, texts: Indices, times: 
             raise Question(
                 f"{table.place}: {name!r} takes turns from row to row, so it may name each row's asset. "
                 f'If so, pass `tag_column="{name}"`; if it is a tag, pass `tag_column=none`.',
-                table.spot(index),
-                {"It names an asset": {"tag_column": [name]}, "It is a tag": {"tag_column": ["none"]}},
+                place=table.spot(index),
+                choices={
+                    "It names an asset": {"tag_column": [name]},
+                    "It is a tag": {"tag_column": ["none"]},
+                },
             )
 
 
@@ -173,8 +176,8 @@ def _is_another_key(table: Table, index: int, keys: Indices, times: Ints, has_va
         f"{table.place}: {name!r} changes among the rows of one tag, and its meaning is not known. If it "
         f'names an asset, pass `tag_column="{name}"` `tag_column="{names[-1]}"`; if it marks bad readings, '
         f'`quality_column="{name}"`; if neither, only `tag_column="{names[-1]}"`.',
-        table.spot(index),
-        {
+        place=table.spot(index),
+        choices={
             "It names an asset": {"tag_column": [name, *names]},
             "It marks readings": {"quality_column": [name]},
             "Ignore it": {"tag_column": names},

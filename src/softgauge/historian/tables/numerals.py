@@ -293,6 +293,6 @@ def _either_way(table: Table, row: int, index: int) -> Unsettled:
     return Unsettled(
         f"{table.at(row)}: in {table.cell(row, index)} under {table.name(index)!r}, the mark could be a "
         "decimal mark or a thousands mark. Pass `decimal=comma` or `decimal=point`.",
-        table.spot(index, row),
-        {"Decimal comma": {"decimal": "comma"}, "Decimal point": {"decimal": "point"}},
+        place=table.spot(index, row),
+        choices={"Decimal comma": {"decimal": "comma"}, "Decimal point": {"decimal": "point"}},
     )

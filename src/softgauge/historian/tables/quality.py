@@ -95,8 +95,8 @@ def flags_of_wide(table: Table, columns: Indices) -> dict[int, list[int]]:
             raise Question(
                 f"{table.place}: {name!r}, with {listed(cells[index], 5)}, could be a tag or could mark bad "
                 f'readings. Pass `quality_column="{name}"`, or `quality_column=none` if it is a tag.',
-                table.spot(index),
-                {
+                place=table.spot(index),
+                choices={
                     "It marks readings": {"quality_column": [*map(table.name, alike[kind])]},
                     "It is a tag": {"quality_column": ["none"]},
                 },
@@ -192,8 +192,8 @@ def _good_cells(table: Table, index: int, kind: str, counts: Counter[str]) -> se
         raise Question(
             f"{table.place}: it is unclear which of {listed(cells)} under {table.name(index)!r} means good. "
             f'Pass it like `good_quality="{cells[0]}"`, or `quality_column=none` if it marks nothing.',
-            table.spot(index),
-            {f"{cell} is good": {"good_quality": [cell]} for cell in cells}
+            place=table.spot(index),
+            choices={f"{cell} is good": {"good_quality": [cell]} for cell in cells}
             | {
                 "Only blank is good": {"good_quality": ["blank"]},
                 "It marks nothing": {"quality_column": ["none"]},

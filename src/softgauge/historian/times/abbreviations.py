@@ -60,7 +60,7 @@ def _offset_s(table: Table, index: int, name: str) -> float:
         f"{table.place}: the times under {table.name(index)!r} are in {name}, which "
         f"{'stands for several zones' if meanings else 'is not a known zone'}. Give theirs with `timezone=`, "
         "such as America/Chicago.",
-        table.spot(index),
+        place=table.spot(index),
     )
 
 

@@ -163,8 +163,8 @@ def _check_no_dates(table: Table, columns: Indices, no_times: bool) -> None:
         raise Question(
             f"{table.place}: the header gives a start and {interval[0]!r}, but the rows have no times. "
             "Export a time column, or count the rows with `time_column=none` and `period=`.",
-            table.spot(0),
-            {"Count the rows": {"time_column": "none"}},
+            place=table.spot(0),
+            choices={"Count the rows": {"time_column": "none"}},
         )
 
 
@@ -174,8 +174,8 @@ def _refuse(table: Table, index: int) -> None:
         f"{table.at(row)}: {table.cell(row, index)!r} under {table.name(index)!r} is not a date and time. "
         "Write times like 2024-03-14 08:00, or name another column with `time_column=`. If the data has no "
         "times, pass `time_column=none`.",
-        table.spot(index, row),
-        {"The data has no times": {"time_column": "none"}},
+        place=table.spot(index, row),
+        choices={"The data has no times": {"time_column": "none"}},
     )
 
 

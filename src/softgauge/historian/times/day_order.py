@@ -70,8 +70,8 @@ def _likely_order(table: Table, index: int, orders: Orders, certain: Sequence[Fl
     raise Unsettled(
         f"{table.at(rows[0])}: {table.cell(rows[0], index)} could be in {' or '.join(months)}. "
         "Pass `day_first=True` or `day_first=False`.",
-        table.spot(index, rows[0]),
-        months,
+        place=table.spot(index, rows[0]),
+        choices=months,
     )
 
 
@@ -123,8 +123,8 @@ def _without_swaps(table: Table, index: int, orders: Orders, day_first: bool) ->
         raise Unsettled(
             f"{finding}, as happens when a spreadsheet converts only some dates. If they were all typed "
             f"{_ORDER[day_first]}, pass `day_first={day_first}`; otherwise correct them.",
-            table.spot(index, row),
-            {f"They were typed {_ORDER[day_first]}": {"day_first": day_first}},
+            place=table.spot(index, row),
+            choices={f"They were typed {_ORDER[day_first]}": {"day_first": day_first}},
         )
     table.note(f"{finding} by a spreadsheet. Swapped back {counted(wrong.sum(), 'such date')}.")
     days[rows[wrong]] = swapped[wrong]

@@ -65,8 +65,8 @@ def _bounds(table: Table, times: Times, results: int, own: Bools) -> tuple[TimeC
             raise Question(
                 f"{table.place}: {table.name(starts[0])!r} gives a start, but no column gives an end. Pass "
                 "the composites' length, such as `composite=12h`, or `composite=0` if they are grab samples.",
-                table.spot(starts[0]),
-                {"Grab samples": {"composite": "0"}}
+                place=table.spot(starts[0]),
+                choices={"Grab samples": {"composite": "0"}}
                 | {each: {"composite": each} for each in ("8h", "12h", "24h")},
             )
         return time, _shifted(time, span)
@@ -75,8 +75,8 @@ def _bounds(table: Table, times: Times, results: int, own: Bools) -> tuple[TimeC
             raise Question(
                 f"{table.place} gives no times of day, so it is unclear when a composite ends. Pass the "
                 "time from the start of its date, such as `lab_offset=30h` for 06:00 on the next day.",
-                table.spot(time.index),
-                {f"{hour:02}:00 next day": {"lab_offset": f"{24 + hour}h"} for hour in (0, 6, 7)},
+                place=table.spot(time.index),
+                choices={f"{hour:02}:00 next day": {"lab_offset": f"{24 + hour}h"} for hour in (0, 6, 7)},
             )
         days = time.wall[own]
         if 2 * len(np.unique(days)) <= len(days):
@@ -201,8 +201,8 @@ def _ask_for_shifts(table: Table, index: int, row: int, names: Sequence[str]) ->
     return Question(
         f"{table.at(row)}: it is not known when the shift {table.cell(row, index)!r} runs. The shifts are "
         f"{listed([*map(repr, names)], 6)}. Give the start of each, like {example}.",
-        table.spot(index, row),
-        {", ".join(each): {"lab_shift": each} for each in usual.values() if 1 < len(names) <= 4},
+        place=table.spot(index, row),
+        choices={", ".join(each): {"lab_shift": each} for each in usual.values() if 1 < len(names) <= 4},
     )
 
 
@@ -237,7 +237,7 @@ def _on_plant_clock(table: Table, time: TimeColumn, rows: Ints, utc: bool) -> In
         raise Question(
             f"{table.place}: its times have {sheet}, but the plant data's have {plant}, so they could be "
             "hours apart. Give the zone of the local times with `timezone=`, such as Australia/Perth or UTC.",
-            table.spot(time.index),
+            place=table.spot(time.index),
         )
     return times
 

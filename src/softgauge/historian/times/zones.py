@@ -68,7 +68,7 @@ def to_utc(wall: Ints, offset_s: Floats, table: Table, index: int, rows: Ints) -
         raise Question(
             f"{table.at(rows[local.argmax()])}: this time has no offset, though others have one. "
             "Give its zone with `timezone=`.",
-            table.spot(index, rows[local.argmax()]),
+            place=table.spot(index, rows[local.argmax()]),
         )
     early, late = _both_passes(wall, zone)
     if (skipped := local & (early == NO_TIME)).any():
@@ -77,7 +77,7 @@ def to_utc(wall: Ints, offset_s: Floats, table: Table, index: int, rows: Ints) -
             f"{table.at(rows[row])}: {pd.Timestamp(wall[row])} does not exist in {zone}, where the clocks "
             "went forward. Check `timezone=`; for a clock without summer time give one such as Etc/GMT-1 for "
             "UTC+1.",
-            table.spot(index, rows[row]),
+            place=table.spot(index, rows[row]),
         )
     times[local] = early[local]
     repeated = np.flatnonzero(local & (early != late))[:: -1 if newest_first(wall) else 1]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from softgauge.history.reader import Row
 from softgauge.live.links.link import Link, Section, Value
-from softgauge.live.store.history import Row
 
 _NUMBERS = ("estimate", "lower", "upper", "dry_tph")
 _RANK = {"bad": 0, "uncertain": 1, "good": 2}

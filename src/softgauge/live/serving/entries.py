@@ -13,11 +13,11 @@ from softgauge.core.settings import Duration, Options
 from softgauge.core.signals import BAD, Block, find_tag, fold_tag
 from softgauge.core.states import SWITCH_WORDS
 from softgauge.core.times import LONG_AGO, SECOND, parse_duration
+from softgauge.history.reader import MOMENT, Conflict, Event, Lab, Row, Unknown
+from softgauge.history.timebase import TimeBase, offset_of
 from softgauge.live.links.link import as_reading
 from softgauge.live.serving.served import ServedSensor
 from softgauge.live.serving.wrong_clock import LateSamples
-from softgauge.live.store.history import MOMENT, Conflict, Event, Lab, Row, Unknown
-from softgauge.live.store.timebase import TimeBase, offset_of
 from softgauge.sensor.origin import Origin
 from softgauge.slurry import DensityUnit
 

@@ -14,7 +14,7 @@ from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.correction.correction import Outcome
 from softgauge.correction.features import Observation
 from softgauge.correction.learner import WINDOW
-from softgauge.live.store.history import Event, History
+from softgauge.history.reader import Event, History
 from softgauge.sensor.drift import Drift, find_drift
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor, State

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 
 import psutil
 
+from softgauge.history.reader import Conflict, StateFolder
 from softgauge.live.serving.served import ServedSensor
-from softgauge.live.store.history import Conflict, StateFolder
 
 _FAILURE_SHOWN_S = 3600
 

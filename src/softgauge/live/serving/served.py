@@ -19,10 +19,7 @@ from softgauge.core.signals import Block, Floats, Quality, find_tag, fold_tag, m
 from softgauge.core.times import LONG_AGO, MINUTE, NEVER, format_duration, parse_duration
 from softgauge.core.words import about
 from softgauge.correction.correction import Outcome
-from softgauge.live.config import Config
-from softgauge.live.serving.estimator import Estimator, Position, drift_in_service
-from softgauge.live.serving.sender import SenderZone
-from softgauge.live.store.history import (
+from softgauge.history.reader import (
     Conflict,
     Event,
     History,
@@ -33,10 +30,13 @@ from softgauge.live.store.history import (
     packed,
     unpacked,
 )
-from softgauge.live.store.recorder import Recorder
-from softgauge.live.store.redating import Stretch, move_entries, move_stretch
-from softgauge.live.store.schema import failure
-from softgauge.live.store.timebase import Pace, TimeBase, offset_of
+from softgauge.history.recorder import Recorder
+from softgauge.history.redating import Stretch, move_entries, move_stretch
+from softgauge.history.schema import failure
+from softgauge.history.timebase import Pace, TimeBase, offset_of
+from softgauge.live.config import Config
+from softgauge.live.serving.estimator import Estimator, Position, drift_in_service
+from softgauge.live.serving.sender import SenderZone
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
 from softgauge.sensor.storage import StoredSensor, read_stored

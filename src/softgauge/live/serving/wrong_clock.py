@@ -10,10 +10,10 @@ from contextlib import suppress
 
 from softgauge.core.signals import Ints
 from softgauge.core.times import DAY, HOUR, LONG_AGO, MINUTE, NEVER
+from softgauge.history.reader import NotStored
+from softgauge.history.redating import Stretch, least_leap, stretch_to_move
 from softgauge.live.serving.sender import computer_time
 from softgauge.live.serving.served import ServedSensor
-from softgauge.live.store.history import NotStored
-from softgauge.live.store.redating import Stretch, least_leap, stretch_to_move
 
 _SLEWED = HOUR
 """A lead up to this is worked off, as NTP does, by running a tenth slow."""

@@ -19,13 +19,13 @@ from prometheus_client.registry import Collector
 from softgauge.core.errors import UserError
 from softgauge.core.signals import Quality
 from softgauge.core.times import SECOND
+from softgauge.history.reader import Conflict, Locked, NotStored, Unknown
+from softgauge.history.schema import failure
+from softgauge.history.timebase import RepeatedHour
 from softgauge.live.scan import Scanner
 from softgauge.live.serving.retrainer import Retrainer
 from softgauge.live.serving.served import ServedSensor
 from softgauge.live.serving.wrong_clock import LateSamples
-from softgauge.live.store.history import Conflict, Locked, NotStored, Unknown
-from softgauge.live.store.schema import failure
-from softgauge.live.store.timebase import RepeatedHour
 from softgauge.live.web.guard import Guard, Token
 from softgauge.live.web.routes import router
 from softgauge.live.web.views import View

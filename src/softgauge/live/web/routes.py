@@ -10,10 +10,10 @@ from pydantic_core import to_json
 
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.times import HOUR, LONG_AGO, NEVER, parse_duration
+from softgauge.history.reader import Conflict, Unknown
 from softgauge.live.serving import entries
 from softgauge.live.serving.entries import Entry, LabResult, Note, Sample, Time
 from softgauge.live.serving.served import Replacement, ServedSensor
-from softgauge.live.store.history import Conflict, Unknown
 from softgauge.live.web import views
 from softgauge.live.web.views import Change, Estimate, StoredLab, Total, View, change, lab_list
 from softgauge.sensor.sensor import Sensor

@@ -15,11 +15,11 @@ from pydantic import Field
 from softgauge.clean.cleaner import Flag
 from softgauge.core.times import DAY, LONG_AGO, SECOND, format_duration
 from softgauge.historian.tables.words import not_formula
+from softgauge.history.reader import MOMENT, Event, History, Lab, Row, Slot, merged, totals_of
+from softgauge.history.scoring import service_verdict
+from softgauge.history.timebase import TimeBase
 from softgauge.live.scan import Scanner
 from softgauge.live.serving.served import ServedSensor
-from softgauge.live.store.history import MOMENT, Event, History, Lab, Row, Slot, merged, totals_of
-from softgauge.live.store.scoring import service_verdict
-from softgauge.live.store.timebase import TimeBase
 from softgauge.sensor.advice import sample_advice
 from softgauge.tonnage import shift_edges
 

@@ -10,7 +10,7 @@ from softgauge.assessment.verdict import give_verdict
 from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.core.verdict import Verdict
 from softgauge.core.words import Clock
-from softgauge.live.store.history import History, Lab, results_of
+from softgauge.history.reader import History, Lab, results_of
 from softgauge.sensor.sensor import Sensor
 
 _LATEST_RESULTS = 200

@@ -20,8 +20,8 @@ from softgauge.core.packing import Value, unpack
 from softgauge.core.signals import Block, Floats
 from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.correction.features import Observation
-from softgauge.live.store.schema import FILE, connect
-from softgauge.live.store.timebase import TimeBase
+from softgauge.history.schema import FILE, connect
+from softgauge.history.timebase import TimeBase
 from softgauge.sensor.sensor import Sensor
 from softgauge.sensor.storage import DESCRIPTION, WEIGHTS, StoredSensor, read_stored
 from softgauge.tonnage import Sums, Tally, Total, totals

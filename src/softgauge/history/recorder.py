@@ -20,8 +20,8 @@ from softgauge.core.signals import Block
 from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.correction.correction import Outcome
 from softgauge.correction.features import Observation
-from softgauge.live.store.history import Event, History, Lab, Locked, NotStored, Row, Slot, packed
-from softgauge.live.store.schema import connect, failure
+from softgauge.history.reader import Event, History, Lab, Locked, NotStored, Row, Slot, packed
+from softgauge.history.schema import connect, failure
 from softgauge.tonnage import Tally
 
 MOST_WAITING = 20_000

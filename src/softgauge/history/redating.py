@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from softgauge.core.times import LONG_AGO, MINUTE
-from softgauge.live.store.history import Event, History, Slot
-from softgauge.live.store.recorder import ADD_TONNES, places
+from softgauge.history.reader import Event, History, Slot
+from softgauge.history.recorder import ADD_TONNES, places
 from softgauge.tonnage import SLOT
 
 _TYPED_TIMES = ("lab", "correction", "withdrawal", "confirmation", "maintenance")
