@@ -1,7 +1,6 @@
 """The workbench's folder. All that a user has done is in it, so a reload or a restart loses nothing."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -117,9 +116,4 @@ class Workspace:
     def settings(self) -> Settings:
         if not self.target:
             raise UserError("Say what the sensor should estimate, under `target=`.")
-        try:
-            return validated(Settings, self.choices())
-        except UserError as error:  # A place in a table comes as plain text, which would point to no control.
-            text = re.sub(r"(?<![\w'\"])(pump\.[a-z_]+)(\.\d+)*", r"`\1=`", str(error))
-            text = re.sub(r"^(constants|dead_times|gains|derived)\.", r"`\1=`: ", text)
-            raise UserError(re.sub(r"^`pump=` is \{.*\}:", "`pump=`:", text)) from None
+        return validated(Settings, self.choices())
