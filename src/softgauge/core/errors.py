@@ -14,22 +14,31 @@ SETTING = re.compile(r'`([a-z_.]+)=("[^"]*"|[^`]*)`')
 
 @dataclass(frozen=True)
 class Place:
-    """Where in the data a question arose."""
+    """Where in the data a mistake or a question lies. It prints as `feed.csv line 2`."""
 
     source: str
     """A file, with its sheet if it is a workbook."""
     line: int | None = None
+    """The number of the line or row, counted from 1."""
     column: str | None = None
+    """The name of the column."""
     names: tuple[str, ...] = ()
+    """The names of the excerpt's columns, if they are known."""
     excerpt: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
-    """The cells around it, by line. Their columns are `names`, where those are known."""
+    """The cells of the lines around the place, by line number."""
+    line_word: str | None = "line"
+    """What the source calls a line, such as `row`. None to print no line, as for a whole column."""
+
+    def __str__(self) -> str:
+        return f"{self.source} {self.line_word} {self.line}" if self.line and self.line_word else self.source
 
 
 class UserError(Exception):
     """A mistake in the data, the options or a saved file. The command line prints it and exits with 2.
 
-    `place` is where it lies, `finding` says what is wrong, and each of `remedies` is one way out, as a
-    sentence. A setting is marked as Python writes it, like `lab_delay=` or `day_first=True`.
+    It prints as `place: finding remedies`. The `finding` says what is wrong and does not repeat the place.
+    Each of the `remedies` is a sentence that offers one way out.
+    A setting is marked as Python writes it, like `lab_delay=` or `day_first=True`.
     Each front end spells the marks in its own way, and may leave out a remedy that it does not offer.
     """
 
@@ -41,7 +50,7 @@ class UserError(Exception):
 
     def __str__(self) -> str:
         message = " ".join([self.finding, *self.remedies])
-        return f"{self.place}: {message}" if isinstance(self.place, str) else message
+        return f"{self.place}: {message}" if self.place else message
 
     @property
     def settings(self) -> tuple[str, ...]:
@@ -50,7 +59,7 @@ class UserError(Exception):
 
 
 class Question(UserError):
-    """A doubt that a setting settles. A front end can show it at its place, with a button for each answer.
+    """An ambiguity that a setting settles. A front end can show its place, and a button for each answer.
 
     `choices` maps each answer's label to the settings that give it; they replace those of the same names.
     If it is empty, the answer is typed, into one of `settings`.
@@ -87,6 +96,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UserError(
-            f"This needs the package {error.name!r}, which is not installed. "
-            f'In the softgauge folder, run: pip install ".[{extra}]"'
+            f"This needs the package {error.name!r}, which is not installed.",
+            f'In the softgauge folder, run: pip install ".[{extra}]"',
         ) from None

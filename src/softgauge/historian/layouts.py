@@ -67,7 +67,7 @@ def read_contents(table: Table) -> Contents:
         placed += [_on_clock(table, time, rows[series.times], series.tags) for series in found if series.tags]
     if len({utc for _, utc in placed}) > 1:
         raise Question(
-            f"{table.place}: only some time columns have a zone. Give the others' with `timezone=`.",
+            "only some time columns have a zone. Give the others' with `timezone=`.",
             place=table.spot(times[0].index),
         )
     named = _distinct_names(table, [series for series, _ in placed])
@@ -112,7 +112,7 @@ def _groups(table: Table, times: Times, rest: Indices) -> Sequence[tuple[TimeCol
         if doubtful and not in_pairs:
             first, name = table.name(own[0].index), table.name(doubtful.index)
             raise Question(
-                f"{table.place}: {name!r} holds times, which may or may not be those of the next tags. "
+                f"{name!r} holds times, which may or may not be those of the next tags. "
                 f'Pass `time_column="{first}"` if that times every tag, or else `time_column=each`.',
                 place=table.spot(doubtful.index),
                 choices={

@@ -150,7 +150,7 @@ def _check_one_clock(tables: Sequence[Contents]) -> None:
         if other.utc != first.utc:
             zoned, local = (first, other) if first.utc else (other, first)
             raise Question(
-                f"{zoned.place} has times with a zone, and {local.place} has times without. "
+                f"its times have no zone, but those of {zoned.place} have one. "
                 "Give their zone with `timezone=`.",
                 place=Place(local.place),
             )

@@ -209,10 +209,10 @@ def _ask_for_header(
     wider = [lines[row] for row in rivals if len(head[row]) > named]
     choices = {f"Line {each}": {"header_rows": str(each)} for each in wider}
     return Question(
-        f"{place} line {lines[start]}: the header names {named} columns, but this row has "
+        f"the header names {named} columns, but this row has "
         f"{len(head[start])}. Name each column, and put quotes around cells that hold the separator. "
         f"If line {lines[line]} is not the header, give that with `header_rows=`.",
-        place=Place(place, lines[line], excerpt=excerpt),
+        place=Place(place, lines[start], excerpt=excerpt),
         choices=choices | {"There is no header": {"header_rows": "none"}},
     )
 

@@ -59,7 +59,7 @@ def _read(book: Workbook, reading: Reading, wanted: str | None) -> Table:
 
     def ask(finding: str, choices: Mapping[str, str]) -> Question:
         return Question(
-            f"{book.place} {finding}: {listed([*map(repr, choices.values())])}. Choose with `{setting}=`: "
+            f"it {finding}: {listed([*map(repr, choices.values())])}. Choose with `{setting}=`: "
             "a sheet, or several as in Jan/Feb or Feed*.",
             place=Place(book.place),
             choices={label: {setting: sheets} for label, sheets in choices.items()},

@@ -30,8 +30,7 @@ def read_text(file: BinaryIO, place: str, reading: Reading) -> Table:
             return _read(text, place, reading)
     except UnicodeError:
         raise Question(
-            f"{place} is not text in {encoding}. "
-            "Give its code page with `encoding=`, or save it as CSV in UTF-8.",
+            f"it is not text in {encoding}. Give its code page with `encoding=`, or save it as CSV in UTF-8.",
             place=Place(place),
             choices={page: {"encoding": page} for page in _CODE_PAGES},
         ) from None

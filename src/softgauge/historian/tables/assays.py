@@ -91,7 +91,7 @@ def chosen_rows(table: Table) -> tuple[Bools, set[int]]:
 def ask_which_rows(table: Table, index: int, finding: str) -> Question:
     choices = _row_choices(table, index)
     return Question(
-        f"{table.place}: {table.name(index)!r} {finding} {listed([*map(repr, choices)], 30)}. "
+        f"{table.name(index)!r} {finding} {listed([*map(repr, choices)], 30)}. "
         f'Choose the sensor\'s rows, like `lab_where="{table.name(index)}={next(iter(choices), "")}"`.',
         place=table.spot(index),
         choices=choices,
@@ -174,7 +174,7 @@ def _rows_of_test(table: Table, rest: Indices, target: str, chosen: Bools) -> Bo
 
 def _ask_which_column(table: Table, columns: Indices, finding: str) -> Question:
     return Question(
-        f"{table.place} {finding} Name the column of results with `lab_column=`.",
+        f"it {finding} Name the column of results with `lab_column=`.",
         place=table.spot(next(iter(columns), 0)),
         choices=_column_choices(table, columns),
     )
@@ -236,7 +236,7 @@ def as_percent_solids(table: Table, index: int, values: Floats, unit: str, wante
         if _pulp_unit(wanted) or not _PERCENT.search(wanted) or not (named or "solids" in words.key(wanted)):
             return None
         raise Question(
-            f"{table.place}: {table.name(index)!r} is a pulp density, but the target is in percent solids. "
+            f"{table.name(index)!r} is a pulp density, but the target is in percent solids. "
             "Give the dry ore's SG, like `lab_solids_sg=2.7`.",
             place=table.spot(index),
         )

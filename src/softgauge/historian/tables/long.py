@@ -109,7 +109,7 @@ def _check_no_hidden_key(table: Table, columns: Indices, texts: Indices, times: 
         ):
             name = table.name(index)
             raise Question(
-                f"{table.place}: {name!r} takes turns from row to row, so it may name each row's asset. "
+                f"{name!r} takes turns from row to row, so it may name each row's asset. "
                 f'If so, pass `tag_column="{name}"`; if it is a tag, pass `tag_column=none`.',
                 place=table.spot(index),
                 choices={
@@ -173,7 +173,7 @@ def _is_another_key(table: Table, index: int, keys: Indices, times: Ints, has_va
         return False
     name, names = table.name(index), [*map(table.name, keys)]
     raise Question(
-        f"{table.place}: {name!r} changes among the rows of one tag, and its meaning is not known. If it "
+        f"{name!r} changes among the rows of one tag, and its meaning is not known. If it "
         f'names an asset, pass `tag_column="{name}"` `tag_column="{names[-1]}"`; if it marks bad readings, '
         f'`quality_column="{name}"`; if neither, only `tag_column="{names[-1]}"`.',
         place=table.spot(index),

@@ -291,7 +291,7 @@ def _check_thousands(table: Table, index: int, values: Floats) -> None:
 
 def _either_way(table: Table, row: int, index: int) -> Unsettled:
     return Unsettled(
-        f"{table.at(row)}: in {table.cell(row, index)} under {table.name(index)!r}, the mark could be a "
+        f"in {table.cell(row, index)} under {table.name(index)!r}, the mark could be a "
         "decimal mark or a thousands mark. Pass `decimal=comma` or `decimal=point`.",
         place=table.spot(index, row),
         choices={"Decimal comma": {"decimal": "comma"}, "Decimal point": {"decimal": "point"}},

@@ -93,7 +93,7 @@ def flags_of_wide(table: Table, columns: Indices) -> dict[int, list[int]]:
         if flags is None and owners:
             name = table.name(index)
             raise Question(
-                f"{table.place}: {name!r}, with {listed(cells[index], 5)}, could be a tag or could mark bad "
+                f"{name!r}, with {listed(cells[index], 5)}, could be a tag or could mark bad "
                 f'readings. Pass `quality_column="{name}"`, or `quality_column=none` if it is a tag.',
                 place=table.spot(index),
                 choices={
@@ -190,7 +190,7 @@ def _good_cells(table: Table, index: int, kind: str, counts: Counter[str]) -> se
     if scheme is None or (unknown and not settled):
         cells = [cell for cell, _ in counts.most_common(8)]
         raise Question(
-            f"{table.place}: it is unclear which of {listed(cells)} under {table.name(index)!r} means good. "
+            f"it is unclear which of {listed(cells)} under {table.name(index)!r} means good. "
             f'Pass it like `good_quality="{cells[0]}"`, or `quality_column=none` if it marks nothing.',
             place=table.spot(index),
             choices={f"{cell} is good": {"good_quality": [cell]} for cell in cells}

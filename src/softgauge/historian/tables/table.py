@@ -141,13 +141,15 @@ class Table:
         text = "" if value is None else as_shown(value)[:longest]
         return f"{Decimal(text):f}" if re.fullmatch(r"-?\d+e-\d\d?", text) else text
 
-    def spot(self, index: int, row: Index = 0) -> Place:
-        """A cell's place, with the rows around it, for a question."""
+    def spot(self, index: int, row: Index | None = None) -> Place:
+        """A cell's or a whole column's place, with the rows around it, for a question."""
+        word = None if row is None else self.row_word
+        row = row or 0
         near = range(len(self))[max(0, row - 2) : row + 4]
         excerpt = {int(self.lines[at]): tuple(self.cell(at, i) for i in self.indices) for at in near}
         if not near:
             return Place(self.place)
-        return Place(self._source(row), int(self.lines[row]), self.name(index), self.headings, excerpt)
+        return Place(self._source(row), int(self.lines[row]), self.name(index), self.headings, excerpt, word)
 
     def find(self, name: str) -> int | None:
         found = match_tag(name, self.headings)

@@ -57,7 +57,7 @@ def _offset_s(table: Table, index: int, name: str) -> float:
     if len(offsets := meanings.intersection(seasons.values()) or meanings) == 1:
         return next(iter(offsets))
     raise Question(
-        f"{table.place}: the times under {table.name(index)!r} are in {name}, which "
+        f"the times under {table.name(index)!r} are in {name}, which "
         f"{'stands for several zones' if meanings else 'is not a known zone'}. Give theirs with `timezone=`, "
         "such as America/Chicago.",
         place=table.spot(index),

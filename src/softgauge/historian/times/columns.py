@@ -161,7 +161,7 @@ def _check_no_dates(table: Table, columns: Indices, no_times: bool) -> None:
     )
     if no_times and interval and any(dates.looks_like_time(cell) for row in table.above for cell in row):
         raise Question(
-            f"{table.place}: the header gives a start and {interval[0]!r}, but the rows have no times. "
+            f"the header gives a start and {interval[0]!r}, but the rows have no times. "
             "Export a time column, or count the rows with `time_column=none` and `period=`.",
             place=table.spot(0),
             choices={"Count the rows": {"time_column": "none"}},
@@ -171,7 +171,7 @@ def _check_no_dates(table: Table, columns: Indices, no_times: bool) -> None:
 def _refuse(table: Table, index: int) -> None:
     row = int(filled(table[index]).argmax())
     raise Question(
-        f"{table.at(row)}: {table.cell(row, index)!r} under {table.name(index)!r} is not a date and time. "
+        f"{table.cell(row, index)!r} under {table.name(index)!r} is not a date and time. "
         "Write times like 2024-03-14 08:00, or name another column with `time_column=`. If the data has no "
         "times, pass `time_column=none`.",
         place=table.spot(index, row),

@@ -68,7 +68,7 @@ def _likely_order(table: Table, index: int, orders: Orders, certain: Sequence[Fl
         return hint
     months = {pd.Timestamp(days[order][0], unit="D").month_name(): {"day_first": order} for order in _ORDER}
     raise Unsettled(
-        f"{table.at(rows[0])}: {table.cell(rows[0], index)} could be in {' or '.join(months)}. "
+        f"{table.cell(rows[0], index)} could be in {' or '.join(months)}. "
         "Pass `day_first=True` or `day_first=False`.",
         place=table.spot(index, rows[0]),
         choices=months,
@@ -118,7 +118,7 @@ def _without_swaps(table: Table, index: int, orders: Orders, day_first: bool) ->
     if not wrong.any():
         return days
     row = rows[wrong.argmax()]
-    finding = f"{table.at(row)}: {table.cell(row, index)} seems to have its day and month swapped"
+    finding = f"{table.cell(row, index)} seems to have its day and month swapped"
     if table.options.day_first != day_first:
         raise Unsettled(
             f"{finding}, as happens when a spreadsheet converts only some dates. If they were all typed "
@@ -126,6 +126,6 @@ def _without_swaps(table: Table, index: int, orders: Orders, day_first: bool) ->
             place=table.spot(index, row),
             choices={f"They were typed {_ORDER[day_first]}": {"day_first": day_first}},
         )
-    table.note(f"{finding} by a spreadsheet. Swapped back {counted(wrong.sum(), 'such date')}.")
+    table.note(f"{table.at(row)}: {finding} by a spreadsheet. Swapped back {counted(wrong.sum(), 'date')}.")
     days[rows[wrong]] = swapped[wrong]
     return days

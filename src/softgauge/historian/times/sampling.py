@@ -63,7 +63,7 @@ def _bounds(table: Table, times: Times, results: int, own: Bools) -> tuple[TimeC
     if time in begins:
         if composite is None:
             raise Question(
-                f"{table.place}: {table.name(starts[0])!r} gives a start, but no column gives an end. Pass "
+                f"{table.name(starts[0])!r} gives a start, but no column gives an end. Pass "
                 "the composites' length, such as `composite=12h`, or `composite=0` if they are grab samples.",
                 place=table.spot(starts[0]),
                 choices={"Grab samples": {"composite": "0"}}
@@ -73,7 +73,7 @@ def _bounds(table: Table, times: Times, results: int, own: Bools) -> tuple[TimeC
     if _only_dates(time):
         if span and table.options.lab_offset is None:
             raise Question(
-                f"{table.place} gives no times of day, so it is unclear when a composite ends. Pass the "
+                "it gives no times of day, so it is unclear when a composite ends. Pass the "
                 "time from the start of its date, such as `lab_offset=30h` for 06:00 on the next day.",
                 place=table.spot(time.index),
                 choices={f"{hour:02}:00 next day": {"lab_offset": f"{24 + hour}h"} for hour in (0, 6, 7)},
@@ -199,7 +199,7 @@ def _ask_for_shifts(table: Table, index: int, row: int, names: Sequence[str]) ->
         f'`lab_shift="{each}"`' if " " in each else f"`lab_shift={each}`" for each in usual[6][:4]
     )
     return Question(
-        f"{table.at(row)}: it is not known when the shift {table.cell(row, index)!r} runs. The shifts are "
+        f"it is not known when the shift {table.cell(row, index)!r} runs. The shifts are "
         f"{listed([*map(repr, names)], 6)}. Give the start of each, like {example}.",
         place=table.spot(index, row),
         choices={", ".join(each): {"lab_shift": each} for each in usual.values() if 1 < len(names) <= 4},
@@ -235,7 +235,7 @@ def _on_plant_clock(table: Table, time: TimeColumn, rows: Ints, utc: bool) -> In
     if zoned != utc:
         sheet, plant = ("a zone", "none") if zoned else ("no zone", "one")
         raise Question(
-            f"{table.place}: its times have {sheet}, but the plant data's have {plant}, so they could be "
+            f"its times have {sheet}, but the plant data's have {plant}, so they could be "
             "hours apart. Give the zone of the local times with `timezone=`, such as Australia/Perth or UTC.",
             place=table.spot(time.index),
         )

@@ -66,15 +66,14 @@ def to_utc(wall: Ints, offset_s: Floats, table: Table, index: int, rows: Ints) -
         return times, True
     if zone is None:
         raise Question(
-            f"{table.at(rows[local.argmax()])}: this time has no offset, though others have one. "
-            "Give its zone with `timezone=`.",
+            "this time has no offset, though others have one. Give its zone with `timezone=`.",
             place=table.spot(index, rows[local.argmax()]),
         )
     early, late = _both_passes(wall, zone)
     if (skipped := local & (early == NO_TIME)).any():
         row = int(skipped.argmax())
         raise Question(
-            f"{table.at(rows[row])}: {pd.Timestamp(wall[row])} does not exist in {zone}, where the clocks "
+            f"{pd.Timestamp(wall[row])} does not exist in {zone}, where the clocks "
             "went forward. Check `timezone=`; for a clock without summer time give one such as Etc/GMT-1 for "
             "UTC+1.",
             place=table.spot(index, rows[row]),
