@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from softgauge.clean.grid import Grid, learn_grid
 from softgauge.core.errors import UserError
-from softgauge.core.signals import Block
+from softgauge.core.samples import Block
 from softgauge.core.times import SECOND
 from softgauge.models.windows import padded
 

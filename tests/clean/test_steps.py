@@ -11,7 +11,7 @@ from softgauge.clean.outliers import LONGEST_SPIKE, MovingMedian, learn_spike_fi
 from softgauge.clean.scale import Extent, learn_scale
 from softgauge.clean.wiring import Wiring, fill_inputs, fill_span
 from softgauge.core.codes import without_codes
-from softgauge.core.signals import BAD, Block, Samples
+from softgauge.core.samples import BAD, Block, Samples
 from softgauge.core.times import SECOND
 
 

@@ -16,9 +16,8 @@ from softgauge.clean.jumps import JumpCheck, JumpState, learn_jump_check
 from softgauge.clean.outliers import OutlierRule, SpikeFilter, SpikeState, learn_spike_filter
 from softgauge.clean.scale import FARTHEST, Extent, Scale, Scaling
 from softgauge.clean.wiring import Filled, Wiring, fill_inputs
-from softgauge.core.columns import Columns
-from softgauge.core.runs import latest, run_length
-from softgauge.core.signals import Block, Bools, Floats, Floats32, Ints
+from softgauge.core.arrays import Bools, Columns, Floats, Floats32, Ints, forward_fill, run_length
+from softgauge.core.samples import Block
 from softgauge.core.times import HOUR, NEVER
 
 RESOLUTION = 2.0**-14
@@ -155,7 +154,7 @@ class Checks:
         values[stopped] = np.nan
         frozen, marks[Flag.FROZEN] = self.frozen.apply(state.frozen, values)
         values[marks[Flag.FROZEN]] = np.nan
-        values = latest(values, np.broadcast_to(~stopped[:, None], values.shape), state.last_running)
+        values = forward_fill(values, np.broadcast_to(~stopped[:, None], values.shape), state.last_running)
         last_running = values[-1].copy()
         spikes, values, marks[Flag.SPIKE] = self.spikes.apply(state.spikes, values)
         return CheckState(spikes, frozen, state.jumps, last_running), values, marks

@@ -6,8 +6,7 @@ import numpy as np
 
 from softgauge.clean.scale import FARTHEST, Extent, Scale
 from softgauge.clean.states import OperatingState, learn_states
-from softgauge.core.columns import Columns
-from softgauge.core.signals import Bools, Floats
+from softgauge.core.arrays import Bools, Columns, Floats
 
 RANGE_MARGIN = 0.1
 """How far past its training range, as a share of that range, an input may go before it is held."""

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from softgauge.core.codes import LARGEST
+from softgauge.core.arrays import Floats
+from softgauge.core.codes import LARGEST, state_number
 from softgauge.core.errors import UserError, nearest_names
-from softgauge.core.signals import Floats, find_tag, match_tag
-from softgauge.core.states import state_number
+from softgauge.core.samples import find_tag, match_tag
 
 MAX_LENGTH = 1000
 

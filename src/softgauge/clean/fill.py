@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from softgauge.clean.grid import BRIDGED_ROWS
+from softgauge.core.arrays import Bools, Floats, Ints, forward_fill
 from softgauge.core.codes import without_codes
-from softgauge.core.runs import latest
-from softgauge.core.signals import Block, Bools, Floats, Ints
+from softgauge.core.samples import Block
 from softgauge.core.times import LONG_AGO
 
 
@@ -35,12 +35,14 @@ class ForwardFill:
         readings = without_codes(block.values, state.value)
         good = np.isfinite(readings)
         times = np.broadcast_to(block.times[:, None], block.values.shape)
-        value = latest(readings, good, state.value)
-        good_at = latest(times, good, state.good_at)
+        value = forward_fill(readings, good, state.value)
+        good_at = forward_fill(times, good, state.good_at)
         bad_at = np.broadcast_to(state.bad_at, times.shape)
         if (bad := np.isinf(readings)).any():
-            any_bad_at = latest(times, bad, state.bad_at)
-            bad_at = latest(times, bad & (np.vstack([state.bad_at, any_bad_at[:-1]]) < good_at), state.bad_at)
+            any_bad_at = forward_fill(times, bad, state.bad_at)
+            bad_at = forward_fill(
+                times, bad & (np.vstack([state.bad_at, any_bad_at[:-1]]) < good_at), state.bad_at
+            )
         lost = (good_at < times - self.max_age) | ((bad_at > good_at) & (bad_at <= times - self.bridge))
         after = FillState(value[-1].copy(), good_at[-1].copy(), bad_at[-1].copy())
         return after, np.where(lost, np.nan, value), good

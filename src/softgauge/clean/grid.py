@@ -6,10 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from softgauge.core.arrays import Bools, Floats, Ints, forward_fill
 from softgauge.core.errors import UserError
-from softgauge.core.labs import LabResults
-from softgauge.core.runs import latest
-from softgauge.core.signals import Block, Bools, Floats, Ints, Samples
+from softgauge.core.samples import Block, LabResults, Samples
 from softgauge.core.times import SECOND, format_duration
 
 BRIDGED_ROWS = 5
@@ -127,8 +126,8 @@ def _last_entries(numbers: Ints, values: Floats) -> tuple[Ints, Floats]:
     if not shared.any():
         return numbers, values
     last, entered = np.append(~shared, True), ~np.isnan(values)
-    entry_row = latest(np.broadcast_to(numbers[:, None], values.shape), entered, numbers[:1] - 1)[last]
-    entry = latest(values, entered, np.array(np.nan))[last]
+    entry_row = forward_fill(np.broadcast_to(numbers[:, None], values.shape), entered, numbers[:1] - 1)[last]
+    entry = forward_fill(values, entered, np.array(np.nan))[last]
     return numbers[last], np.where(entry_row == numbers[last, None], entry, np.nan)
 
 

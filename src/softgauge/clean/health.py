@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from softgauge.clean.scale import plausible
+from softgauge.core.arrays import Bools, Floats, Ints, run_length, true_runs
 from softgauge.core.quantiles import quantiles
-from softgauge.core.runs import run_length, true_runs
-from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import SECOND
 
 LAG = 8

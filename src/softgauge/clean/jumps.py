@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from softgauge.core.arrays import Bools, Floats, Ints, forward_fill
 from softgauge.core.quantiles import quantiles
-from softgauge.core.runs import latest
-from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import HOUR
 
 SPANS = np.array([1, 6, 16])
@@ -63,7 +62,7 @@ class JumpCheck:
         series = np.concatenate([state.recent, values])
         sizes = np.array([values - series[start : start + len(values)] for start in _STARTS])
         beyond = np.abs(sizes, out=sizes) > self.limit[:, None]
-        known = latest(values, ~np.isnan(values), state.value)
+        known = forward_fill(values, ~np.isnan(values), state.value)
         last = series[len(values) :].copy(), known[-1].copy(), surprise[-1].copy(), resting[-1].copy()
         shifts = np.zeros(values.shape)
         if not np.count_nonzero(beyond) and not np.count_nonzero(state.shift):

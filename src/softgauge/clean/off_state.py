@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from softgauge.core.signals import Bools, Floats
+from softgauge.core.arrays import Bools, Floats
 
 NEAR_ZERO = 0.05
 """Of the typical running value."""

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from softgauge.clean.scale import FARTHEST, Scale, learn_scale
+from softgauge.core.arrays import Bools, Floats, Ints, forward_fill, run_length
 from softgauge.core.quantiles import quantiles
-from softgauge.core.runs import latest, run_length
-from softgauge.core.signals import Bools, Floats, Ints
 
 OutlierRule = Literal["none", "3-sigma", "moving-median", "learned"]
 
@@ -127,7 +126,7 @@ class SpikeFilter:
         suspects, recent = self.rule.suspects(scores), scores[len(values) :].copy()
         length = run_length(suspects, state.suspect_rows)
         short = (length > 0) & (length <= LONGEST_SPIKE)
-        accepted = latest(own, ~short, state.accepted)
+        accepted = forward_fill(own, ~short, state.accepted)
         spikes[:, columns] = held = short & ~np.isnan(accepted)
         cleaned = values.copy()
         cleaned[spikes] = accepted[held]

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from softgauge.core.signals import Floats, Floats32
+from softgauge.core.arrays import Floats, Floats32
 
 Scaling = Literal["z-score", "min-max"]
 FARTHEST = 100.0

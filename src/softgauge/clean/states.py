@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from softgauge.core.signals import Bools, Floats
+from softgauge.core.arrays import Bools, Floats
 
 MOST_STATES = 8
 _FEWEST_ROWS = 60

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from softgauge.clean.scale import Scale, Scaling
-from softgauge.core.signals import Floats, Floats32
+from softgauge.core.arrays import Floats, Floats32
 
 _LARGEST_WARPED = 100.0
 """In natural logarithms. Beyond it the inverse would overflow."""

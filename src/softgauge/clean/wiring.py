@@ -8,7 +8,8 @@ import numpy as np
 from softgauge.clean.expression import Expression
 from softgauge.clean.fill import FillState, ForwardFill
 from softgauge.clean.grid import Grid, chunks_of, pieces
-from softgauge.core.signals import Block, Bools, Floats, Ints, Samples
+from softgauge.core.arrays import Bools, Floats, Ints
+from softgauge.core.samples import Block, Samples
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""What every package shares: errors, signals, lab results, times, settings and files."""
+"""What every package shares: arrays, samples and lab results, times, errors, settings and storage."""

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from softgauge.core.signals import Floats
+from softgauge.core.arrays import Floats
 
 
 def quantiles(values: Floats, shares: ArrayLike) -> Floats:

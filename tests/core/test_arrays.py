@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from softgauge.core.runs import latest, run_length
+from softgauge.core.arrays import forward_fill, run_length
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.9])
@@ -13,7 +13,7 @@ def test_scans_continue_from_before_however_many_flags_are_set(share, order):
     flags[:2, 1:3] = flags[-2:, :2] = True
     before = np.arange(1, 5)
     held = pd.DataFrame(np.vstack([before, np.where(flags, np.nan, values)])).ffill()[1:]
-    np.testing.assert_array_equal(latest(values, ~flags, before), held)
+    np.testing.assert_array_equal(forward_fill(values, ~flags, before), held)
     lengths = [before]
     for row in flags:
         lengths.append((lengths[-1] + 1) * row)
