@@ -6,7 +6,7 @@ import pytest
 from softgauge.core.times import HOUR
 from softgauge.correction.experts import Posterior
 from softgauge.models.evidence import derivatives, newton_step, tune, with_noise
-from softgauge.models.kernel import PARTS, Factors, Kernel, Points, softened
+from softgauge.models.kernel import PARTS, Kernel, PointPairs, Points, softened
 from softgauge.models.priors import prior_kernel, target_variances, time_constants
 from softgauge.models.process import Process
 from softgauge.models.windows import Spans
@@ -60,7 +60,7 @@ def test_the_derivatives_are_those_of_the_evidence(kernel, points, random):
 
     own = covariance(kernel.hyperparameters)
     pull = np.linalg.solve(own, values)
-    slope, moves = derivatives(Factors(kernel, points, points), np.linalg.inv(own), values)
+    slope, moves = derivatives(PointPairs(kernel, points, points), np.linalg.inv(own), values)
     nudged = [
         covariance(kernel.hyperparameters * np.exp(each))
         for each in 1e-6 * np.eye(len(kernel.hyperparameters))
@@ -75,7 +75,7 @@ def test_results_told_one_by_one_give_gaussian_process_regression(kernel, points
         posterior = posterior.updated(points[:place], points[place : place + 1], value, 99)
     covariance = kernel.between(points, points) + kernel.noise * np.eye(COUNT)
     weights = np.linalg.solve(covariance[:-1, :-1], covariance[:-1, -1])
-    found = posterior.forecast(points[:-1], points[-1:])
+    found = posterior.project(points[:-1], points[-1:]).forecast()
     expected = weights @ values, covariance[-1, -1] - weights @ covariance[:-1, -1]
     np.testing.assert_allclose(np.r_[found.mean, found.variance], expected, rtol=1e-4)
 

@@ -8,7 +8,7 @@ import pytest
 import softgauge
 from benchmarks import cases
 from softgauge.fitting.families.table import FAMILIES
-from softgauge.sensor.drift import find_drift
+from softgauge.sensor.advice import find_drift
 from tests import plants
 
 

@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from softgauge.clean.scale import Scale
 from softgauge.core.errors import UserError
 from softgauge.core.labs import LabResults
 from softgauge.core.packing import pack, unpack
-from softgauge.correction.calibration import calibrate
+from softgauge.correction.calibration import split_conformal
+from softgauge.correction.lab_habit import learn_habit
 from softgauge.historian.read import read_samples
 from softgauge.sensor.sensor import State
 from tests import plants
@@ -145,9 +147,17 @@ def test_intervals_adapt_until_they_cover_their_share(sensor, noise):
 @pytest.mark.parametrize("count", [0, 5, 30])
 def test_a_higher_level_is_never_narrower_however_few_the_errors(count):
     scores = np.abs(np.random.default_rng(0).standard_normal(count))
-    factors = [calibrate(level, scores, scores).without_lab for level in (0.5, 0.9, 0.95, 0.99, 0.999)]
+    factors = [split_conformal(level, scores, scores).without_lab for level in (0.5, 0.9, 0.95, 0.99, 0.999)]
     assert factors == sorted(factors)
     assert factors[-2] > 2.5
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+def test_a_resting_value_is_recognised_in_any_unit(unit):
+    results = unit * np.array([0, 0, 0, 0.7, 1.1, 2.3])
+    scale = Scale(results.mean(keepdims=True), results.std(keepdims=True))
+    habit = learn_habit("gold", "", scale.invert(scale.apply(results)) + 1e-15 * unit)
+    assert [habit.rests_at(value, scale) for value in results[2:4]] == [True, False]
 
 
 def test_a_result_cannot_arrive_before_it_was_sampled(sensor, frame):

@@ -1,7 +1,7 @@
-"""Lab correction and intervals, for results that arrive late, irregularly or out of order.
+"""Corrects each row's estimate by the lab results so far, which arrive late, irregularly or out of order.
 
-A result is compared with the rows that it was sampled from, which the row buffer remembers.
-Estimates and errors here are on the model's scale.
+A result waits until the row in which it is due. It is then compared with the rows that it was sampled from,
+which a buffer remembers, and goes into the journal. That row and the later ones use what it taught.
 """
 
 from dataclasses import dataclass, replace
@@ -14,55 +14,68 @@ from softgauge.core.columns import Columns
 from softgauge.core.labs import NO_RESULTS, LabResults
 from softgauge.core.signals import Bools, Floats, Floats32, Ints, Words
 from softgauge.core.times import DAY, LONG_AGO
-from softgauge.correction.experts import Forecast
-from softgauge.correction.features import FeatureExtractor, Features, Observation
+from softgauge.correction.experts import Forecast, mixture
+from softgauge.correction.features import (
+    BufferedRows,
+    FeatureExtractor,
+    Features,
+    Observation,
+    RowBuffer,
+    appended,
+    rows_between,
+)
 from softgauge.correction.journal import Journal
-from softgauge.correction.learner import RETUNED_EVERY, FilterState, Learner, mixture
-from softgauge.correction.row_buffer import BufferedRows, RowBuffer, appended, rows_between
-from softgauge.models.windows import continued
+from softgauge.correction.learner import FilterState, Learner
+from softgauge.models.windows import padded_after
 
+RESULTS_FOR_A_MODE = 3
+"""With fewer, a mode's own bias cannot be told from a slip, and its rows are uncertain."""
 _BUFFER_TIME = 7 * DAY
 _BUFFER_ROWS = (500, 50_000)
 """The buffer is a week long, within these numbers of rows. An older result can no longer be compared."""
+_WITHDRAWN_KEPT = 32
+"""An operator corrects a value right after withdrawing it, so few need to be remembered."""
 _FORECAST_ROWS = 128
-"""Few enough for their covariances with the results to stay in cache."""
-RESULTS_FOR_A_MODE = 3
+"""Few enough rows for their covariances with the results to stay in the CPU's cache."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one result at `time`. Values are in the target's units.
-
-    A result that was rejected gets a second outcome if later results or an operator bear it out.
-    """
+    """What became of one lab result, in the row at `time`. Values are in the target's unit."""
 
     time: int
     sampled: int
     value: float
     estimate: float | None
-    """The corrected estimate that stood at the sampling time."""
+    """The corrected estimate that stood at the sampling time, if there was one."""
     rejection: str | None
+    """Why the result was rejected, or None if it was applied."""
     observation: Observation | None = None
+    """What went into the journal, if anything did."""
     revised: bool = False
+    """This is the second outcome of a rejected result, which later results or an operator have borne out."""
 
 
 @dataclass(frozen=True)
 class CorrectionState:
+    """What the correction carries from one block of rows to the next."""
+
     journal: Journal
     events: Ints
     """The times of maintenance, past and to come."""
     window: Floats32
-    """The latest inputs, as for `continued`."""
+    """The latest inputs [rows, inputs], which the next rows' trailing means reach back into."""
     buffer: RowBuffer = ()
     forgotten: int = LONG_AGO
     """Rows up to this time no longer count as part of the buffer."""
     waiting: LabResults = NO_RESULTS
+    """The results that are not yet due."""
     confirmed: tuple[int, ...] = ()
     """The sampling times of waiting results that an operator has confirmed."""
     rejected: tuple[int, ...] = ()
-    """The sampling times of the results whose last outcome said so, and that may yet be borne out."""
+    """The sampling times of the results whose last outcome was a rejection, and that may yet be borne out."""
     withdrawn: tuple[Observation, ...] = ()
-    """The latest. A corrected value takes over what its result knew of rows that are forgotten."""
+    """The latest withdrawn results. A corrected value takes over their features, if the rows are gone."""
 
     @property
     def now(self) -> int:
@@ -71,33 +84,36 @@ class CorrectionState:
 
     @property
     def resets(self) -> tuple[int, ...]:
-        """Maintenance events still to come."""
+        """The times of the maintenance events that are still to come."""
         return tuple(time for time in self.events.tolist() if time > self.now)
 
 
 @dataclass(frozen=True)
 class Corrected(Columns):
-    """Arrays are [rows]. A row without an estimate has NaN for it."""
+    """The correction's output, on the model's scale. Arrays are [rows], and a bad row's estimate is NaN."""
 
     estimate: Floats
     half_width: Floats
+    """Half the interval's width."""
     usual_error: Floats
-    """As from `Learner.error_in_service`."""
-    doubt: Words
-    """Why the lab results leave a row in doubt. Otherwise empty."""
+    """`Learner.error_in_service`."""
+    reason: Words
+    """Why the lab results make a row uncertain. Otherwise empty."""
     allowance: Floats
+    """`ValidatedRange.allowance` [rows, inputs]."""
     validated: Bools
-    """As from `ValidatedRange.allowance` [rows, inputs] and `ValidatedRange.covers`."""
+    """`ValidatedRange.covers`."""
     extremes: Floats
-    """[rows, 2], as in `FilterState`."""
+    """`FilterState.extremes` [rows, 2]."""
 
     @classmethod
     def blank(cls, rows: int, learner: Learner) -> "Corrected":
+        """The output for so many bad rows."""
         return cls(
             estimate=np.full(rows, np.nan),
             half_width=np.full(rows, np.nan),
             usual_error=np.full(rows, learner.usual_error),
-            doubt=np.full(rows, "", object),
+            reason=np.full(rows, "", object),
             allowance=np.zeros((rows, learner.inputs)),
             validated=np.zeros(rows, bool),
             extremes=np.zeros((rows, 2)),
@@ -106,231 +122,245 @@ class Corrected(Columns):
 
 @dataclass(frozen=True)
 class Correction:
+    """The lab correction's fitted numbers and settings. Its methods take a state and give a new one."""
+
     extractor: FeatureExtractor
     learner: Learner
     modes: tuple[float, ...]
-    """Those that training had results from."""
+    """The operating modes that training had enough results from."""
     period: int
     lab_window: int
     """A grab sample is compared with the mean estimate over this span, centred on its sampling time."""
     limit: float | None = None
-    """The most that results may move the estimate, in the target's units."""
+    """The most that results may move the estimate, in the target's unit."""
 
     def start(self, events: tuple[int, ...] = ()) -> CorrectionState:
+        """The state before any row, with these times of maintenance."""
         no_rows = np.zeros((0, self.learner.inputs), np.float32)
         return CorrectionState(Journal.start(self.learner), np.array(events, np.int64), no_rows)
 
     def apply(
         self, state: CorrectionState, new: BufferedRows
     ) -> tuple[CorrectionState, Corrected, list[Outcome]]:
-        """For new rows, whose `estimate` is still to be filled in, and the results that come due in them."""
+        """Corrects new rows, and learns from the results that come due in them, in order of time."""
         corrected = Corrected.blank(len(new), self.learner)
+        # The two share one array, so that a result finds the estimates of the rows before it filled in.
         new = replace(new, estimate=corrected.estimate)
         usable = np.flatnonzero(new.usable)
         features = new.features(self.extractor, state.window, usable)
 
-        def estimate(state: CorrectionState, start: int, stop: int) -> None:
-            for some in _forecast_groups(state, features, *usable.searchsorted([start, stop])):
-                corrected.fill(usable[some], self._corrected(state, features[some]))
+        def correct(state: CorrectionState, start: int, stop: int) -> None:
+            for group in _forecast_groups(state, features, *usable.searchsorted([start, stop])):
+                corrected.fill(usable[group], self._corrected(state, features[group]))
 
-        state, outcomes = self._borne_out(state, new.times.item(0))
+        state, outcomes = _borne_out(state, new.times.item(0))
         results = state.waiting
-        still_waiting = np.ones(len(results), bool)
+        # A grab sample is complete when its lab window has passed. A composite ends at its sampling time.
+        complete = results.sampled + np.where(results.spans > 0, 0, self.lab_window // 2)
+        due_row = new.times.searchsorted(np.maximum(results.available, complete))
+        is_due = due_row < len(new)
         start = 0
-        for place, row, complete in self._due(results, new.times):
+        for place in np.lexsort((results.sampled, due_row))[: is_due.sum()]:
+            row = due_row[place]
             now = new.times.item(row)
-            # A result may be due in the row it was sampled in, and is scored against that row's earlier self.
-            estimate(state, start, row + 1 if complete > now - self.period else row)
+            # A result that is due in the row it was sampled in needs that row's estimate without it first.
+            correct(state, start, row + 1 if complete[place] > now - self.period else row)
             state, outcome = self._take(state, (*state.buffer, new), now, results[place : place + 1])
-            state, revised = self._borne_out(state, now)
+            state, revised = _borne_out(state, now)
             outcomes += [*revised, outcome]
-            still_waiting[place] = False
             start = row
-        estimate(state, start, len(new))
-        return self._remembering(replace(state, waiting=results[still_waiting]), new), corrected, outcomes
+        correct(state, start, len(new))
+        return self._remembering(state, new, results[~is_due]), corrected, outcomes
 
     def withdraw(self, state: CorrectionState, sampled: int) -> CorrectionState:
-        """As if the results sampled at that time had never arrived."""
-        observations = state.journal.observations
-        if gone := [observation for observation in observations if observation.sampled == sampled]:
-            kept = [observation for observation in observations if observation.sampled != sampled]
+        """The state as if the results sampled at that time had never arrived."""
+        gone = [old for old in state.journal.observations if old.sampled == sampled]
+        if gone:
+            kept = [old for old in state.journal.observations if old.sampled != sampled]
             journal = state.journal.revised(self.learner, kept, sampled, state.events)
-            state = replace(state, journal=journal, withdrawn=(*state.withdrawn, *gone)[-RETUNED_EVERY:])
+            state = replace(state, journal=journal, withdrawn=(*state.withdrawn, *gone)[-_WITHDRAWN_KEPT:])
         confirmed = tuple(time for time in state.confirmed if time != sampled)
         return replace(state, waiting=state.waiting[state.waiting.sampled != sampled], confirmed=confirmed)
 
     def confirm(self, state: CorrectionState, sampled: int) -> CorrectionState:
-        """The results sampled at that time are true. That says nothing of any other."""
+        """The state in which the results sampled at that time are true. That says nothing of any other."""
         if sampled in state.waiting.sampled:
             state = replace(state, confirmed=(*state.confirmed, sampled))
         observations = state.journal.observations
-        if not any(observation.sampled == sampled for observation in observations):
+        if not any(old.sampled == sampled for old in observations):
             return state
         marked = [replace(old, confirmed=True) if old.sampled == sampled else old for old in observations]
         return replace(state, journal=state.journal.revised(self.learner, marked, sampled, state.events))
 
     def maintain(self, state: CorrectionState, time: int) -> CorrectionState:
+        """The state with one more maintenance event."""
         events = np.union1d(state.events, np.array([time], np.int64))
         # The training results, which an expert holds from its first result on, may lie after the event too.
         since = LONG_AGO if self.learner.trained and time <= self.learner.trained[1] else time
-        journal = state.journal.revised(self.learner, list(state.journal.observations), since, events)
+        journal = state.journal.revised(self.learner, state.journal.observations, since, events)
         return replace(state, events=events, journal=journal)
 
     def relearn(self, state: CorrectionState, observation: Observation) -> CorrectionState:
-        """Learn again from an `Outcome`'s observation, whose rows are not needed."""
+        """The state after a stored `Outcome.observation`, whose rows are not needed."""
         journal = state.journal.adding(self.learner, observation, state.events)
         return replace(state, journal=journal, rejected=journal.screening.likeliest.rejected)
 
     def features_between(self, buffer: RowBuffer, start: int, stop: int) -> tuple[Features, Floats] | None:
-        """Of the rows with an estimate from one time until before another, and those estimates."""
+        """The features and the estimates of the usable rows from one time until before another, if any."""
         rows = rows_between(buffer, start - self.extractor.spans.window * self.period, stop)
         wanted = np.flatnonzero(rows.usable & (rows.times >= start))
         if not len(wanted):
             return None
         return rows.features(self.extractor, rows.inputs[:0], wanted), rows.estimate[wanted]
 
-    def known_modes(self, state: FilterState) -> list[float]:
-        modes, counts = np.unique(state.seen.mode if state.seen else [], return_counts=True)
-        return [*self.modes, *modes[counts >= RESULTS_FOR_A_MODE]]
-
-    def _due(self, results: LabResults, times: Ints) -> list[tuple[int, int, int]]:
-        """In the order of learning: each due result's place, its row, and when its sample was complete."""
-        complete = results.sampled + np.where(results.spans > 0, 0, self.lab_window // 2)
-        rows = times.searchsorted(np.maximum(results.available, complete))
-        order = np.lexsort((results.sampled, rows))
-        order = order[rows[order] < len(times)]
-        return list(zip(order.tolist(), rows[order].tolist(), complete[order].tolist(), strict=True))
+    def in_new_mode(self, learned: FilterState, features: Features) -> Bools:
+        """Whether each row's operating mode has had too few results, in training and since."""
+        if self.extractor.mode is None:
+            return np.zeros(len(features), bool)
+        modes, counts = np.unique(learned.held.mode if learned.held else [], return_counts=True)
+        return ~np.isin(features.mode, [*self.modes, *modes[counts >= RESULTS_FOR_A_MODE]])
 
     def _corrected(self, state: CorrectionState, features: Features) -> Corrected:
-        """For rows with no stop or maintenance among them."""
-        screening = state.journal.screening.in_run(int(features.run[0]))
-        weights = np.array([weight for weight, _ in screening.mixture])
-        time = int(features.times[0])
-        states = [
-            self.learner.in_force(account.state, time, state.events) for _, account in screening.mixture
-        ]
-        learned = states[0]
-        forecast = mixture(weights, [self._forecast(own, features, state.events) for own in states])
-        estimate = forecast.mean
+        """The output for usable rows with no result, stop or maintenance among them."""
+        screening = state.journal.screening.in_run(features.run.item(0))
+        weights, hypotheses = zip(*screening.mixture, strict=True)
+        time = features.times.item(0)
+        states = [self.learner.in_force(hypothesis.state, time, state.events) for hypothesis in hypotheses]
+        forecasts = [self._forecast(learned, features, state.events) for learned in states]
+        forecast = mixture(np.array(weights), forecasts)
         deviation = np.sqrt(forecast.variance)
-        doubt = np.full(len(features), screening.doubt, object)
-        held_back = np.zeros(len(features))
-        if self.limit is not None:
-            scale = self.learner.scale
-            plain = scale.invert(self.learner.experts[0].base(features))
-            limited = np.clip(estimate, scale.apply(plain - self.limit), scale.apply(plain + self.limit))
-            held_back = np.abs(estimate - limited)
-            estimate = limited
-            doubt[(held_back > 2 * deviation) & (doubt == "")] = (
-                "the lab results call for more correction than its limit allows"
-            )
-        if self.extractor.mode is not None:
-            doubt[~np.isin(features.mode, self.known_modes(learned))] = (
-                "this mode has had too few lab results"
-            )
+        estimate = self._limited(forecast.mean, features.uncorrected)
+        held_back = np.abs(forecast.mean - estimate)
+
+        likeliest = states[0]
+        reason = np.full(len(features), "", object)
+        reason[held_back > 2 * deviation] = "the lab results call for more correction than its limit allows"
+        if screening.doubt:
+            reason[:] = screening.doubt
+        reason[self.in_new_mode(likeliest, features)] = "this mode has had too few lab results"
         return Corrected(
             estimate=estimate,
-            half_width=learned.interval_factor * deviation + held_back,
-            usual_error=np.full(len(features), self.learner.error_in_service(learned)),
-            doubt=doubt,
-            allowance=learned.validated.allowance(features),
-            validated=learned.validated.covers(features),
-            extremes=np.tile(learned.extremes, (len(features), 1)),
+            half_width=likeliest.interval_factor * deviation + held_back,
+            usual_error=np.full(len(features), self.learner.error_in_service(likeliest)),
+            reason=reason,
+            allowance=likeliest.validated.allowance(features),
+            validated=likeliest.validated.covers(features),
+            extremes=np.full((len(features), 2), likeliest.extremes),
         )
 
+    def _limited(self, estimate: Floats, uncorrected: Floats) -> Floats:
+        """The estimate, no further than `limit` from the uncorrected one."""
+        if self.limit is None:
+            return estimate
+        scale = self.learner.scale
+        centre = scale.invert(uncorrected)
+        return np.clip(estimate, scale.apply(centre - self.limit), scale.apply(centre + self.limit))
+
     def _forecast(self, learned: FilterState, features: Features, events: Ints) -> Forecast:
-        forecast = self.learner.forecast(learned, features, events)
-        if self.extractor.ruled:
-            return replace(forecast, mean=self._within_rules(learned, features, events))
-        return forecast
+        """The learner's forecast. Results may scale the rules' equation, down to zero, but not turn it round.
 
-    def _within_rules(self, learned: FilterState, features: Features, events: Ints) -> Floats:
-        """Results may scale the rules' equation up or down, as far as nothing, but may not turn it round.
-
-        A ruled tag reaches the forecast through that equation, in which it is linear, and through its faults.
+        A ruled tag reaches the mean through its faults, which are left out, and through that equation:
+        mean = level + gain * (the equation's excess over the target's mean). Two forecasts give the line.
         """
+        forecast = self.learner.forecast(learned, features, events)
+        if not self.extractor.ruled:
+            return forecast
         excess = features.blend[:, -1] - self.extractor.mean
-        trusted = replace(features, input_error=0 * features.input_error)
+        faultless = replace(features, input_error=0 * features.input_error)
 
-        def with_excess(wanted: float) -> Floats:
+        def mean_at(other_excess: float) -> Floats:
             blend = features.blend.copy()
-            blend[:, [0, -1]] += (wanted - excess)[:, None]
-            return self.learner.forecast(learned, self.extractor.with_blend(trusted, blend), events).mean
+            blend[:, [0, -1]] += (other_excess - excess)[:, None]
+            return self.learner.forecast(learned, self.extractor.with_blend(faultless, blend), events).mean
 
-        level = with_excess(0)
-        return level + np.maximum(with_excess(1) - level, 0) * excess
+        level = mean_at(0)
+        gain = np.maximum(mean_at(1) - level, 0)
+        return Forecast(level + gain * excess, forecast.variance)
 
     def _take(
         self, state: CorrectionState, buffer: RowBuffer, now: int, result: LabResults
     ) -> tuple[CorrectionState, Outcome]:
-        """Compare one result with its rows, and learn from it."""
-        sampled = int(result.sampled[0])
-        value = float(result.values[0])
-        span = int(result.spans[0])
+        """Compares one result with its rows, and puts it into the journal."""
+        sampled = result.sampled.item()
+        value = result.values.item()
+        span = result.spans.item()
         confirmed = sampled in state.confirmed
         state = replace(state, confirmed=tuple(time for time in state.confirmed if time != sampled))
 
-        before, after = (max(span - self.period, 0), 0) if span else (self.lab_window // 2,) * 2
-        start = sampled - result_lag(self.period) - before
-        stop = start + before + after + self.period
-        corrects = [old for old in state.withdrawn if (old.sampled, old.span) == (sampled, span)]
-        if start > state.forgotten and (found := self.features_between(buffer, start, stop)):
-            if span and 2 * len(rows_between(buffer, start, stop)) * self.period < span:
-                return state, Outcome(now, sampled, value, None, "most of its span has no data")
-            features = found[0].mean()
-            estimate = self.learner.scale.invert(found[1].mean()).item()
-        elif corrects:
-            features = corrects[0].features
-            estimate = corrects[0].estimate
-        else:
-            why = "there is no estimate from its sampling time to compare it with"
-            return state, Outcome(now, sampled, value, None, why)
-        if state.journal.has_passed(sampled):
-            return state, Outcome(now, sampled, value, estimate, "it came behind too many later results")
+        def outcome(estimate: float | None, why: str | None, new: Observation | None = None) -> Outcome:
+            return Outcome(now, sampled, value, estimate, why, new)
 
-        delay = int(result.available[0]) - sampled
+        start, stop = self._times_of_rows(sampled, span)
+        rows = self.features_between(buffer, start, stop) if start > state.forgotten else None
+        replaced = [old for old in state.withdrawn if (old.sampled, old.span) == (sampled, span)]
+        if rows:
+            if span and 2 * len(rows_between(buffer, start, stop)) * self.period < span:
+                return state, outcome(None, "most of its span has no data")
+            features = rows[0].mean()
+            estimate = self.learner.scale.invert(rows[1].mean()).item()
+        elif replaced:
+            features = replaced[0].features
+            estimate = replaced[0].estimate
+        else:
+            return state, outcome(None, "there is no estimate from its sampling time to compare it with")
+        if state.journal.is_too_old(sampled):
+            return state, outcome(estimate, "it came behind too many later results")
+
+        delay = result.available.item() - sampled
         observation = Observation(sampled, delay, value, estimate, features, confirmed, span)
         state = replace(state, journal=state.journal.adding(self.learner, observation, state.events))
         screening = state.journal.screening
         if sampled not in screening.likeliest.rejected:
-            return state, Outcome(now, sampled, value, estimate, None, observation)
+            return state, outcome(estimate, None, observation)
         why = f"it is far from the estimate of {estimate:.4g} and from past results, so it looks mistyped"
-        if screening.ignored and screening.last is observation:
-            why = screening.ignored
-        state = replace(state, rejected=(*state.rejected, sampled))
-        return state, Outcome(now, sampled, value, estimate, why, observation)
+        if screening.ignored_because and screening.last is observation:
+            why = screening.ignored_because
+        return replace(state, rejected=(*state.rejected, sampled)), outcome(estimate, why, observation)
 
-    def _borne_out(self, state: CorrectionState, now: int) -> tuple[CorrectionState, list[Outcome]]:
-        """Second outcomes for the results that were rejected, and now count."""
-        cleared = set(state.rejected) - set(state.journal.screening.likeliest.rejected)
-        outcomes = [
-            Outcome(now, observation.sampled, observation.value, observation.estimate, None, revised=True)
-            for observation in state.journal.observations
-            if observation.sampled in cleared
-        ]
-        return replace(
-            state, rejected=tuple(time for time in state.rejected if time not in cleared)
-        ), outcomes
+    def _times_of_rows(self, sampled: int, span: int) -> tuple[int, int]:
+        """A result was sampled from the rows at or after the first time, and before the second."""
+        start = sampled - result_lag(self.period)
+        stop = start + self.period
+        if span:
+            return start - max(span - self.period, 0), stop
+        return start - self.lab_window // 2, stop + self.lab_window // 2
 
-    def _remembering(self, state: CorrectionState, new: BufferedRows) -> CorrectionState:
-        """With the new rows, and without those that no result can still be compared with."""
+    def _remembering(self, state: CorrectionState, new: BufferedRows, waiting: LabResults) -> CorrectionState:
+        """The state with the new rows, and without those that no result can still be compared with."""
         window = self.extractor.spans.window
-        length = self.period * int(np.clip(_BUFFER_TIME // self.period, *_BUFFER_ROWS))
-        oldest = int((state.waiting.sampled - state.waiting.spans).min(initial=new.times.item(-1) - length))
-        forgotten = max(state.forgotten, oldest - self.lab_window - 2 * self.period)
+        history, _ = padded_after(state.window, new.inputs, new.first, window)
+        fewest, most = _BUFFER_ROWS
+        length = self.period * min(max(_BUFFER_TIME // self.period, fewest), most)
+        oldest_needed = int((waiting.sampled - waiting.spans).min(initial=new.times.item(-1) - length))
+        forgotten = max(state.forgotten, oldest_needed - self.lab_window - 2 * self.period)
         return replace(
             state,
-            window=continued(state.window, new.inputs, new.first, window)[0][-window:].copy(),
+            window=history[-window:].copy(),
             buffer=appended(state.buffer, new, forgotten - window * self.period),
             forgotten=forgotten,
+            waiting=waiting,
         )
 
 
+def _borne_out(state: CorrectionState, now: int) -> tuple[CorrectionState, list[Outcome]]:
+    """Second outcomes for the results that were rejected, and that the screening now takes for true."""
+    cleared = set(state.rejected).difference(state.journal.screening.likeliest.rejected)
+    if not cleared:
+        return state, []
+    outcomes = [
+        Outcome(now, old.sampled, old.value, old.estimate, None, revised=True)
+        for old in state.journal.observations
+        if old.sampled in cleared
+    ]
+    return replace(state, rejected=tuple(time for time in state.rejected if time not in cleared)), outcomes
+
+
 def _forecast_groups(state: CorrectionState, features: Features, start: int, stop: int) -> list[slice]:
-    """These rows of the features, in groups that are each estimated at once."""
+    """These rows of the features, in groups that are forecast at once. A stop or maintenance ends a group."""
     if not state.journal.observations:
         return [slice(start, stop)] if start < stop else []
+    runs = features.run[start:stop]
     epochs = state.events.searchsorted(features.times[start:stop], "right")
-    changes = start + 1 + np.flatnonzero(np.diff(features.run[start:stop]) | np.diff(epochs))
+    changes = start + 1 + np.flatnonzero((runs[1:] != runs[:-1]) | (epochs[1:] != epochs[:-1]))
     edges = sorted({*range(start, stop, _FORECAST_ROWS), *changes.tolist(), stop})
     return [slice(*pair) for pair in pairwise(edges)]

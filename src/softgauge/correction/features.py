@@ -1,6 +1,7 @@
-"""What the correction knows of a row, and of a lab result: the mean of the rows that it was sampled from."""
+"""What the correction knows of rows and of lab results, and the buffer of recent rows that it comes from."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -8,33 +9,42 @@ import numpy as np
 from softgauge.clean.scale import Scale
 from softgauge.core.columns import Columns
 from softgauge.core.packing import stored_as
-from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.models.blend import hiding
+from softgauge.core.signals import Bools, Floats, Floats16, Floats32, Ints
+from softgauge.models.blend import zeroing
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import Points, softened
-from softgauge.models.windows import Spans
+from softgauge.models.windows import Spans, padded_after
+
+_BLOCK_ROWS = 512
+"""The buffer is a tuple of blocks, of which only the last grows. So a scan copies at most this many rows."""
 
 
 @dataclass(frozen=True)
 class Features(Columns):
-    """Arrays are [rows], or [rows, columns]. Estimates are on the model's scale."""
+    """All that the correction reads of some rows. Arrays are [rows] unless stated."""
 
     times: Ints
     run: Ints
+    """When the plant last started, or its data came back from a gap."""
     lags: Floats32
-    """`run` and `lags` are as in `Points`."""
+    """Softened z-scores of the inputs' trailing means [rows, spans * inputs]."""
     departure: Annotated[Floats32, stored_as("off")]
-    """How far each input lay from what training had seen, in its standard deviations. NaN if it was lost."""
+    """How far each input [rows, inputs] lay from training, in its standard deviations. NaN if it was lost."""
     blend: Floats
-    """As from `Blend.with_deviations`."""
+    """The blend's estimate, and its members' deviations [rows, 1 + members]: `Blend.with_deviations`."""
     formula: Floats
-    """The estimate before any result, and then its change for one spread of each of a formula's constants."""
+    """The formula's estimate, or else the mean, and its slopes [rows, 1 + constants]."""
     mode: Floats
     input_error: Annotated[Floats, stored_as("doubt")]
     """How far faulty inputs could have moved the estimate."""
 
+    @property
+    def uncorrected(self) -> Floats:
+        """The blend's estimate."""
+        return self.blend[:, 0]
+
     def points(self, events: Ints) -> Points:
-        """For a Gaussian process, with no level shift. `events` are the times of maintenance."""
+        """The rows as a Gaussian process's points, with no level shift. `events` are maintenance times."""
         return Points(
             lags=self.lags,
             terms=np.hstack([self.blend, self.formula[:, 1:]]),
@@ -47,7 +57,7 @@ class Features(Columns):
         )
 
     def mean(self) -> "Features":
-        """One row, midway in time, in the mode that most of these were in."""
+        """One row that stands for all these: midway in time, and in the mode that most of them were in."""
         return Features(
             times=self.times[:1] + (self.times[-1] - self.times[0]) // 2,
             run=self.run[-1:].copy(),
@@ -60,34 +70,40 @@ class Features(Columns):
         )
 
 
+def commonest(values: Floats | Floats32) -> float:
+    """The value that occurs most often."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return float(distinct[counts.argmax()])
+
+
 @dataclass(frozen=True)
 class Observation:
     """A lab result, with all that it takes to learn from it again. Live histories store it."""
 
     sampled: int
     delay: int
+    """The time from sampling until the result was available."""
     value: float
     estimate: float
-    """What stood at the sampling time. Both are in the target's units."""
+    """The corrected estimate that stood at the sampling time. It and `value` are in the target's unit."""
     features: Annotated[Features, stored_as("clues")]
-    """One row."""
+    """One row: the mean of those that the result was sampled from."""
     confirmed: bool = False
+    """An operator has vouched for it."""
     span: int = 0
-
-
-def commonest(values: Floats | Floats32) -> float:
-    found, counts = np.unique(values, return_counts=True)
-    return float(found[counts.argmax()])
+    """A composite's length of time. Zero for a grab sample."""
 
 
 @dataclass(frozen=True)
 class FeatureExtractor:
+    """Works out `Features` from a history of scaled inputs."""
+
     spans: Spans
     standard: Scale
     """From scaled inputs to z-scores."""
     formula: Formula | None
     mean: float
-    """Of the scaled target. It stands in where there is no formula."""
+    """The scaled target's mean, which stands in where there is no formula."""
     reach: float
     """How far from `mean` the formula may go, should it divide by a tag that has failed."""
     mode: int | None
@@ -96,10 +112,10 @@ class FeatureExtractor:
     """As in `Blend`. No result may give these inputs a gain of their own, so they are not read."""
 
     def extract(self, history: Floats32, ends: Ints) -> Features:
-        """What the inputs alone give: `lags`, `formula` and `mode`. The other columns are zero."""
+        """The features that the inputs alone give: `lags`, `formula` and `mode`. The others are zero."""
         count = len(ends)
-        means = self.spans.means(hiding(history, self.ruled), ends)
-        offset, span = np.tile([self.standard.offset, self.standard.span], len(self.spans)).astype(np.float32)
+        means = self.spans.means(zeroing(history, self.ruled), ends)
+        offset, span = self._standard_of_lags
         return Features(
             times=np.zeros(count, np.int64),
             run=np.zeros(count, np.int64),
@@ -112,12 +128,73 @@ class FeatureExtractor:
         )
 
     def with_blend(self, features: Features, blend: Floats) -> Features:
-        """Under rules, their equation is also what is known before any result."""
+        """The features with these of the blend. Under rules, the blend's equation serves as the formula."""
         return replace(features, blend=blend, formula=blend[:, -1:] if self.ruled else features.formula)
+
+    @cached_property
+    def _standard_of_lags(self) -> Floats32:
+        """The offset and the span of `standard`, for each lag [2, spans * inputs]."""
+        return np.tile([self.standard.offset, self.standard.span], len(self.spans)).astype(np.float32)
 
     def _formula(self, history: Floats32, ends: Ints) -> Floats:
         if self.formula is None:
             return np.full((len(ends), 1), self.mean)
-        middle = self.mean * np.eye(1, 1 + len(self.formula.constants))
         values = self.formula.with_slopes(self.formula.spans.means(history, ends))
-        return np.clip(values, middle - self.reach, middle + self.reach)
+        centre = np.append(self.mean, np.zeros(len(self.formula.constants)))
+        return np.clip(values, centre - self.reach, centre + self.reach)
+
+
+@dataclass(frozen=True)
+class BufferedRows(Columns):
+    """Rows as they are kept for a result that comes later: inputs, not their many means.
+
+    `run`, `departure`, `blend` and `input_error` are as in `Features`. A bad row has NaN for its estimates.
+    """
+
+    times: Ints
+    run: Ints
+    first: Bools
+    """The row is the first after a gap."""
+    inputs: Floats32
+    """Scaled, and not held within their training range [rows, inputs]."""
+    departure: Floats16
+    blend: Floats
+    input_error: Floats
+    estimate: Floats
+    """The corrected estimate."""
+
+    @property
+    def usable(self) -> Bools:
+        """Whether each row has an estimate."""
+        return ~np.isnan(self.blend[:, 0])
+
+    def features(self, extractor: FeatureExtractor, earlier: Floats32, rows: Ints) -> Features:
+        """The features of these rising rows. `earlier` is the window of inputs before the first of all."""
+        history, ends = padded_after(earlier, self.inputs, self.first, extractor.spans.window)
+        features = replace(
+            extractor.extract(history, ends[rows]),
+            times=self.times[rows],
+            run=self.run[rows],
+            departure=self.departure[rows].astype(np.float32),
+            input_error=self.input_error[rows],
+        )
+        return extractor.with_blend(features, self.blend[rows])
+
+
+RowBuffer = tuple[BufferedRows, ...]
+"""The recent rows, as blocks in time order, none of them empty."""
+
+
+def appended(buffer: RowBuffer, new: BufferedRows, keep_from: int) -> RowBuffer:
+    """The buffer with the new rows, and without the blocks that end before the time `keep_from`."""
+    if buffer and len(buffer[-1]) < _BLOCK_ROWS:
+        new = BufferedRows.joined(buffer[-1], new)
+        buffer = buffer[:-1]
+    return tuple(block for block in (*buffer, new) if block.times[-1] >= keep_from)
+
+
+def rows_between(buffer: RowBuffer, start: int, stop: int) -> BufferedRows:
+    """The rows from one time until before another. The buffer must not be empty."""
+    blocks = [block for block in buffer if block.times[-1] >= start and block.times[0] < stop]
+    parts = [block[slice(*block.times.searchsorted([start, stop]))] for block in blocks or buffer[:1]]
+    return BufferedRows.joined(*parts)

@@ -1,7 +1,8 @@
-"""Prediction intervals: the model's predictive spread, times one factor from errors that really occurred.
+"""Prediction intervals: estimate +- factor * predictive standard deviation.
 
-The factor is a weighted quantile of past scores, in which the latest count most (conformal prediction
-beyond exchangeability). The level is applied last, and changes nothing else.
+A result's *score* is the size of its error over the predictive standard deviation at that moment. The factor
+is a weighted quantile of past scores, in which the latest count most (Barber, Candes, Ramdas and Tibshirani,
+Conformal prediction beyond exchangeability). The user's level is applied last, and changes nothing else.
 """
 
 from dataclasses import dataclass
@@ -11,42 +12,43 @@ import numpy as np
 
 from softgauge.core.signals import Floats
 
-RECENT_SCORES = 150
 _FORGETTING = 0.965
-"""Each newer lab result discounts the older scores by this factor."""
-_CALIBRATION_WEIGHT = 7.0
-"""The scores from fitting count as this many lab results."""
+"""Each newer result discounts the older scores by this factor, so about the last thirty count."""
+RECENT_SCORES = 150
+"""Older scores would have half a percent of the weight together."""
+_FIT_WEIGHT = 7.0
+"""The fit's scores count as this many results: they steady the first few, and then yield."""
 _REFERENCE_LEVEL = 0.9
 """Where the scores are compared with a normal error's. It is never the user's level."""
 
 
 @dataclass(frozen=True)
 class Intervals:
-    """A score is an error's size over the predictive standard deviation at that moment."""
+    """What a fit found about the size of its errors. Variances are on the model's scale."""
 
     level: float
+    """The share of results that an interval should hold."""
     without_lab: float
-    """The score that `level` of the validation errors stayed within."""
+    """The score that `level` of the held-out, uncorrected errors stayed within."""
     with_lab: Floats
-    """Evenly spaced quantiles of the validation scores under lab correction."""
+    """Evenly spaced quantiles of the held-out scores under lab correction."""
     drift_variance: float = 0.0
     drift_time: float = 1.0
-    """Without results, the plant moves away by this variance, over about this time."""
+    """Without results, the plant moves away by this variance, with this time constant."""
     unseen_variance: float = 0.0
-    """Of the errors within a composite's span, which no composite reveals."""
+    """The variance of the errors within a composite's span, which no composite reveals."""
 
     def drift(self, age: Floats) -> Floats:
-        """The variance beyond what results have shown, so long after the last one."""
+        """The variance added so long after the last result: drift_variance (1 - exp(-age / drift_time))."""
         return -self.drift_variance * np.expm1(-age / self.drift_time)
 
     def factor(self, scores: Floats) -> float:
-        """The score that the next error should stay within, given recent results' scores, oldest first."""
-        if not len(scores):
-            return self.without_lab
-        # Beyond the usual level, the largest of a few scores says too little.
-        rare = self.level > _REFERENCE_LEVEL
-        normal_tail = self._relative_size(scores) * _normal_score(self.level) if rare else 0.0
-        return max(self._quantile(scores, self.level), normal_tail)
+        """The score that the next error should stay within, given at least one recent score, oldest first."""
+        factor = self._quantile(scores, self.level)
+        if self.level <= _REFERENCE_LEVEL:
+            return factor
+        # So far out, the largest of a few scores says too little, and a normal tail is the least.
+        return max(factor, self._relative_size(scores) * _normal_score(self.level))
 
     def inflation(self, scores: Floats) -> float:
         """How many times larger than predicted the errors have lately been. It is at least 1."""
@@ -56,9 +58,10 @@ class Intervals:
         return self._quantile(scores, _REFERENCE_LEVEL) / _normal_score(_REFERENCE_LEVEL)
 
     def _quantile(self, recent: Floats, level: float) -> float:
+        """The weighted quantile of the fit's scores and the recent ones together."""
         scores = np.concatenate([self.with_lab, recent])
-        from_fit = np.full(len(self.with_lab), _CALIBRATION_WEIGHT / len(self.with_lab))
-        weights = np.concatenate([from_fit, _FORGETTING ** np.arange(len(recent))[::-1]])
+        fit_weights = np.full(len(self.with_lab), _FIT_WEIGHT / len(self.with_lab))
+        weights = np.concatenate([fit_weights, _FORGETTING ** np.arange(len(recent))[::-1]])
         order = scores.argsort(kind="stable")
         covered = weights[order].cumsum()
         # As in split conformal prediction, the error to come takes a share of the weight.
@@ -67,4 +70,5 @@ class Intervals:
 
 
 def _normal_score(level: float) -> float:
+    """The score that this share of normal errors stays within."""
     return NormalDist().inv_cdf((1 + level) / 2)

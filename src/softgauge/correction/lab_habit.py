@@ -1,61 +1,71 @@
 """How a lab writes its numbers, and whether it is stuck on one."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from softgauge.clean.scale import Scale
 from softgauge.core.signals import Floats
 from softgauge.slurry import typed_as_sg
 
 _RESTING_VISITS = 3
+"""The lowest training value is a resting value if it came this often. Rounding alone may bring it twice."""
+_SAME_VALUE = 1e-6
+"""On the model's scale: far above the rounding of a conversion, and far below any lab's last digit."""
 _LEAST_REPEAT_PROBABILITY = 0.05
 """Results in service may be rounded more than those of training were."""
 _STUCK = 1e-3
 """Equal results in a row that are less probable than this mean that the lab is stuck."""
-_HABIT_PACE = 0.02
+_LEARNING_RATE = 0.02
+"""The probability of a repeat follows about the last 50 results, so that one short run hardly moves it."""
 
 
 @dataclass(frozen=True)
 class LabHabit:
+    """What the training results showed of the lab. Values are in the target's unit."""
+
     repeat_probability: float
-    """That a result is the very number of the one before, other than `resting_value`."""
+    """The probability that a result is the very number of the one before, other than `resting_value`."""
     resting_value: float | None
-    """Results may stay at it for any time, as at zero or at a detection limit."""
+    """Results may stay at this value for any time, as at zero or at a detection limit."""
     slip_range: tuple[float, float] | None
     """A result in this range was typed in another unit, however often it comes."""
 
     def is_slip(self, value: float) -> bool:
+        """Whether the value lies in `slip_range`."""
         return self.slip_range is not None and self.slip_range[0] <= value < self.slip_range[1]
 
-    def rests_at(self, value: float) -> bool:
-        """The resting value has been through the target's scale and back, which may have rounded it."""
-        return self.resting_value is not None and math.isclose(value, self.resting_value, abs_tol=1e-9)
+    def rests_at(self, value: float, scale: Scale) -> bool:
+        """Whether the value is the resting one, which the target's `scale` and its inverse have rounded."""
+        if self.resting_value is None:
+            return False
+        return bool(np.ptp(scale.apply(np.array([value, self.resting_value]))) < _SAME_VALUE)
 
 
 @dataclass(frozen=True)
 class Repeats:
-    """Is the lab stuck? The frozen test of any tag, on the results."""
+    """The test of whether the lab is stuck: n repeats in a row have the probability p^n."""
 
     probability: float
-    """That a result is the very number of the one before. It follows the lab's habit."""
+    """p, the probability that a result is the very number of the one before. It follows the lab's habit."""
     count: int = 0
-    """How many times in a row the last value has come again."""
+    """n, how many times in a row the last value has come again."""
 
     @property
     def stuck(self) -> bool:
         return max(self.probability, _LEAST_REPEAT_PROBABILITY) ** self.count < _STUCK
 
     def updated(self, repeated: bool) -> "Repeats":
-        """A run of equal results counts toward the habit once it has ended, unless the lab was stuck."""
+        """The test after one more result. A run counts toward p once it has ended, unless it was stuck."""
         if repeated:
             return Repeats(self.probability, self.count + 1)
-        surplus = 0 if self.stuck else self.count - (self.count + 1) * self.probability
-        return Repeats(self.probability + _HABIT_PACE * surplus)
+        expected = (self.count + 1) * self.probability
+        surplus = 0 if self.stuck else self.count - expected
+        return Repeats(self.probability + _LEARNING_RATE * surplus)
 
 
 def learn_habit(target: str, unit: str, results: Floats) -> LabHabit:
-    """From at least one result, in order of sampling and in the target's unit."""
+    """The habit that these results show. There is at least one, in order of sampling and in that unit."""
     lowest = float(results.min())
     resting_value = lowest if (results == lowest).sum() >= _RESTING_VISITS else None
     repeats = (np.diff(results) == 0) & (results[1:] != resting_value)

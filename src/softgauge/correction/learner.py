@@ -1,47 +1,56 @@
-"""The filter that learns from lab results: a mix of Gaussian processes, weighted by their recent errors.
+"""The filter that learns from true lab results: Gaussian process experts, stacked by their recent errors.
 
-Each result is first scored, by estimates that knew only what the lab had reported by its sampling time.
-The scores set the intervals, and share the correction out among the experts and no correction at all, so
-one that harms drops out. Then each expert learns from the result. All values are on the model's scale.
+The *candidates* for the estimate are the uncorrected blend and each expert. A result is taken in three steps:
+
+1. `innovation` compares it with the candidates' mixture, for `screening` to judge.
+2. `update` scores the candidates on it. That sets the intervals and the stacking weights, so an expert that
+   harms drops out.
+3. `update` then gives it to each expert, and now and then tunes their kernels again.
 """
 
 from dataclasses import dataclass, replace
 from statistics import median
+from typing import Annotated
 
 import numpy as np
 
 from softgauge.clean.target_scale import TargetScale
+from softgauge.core.packing import stored_as
 from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import DAY, LONG_AGO
-from softgauge.correction.experts import Expert, Forecast, Posterior
+from softgauge.correction.experts import Expert, Forecast, Posterior, Projection, mixture
 from softgauge.correction.features import Features, Observation
 from softgauge.correction.intervals import RECENT_SCORES, Intervals
 from softgauge.correction.lab_habit import LabHabit
 from softgauge.correction.validated_range import ValidatedRange
+from softgauge.models.blend import stacking_weights
 from softgauge.models.kernel import Points
-from softgauge.models.simplex import simplex_weights
 
-WINDOW = 224
-"""The results that an expert keeps when it is retuned. Older ones live on only in its kernel."""
+HELD_RESULTS = 224
+"""The results that an expert keeps when it is retuned, since its work grows with their square."""
 RETUNED_EVERY = 32
 """Results. While there are few, an expert is retuned whenever they have grown by the same share."""
 WILD_SCORE = 4.5
-"""No error counts as more standard deviations than this, in the experts' weights or in the intervals."""
+"""No error counts as more standard deviations than this, in the stacking weights or in the intervals."""
 _TUNING_STEPS = 2
+"""Each retuning goes on from the last, on nearly the same results, so few steps are enough."""
 _FORGETTING = 0.99
-_PRIOR_PRECISION = 6.0
-"""The experts' first weights count as this many results."""
+"""The stacking weights follow about the last hundred results."""
+_PRIOR_RESULTS = 6.0
+"""What the fit found, of the stacking weights and of the usual error, counts as this many results."""
 _FEWEST_DELAYS = 8
-_UNPROVEN = 3
+"""With fewer results, one late one could pass for the lab's usual delay, so that is taken to be zero."""
+_UNPROVEN_RESULTS = 3
 """The latest results do not widen the target's spread, or a run of slips would vouch for itself."""
 _FAR_APART = 3650 * DAY
 
 
 @dataclass(frozen=True)
 class TrainingObservations:
-    """The latest training results, with held-out estimates. Times count from the end of training."""
+    """The latest training results, which the experts start from."""
 
     features: Features
+    """Their estimates are from members that had not seen them. Times count from the end of training."""
     values: Floats
     extra_noise: Floats
     """[experts, results], as in `Posterior`."""
@@ -51,50 +60,60 @@ class TrainingObservations:
 
 @dataclass(frozen=True)
 class FilterState:
-    seen: Points | None
-    """Where the results that the experts hold were taken."""
+    """What a series of true results has taught."""
+
+    held: Annotated[Points | None, stored_as("seen")]
+    """The points of the results that the experts hold. None before the first result."""
     posteriors: tuple[Posterior, ...]
-    """Only the first expert's, until a result comes from after the training span."""
+    """One for each expert, but only the first until a result comes from after the training span."""
     has_training: bool
     """The training observations have been taken in."""
     error_products: Floats
-    """Of the recent errors [1 + experts, 1 + experts], the first being those with no correction."""
+    """The discounted sums of the products of the candidates' errors [1 + experts, 1 + experts]."""
     error_count: float
-    """How many results `error_products` is worth."""
+    """The discounted number of results in those sums."""
     weights: Floats
-    """[1 + experts]."""
+    """The candidates' stacking weights [1 + posteriors]."""
     scores: Floats
-    """Of the recent results, as in `Intervals`."""
+    """The recent results' conformal scores, oldest first."""
     interval_factor: float
     inflation: float
-    """As from `Intervals.factor` and `Intervals.inflation`."""
+    """`Intervals.factor` and `Intervals.inflation` of those scores."""
     delays: tuple[int, ...]
-    """From sampling to result, for the recent results."""
+    """The recent results' times from sampling until they were available."""
     validated: ValidatedRange
     extremes: tuple[float, float] = (0.0, 0.0)
     """The lowest and the highest result that it has learned from, or else the centre of the scale."""
     until_retuning: int = 0
+    """Results."""
     last_sampled: int = LONG_AGO
 
     def as_checkpoint(self) -> "FilterState":
-        """Without the large matrices, which `from_checkpoint` works out again."""
+        """The state without its large matrices, which `from_checkpoint` works out again."""
         empty = np.zeros((0, 0))
         return replace(self, posteriors=tuple(replace(old, whitener=empty) for old in self.posteriors))
 
     def from_checkpoint(self) -> "FilterState":
-        if self.seen is None:
+        if self.held is None:
             return self
         posteriors = (
-            Posterior.of(old.kernel, self.seen, old.residuals, old.extra_noise) for old in self.posteriors
+            Posterior.of(old.kernel, self.held, old.residuals, old.extra_noise) for old in self.posteriors
         )
         return replace(self, posteriors=tuple(posteriors))
 
-    def following(self, points: Points) -> Points:
-        """Later points, which share the level shifts that their epoch has had."""
-        if not self.seen:
+    def later_points(self, features: Features, events: Ints) -> Points:
+        """The points of later rows, which share the level shifts that their epoch has had."""
+        points = features.points(events)
+        if not self.held:
             return points
-        same_epoch = points.epoch == self.seen.epoch[-1]
-        return replace(points, shift_variance=self.seen.shift_variance[-1] * same_epoch)
+        same_epoch = points.epoch == self.held.epoch[-1]
+        return replace(points, shift_variance=self.held.shift_variance[-1] * same_epoch)
+
+    def project(self, features: Features, events: Ints) -> list[Projection]:
+        """Later rows, as each posterior sees them."""
+        assert self.held is not None
+        points = self.later_points(features, events)
+        return [posterior.project(self.held, points) for posterior in self.posteriors]
 
 
 @dataclass(frozen=True)
@@ -102,38 +121,48 @@ class Innovation:
     """A result beside what the filter expected of it."""
 
     state: FilterState
-    """Before the result, but ready to take it."""
+    """The state before the result, made ready to take it."""
     observation: Observation
+    projections: list[Projection]
     value: float
     error: float
+    """The value less the corrected estimate."""
     deviation: float
     """The standard deviation of `error`, were the result ordinary."""
     spread: float
     """The standard deviation of what the target itself may do, which is no less than `deviation`."""
-    uncorrected_error: float
-    """From the tags' own forecast."""
+
+    @property
+    def uncorrected_error(self) -> float:
+        """The value less the blend's estimate."""
+        return self.value - self.observation.features.uncorrected.item()
 
 
 @dataclass(frozen=True)
 class Learner:
+    """The filter's fitted numbers. Its methods take a `FilterState`, and `events`, the maintenance times."""
+
     experts: tuple[Expert, ...]
     """The first learns the blend's error."""
     training: TrainingObservations | None
     intervals: Intervals
     scale: TargetScale
+    """From the target's unit to the model's scale."""
     trained: tuple[int, int] | None
-    """The blend learned from this span of time. Its errors there flatter it, so they teach only the bias."""
+    """The span of time that the blend learned from, or None if its rows had no times."""
     usual_error: float
-    """Of an ordinary row, with no results."""
+    """The root-mean-square error of an ordinary row's uncorrected estimate."""
     spread: float
     """The target's standard deviation in training."""
     habit: LabHabit
     inputs: int
+    """How many inputs the model has."""
 
     def start(self) -> FilterState:
+        """The state before any result."""
         candidates = len(self.experts) + 1
         return FilterState(
-            seen=None,
+            held=None,
             posteriors=(),
             has_training=False,
             error_products=np.zeros((candidates, candidates)),
@@ -147,159 +176,158 @@ class Learner:
         )
 
     def in_force(self, state: FilterState, time: int, events: Ints) -> FilterState:
-        """After maintenance, a long history is the better guide until a result says what still holds."""
+        """The state that gives the estimate at that time.
+
+        After maintenance, a blend with a long history is the better guide until a result says what holds.
+        """
         maintained = ((events > state.last_sampled) & (events <= time)).any()
         if maintained and self.training and not self.training.complete:
             return replace(self.start(), validated=state.validated)
         return state
 
     def forecast(self, state: FilterState, features: Features, events: Ints) -> Forecast:
-        """For rows. With no results, the mean is the blend's estimate."""
+        """The corrected estimate of later rows, and its variance. With no results, it is the blend's."""
         if state.posteriors:
-            forecast = mixture(state.weights, self._candidates(state, features, events))
+            forecast = mixture(state.weights, self._candidates(features, state.project(features, events)))
         else:
-            first = self.experts[0]
-            variance = first.kernel.variance(features.points(events)) + first.kernel.noise
-            forecast = Forecast(first.base(features), variance)
-        unknown = self._drift_variance(state, features) + self.intervals.unseen_variance
-        return Forecast(forecast.mean, forecast.variance + unknown)
+            kernel = self.experts[0].kernel
+            forecast = Forecast(features.uncorrected, kernel.variance(features.points(events)) + kernel.noise)
+        unmodelled = self._drift_variance(state, features) + self.intervals.unseen_variance
+        return Forecast(forecast.mean, forecast.variance + unmodelled)
 
     def error_in_service(self, state: FilterState) -> float:
         """The usual error, or the recent results' if that is larger, as it may be after a short fit."""
         count = len(state.weights)
         squares = state.weights @ state.error_products[:count, :count] @ state.weights
-        variance = (squares + _PRIOR_PRECISION * self.usual_error**2) / (state.error_count + _PRIOR_PRECISION)
+        variance = (squares + _PRIOR_RESULTS * self.usual_error**2) / (state.error_count + _PRIOR_RESULTS)
         return max(self.usual_error, float(np.sqrt(variance)))
 
     def innovation(self, state: FilterState, observation: Observation, events: Ints) -> Innovation:
-        """For a result that was sampled no earlier than the others."""
+        """Compares a result, which was sampled no earlier than the others, with its forecast."""
         state = self._prepared(state, observation, events)
         features = observation.features
-        candidates = self._candidates(state, features, events)
-        expected = mixture(state.weights, candidates)
-        # Without the candidates' disagreement, which after a shift is as large as the shift.
-        own_variance = state.weights @ [candidate.variance for candidate in candidates]
-        variance = state.inflation**2 * (own_variance + self._drift_variance(state, features)).item()
+        projections = state.project(features, events)
+        candidates = self._candidates(features, projections)
         value = self.scale.apply(np.array(observation.value)).item()
+        error = value - mixture(state.weights, candidates).mean.item()
+        # This leaves out the candidates' disagreement, which after a shift is as large as the shift.
+        mean_variance = state.weights @ [candidate.variance for candidate in candidates]
+        variance = state.inflation**2 * (mean_variance + self._drift_variance(state, features)).item()
         # Once the plant has gone further than in training, the results that are held show its range.
-        held = state.posteriors[-1].residuals[:-_UNPROVEN]
-        spread = max(self.spread, float(held.std()) if len(held) else 0.0)
-        return Innovation(
-            state=state,
-            observation=observation,
-            value=value,
-            error=value - expected.mean.item(),
-            deviation=variance**0.5,
-            spread=(spread**2 + variance) ** 0.5,
-            uncorrected_error=value - self.experts[0].base(features).item(),
-        )
+        proven = state.posteriors[-1].residuals[:-_UNPROVEN_RESULTS]
+        target_spread = max(self.spread, float(proven.std()) if len(proven) else 0.0)
+        spread = (target_spread**2 + variance) ** 0.5
+        return Innovation(state, observation, projections, value, error, variance**0.5, spread)
 
-    def update(self, new: Innovation, shifted: float, events: Ints) -> FilterState:
-        """The state after a result that follows a level shift with the probability `shifted`."""
+    def update(self, new: Innovation, shift_probability: float, events: Ints) -> FilterState:
+        """The state after a true result, which follows a level shift with that probability."""
         state = new.state
         features = new.observation.features
-        seen = state.seen
-        assert seen is not None
-        point = state.following(features.points(events))
-        point = replace(point, shift_variance=point.shift_variance + shifted * new.error**2)
-        if in_training := self._in_training(features):
+        held = state.held
+        assert held is not None
+        point = state.later_points(features, events)
+        point = replace(point, shift_variance=point.shift_variance + shift_probability * new.error**2)
+        in_training = self.trained is not None and self.trained[0] <= features.times.item() <= self.trained[1]
+        if in_training:  # The blend has seen this result, and its error flatters it. So only biases learn.
             point = replace(point, lags=0 * point.lags, terms=0 * point.terms)
         else:
-            state = self._scored(state, new, shifted, events)
-        posteriors = tuple(
-            posterior.updated(
-                seen,
-                point,
-                new.value - expert.base(features).item(),
-                expert.huber_threshold * state.inflation,
-            )
-            for expert, posterior in zip(self.experts, state.posteriors, strict=False)
-        )
-        state = replace(
+            state = self._scored(new, shift_probability)
+
+        posteriors = []
+        for expert, posterior in zip(self.experts, state.posteriors, strict=False):
+            residual = new.value - expert.prior_mean(features).item()
+            threshold = expert.huber_threshold * state.inflation
+            posteriors.append(posterior.updated(held, point, residual, threshold))
+        held = Points.joined(held, point)
+        until_retuning = state.until_retuning - 1
+        if until_retuning <= 0:
+            held = held[-RETUNED_EVERY:] if in_training else held[-HELD_RESULTS:]
+            steps = 0 if in_training else _TUNING_STEPS
+            pairs = zip(self.experts, posteriors, strict=False)
+            posteriors = [posterior.retuned(held, expert.prior, steps) for expert, posterior in pairs]
+            until_retuning = max(2, len(held) * RETUNED_EVERY // HELD_RESULTS)
+
+        score = abs(new.error) / max(new.deviation, self.usual_error)
+        return replace(
             state,
-            seen=Points.joined(seen, point),
-            posteriors=posteriors,
+            held=held,
+            posteriors=tuple(posteriors),
             delays=(*state.delays, new.observation.delay)[-RETUNED_EVERY:],
-            validated=state.validated.updated(
-                features, abs(new.error) / max(new.deviation, self.usual_error)
-            ),
+            validated=state.validated.updated(features, score),
             extremes=(min(state.extremes[0], new.value), max(state.extremes[1], new.value)),
-            until_retuning=state.until_retuning - 1,
+            until_retuning=until_retuning,
             last_sampled=new.observation.sampled,
         )
-        if state.until_retuning > 0:
-            return state
-        return (
-            self._retuned(state, RETUNED_EVERY, 0)
-            if in_training
-            else self._retuned(state, WINDOW, _TUNING_STEPS)
-        )
-
-    def _in_training(self, features: Features) -> bool:
-        return self.trained is not None and self.trained[0] <= int(features.times[0]) <= self.trained[1]
 
     def _drift_variance(self, state: FilterState, features: Features) -> Floats:
-        """By each row's time from the last result, or from the training span."""
+        """`Intervals.drift` [rows], by the time from the last result or from training, whichever is less."""
         start, end = self.trained or (LONG_AGO, LONG_AGO)
         times = features.times.astype(float)
         from_training = np.maximum(np.maximum(times - end, start - times), 0)
         return self.intervals.drift(np.minimum(from_training, np.abs(times - state.last_sampled)))
 
     def _prepared(self, state: FilterState, observation: Observation, events: Ints) -> FilterState:
-        """The training observations join the first result that comes after them."""
+        """The state with posteriors. The training observations join the first result that follows them."""
         after_training = not self.trained or observation.features.times[0] > self.trained[1]
         if self.training and after_training and not state.has_training:
             # Rows that were only numbered have no place in time beside those of training.
             end = self.trained[1] if self.trained else observation.sampled - _FAR_APART
             features = replace(self.training.features, times=self.training.features.times + end)
-            seen = features.points(events)
+            held = features.points(events)
             posteriors = tuple(
-                Posterior.of(expert.kernel, seen, self.training.values - expert.base(features), extra_noise)
-                for expert, extra_noise in zip(self.experts, self.training.extra_noise, strict=True)
+                Posterior.of(expert.kernel, held, self.training.values - expert.prior_mean(features), noise)
+                for expert, noise in zip(self.experts, self.training.extra_noise, strict=True)
             )
             state = replace(state, has_training=True)
         elif not state.posteriors:
-            seen = observation.features.points(events)[:0]
-            posteriors = (Posterior.of(self.experts[0].kernel, seen, np.zeros(0), np.zeros(0)),)
+            held = observation.features.points(events)[:0]
+            posteriors = (Posterior.of(self.experts[0].kernel, held, np.zeros(0), np.zeros(0)),)
         else:
             return state
-        return replace(state, seen=seen, posteriors=posteriors, weights=self._first_weights(len(posteriors)))
+        return replace(state, held=held, posteriors=posteriors, weights=self._prior_weights(len(posteriors)))
 
     def _candidates(
-        self, state: FilterState, features: Features, events: Ints, known: int | None = None
+        self, features: Features, projections: list[Projection], known: int | None = None
     ) -> list[Forecast]:
-        """No correction, then each expert's, from the first `known` results or from all."""
-        assert state.seen is not None
-        points = state.following(features.points(events))
+        """The blend's forecast and then each expert's, from all the results or from the first `known`."""
         forecasts = []
-        for expert, posterior in zip(self.experts, state.posteriors, strict=False):
-            residual = posterior.forecast(state.seen, points, known)
-            forecasts.append(Forecast(expert.base(features) + residual.mean, residual.variance))
-        return [Forecast(self.experts[0].base(features), forecasts[0].variance), *forecasts]
+        for expert, projection in zip(self.experts, projections, strict=False):
+            residual = projection.forecast(known)
+            forecasts.append(Forecast(expert.prior_mean(features) + residual.mean, residual.variance))
+        return [Forecast(features.uncorrected, forecasts[0].variance), *forecasts]
 
-    def _scored(self, state: FilterState, new: Innovation, shifted: float, events: Ints) -> FilterState:
-        """With new weights and intervals, from forecasts that waited for the lab's usual delay."""
-        assert state.seen is not None
+    def _scored(self, new: Innovation, shift_probability: float) -> FilterState:
+        """The state with new stacking weights and intervals.
+
+        The candidates are scored as a user meets them: without the results that were still in the lab at the
+        sampling time, by its median delay.
+        """
+        state = new.state
+        assert state.held is not None
         features = new.observation.features
         delay = int(median(state.delays)) if len(state.delays) >= _FEWEST_DELAYS else 0
-        known = int(state.seen.times.searchsorted(features.times[0] - delay, "right"))
-        candidates = self._candidates(state, features, events, known)
+        known = int(state.held.times.searchsorted(features.times[0] - delay, "right"))
+        candidates = self._candidates(features, new.projections, known)
         shown = mixture(state.weights, candidates)
         deviation = np.sqrt(shown.variance.item())
         score = min(abs(new.value - shown.mean.item()) / deviation, WILD_SCORE * state.inflation)
         scores = np.append(state.scores, score)[-RECENT_SCORES:]
-        wild = WILD_SCORE * max(state.inflation * deviation, self.usual_error)
-        errors = np.array([new.value - candidate.mean.item() for candidate in candidates])
-        # Nothing could have foretold a shift, so it says nothing about which expert is better.
-        errors *= (1 - shifted) * wild / max(wild, np.abs(errors).min())
 
+        errors = np.array([new.value - candidate.mean.item() for candidate in candidates])
+        # If even the best candidate erred wildly, all errors shrink in proportion.
+        wild = WILD_SCORE * max(state.inflation * deviation, self.usual_error)
+        errors *= wild / max(wild, np.abs(errors).min())
+        # Nothing could have foretold a shift, so it says nothing about which candidate is better.
+        errors *= 1 - shift_probability
         count = len(errors)
         products = _FORGETTING * state.error_products
         products[:count, :count] += np.outer(errors, errors)
         error_count = _FORGETTING * state.error_count + 1
-        weights = expert_weights(products[:count, :count], error_count, self._first_weights(count - 1))
-        # Only an expert can follow a shift, so the first takes over the weight of no correction.
-        weights[:2] += shifted * weights[0] * np.array([-1, 1])
+        weights = candidate_weights(products[:count, :count], error_count, self._prior_weights(count - 1))
+        # Only an expert can follow a shift, so the first takes over the blend's weight.
+        handed_over = shift_probability * weights[0]
+        weights[0] -= handed_over
+        weights[1] += handed_over
         return replace(
             state,
             error_products=products,
@@ -310,30 +338,17 @@ class Learner:
             inflation=self.intervals.inflation(scores),
         )
 
-    def _first_weights(self, experts: int) -> Floats:
-        """Of no correction, which has what the fit left over, and of so many experts."""
+    def _prior_weights(self, experts: int) -> Floats:
+        """The fit's weights of the blend, which has what the experts leave, and of so many experts."""
         weights = [expert.weight for expert in self.experts]
         weights = [max(0, 1 - sum(weights)), *weights[:experts]]
         return np.array(weights) / sum(weights)
 
-    def _retuned(self, state: FilterState, kept: int, steps: int) -> FilterState:
-        assert state.seen is not None
-        seen = state.seen[-kept:]
-        pairs = zip(self.experts, state.posteriors, strict=False)
-        posteriors = tuple(posterior.retuned(seen, expert.prior, steps) for expert, posterior in pairs)
-        until = max(2, len(seen) * RETUNED_EVERY // WINDOW)
-        return replace(state, seen=seen, posteriors=posteriors, until_retuning=until)
 
-
-def mixture(weights: Floats, forecasts: list[Forecast]) -> Forecast:
-    """The mean and variance of a mixture of normal distributions."""
-    means = np.array([forecast.mean for forecast in forecasts])
-    variances = np.array([forecast.variance for forecast in forecasts])
-    mean = weights @ means
-    return Forecast(mean, weights @ (variances + np.square(means - mean)))
-
-
-def expert_weights(error_products: Floats, error_count: float, first: Floats) -> Floats:
-    """Those with the least squared error, shrunk toward the `first` weights."""
+def candidate_weights(error_products: Floats, error_count: float, prior: Floats) -> Floats:
+    """The stacking weights with the least squared error, shrunk toward the `prior` ones."""
     best_variance = error_products.diagonal().min() / error_count + 1e-12
-    return simplex_weights(error_products / best_variance, first, _PRIOR_PRECISION)
+    return stacking_weights(error_products / best_variance, prior, _PRIOR_RESULTS)
+
+
+WINDOW = HELD_RESULTS  # RENAMED

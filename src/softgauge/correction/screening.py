@@ -1,52 +1,56 @@
-"""Is this result wrong? Harrison and Stevens' multi-process model, with two surviving hypotheses.
+"""Is this lab result wrong? Harrison and Stevens' multi-process model, with two surviving hypotheses.
 
-A result is ordinary, or follows a shift of the level, or is a gross error. Gross errors come in runs, as one
-person's habit or a flush does, so the three form a Markov chain. Two accounts of the results are kept: the
-likeliest in which the last result was true, and the likeliest in which it was a gross error. The estimate
-is their mixture. Errors are measured against the tags' forecast and in the target's own spread, so its unit
-does not matter.
+A result has one of three explanations: it is ordinary, it follows a shift of the level, or it is a gross
+error. Gross errors come in runs, as one person's habit or a flush does, so the three form a Markov chain.
+
+A *hypothesis* says which of the results so far were gross errors, and has learned from the others. Two are
+kept: the likeliest that accepts the last result, and the likeliest that rejects it. The estimate is their
+mixture. Errors are measured in the target's own spread, so its unit does not matter.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
+from softgauge.core.packing import stored_as
 from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import HOUR
 from softgauge.correction.features import Observation
 from softgauge.correction.lab_habit import Repeats
-from softgauge.correction.learner import WILD_SCORE, WINDOW, FilterState, Innovation, Learner
+from softgauge.correction.learner import HELD_RESULTS, WILD_SCORE, FilterState, Innovation, Learner
 
-_ODD_PROBABILITY = 0.03
-"""That a result is off by about the target's spread: after a level shift, or in a passing excursion."""
-_LASTING = 0.65
-"""The share of those that are shifts. The others count as gross errors."""
-_GROSS_PROBABILITY = 0.005
-"""That it is off by far more."""
-_MISCORRECTED_PROBABILITY = 0.1
-"""That it follows the tags' own forecast, and the correction is what is wrong."""
-_REJECTED = 2 / 3
-"""A gross error that is this probable has no part in the estimate."""
+_MOVE_PROBABILITY = 0.03
+"""The prior probability that the plant has moved, by about the target's spread, since the last result."""
+_LASTING_SHARE = 0.65
+"""The share of those moves that are level shifts. The others pass, and so count as gross errors."""
 _SHIFTS_AGAIN = 0.3
-"""Of a result that follows a shift, since a plant that has moved seldom settles at once."""
+"""The probability of a shift right after a shift, since a plant that has moved seldom settles at once."""
+_GROSS_PROBABILITY = 0.005
 _GROSS_WIDTH = 6.0
-"""The scale of a gross error, in spreads of the target. That of a level shift is one spread."""
+"""The prior probability of a slip, such as a lost decimal point, and its scale in spreads of the target."""
+_MISCORRECTED_PROBABILITY = 0.1
+"""The prior probability that a result follows the uncorrected estimate, and the correction is wrong."""
 _RUN_GOES_ON = 0.4
 _RUN_TIME = 12 * HOUR
-"""After n gross errors, and this time, the next is one too with a probability of 0.4^n / e."""
-_DOUBTFUL = 0.02
-"""A hypothesis that is this probable has a part in the estimate."""
-_FORGOTTEN = 1e-6
+"""A time t after n gross errors, the next is one too with the probability 0.4^n exp(-t / one shift)."""
+
+_CLEARLY_GROSS = 2 / 3
+"""A rejecting hypothesis that is this probable gives the estimate alone."""
+_PLAUSIBLE = 0.02
+"""One that is this probable has a part in it."""
+_NEGLIGIBLE = 1e-6
 """One that is less probable is dropped."""
 _FLUSH_TIME = 4 * HOUR
 """But a surprising run is remembered for this long, however many results it has, in case a stop follows."""
+_FAR_MOVE = 2.0
+"""Spreads. About 95% of the target's own range is nearer. Beyond it, results that agree may be one habit."""
+_MOST_RESULTS_NEEDED = 12
+"""A far move is in doubt until it has two results for each spread, or this many: a shift of hourly ones."""
 _LEFT_ITS_REST = 3.0
-"""Usual errors."""
-_FAR = 2.0
-_MOST_WITNESSES = 12
-"""A run that began over `_FAR` spreads off is in doubt until it has two results a spread, or this many."""
+"""Usual errors. An estimate this far above a resting value is no chance error."""
 
 
 @dataclass(frozen=True)
@@ -54,116 +58,151 @@ class GrossRun:
     """The last results in a row that a hypothesis takes for gross errors."""
 
     began: int
+    """When the first was sampled."""
     surprising: bool
     """The first was off by more than `WILD_SCORE` standard deviations."""
-    witnesses: float
+    results_needed: Annotated[float, stored_as("witnesses")]
     """How many results it takes to show that the plant has really moved so far."""
     count: int
     last_error: float
 
+    @property
+    def is_unproven(self) -> bool:
+        """Whether it is still too short to prove a move of the plant."""
+        return self.count < self.results_needed
+
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """One account of which results were gross errors."""
+
     log_probability: float
     state: FilterState
     """What the results that it takes for true have taught."""
     rejected: tuple[int, ...] = ()
     """The sampling times of the latest results that it takes for gross errors."""
     gross_run: GrossRun | None = None
-    shifted: float = 0.0
+    """None if it took the last result that was weighed for true."""
+    shift_probability: Annotated[float, stored_as("shifted")] = 0.0
     """The probability that the last result followed a level shift."""
 
     def without(self, observation: Observation) -> "Hypothesis":
-        return replace(self, rejected=(*self.rejected, observation.sampled)[-WINDOW:])
-
-    def with_state(self, change: Callable[[FilterState], FilterState]) -> "Hypothesis":
-        return replace(self, state=change(self.state))
+        """The hypothesis with that result among the rejected."""
+        return replace(self, rejected=(*self.rejected, observation.sampled)[-HELD_RESULTS:])
 
 
 @dataclass(frozen=True)
 class Screening:
-    """What all the results so far have left."""
+    """The surviving hypotheses, after all the results so far."""
 
     accepting: Hypothesis
-    """The last result was true."""
+    """The likeliest in which the last result was true."""
     rejecting: Hypothesis | None
-    """It was a gross error."""
+    """The likeliest in which it was a gross error, if that is worth keeping."""
     repeats: Repeats
     last: Observation | None = None
-    ignored: str = ""
-    """Why the last result was not even weighed, if it was not."""
+    ignored_because: Annotated[str, stored_as("ignored")] = ""
+    """Why the last result was wrong under any hypothesis, if it was."""
     before_repeats: Hypothesis | None = None
-    """The likeliest one from before the last value first came, as a checkpoint."""
+    """The likeliest from before the last value first came, as a checkpoint, in case the lab is stuck."""
 
     @classmethod
     def start(cls, learner: Learner) -> "Screening":
         return cls(Hypothesis(0.0, learner.start()), None, Repeats(learner.habit.repeat_probability))
 
     @property
-    def hypotheses(self) -> list[Hypothesis]:
-        return [hypothesis for hypothesis in (self.accepting, self.rejecting) if hypothesis]
+    def mixture(self) -> list[tuple[float, Hypothesis]]:
+        """The hypotheses that give the estimate, with their weights."""
+        if self.rejecting:
+            gross = math.exp(self.rejecting.log_probability)
+            if gross >= _CLEARLY_GROSS:
+                return [(1.0, self.rejecting)]
+            if gross >= _PLAUSIBLE:
+                return [(1 - gross, self.accepting), (gross, self.rejecting)]
+        return [(1.0, self.accepting)]
 
     @property
     def likeliest(self) -> Hypothesis:
-        """The rejecting one only if it is clearly so."""
+        """The accepting hypothesis, unless the last result is clearly a gross error."""
         return self.mixture[0][1]
 
     @property
-    def mixture(self) -> list[tuple[float, Hypothesis]]:
-        """The hypotheses that give the estimate, with their weights."""
-        rejecting = math.exp(self.rejecting.log_probability) if self.rejecting else 0.0
-        if self.rejecting and rejecting >= _REJECTED:
-            return [(1.0, self.rejecting)]
-        if self.rejecting and rejecting >= _DOUBTFUL:
-            return [(1 - rejecting, self.accepting), (rejecting, self.rejecting)]
-        return [(1.0, self.accepting)]
+    def doubt(self) -> str:
+        """The sentence that asks an operator to confirm or withdraw the last results, if they need it."""
+        if self.last is None:
+            return ""
+        value = f"{self.last.value:g}"
+        if self.ignored_because:
+            return f"the lab result {value} is in doubt, as {self.ignored_because}: confirm or withdraw it"
+        run = self.rejecting and self.rejecting.gross_run
+        if not run:
+            return ""
+        contested = run.surprising and len(self.mixture) > 1
+        if not (self.likeliest is self.rejecting or contested or run.is_unproven):
+            return ""
+        question = "mistyped, or the plant has moved: confirm or withdraw"
+        if run.count == 1:
+            return f"the lab result {value} is {question} it"
+        return f"the last {run.count} lab results, such as {value}, are {question} them"
 
     def in_run(self, run: int) -> "Screening":
-        """For a row or a result from the run that began at that time.
+        """The screening for a row or a result from the plant's run that began at that time.
 
-        A stop that follows odd results marks them as a flush's, until a result renews what they said.
+        A stop that follows suspect results marks them as a flush's, until a result renews what they said.
         """
         if not (self.rejecting and self.last) or run <= self.last.features.run[0]:
             return self
-        accepting = replace(self.accepting, log_probability=math.log(_DOUBTFUL))
+        accepting = replace(self.accepting, log_probability=math.log(_PLAUSIBLE))
         return replace(self, accepting=accepting, rejecting=replace(self.rejecting, log_probability=0.0))
 
-    @property
-    def doubt(self) -> str:
-        """Why the results leave the estimate in doubt, if they do."""
-        if self.last and self.ignored:
-            return (
-                f"the lab result {self.last.value:g} is in doubt, as {self.ignored}: confirm or withdraw it"
-            )
-        if not (self.last and self.rejecting and (run := self.rejecting.gross_run)):
-            return ""
-        disagree = self.likeliest is self.rejecting or (run.surprising and len(self.mixture) > 1)
-        if not (disagree or run.count < run.witnesses):
-            return ""
-        if run.count == 1:
-            subject, them = f"the lab result {self.last.value:g} is", "it"
-        else:
-            subject, them = f"the last {run.count} lab results, such as {self.last.value:g}, are", "them"
-        return f"{subject} mistyped, or the plant has moved: confirm or withdraw {them}"
+    def with_states(self, change: Callable[[FilterState], FilterState]) -> "Screening":
+        """The screening with that change to each hypothesis's state."""
+        accepting = replace(self.accepting, state=change(self.accepting.state))
+        rejecting = self.rejecting and replace(self.rejecting, state=change(self.rejecting.state))
+        return replace(self, accepting=accepting, rejecting=rejecting)
 
-    def ignoring(self, observation: Observation, why: str) -> "Screening":
-        """After a result that is wrong under any hypothesis."""
-        return replace(self.changed(lambda old: old.without(observation)), ignored=why)
+    def updated(self, learner: Learner, observation: Observation, events: Ints) -> "Screening":
+        """The screening after one more result, which was sampled no earlier than the others."""
+        repeats = self._repeats_after(learner, observation)
+        after = replace(self, repeats=repeats, last=observation, ignored_because="")
+        if not repeats.count:
+            checkpoint = replace(self.likeliest, state=self.likeliest.state.as_checkpoint())
+            after = replace(after, before_repeats=checkpoint)
+        elif repeats.stuck and not self.repeats.stuck and self.before_repeats:
+            # What the equal results have taught is taken back.
+            earlier = self.before_repeats
+            restored = Hypothesis(0.0, earlier.state.from_checkpoint(), earlier.rejected)
+            after = replace(after, accepting=restored, rejecting=None)
 
-    def as_checkpoint(self) -> "Screening":
-        return self.changed(lambda old: old.with_state(FilterState.as_checkpoint))
+        if learner.habit.is_slip(observation.value) and not observation.confirmed:
+            return after._ignoring(observation, "it looks mistyped, as SG or zero for percent solids")
+        # A gross error that comes again to the last digit is the same mistake, and no new evidence.
+        if repeats.stuck or (repeats.count and self.likeliest is self.rejecting):
+            return after._ignoring(observation, "it is the very number of the result before it")
+        before = self.in_run(observation.features.run.item())
+        accepting, rejecting = _forward_step(before, learner, observation, events)
+        return replace(after, accepting=accepting, rejecting=rejecting)
 
-    def from_checkpoint(self) -> "Screening":
-        return self.changed(lambda old: old.with_state(FilterState.from_checkpoint))
+    def _repeats_after(self, learner: Learner, observation: Observation) -> Repeats:
+        """The count of equal results in a row, which a confirmed result ends."""
+        repeated = self.last is not None and self.last.value == observation.value
+        repeats = self.repeats.updated(repeated and not observation.confirmed)
+        if repeats.count and learner.habit.rests_at(observation.value, learner.scale):
+            # To rest there is no sign of a stuck lab, unless the tags say that the target has left it.
+            above = observation.features.uncorrected - learner.scale.apply(np.array(observation.value))
+            if above <= _LEFT_ITS_REST * learner.usual_error:
+                return self.repeats
+        return repeats
 
-    def changed(self, change: Callable[[Hypothesis], Hypothesis]) -> "Screening":
-        accepting = change(self.accepting)
-        return replace(self, accepting=accepting, rejecting=self.rejecting and change(self.rejecting))
+    def _ignoring(self, observation: Observation, why: str) -> "Screening":
+        accepting = self.accepting.without(observation)
+        rejecting = self.rejecting and self.rejecting.without(observation)
+        return replace(self, accepting=accepting, rejecting=rejecting, ignored_because=why)
 
 
 @dataclass(frozen=True)
-class _Branches:
-    """The log probabilities of one hypothesis together with each account of a new result."""
+class _Branch:
+    """A hypothesis, and its joint log probability with a new result under each of the three explanations."""
 
     parent: Hypothesis
     innovation: Innovation
@@ -173,143 +212,117 @@ class _Branches:
 
     @property
     def true(self) -> float:
+        """The joint log probability that the result is ordinary or follows a shift."""
         return float(np.logaddexp(self.ordinary, self.shift))
 
+    @property
+    def must_be_kept(self) -> bool:
+        """Whether the parent's run of gross errors is worth following, however improbable it has become."""
+        run = self.parent.gross_run
+        if run is None:
+            return False
+        may_be_a_flush = run.surprising and self.innovation.observation.sampled < run.began + _FLUSH_TIME
+        return may_be_a_flush or run.is_unproven
 
-def screened(before: Screening, learner: Learner, observation: Observation, events: Ints) -> Screening:
-    """After one more result, sampled no earlier than the others."""
-    after = _noting(before, learner, observation)
-    if observation.confirmed:
-        return _weighed(before, after, learner, observation, events)
-    if after.repeats.stuck and after.before_repeats and not before.repeats.stuck:
-        # What the equal results have taught is taken back.
-        earlier = Hypothesis(0.0, after.before_repeats.state.from_checkpoint(), after.before_repeats.rejected)
-        after = replace(after, accepting=earlier, rejecting=None)
-    if learner.habit.is_slip(observation.value):
-        return after.ignoring(observation, "it looks mistyped, as SG or zero for percent solids")
-    # A gross error that comes again to the last digit is the same mistake, and no second witness.
-    if after.repeats.stuck or (after.repeats.count and before.likeliest is before.rejecting):
-        return after.ignoring(observation, "it is the very number of the result before it")
-    return _weighed(before, after, learner, observation, events)
+    def accepted(self, log_probability: float, learner: Learner, events: Ints) -> Hypothesis:
+        """The parent, having learned from the result. Ordinary and shifted are merged by their moments."""
+        shift_probability = math.exp(self.shift - self.true)
+        state = learner.update(self.innovation, shift_probability, events)
+        return Hypothesis(log_probability, state, self.parent.rejected, None, shift_probability)
 
-
-def _noting(before: Screening, learner: Learner, observation: Observation) -> Screening:
-    """With the result as the last one, and the hypotheses still as they were."""
-    repeated = before.last is not None and before.last.value == observation.value
-    repeats = before.repeats.updated(repeated and not observation.confirmed)
-    if repeats.count and learner.habit.rests_at(observation.value):
-        # To rest there is no sign of a stuck lab, unless the tags say that the target has left it.
-        error = learner.scale.apply(np.array(observation.value)) - observation.features.blend[0, 0]
-        repeats = repeats if error < -_LEFT_ITS_REST * learner.usual_error else before.repeats
-    after = replace(before, repeats=repeats, last=observation, ignored="")
-    if after.repeats.count:
-        return after
-    return replace(after, before_repeats=before.likeliest.with_state(FilterState.as_checkpoint))
+    def rejected(self, log_probability: float) -> Hypothesis:
+        """The parent, with the result as one more gross error."""
+        new = self.innovation
+        spreads = abs(new.error) / new.spread
+        run = self.parent.gross_run or GrossRun(
+            began=new.observation.sampled,
+            surprising=abs(new.error) > WILD_SCORE * new.deviation,
+            results_needed=min(2 * spreads, _MOST_RESULTS_NEEDED) if spreads > _FAR_MOVE else 0,
+            count=0,
+            last_error=0.0,
+        )
+        run = replace(run, count=run.count + 1, last_error=new.error)
+        return replace(self.parent.without(new.observation), log_probability=log_probability, gross_run=run)
 
 
-def _weighed(
-    before: Screening, after: Screening, learner: Learner, observation: Observation, events: Ints
-) -> Screening:
-    """One step of the forward algorithm, in which each state of the chain keeps its likeliest past."""
-    before = before.in_run(int(observation.features.run[0]))
-    # A confirmation is of this result alone, and reopens no earlier one.
-    parents = [before.likeliest] if observation.confirmed else before.hypotheses
+def _forward_step(
+    before: Screening, learner: Learner, observation: Observation, events: Ints
+) -> tuple[Hypothesis, Hypothesis | None]:
+    """The accepting and the rejecting hypothesis after a result, by the forward algorithm.
+
+    Each keeps only its likeliest past. A confirmation is of this result alone, and reopens no earlier one.
+    """
+    parents = [before.likeliest] if observation.confirmed else [before.accepting, before.rejecting]
     branches = [
-        _branches(parent, learner.innovation(parent.state, observation, events), before, learner.usual_error)
+        _branch(before, parent, learner.innovation(parent.state, observation, events), learner.usual_error)
         for parent in parents
+        if parent
     ]
     true = float(np.logaddexp.reduce([branch.true for branch in branches]))
     as_true = max(branches, key=lambda branch: branch.true)
-    as_gross = None if observation.confirmed else _as_gross(branches, as_true)
-    if as_gross is None or (as_gross.gross - true < math.log(_FORGOTTEN) and not _unsettled(as_gross)):
-        return replace(after, accepting=_accepted(as_true, learner, 0.0, events), rejecting=None)
+    as_gross = None if observation.confirmed else _gross_survivor(branches, as_true)
+    if as_gross is None or (as_gross.gross - true < math.log(_NEGLIGIBLE) and not as_gross.must_be_kept):
+        return as_true.accepted(0.0, learner, events), None
     total = float(np.logaddexp(true, as_gross.gross))
-    accepting = _accepted(as_true, learner, true - total, events)
-    return replace(after, accepting=accepting, rejecting=_rejected(as_gross, as_gross.gross - total))
+    return as_true.accepted(true - total, learner, events), as_gross.rejected(as_gross.gross - total)
 
 
-def _unsettled(branch: _Branches) -> bool:
-    """Whether its run is worth remembering, however improbable it has become."""
-    if (run := branch.parent.gross_run) is None:
-        return False
-    may_be_a_flush = run.surprising and branch.innovation.observation.sampled < run.began + _FLUSH_TIME
-    return may_be_a_flush or run.count < run.witnesses
-
-
-def _as_gross(branches: list[_Branches], as_true: _Branches) -> _Branches | None:
-    """The survivor among the accounts of a result as a gross error, if one is worth keeping.
-
-    A run of gross errors is followed until a result ends it. An ordinary result starts none.
-    Until it has its witnesses, no account that builds on its level takes its place.
-    """
-    if (run := branches[-1].parent.gross_run) and run.count < run.witnesses:
-        branches = branches[-1:]
-    likeliest = max(branches, key=lambda branch: branch.gross)
+def _gross_survivor(branches: list[_Branch], as_true: _Branch) -> _Branch | None:
+    """The branch from which the rejecting hypothesis goes on, if one is worth keeping."""
+    rejecting = branches[-1]
+    run = rejecting.parent.gross_run
+    # While a run is unproven, no hypothesis that builds on its level may take its place.
+    likeliest = rejecting if run and run.is_unproven else max(branches, key=lambda branch: branch.gross)
     if likeliest.gross > as_true.true:
         return likeliest
-    if branches[-1].parent.gross_run and branches[-1] is not as_true:
-        return branches[-1]
-    return as_true if as_true.ordinary < max(as_true.shift, as_true.gross) else None
+    if run and rejecting is not as_true:  # A run is followed until a result ends it.
+        return rejecting
+    is_ordinary = as_true.ordinary >= max(as_true.shift, as_true.gross)
+    return None if is_ordinary else as_true
 
 
-def _branches(parent: Hypothesis, new: Innovation, before: Screening, usual_error: float) -> _Branches:
-    error = np.array(new.error)
-    odd, gross = odd_log_densities(error, new.spread)
-    shift = odd + math.log(_LASTING + parent.shifted * _SHIFTS_AGAIN / _ODD_PROBABILITY)
-    gross = np.logaddexp(gross, odd + math.log1p(-_LASTING))
-    ordinary = _log_normal(error, new.deviation)
-    if before.rejecting is None or parent.gross_run:  # Otherwise such a result speaks for the other account.
-        as_foretold = _log_normal(np.array(new.uncorrected_error), max(usual_error, new.deviation))
-        ordinary = np.logaddexp(ordinary, math.log(_MISCORRECTED_PROBABILITY) + as_foretold)
+def _branch(before: Screening, parent: Hypothesis, new: Innovation, usual_error: float) -> _Branch:
+    """Bayes' rule: log P(parent) + log P(explanation | parent) + log p(error | explanation)."""
+    run = parent.gross_run
+    move, slip = outlier_log_densities(np.array(new.error), new.spread)
+    shift = move + math.log(_LASTING_SHARE + parent.shift_probability * _SHIFTS_AGAIN / _MOVE_PROBABILITY)
+    gross = np.logaddexp(slip, move + math.log1p(-_LASTING_SHARE))
+    ordinary = _log_normal(new.error, new.deviation)
+    # While a rejecting hypothesis lives, a return to the uncorrected estimate speaks for that one alone.
+    if before.rejecting is None or run:
+        uncorrected = _log_normal(new.uncorrected_error, max(usual_error, new.deviation))
+        ordinary = np.logaddexp(ordinary, math.log(_MISCORRECTED_PROBABILITY) + uncorrected)
+
     last = before.last
     goes_on = 0.0
-    run = parent.gross_run
     if run and last and new.observation.features.run[0] == last.features.run[0]:
         goes_on = _RUN_GOES_ON**run.count * math.exp((last.sampled - new.observation.sampled) / _RUN_TIME)
     afresh = parent.log_probability + math.log1p(-goes_on)
     gross += afresh
     if run and goes_on:
-        # The same mistake again gives about the same error, or the same number whatever the plant does.
-        change = error - run.last_error
+        # The same mistake again gives about the same error or, as often, the same number whatever the plant.
+        change = new.error - run.last_error
         alike = np.logaddexp(_log_normal(change, 2**0.5 * new.deviation), _log_cauchy(change, new.spread))
         gross = np.logaddexp(gross, parent.log_probability + math.log(goes_on) - math.log(2) + alike)
-    return _Branches(parent, new, float(afresh + ordinary), float(afresh + shift), float(gross))
+    return _Branch(parent, new, float(afresh + ordinary), float(afresh + shift), float(gross))
 
 
-def _accepted(branch: _Branches, learner: Learner, log_probability: float, events: Ints) -> Hypothesis:
-    """An ordinary result and a level shift are merged into one, by matching their moments."""
-    shifted = math.exp(branch.shift - branch.true)
-    state = learner.update(branch.innovation, shifted, events)
-    return Hypothesis(log_probability, state, branch.parent.rejected, shifted=shifted)
+def outlier_log_densities(errors: Floats, spread: float) -> tuple[Floats, Floats]:
+    """Log(prior probability * density) of each error as a move of the plant, and as a slip.
 
-
-def _rejected(branch: _Branches, log_probability: float) -> Hypothesis:
-    new = branch.innovation
-    spreads = abs(new.error) / new.spread
-    run = branch.parent.gross_run or GrossRun(
-        began=new.observation.sampled,
-        surprising=abs(new.error) > WILD_SCORE * new.deviation,
-        witnesses=min(2 * spreads, _MOST_WITNESSES) if spreads > _FAR else 0,
-        count=0,
-        last_error=0.0,
-    )
-    run = replace(run, count=run.count + 1, last_error=new.error)
-    return replace(branch.parent.without(new.observation), log_probability=log_probability, gross_run=run)
-
-
-def odd_log_densities(errors: Floats, spread: float) -> tuple[Floats, Floats]:
-    """Log(prior probability times density) of each error as a move of the plant, and as a gross error.
-
-    A move follows Student's t with three degrees of freedom, and a gross error a wider Cauchy's.
+    A move follows Student's t with three degrees of freedom, and a slip a wider Cauchy distribution.
     """
-    shift = math.log(2 / (math.pi * 3**0.5 * spread)) - 2 * np.log1p((errors / spread) ** 2 / 3)
-    gross = _log_cauchy(errors, _GROSS_WIDTH * spread)
-    return math.log(_ODD_PROBABILITY) + shift, math.log(_GROSS_PROBABILITY) + gross
+    move = math.log(2 / (math.pi * 3**0.5 * spread)) - 2 * np.log1p((errors / spread) ** 2 / 3)
+    slip = _log_cauchy(errors, _GROSS_WIDTH * spread)
+    return math.log(_MOVE_PROBABILITY) + move, math.log(_GROSS_PROBABILITY) + slip
 
 
-def _log_normal(errors: Floats, deviation: float) -> Floats:
-    return -((errors / deviation) ** 2) / 2 - math.log(deviation * math.sqrt(2 * math.pi))
+def _log_normal(error: float, deviation: float) -> float:
+    return -np.square(error / deviation) / 2 - math.log(deviation * math.sqrt(2 * math.pi))
 
 
-def _log_cauchy(errors: Floats, width: float) -> Floats:
-    return -np.log1p((errors / width) ** 2) - math.log(math.pi * width)
+def _log_cauchy(errors: Floats | float, width: float) -> Floats:
+    return -np.log1p(np.square(errors / width)) - math.log(math.pi * width)
+
+
+odd_log_densities = outlier_log_densities  # RENAMED

@@ -1,4 +1,4 @@
-"""Where the inputs have left their training range or been lost, and results have borne the estimate out."""
+"""How far beyond training lab results have borne the estimate out, so that it can be `good` there again."""
 
 from dataclasses import dataclass
 
@@ -9,36 +9,41 @@ from softgauge.correction.features import Features
 
 _AGREES = 2.0
 _DISAGREES = 3.0
-"""Predictive standard deviations, or usual errors if those are larger."""
+"""A result agrees within two standard deviations, as 95% do, and disagrees beyond three, as next to none."""
 _MARGIN = 1.25
+"""The range reaches a quarter further than its results, or a plant that creeps would never be inside it."""
 _FORGETTING = 0.99
+"""Each result shrinks the range by this factor, so that it lasts for about a hundred unless it is renewed."""
 
 
 @dataclass(frozen=True)
 class ValidatedRange:
-    """It grows when two results in a row agree with the estimate, since one may do so by chance."""
+    """The range grows when two results in a row agree with the estimate, since one may do so by chance."""
 
     departure: Floats
-    """[2, inputs + 1]: how far each input has been off, below its mean and above it, as in `Features`.
+    """The validated `Features.departure` of each input, below its mean and above it [2, inputs + 1].
 
-    The last column is the blend's estimate: minus its lowest, and its highest.
+    The last column is for the uncorrected estimate: minus its lowest, and its highest.
     """
     lost: Bools
     """The inputs [inputs] that the estimate has been shown to do without. Each is cleared on its return."""
     previous: Features | None = None
-    """Of the last result, if it agreed."""
+    """The last result's features, if it agreed."""
 
     @classmethod
     def empty(cls, inputs: int) -> "ValidatedRange":
         return cls(np.zeros((2, inputs + 1)), np.zeros(inputs, bool))
 
     def updated(self, features: Features, score: float) -> "ValidatedRange":
-        """After a result that the estimate missed by `score` standard deviations."""
-        now = _by_side(features)[0]
+        """The range after a result that the estimate missed by `score` standard deviations."""
+        side = np.sign(features.lags[0, : len(self.lost)])
+        signed = np.append(side * np.nan_to_num(features.departure[0]), features.uncorrected)
+        now = np.maximum([-signed, signed], 0)
         now_lost = np.isnan(features.departure[0])
+
         departure = _FORGETTING * self.departure
         lost = self.lost & now_lost & (score <= _DISAGREES)
-        if score > _DISAGREES:
+        if score > _DISAGREES:  # The range falls back to halfway toward this result.
             departure = np.where(now > 0, np.minimum(departure, now / 2), departure)
         if score <= _AGREES and self.previous:
             departure = np.maximum(departure, now)
@@ -46,19 +51,13 @@ class ValidatedRange:
         return ValidatedRange(departure, lost, features if score <= _AGREES else None)
 
     def allowance(self, features: Features) -> Floats:
-        """How much [rows, inputs] of each input's possible error is no reason for doubt any more."""
+        """How much of each input's departure [rows, inputs] has been shown not to matter."""
         below, above = _MARGIN * self.departure[:, :-1]
-        allowance = np.where(features.lags[:, : len(self.lost)] > 0, above, below)
-        return np.where(np.isnan(features.departure), np.where(self.lost, np.inf, 0), allowance)
+        if_read = np.where(features.lags[:, : len(self.lost)] > 0, above, below)
+        if_lost = np.where(self.lost, np.inf, 0)
+        return np.where(np.isnan(features.departure), if_lost, if_read)
 
     def covers(self, features: Features) -> Bools:
-        """Whether results have borne out an estimate as low or as high as each row's."""
+        """Whether results have borne out an uncorrected estimate as low or as high as each row's."""
         below, above = _MARGIN * self.departure[:, -1]
-        return (-below <= features.blend[:, 0]) & (features.blend[:, 0] <= above)
-
-
-def _by_side(features: Features) -> Floats:
-    """[rows, 2, inputs + 1], as `ValidatedRange.departure`."""
-    signs = np.sign(features.lags[:, : features.departure.shape[1]])
-    signed = np.hstack([signs * np.nan_to_num(features.departure), features.blend[:, :1]])
-    return np.maximum(np.stack([-signed, signed], axis=1), 0)
+        return (-below <= features.uncorrected) & (features.uncorrected <= above)

@@ -1,1 +1,4 @@
-"""Estimators over windows of cleaned inputs. What a saved sensor runs here needs only NumPy."""
+"""Models that estimate the target from a window of cleaned inputs, and the blend that mixes them.
+
+They work on the model's scale: inputs and target are standardised. Running a saved one needs only NumPy.
+"""

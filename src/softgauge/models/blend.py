@@ -1,4 +1,4 @@
-"""A sensor's model: members, and the weights that mix their estimates."""
+"""A sensor's model: several members, and the stacking weights that mix their estimates."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,22 +10,19 @@ from pydantic import Discriminator
 from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.models.equation import Equation
 from softgauge.models.formula import Formula
-from softgauge.models.linear import Linear
 from softgauge.models.process import Process
 from softgauge.models.recurrent.network import Ensemble, Network
 from softgauge.models.trees import Trees
-from softgauge.models.windows import Spans, step_spans
+from softgauge.models.windows import Linear, Spans, step_spans
 
 
 @dataclass(frozen=True)
 class Recurrent:
-    """The mean of networks of one shape, added to the linear path under them, if there is one.
-
-    Each of a network's steps is the mean of `stride` rows.
-    """
+    """The mean of recurrent networks of one shape. Each of their time steps is the mean of `stride` rows."""
 
     networks: tuple[Network, ...]
     under: Linear | None = None
+    """The linear model whose residual they learned, and whose estimate is added."""
     kind: Literal["recurrent"] = "recurrent"
 
     @property
@@ -37,23 +34,19 @@ class Recurrent:
         shape = self.networks[0].architecture
         return step_spans(shape.window, shape.stride)
 
-    @cached_property
-    def _step(self) -> Spans:
-        return step_spans(1, self.networks[0].architecture.stride)
-
     def estimate(self, history: Floats32, ends: Ints) -> Floats:
         shape = self.networks[0].architecture
         if len(ends) > 1 and ends[-1] - ends[0] + shape.reach < len(ends) * min(shape.window, 2):
-            # Windows this close share their steps.
-            rows = np.arange(first := ends[0] - shape.reach, ends[-1] + 1)
-            steps = self._step.means(history, rows)
+            # Windows this close share their time steps, which are then worked out only once.
+            first = ends[0] - shape.reach
+            steps = step_spans(1, shape.stride).means(history, np.arange(first, ends[-1] + 1))
             estimates = self._ensemble.estimate(steps, ends - first, shape.stride)
         else:
             estimates = self.spans.apply(self.from_features, history, ends)
         return estimates + self.under.estimate(history, ends) if self.under else estimates
 
     def from_features(self, features: Floats32) -> Floats:
-        """Without the linear path."""
+        """The estimates [rows] from `Spans.means`, without the linear model."""
         steps = features.reshape(len(features) * len(self.spans), -1)
         ends = np.arange(len(self.spans) - 1, len(steps), len(self.spans))
         return self._ensemble.estimate(steps, ends, stride=1)
@@ -64,11 +57,16 @@ class Recurrent:
 
 
 Model = Annotated[Linear | Trees | Recurrent | Process | Formula | Equation, Discriminator("kind")]
-"""Each has a `window` in rows, and estimates the scaled target at rising `ends` of a padded history."""
+"""Each kind has a `window`, the rows that it reads, and `estimate(history, ends)`, the scaled target [ends].
+
+One that reads only means also has `spans`, and `from_features(means)`.
+"""
 
 
 @dataclass(frozen=True)
 class Member:
+    """One model in a blend, with its stacking weight."""
+
     name: str
     weight: float
     model: Model
@@ -76,10 +74,12 @@ class Member:
 
 @dataclass(frozen=True)
 class Blend:
+    """The weighted sum of the members' estimates. It is the sensor's estimate before any lab correction."""
+
     members: tuple[Member, ...]
     low: float
     high: float
-    """Each member's estimate is held within these bounds, which limits extrapolation."""
+    """Each member's estimate is held within these scaled bounds, which limits extrapolation."""
     ruled: tuple[int, ...] = ()
     """The inputs that plant knowledge has rules for. If there are any, only the last member sees them.
 
@@ -95,7 +95,10 @@ class Blend:
         return np.array([member.weight for member in self.members])
 
     def bounded(self, members: Floats) -> Floats:
-        """Estimates [rows, members]. Under rules they are parts, and the equation yields to bound the sum."""
+        """The members' estimates [rows, members] within the bounds.
+
+        Under rules the members are parts of a sum, so only the equation is clipped, to bound that sum.
+        """
         if not self.ruled:
             return np.minimum(np.maximum(members, self.low), self.high)
         mix = members[:, :-1] @ self.weights[:-1]
@@ -103,31 +106,57 @@ class Blend:
 
     def seen(self, history: Floats32) -> list[Floats32]:
         """The history that each member reads: for all but the last, without the ruled inputs."""
-        return [*[hiding(history, self.ruled)] * (len(self.members) - 1), history]
+        without_ruled = zeroing(history, self.ruled)
+        return [without_ruled] * (len(self.members) - 1) + [history]
 
     def member_estimates(self, history: Floats32, ends: Ints) -> Floats:
-        """[ends, members]."""
+        """The members' bounded estimates [ends, members]."""
         pairs = zip(self.members, self.seen(history), strict=True)
         return self.bounded(np.column_stack([member.model.estimate(seen, ends) for member, seen in pairs]))
 
     def with_deviations(self, members: Floats) -> Floats:
-        """From the members' estimates: [rows, 1 + members], the blend's, and each member's deviation from it.
+        """The blend's estimate, and then each of the `members`' estimates less it [rows, 1 + members].
 
         Under rules, the last column is the equation's own estimate, and the deviations are from the mix.
         """
         estimate = members.dot(self.weights)[:, None]
         if self.ruled:
-            return np.hstack([estimate, members[:, :-1] - (estimate - members[:, -1:]), members[:, -1:]])
+            equation = members[:, -1:]
+            mix = estimate - equation
+            return np.hstack([estimate, members[:, :-1] - mix, equation])
         return np.concatenate([estimate, members - estimate], axis=1)
 
     def estimate(self, history: Floats32, ends: Ints) -> Floats:
         return self.member_estimates(history, ends) @ self.weights
 
 
-def hiding(history: Floats32, inputs: tuple[int, ...]) -> Floats32:
+def zeroing(history: Floats32, inputs: tuple[int, ...]) -> Floats32:
     """The history with zeros for these inputs."""
     if not inputs:
         return history
     hidden = history.copy()
     hidden[..., list(inputs)] = 0
     return hidden
+
+
+def stacking_weights(error_products: Floats, prior: Floats, shrinkage: float) -> Floats:
+    """Weights w >= 0 that add up to one, with the least w' P w + shrinkage |w - prior|^2.
+
+    P is `error_products` [estimates, estimates], the sums of the products of the estimates' errors.
+    The most negative weight is dropped until none is left.
+    """
+    # The jitter keeps two estimates with the same huge errors from making the matrix singular.
+    matrix = error_products + np.diag(shrinkage + 1e-9 * error_products.diagonal())
+    sides = np.column_stack([shrinkage * prior, np.ones(len(prior))])
+    kept = np.ones(len(prior), bool)
+    while True:
+        unconstrained, toward_one = np.linalg.solve(matrix[kept][:, kept], sides[kept]).T
+        lagrange_multiplier = (1 - unconstrained.sum()) / toward_one.sum()
+        weights = np.zeros(len(prior))
+        weights[kept] = unconstrained + lagrange_multiplier * toward_one
+        if weights.min() >= 0:
+            return weights
+        kept[weights.argmin()] = False
+
+
+hiding = zeroing  # RENAMED

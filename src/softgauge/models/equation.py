@@ -14,31 +14,33 @@ from softgauge.models.formula import Formula
 from softgauge.models.windows import batches
 
 _TIME_CONSTANTS = 10
-"""How far back a lag reaches. Older rows have a weight of 0.005% together."""
+"""How many time constants back a lag reaches. Older rows have a weight of 0.005% together."""
 
 
 @dataclass(frozen=True)
 class Term:
-    """`gain * (lag(delay(input)) - usual)`."""
+    """One term of an equation, gain * (lag(delay(input)) - usual), in the input's and the target's units."""
 
     input: str | None
-    """None for the formula."""
+    """The input's name, or None for the formula."""
     dead_rows: int
+    """The dead time."""
     lag_rows: int
-    """The time constant."""
+    """The lag's time constant."""
     usual: float = 0.0
+    """The input's value at which the term is zero."""
     gain: float = 0.0
     margin: float | None = None
     """How far the plant's own gain may lie from `gain`, at 95%."""
 
     @property
     def share(self) -> float:
-        """Of the way to its input that the lag moves in each row."""
+        """The share of the way to its input that the lag moves in each row: 1 - exp(-1 / time constant)."""
         return -math.expm1(-1 / self.lag_rows) if self.lag_rows else 1.0
 
     @cached_property
     def weights(self) -> Floats:
-        """Of the row of each age. The oldest takes the rest, as if the input had been steady before it."""
+        """The impulse response [ages]. The oldest row takes the rest, as if all had been steady before."""
         weights = (1 - self.share) ** np.arange(_TIME_CONSTANTS * self.lag_rows + 1)
         weights[:-1] *= self.share
         return np.r_[np.zeros(self.dead_rows), weights]
@@ -49,27 +51,31 @@ class BlockTest:
     """How the exported block did in the fit's test, and what was chosen for its lab bias before that."""
 
     bias_share: float
+    """The share of each result's error that the block adds to its bias."""
     lab_rows: int
-    """The oldest result that it can use."""
+    """The age of the oldest result that it can use."""
     results: int
+    """How many results it was tested on."""
     rmse: tuple[float, float]
-    """From the inputs alone, and with the lab bias."""
+    """Its error from the inputs alone, and with the lab bias, in the target's unit."""
     sensor_rmse: tuple[float, float]
-    """The full sensor's, on the same results."""
+    """The same two errors of the full sensor, on the same results."""
 
 
 @dataclass(frozen=True)
 class Equation:
+    """The model target = base + the sum of the terms, in the target's unit."""
+
     base: float
     terms: tuple[Term, ...]
     inputs: tuple[str, ...]
     """The names of a history's columns."""
     input_scale: Scale
     scale: Scale
-    """Of the target."""
+    """The target's scale."""
     formula: Formula | None = None
     margins: Mapping[str, float] = field(default_factory=dict)
-    """Of the formula's constants, as in `Term`."""
+    """How far each of the formula's constants may be off, at 95%."""
     block: BlockTest | None = None
     kind: Literal["equation"] = "equation"
 
@@ -90,11 +96,12 @@ class Equation:
             for term in self.terms:
                 weights = term.weights[term.dead_rows :]
                 lagged = np.convolve(self.values(term.input, rows) - term.usual, weights, "valid")
-                total[group] += term.gain * lagged[ends[group] - span.start + 1 - len(term.weights)]
+                oldest = ends[group] - span.start + 1 - len(term.weights)
+                total[group] += term.gain * lagged[oldest]
         return self.scale.apply(total)
 
     def settled(self, inputs: Mapping[str, Floats]) -> Floats:
-        """For steady inputs, unclamped. All are in their own units."""
+        """The steady-state target for inputs by name, unclamped. All are in their own units."""
         values: dict[str | None, Floats] = {name: inputs[name] for name in self.used}
         if self.formula:
             values[None] = self.formula.of(inputs)
@@ -105,11 +112,11 @@ class Equation:
         """An input or the formula in its own unit, from scaled rows [rows, inputs]."""
         if name is None:
             assert self.formula
-            return self.scale.invert(np.nan_to_num(self.formula.values(rows), nan=self.formula.usual))
+            return self.scale.invert(self.formula.from_features(rows))
         column = self.inputs.index(name)
         return rows[:, column].astype(float) * self.input_scale.span[column] + self.input_scale.offset[column]
 
 
 def rounded(value: float, scale: float, digits: int) -> float:
-    """To the place of that significant digit of `scale`."""
+    """The value, rounded to the decimal place of that significant digit of `scale`. It is never -0.0."""
     return round(float(value), digits - 1 - math.floor(math.log10(abs(scale) or 1))) + 0.0

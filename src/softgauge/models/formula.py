@@ -1,4 +1,4 @@
-"""A formula over the inputs, with constants that are known only roughly."""
+"""A user's formula over the inputs, with constants that are known only roughly."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,29 +9,33 @@ import numpy as np
 from softgauge.clean.expression import Expression
 from softgauge.clean.scale import Scale
 from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.models.windows import Spans
+from softgauge.models.windows import Spans, step_spans
 
-_NUDGE = 1e-3
-"""Of a constant's spread."""
+_STEP = 1e-3
+"""The step of a forward difference, in spreads of the constant: far above rounding, and still linear."""
 
 
 @dataclass(frozen=True)
 class Constant:
+    """A formula's constant, in its own unit."""
+
     value: float
     spread: float
-    """The standard deviation that it was thought to have before any result."""
+    """Its prior standard deviation: how well it was known before any result."""
 
 
 @dataclass(frozen=True)
 class Formula:
+    """An expression in engineering units, as a model on the scaled inputs and target."""
+
     expression: Expression
-    """In the target's units, over inputs in theirs and the constants, by name."""
+    """It gives the target from the inputs and the constants, by name."""
     constants: Mapping[str, Constant]
     columns: Mapping[str, int]
     """Where its inputs are in a row."""
     input_scale: Scale
     scale: Scale
-    """Of the target."""
+    """The target's scale."""
     usual: float
     """The scaled estimate where the formula has no value."""
     window: int = 1
@@ -40,28 +44,31 @@ class Formula:
 
     @property
     def spans(self) -> Spans:
-        return Spans((0,), (self.window,))
+        return step_spans(1, self.window)
 
     def estimate(self, history: Floats32, ends: Ints) -> Floats:
-        return np.nan_to_num(self.values(self.spans.means(history, ends)), nan=self.usual)
+        return self.from_features(self.spans.means(history, ends))
 
-    def values(self, rows: Floats32, **changed: float) -> Floats:
-        """The scaled target for scaled means `rows` [rows, inputs], or NaN."""
-        inputs = self.input_scale.invert(rows.astype(float))
-        known = {name: np.array(changed.get(name, each.value)) for name, each in self.constants.items()}
-        columns = {name: inputs[:, place] for name, place in self.columns.items()}
-        return self.scale.apply(self.expression.evaluate(columns | known))
+    def from_features(self, means: Floats32) -> Floats:
+        """As `values`, with `usual` where the formula has none."""
+        return np.nan_to_num(self.values(means), nan=self.usual)
 
-    def of(self, inputs: Mapping[str, Floats]) -> Floats:
-        """The target for inputs by name, all in their own units."""
-        constants = {name: np.array(each.value) for name, each in self.constants.items()}
+    def values(self, rows: Floats32, /, **changed: float) -> Floats:
+        """The scaled target [rows], or NaN, for scaled `rows` [rows, inputs] and any `changed` constants."""
+        unscaled = self.input_scale.invert(rows.astype(float))
+        inputs = {name: unscaled[:, column] for name, column in self.columns.items()}
+        return self.scale.apply(self.of(inputs, **changed))
+
+    def of(self, inputs: Mapping[str, Floats], /, **changed: float) -> Floats:
+        """The target for inputs by name and any `changed` constants, all in their own units."""
+        constants = {name: np.array(changed.get(name, known.value)) for name, known in self.constants.items()}
         return self.expression.evaluate({**inputs, **constants})
 
     def with_slopes(self, rows: Floats32) -> Floats:
-        """[rows, 1 + constants]: the value, and its change for one spread of each constant."""
+        """The scaled estimate, and its change for one spread of each constant [rows, 1 + constants]."""
         value = self.values(rows)
         slopes = [
-            (self.values(rows, **{name: each.value + _NUDGE * each.spread}) - value) / _NUDGE
-            for name, each in self.constants.items()
+            (self.values(rows, **{name: constant.value + _STEP * constant.spread}) - value) / _STEP
+            for name, constant in self.constants.items()
         ]
         return np.nan_to_num(np.column_stack([np.nan_to_num(value, nan=self.usual), *slopes]))

@@ -1,11 +1,14 @@
 """The covariance of a Gaussian process over tags and time, which a blend member and the lab correction share.
 
-A result is a sum of independent parts. Each part's covariance is its variance times a product of `Factors`
-(Rasmussen and Williams, Gaussian Processes for Machine Learning, section 4.2).
+A lab result is taken to be a sum of independent parts and noise, so the covariance of two results is
+
+    k(a, b) = sum over the parts of  variance * factor_1(a, b) * factor_2(a, b) * ...
+
+`PARTS` lists each part's factors (Rasmussen and Williams, Gaussian Processes for Machine Learning, 4.2).
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,59 +20,42 @@ from softgauge.core.signals import Bools, Floats, Floats32, Ints
 from softgauge.core.times import DAY
 from softgauge.models.windows import Spans, widening_spans
 
-PARTS: Mapping[str, tuple[str, ...]] = {
-    "offset": (),
-    "linear": ("inputs",),  # Gains and lags.
-    "smooth": ("smooth",),  # Curvature, which fades outside the data.
-    "quick": ("quick",),  # Drift at three speeds, which no tag is then blamed for.
-    "fast": ("fast",),
-    "slow": ("slow",),
-    "daily": ("daily",),
-    "gains": ("inputs", "slow"),  # Wear and ore changes.
-    "terms": ("terms",),  # A formula's constants, and the blend's weights.
-    "wandering_terms": ("terms", "slow"),
-    "fault": ("input_error", "slow"),  # An error that ends when its input is sound again.
-    "fault_gains": ("input_error", "slow", "inputs"),  # The other inputs may stand in for that one.
-    "mode_bias": ("same_mode",),  # Another pump, or another ore.
-    "mode_gains": ("same_mode", "inputs"),
-    "level_shifts": ("level_shifts",),
-    "mode_shifts": ("level_shifts", "same_mode"),
-    "maintenance_bias": ("same_maintenance",),
-    "maintenance_gains": ("same_maintenance", "inputs"),
-}
-"""Each part's factors."""
-UNTUNED_PARTS = frozenset({"offset", "level_shifts", "mode_shifts", "maintenance_bias", "maintenance_gains"})
-"""Each is seen once or twice, which is no evidence about its variance."""
-
 SOFT_LIMIT = 8.0
 """Standard deviations. A tag that barely moved in training must not swamp the others when it does move."""
 _FEW_INPUTS = 20
-_FORGOTTEN = 40.0
-"""Time constants. Further on, exponentials only yield denormal numbers, which are slow."""
+"""More inputs than this get half as many trailing means each, which keeps the work down."""
+_FARTHEST = 40.0
+"""Length scales. A correlation is zero to rounding there, and further on it yields slow denormal numbers."""
 
 
 def lag_spans(reach: int, inputs: int) -> Spans:
-    """Trailing means, from the latest row alone to the whole reach."""
-    oldest = widening_spans(reach, 2.0 if inputs <= _FEW_INPUTS else 4.0).oldest
+    """The trailing means that the process reads, from the latest row alone to `reach` rows."""
+    growth = 2.0 if inputs <= _FEW_INPUTS else 4.0
+    oldest = widening_spans(reach, growth).oldest
     return Spans((0,) * len(oldest), oldest)
 
 
 def softened(scores: Floats | Floats32) -> Floats32:
-    """Z-scores, with those far out drawn in: z / sqrt(1 + (z / limit)^2)."""
+    """Z-scores with those far out drawn in: z / sqrt(1 + (z / SOFT_LIMIT)^2)."""
     scores = np.asarray(scores, np.float32)
     return np.asarray(scores / np.sqrt(1 + np.square(scores / SOFT_LIMIT)))
 
 
+def matern(distance: Floats) -> Floats:
+    """The Matern 3/2 correlation, (1 + d) exp(-d)."""
+    return (1 + distance) * np.exp(-distance)
+
+
 @dataclass(frozen=True)
 class Points(Columns):
-    """Where and when values are taken. Arrays are [points], or [points, columns]."""
+    """The arguments of the process: where and when values are taken. Arrays are [points] unless stated."""
 
     lags: Floats32
-    """Softened z-scores of the inputs' means over spans of age, in the order of `Spans.means`."""
+    """Softened z-scores of the inputs' trailing means [points, spans * inputs], as from `Spans.means`."""
     terms: Floats
-    """Regressors beside the inputs, such as a formula's slopes."""
+    """Regressors beside the inputs [points, terms], such as a formula's slopes."""
     input_error: Floats
-    """How far faulty inputs could have moved the estimate."""
+    """How far faulty inputs could have moved the scaled estimate."""
     mode: Floats
     times: Ints
     epoch: Ints
@@ -77,53 +63,57 @@ class Points(Columns):
     run: Ints
     """When the plant last started, or its data came back from a gap."""
     shift_variance: Floats
-    """The variance of all the epoch's level shifts until then."""
+    """The summed variance of the level shifts that the epoch has had until then."""
 
     @classmethod
     def plain(cls, lags: Floats32, times: Ints, mode: Floats, run: Ints) -> "Points":
-        """With no terms, faults, maintenance or level shifts."""
+        """Points with no terms, faults, maintenance or level shifts."""
         zeros = np.zeros(len(times))
         return cls(lags, np.zeros((len(times), 0)), zeros, mode, times, 0 * times, run, zeros)
 
     @cached_property
     def time_of_day(self) -> Floats:
-        """[points, 4]: the sine and cosine of its angle, and of twice that, with a sum of squares of 1."""
+        """The sine and cosine of the day's first two harmonics [points, 4], with a sum of squares of 1."""
         angles = np.outer(self.times % DAY, [1, 2]) * (2 * np.pi / DAY)
         return np.hstack([np.sin(angles), np.cos(angles)]) / np.sqrt(2)
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """The hyperparameters of the process. Variances are in squared units of the scaled target."""
+
     variances: Mapping[str, float]
-    """Of the `PARTS` that it has."""
+    """The variance of each of the `PARTS` that this kernel has."""
     noise: float
     """The variance of sampling and weighing."""
     lengths: Mapping[str, float]
-    """By factor: time constants in nanoseconds, and for `smooth` standard deviations of the inputs."""
+    """The length scale of each `Decay`: nanoseconds, or for `smooth` standard deviations of the inputs."""
     span_relevance: Floats
     input_relevance: Floats
     """A lag's relevance is its span's times its input's (automatic relevance determination)."""
     term_scales: Floats = field(default_factory=lambda: np.zeros(0))
-    """The factor on each of the points' terms."""
+    """The factor on each of the points' terms [terms]. Zero switches a term off."""
 
     @cached_property
     def relevance(self) -> Floats:
-        """Shares [spans * inputs] that add up to one."""
+        """Each lag's relevance [spans * inputs], as shares that add up to one."""
         shares = np.outer(self.span_relevance, self.input_relevance).ravel()
         return shares / (shares.sum() or 1)
 
     @cached_property
     def tuned_parts(self) -> list[str]:
-        return [part for part in self.variances if part not in UNTUNED_PARTS]
+        """The parts whose variances are learned from results."""
+        return [part for part in self.variances if part not in _UNTUNED_PARTS]
 
     @property
     def hyperparameters(self) -> Floats:
-        """What the evidence sets: the noise, the tuned parts' variances, the lengths and the relevances."""
+        """All that is learned, as one vector: the noise, the tuned variances, lengths and relevances."""
         variances = [self.variances[part] for part in self.tuned_parts]
         lengths = list(self.lengths.values())
         return np.r_[self.noise, variances, lengths, self.span_relevance, self.input_relevance]
 
     def with_hyperparameters(self, values: Floats) -> "Kernel":
+        """The kernel with another vector of `hyperparameters`."""
         counts = [1, len(self.tuned_parts), len(self.lengths), len(self.span_relevance)]
         noise, variances, lengths, span_relevance, input_relevance = np.split(values, np.cumsum(counts))
         return replace(
@@ -136,139 +126,202 @@ class Kernel:
         )
 
     def between(self, one: Points, other: Points) -> Floats:
-        """Covariances [one, other], without the noise."""
-        return Factors(self, one, other).covariance()
+        """The prior covariances k(a, b) [one, other], without the noise."""
+        return PointPairs(self, one, other).covariance()
 
     def variance(self, points: Points) -> Floats:
-        """Of the true value at each point [points], without the noise."""
-        return _OwnFactors(self, points, points).covariance()
+        """The prior variances k(a, a) [points], without the noise."""
+        return _Diagonal(self, points).covariance()
 
 
-class Factors:
-    """The factors [one, other] of a kernel's parts. Each is worked out when it is first needed."""
+Factor = Callable[["PointPairs"], Any]
+"""A function of each pair of points [one, other]."""
+
+
+class PointPairs:
+    """A kernel on every pair from two sets of points. Parts share factors, so each is worked out once."""
 
     def __init__(self, kernel: Kernel, one: Points, other: Points) -> None:
         self.kernel = kernel
         self.one = one
         self.other = other
+        self.shape: tuple[int, ...] = (len(one), len(other))
+        self._values: dict[Factor, Any] = {}
 
-    @cached_property
-    def parts(self) -> list[str]:
-        """The kernel's, less those that are zero here. Faults, shifts and maintenance are seldom there."""
-        columns = {
-            "input_error": "input_error",
-            "level_shifts": "shift_variance",
-            "same_maintenance": "epoch",
-        }
-        absent = {factor for factor, column in columns.items() if not getattr(self.one, column).any()}
-        return [part for part in self.kernel.variances if absent.isdisjoint(PARTS[part])]
+    def value(self, factor: Factor) -> Any:
+        """The factor on these pairs."""
+        if factor not in self._values:
+            self._values[factor] = factor(self)
+        return self._values[factor]
 
-    def covariance(self) -> Floats:
-        total = np.zeros(np.broadcast(*self._paired(self.one.times, self.other.times)).shape)
-        for part in self.parts:
-            total += self.part(part)
-        return total
+    def outer(self, operation: np.ufunc, one: Floats | Ints, other: Floats | Ints) -> Any:
+        """The operation on each pair of numbers."""
+        return operation.outer(one, other)
 
-    def part(self, name: str, without: str = "") -> Any:
-        """One part's covariance, or what multiplies one of its factors."""
-        factors = (getattr(self, factor) for factor in PARTS[name] if factor != without)
-        return math.prod(factors, start=self.kernel.variances[name])
-
-    def log_slope(self, factor: str) -> Floats:
-        """d log(factor) / d log(its length)."""
-        if factor in ("fast", "slow"):
-            return self._age(factor)
-        distance = self.input_distance if factor == "smooth" else self._age(factor)
-        return distance**2 / (1 + distance)
-
-    @cached_property
-    def inputs(self) -> Floats:
-        return self._dot(self.one.lags * self.kernel.relevance, self.other.lags.astype(float))
-
-    @cached_property
-    def smooth(self) -> Floats:
-        return matern(self.input_distance)
-
-    @cached_property
-    def quick(self) -> Floats:
-        """It ends at a stop or a gap. Like all that wanders, it starts afresh at a maintenance event."""
-        return matern(self._age("quick")) * (self._same("run") & self.same_epoch)
-
-    @cached_property
-    def fast(self) -> Floats:
-        return np.exp(-self._age("fast")) * self.same_epoch
-
-    @cached_property
-    def slow(self) -> Floats:
-        return np.exp(-self._age("slow")) * self.same_epoch
-
-    @cached_property
-    def daily(self) -> Floats:
-        return self._dot(self.one.time_of_day, self.other.time_of_day)
-
-    @cached_property
-    def terms(self) -> Floats:
-        return self._dot(self.one.terms * self.kernel.term_scales**2, self.other.terms)
-
-    @cached_property
-    def input_error(self) -> Floats:
-        return np.multiply(*self._paired(self.one.input_error, self.other.input_error))
-
-    @cached_property
-    def same_mode(self) -> Bools:
-        return self._same("mode")
-
-    @cached_property
-    def level_shifts(self) -> Floats:
-        """A random walk that moves only at the shifts."""
-        return np.minimum(*self._paired(self.one.shift_variance, self.other.shift_variance)) * self.same_epoch
-
-    @cached_property
-    def same_maintenance(self) -> Bools:
-        return self.same_epoch & (self.other.epoch > 0)
-
-    @cached_property
-    def same_epoch(self) -> Bools:
-        return self._same("epoch")
-
-    @cached_property
-    def time_apart(self) -> Floats:
-        return np.abs(np.subtract(*self._paired(self.one.times, self.other.times))).astype(float)
-
-    @cached_property
-    def input_distance(self) -> Floats:
-        """sqrt(3) |a - b| / length, with each lag weighted by its relevance."""
-        sizes = (
-            np.square(points.lags, dtype=float) @ self.kernel.relevance for points in (self.one, self.other)
-        )
-        squares = np.add(*self._paired(*sizes)) - 2 * self.inputs
-        return np.sqrt(3 * np.maximum(squares, 0)) / self.kernel.lengths["smooth"]
-
-    def _age(self, factor: str) -> Floats:
-        return np.minimum(self.time_apart / self.kernel.lengths[factor], _FORGOTTEN)
-
-    def _same(self, column: str) -> Bools:
-        return np.equal(*self._paired(getattr(self.one, column), getattr(self.other, column)))
-
-    def _paired(self, one: Floats | Ints, other: Floats | Ints) -> tuple[Any, Any]:
-        return one[:, None], other
-
-    def _dot(self, one: Floats, other: Floats) -> Floats:
+    def dot(self, one: Floats, other: Floats) -> Floats:
+        """The dot product of each pair of rows."""
         return one @ other.T
 
+    def parts(self) -> list[str]:
+        """The kernel's parts, less those that are zero on all these pairs."""
+        zero = {factor for factor, column in _ZERO_WITHOUT.items() if not getattr(self.one, column).any()}
+        return [part for part in self.kernel.variances if zero.isdisjoint(PARTS[part])]
 
-class _OwnFactors(Factors):
-    """The factors [points] of each point with itself, where every correlation is 1."""
+    def part(self, name: str, without: Factor | None = None) -> Any:
+        """One part's covariance or, `without` a factor, its derivative by that factor."""
+        values = [self.value(factor) for factor in PARTS[name] if factor is not without]
+        return math.prod(values, start=self.kernel.variances[name])
 
-    smooth = quick = fast = slow = daily = same_mode = np.ones(1, bool)
+    def covariance(self) -> Floats:
+        """K, the sum of the parts."""
+        total = np.zeros(self.shape)
+        for name in self.parts():
+            total += self.part(name)
+        return total
 
-    def _paired(self, one: Floats | Ints, other: Floats | Ints) -> tuple[Any, Any]:
-        return one, other
+    def gradients(self) -> list[Floats]:
+        """dK / d log(h) for each tuned variance h, which is that part itself, and then for each length."""
+        parts = {name: self.part(name) for name in self.kernel.tuned_parts}
+        gradients = list(parts.values())
+        for length in self.kernel.lengths:
+            decay = _DECAYS[length]
+            decaying = sum(part for name, part in parts.items() if decay in PARTS[name])
+            gradients.append(decaying * decay.log_slope(self))
+        return gradients
 
-    def _dot(self, one: Floats, other: Floats) -> Floats:
+    def relevance_gradient(self) -> tuple[Floats, Floats]:
+        """P and S, such that dK / d(the relevance of a lag x) = P x(a) x(b) + S (x(a)^2 + x(b)^2).
+
+        The linear parts hold x(a) x(b), and the smooth one holds (x(a) - x(b))^2.
+        """
+        by_square = np.zeros(self.shape)
+        if "smooth" in self.kernel.variances:
+            slope = -1.5 * self.kernel.variances["smooth"] / self.kernel.lengths["smooth"] ** 2
+            by_square = slope * np.exp(-self.value(_SMOOTH.distance))
+        by_product = sum(self.part(name, _linear) for name in self.parts() if _linear in PARTS[name])
+        return by_product - 2 * by_square, by_square
+
+
+class _Diagonal(PointPairs):
+    """Each point paired only with itself [points], where every correlation is 1."""
+
+    def __init__(self, kernel: Kernel, points: Points) -> None:
+        super().__init__(kernel, points, points)
+        self.shape = (len(points),)
+        self._values = dict.fromkeys([*_DECAYS.values(), _daily, _same_run, _same_mode, _same_epoch], 1)
+
+    def outer(self, operation: np.ufunc, one: Floats | Ints, other: Floats | Ints) -> Any:
+        return operation(one, other)
+
+    def dot(self, one: Floats, other: Floats) -> Floats:
         return np.vecdot(one, other)
 
 
-def matern(distance: Floats) -> Floats:
-    """The Matern 3/2 correlation."""
-    return (1 + distance) * np.exp(-distance)
+@dataclass(frozen=True, eq=False)
+class Decay:
+    """A correlation that falls with the distance d = separation / length, where the length is learned."""
+
+    length: str
+    """Its name in `Kernel.lengths`."""
+    separation: Factor
+    is_matern: bool = False
+    """It is Matern 3/2, whose paths are smooth. Otherwise it is exp(-d), a first-order Markov process."""
+
+    def distance(self, pairs: PointPairs) -> Floats:
+        """d."""
+        return np.minimum(pairs.value(self.separation) / pairs.kernel.lengths[self.length], _FARTHEST)
+
+    def __call__(self, pairs: PointPairs) -> Floats:
+        distance = pairs.value(self.distance)
+        return matern(distance) if self.is_matern else np.exp(-distance)
+
+    def log_slope(self, pairs: PointPairs) -> Floats:
+        """d log(correlation) / d log(length)."""
+        distance = pairs.value(self.distance)
+        return distance**2 / (1 + distance) if self.is_matern else distance
+
+
+def _linear(pairs: PointPairs) -> Floats:
+    """The sum over the lags x of relevance * x(a) x(b)."""
+    return pairs.dot(pairs.one.lags * pairs.kernel.relevance, pairs.other.lags.astype(float))
+
+
+def _inputs_apart(pairs: PointPairs) -> Floats:
+    """sqrt(3 * the sum over the lags x of relevance * (x(a) - x(b))^2)."""
+    sizes = [np.square(side.lags, dtype=float) @ pairs.kernel.relevance for side in (pairs.one, pairs.other)]
+    squares = pairs.outer(np.add, *sizes) - 2 * pairs.value(_linear)
+    return np.sqrt(3 * np.maximum(squares, 0))
+
+
+def _time_apart(pairs: PointPairs) -> Floats:
+    """|t(a) - t(b)|. It is infinite across a maintenance event, at which all that wanders starts afresh."""
+    apart = np.abs(pairs.outer(np.subtract, pairs.one.times, pairs.other.times))
+    return np.where(pairs.value(_same_epoch), apart, np.inf)
+
+
+def _daily(pairs: PointPairs) -> Floats:
+    return pairs.dot(pairs.one.time_of_day, pairs.other.time_of_day)
+
+
+def _terms(pairs: PointPairs) -> Floats:
+    return pairs.dot(pairs.one.terms * pairs.kernel.term_scales**2, pairs.other.terms)
+
+
+def _input_errors(pairs: PointPairs) -> Floats:
+    return pairs.outer(np.multiply, pairs.one.input_error, pairs.other.input_error)
+
+
+def _level_shifts(pairs: PointPairs) -> Floats:
+    """A random walk that moves only at the shifts: two points share the shifts before the earlier one."""
+    shared = pairs.outer(np.minimum, pairs.one.shift_variance, pairs.other.shift_variance)
+    return shared * pairs.value(_same_epoch)
+
+
+def _same_run(pairs: PointPairs) -> Bools:
+    return pairs.outer(np.equal, pairs.one.run, pairs.other.run)
+
+
+def _same_mode(pairs: PointPairs) -> Bools:
+    return pairs.outer(np.equal, pairs.one.mode, pairs.other.mode)
+
+
+def _same_epoch(pairs: PointPairs) -> Bools:
+    return pairs.outer(np.equal, pairs.one.epoch, pairs.other.epoch)
+
+
+def _same_maintenance(pairs: PointPairs) -> Bools:
+    """Both points follow the same maintenance event."""
+    return pairs.value(_same_epoch) & (pairs.other.epoch > 0)
+
+
+_SMOOTH = Decay("smooth", _inputs_apart, is_matern=True)
+_QUICK = Decay("quick", _time_apart, is_matern=True)
+_FAST = Decay("fast", _time_apart)
+_SLOW = Decay("slow", _time_apart)
+_DECAYS = {decay.length: decay for decay in (_SMOOTH, _QUICK, _FAST, _SLOW)}
+
+PARTS: Mapping[str, tuple[Factor, ...]] = {
+    "offset": (),
+    "linear": (_linear,),  # Gains and lags.
+    "smooth": (_SMOOTH,),  # Curvature, which fades outside the data.
+    "quick": (_QUICK, _same_run),  # A bias that drifts at three speeds, which no tag is then blamed for.
+    "fast": (_FAST,),
+    "slow": (_SLOW,),
+    "daily": (_daily,),
+    "gains": (_linear, _SLOW),  # Gains that wander, with wear and ore changes.
+    "terms": (_terms,),  # A formula's constants, and the blend's weights.
+    "wandering_terms": (_terms, _SLOW),
+    "fault": (_input_errors, _SLOW),  # An error that ends when its input is sound again.
+    "fault_gains": (_input_errors, _SLOW, _linear),  # The other inputs may stand in for that one.
+    "mode_bias": (_same_mode,),  # Another pump, or another ore.
+    "mode_gains": (_same_mode, _linear),
+    "level_shifts": (_level_shifts,),
+    "mode_shifts": (_level_shifts, _same_mode),
+    "maintenance_bias": (_same_maintenance,),
+    "maintenance_gains": (_same_maintenance, _linear),
+}
+"""Each part's factors, by the name under which a sensor stores its variance."""
+_UNTUNED_PARTS = {"offset", "level_shifts", "mode_shifts", "maintenance_bias", "maintenance_gains"}
+"""Each of these is drawn only once or twice, which is no evidence about its variance."""
+_ZERO_WITHOUT = {_input_errors: "input_error", _level_shifts: "shift_variance", _same_maintenance: "epoch"}
+"""These factors are zero where that column of the points is, as it usually is."""

@@ -1,4 +1,4 @@
-"""The lasting part of a Gaussian process over tags and time: what it expects once all drift has faded."""
+"""A Gaussian process as a blend member: its posterior mean, without the parts that drift in time."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -9,41 +9,47 @@ from softgauge.core.packing import stored_as
 from softgauge.core.signals import Floats, Floats32, Ints
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import matern, softened
-from softgauge.models.windows import Spans
+from softgauge.models.windows import Spans, in_parts
 
 _CACHED_ROWS = 256
+"""Few enough rows for their distances to all the centres to stay in the CPU's cache."""
 
 
 @dataclass(frozen=True)
 class ModeGains:
-    """What each mode adds to the shared gains and bias. Another mode adds nothing."""
+    """What each operating mode adds to the shared gains and bias. An unknown mode adds nothing."""
 
     column: int
+    """The input that names the mode."""
     values: Floats32
-    """The scaled input that stands for each mode [modes]."""
+    """The scaled value of that input in each mode [modes]."""
     weights: Floats
     """[lags, modes]."""
     biases: Floats
+    """[modes]."""
 
 
 @dataclass(frozen=True)
 class Process:
-    """A linear filter, plus a bump around each of some training examples. Lags are softened span means."""
+    """With x the softened means [lags], the estimate is
+
+    x @ weights + bias + the sum over the training examples of dual_weight * matern(|stretch * x - centre|).
+    """
 
     spans: Spans
     weights: Floats
     bias: float
     stretch: Floats
-    """The factor on each lag that makes a distance of one the bumps' width."""
+    """The factor on each lag [lags] that turns distances into length scales."""
     centres: Floats32
-    """Stretched lags, along the axes [bumps, axes]."""
+    """The training examples' stretched lags, in the coordinates of `axes` [examples, axes]."""
     dual_weights: Annotated[Floats, stored_as("heights")]
-    """The height of each bump [bumps]."""
+    """K^-1 y, times the smooth part's variance [examples]."""
     modes: ModeGains | None = None
     under: Formula | None = None
-    """It adds to this formula's estimate."""
+    """The formula whose residual it learned, and whose estimate is added."""
     axes: Floats | None = None
-    """A few orthonormal ones [lags, axes] that the centres lie along. With none, each lag is its own."""
+    """An orthonormal basis [lags, axes] of the centres. With none, each lag is its own axis."""
     kind: Literal["process"] = "process"
 
     @property
@@ -55,20 +61,19 @@ class Process:
         return estimates + self.under.estimate(history, ends) if self.under else estimates
 
     def from_features(self, means: Floats32) -> Floats:
-        """Without the formula. The first span is the latest row alone, so it holds the mode."""
-        estimates = np.empty(len(means))
-        for start in range(0, len(means), _CACHED_ROWS):
-            estimates[start : start + _CACHED_ROWS] = self._of_few(means[start : start + _CACHED_ROWS])
-        return estimates
+        """The estimates [rows] from `Spans.means`, without the formula."""
+        return in_parts(self._posterior_mean, means, _CACHED_ROWS)
 
-    def _of_few(self, means: Floats32) -> Floats:
+    def _posterior_mean(self, means: Floats32) -> Floats:
         lags = softened(means).astype(float)
         estimates = lags @ self.weights + self.bias
         if self.modes:
-            own = means[:, self.modes.column, None] == self.modes.values
-            estimates += ((lags @ self.modes.weights + self.modes.biases) * own).sum(axis=1)
+            # The first span is the latest row alone, so it holds the mode.
+            in_mode = means[:, self.modes.column, None] == self.modes.values
+            estimates += ((lags @ self.modes.weights + self.modes.biases) * in_mode).sum(axis=1)
         lags *= self.stretch
         centres = self.centres.astype(float)
+        # |x - c|^2 = x.x + c.c - 2 x.c
         products = (lags if self.axes is None else lags @ self.axes) @ centres.T
         squares = np.vecdot(lags, lags)[:, None] + np.vecdot(centres, centres) - 2 * products
         return estimates + matern(np.sqrt(np.maximum(squares, 0))) @ self.dual_weights

@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.models.windows import Spans
+from softgauge.models.windows import Spans, in_parts
 
 _CACHED_CELLS = 400_000
-"""Nodes times rows."""
+"""Nodes times rows: as many as stay in the CPU's cache."""
 _LARGEST = np.finfo(np.float32).max
 _COMMON = {
     "num_threads": 1,
@@ -23,6 +22,7 @@ _COMMON = {
     "bin_construct_sample_cnt": 2000,
     "feature_pre_filter": False,
 }
+"""LightGBM's options for every fit: repeatable, silent, and with bins that are quick to find."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,12 @@ class Trees:
 
     spans: Spans
     roots: Ints
+    """Each tree's first node [trees]."""
     feature: Ints
     threshold: Floats
     children: Ints
     value: Floats
+    """`feature`, `threshold` and `value` are [nodes], and `children` is [nodes, 2]."""
     depth: int
     kind: Literal["trees"] = "trees"
 
@@ -49,24 +51,22 @@ class Trees:
         return self.spans.apply(self.from_features, history, ends)
 
     def from_features(self, features: Floats32) -> Floats:
-        estimates, at_once = np.empty(len(features)), 1 + _CACHED_CELLS // len(self.value)
-        for start in range(0, len(features), at_once):
-            leaves = self._leaves(np.ascontiguousarray(features[start : start + at_once].T))
-            estimates[start : start + at_once] = self.value.take(leaves).sum(axis=0)
-        return estimates
+        return in_parts(self._sum_of_leaves, features, 1 + _CACHED_CELLS // len(self.value))
 
-    def _leaves(self, columns: Floats32) -> NDArray[Any]:
-        """The leaf [trees, rows] that each row of `columns` [features, rows] ends on.
+    def _sum_of_leaves(self, features: Floats32) -> Floats:
+        """Finds the leaf that each row would end on from every node [nodes, rows], from the leaves up.
 
-        Every node's is found, from the leaves up: whole rows of comparisons cost less than following paths.
+        Comparing whole columns costs NumPy less than following each row's own path.
         """
-        ends_on = np.empty((len(self.value), columns.shape[1]), np.min_scalar_type(len(self.value)))
+        columns = np.ascontiguousarray(features.T)
+        ends_on = np.empty((len(self.value), len(features)), np.min_scalar_type(len(self.value)))
         leaves, levels = self._levels
         ends_on[leaves] = leaves.astype(ends_on.dtype)[:, None]
         for nodes, feature, threshold, left, right in levels:
-            below, above = ends_on.take(left, axis=0), ends_on.take(right, axis=0)
+            below = ends_on.take(left, axis=0)
+            above = ends_on.take(right, axis=0)
             ends_on[nodes] = below + (above - below) * (columns.take(feature, axis=0) > threshold)
-        return ends_on.take(self.roots, axis=0)
+        return self.value.take(ends_on.take(self.roots, axis=0)).sum(axis=0)
 
     @cached_property
     def _levels(self) -> tuple[Ints, list[tuple[Any, ...]]]:
@@ -75,12 +75,12 @@ class Trees:
         threshold = np.clip(self.threshold, -_LARGEST, _LARGEST).astype(np.float32)
         threshold = np.where(threshold > self.threshold, np.nextafter(threshold, -_LARGEST), threshold)
         done = self.children[:, 0] == np.arange(len(self.value))
-        leaves, levels = np.flatnonzero(done), []
+        leaves = np.flatnonzero(done)
+        levels = []
         for _ in range(self.depth):
             nodes = np.flatnonzero(done[self.children].all(axis=1) & ~done)
-            levels.append(
-                (nodes, self.feature[nodes], threshold[nodes, None], *self.children[nodes].T.copy())
-            )
+            left, right = self.children[nodes].T.copy()
+            levels.append((nodes, self.feature[nodes], threshold[nodes, None], left, right))
             done[nodes] = True
         return leaves, levels
 
@@ -100,27 +100,27 @@ def grow_trees(
 
     examples = lightgbm.Dataset(features, targets, weight=weights, params=_COMMON).construct()
     for chosen, options in fits:
-        own = examples
-        if len(chosen) < len(targets):  # Not `subset`, whose features came out wrong in the Windows build.
-            own = examples.create_valid(
-                features[chosen],
-                targets[chosen],
-                None if weights is None else weights[chosen],
-                params=_COMMON,
-            )
-        yield _as_arrays(spans, lightgbm.train(options | _COMMON, own))
+        subset = examples
+        if len(chosen) < len(targets):  # `Dataset.subset` gives wrong features in the Windows build.
+            chosen_weights = None if weights is None else weights[chosen]
+            subset = examples.create_valid(features[chosen], targets[chosen], chosen_weights, params=_COMMON)
+        yield _as_arrays(spans, lightgbm.train(options | _COMMON, subset))
+
+
+_Node = tuple[int, float, int, int, float, int]
+"""A node's feature, threshold, left child, right child, value and depth."""
 
 
 def _as_arrays(spans: Spans, booster: Any) -> Trees:
-    nodes: list[tuple[int, float, int, int, float, int]] = []
+    nodes: list[_Node] = []
     roots = [_add(tree["tree_structure"], nodes, 0) for tree in booster.dump_model()["tree_info"]]
-    feature, threshold, left, right, value, depth = (np.array(column) for column in zip(*nodes, strict=True))
+    feature, threshold, left, right, value, depth = map(np.array, zip(*nodes, strict=True))
     children = np.column_stack([left, right])
     return Trees(spans, np.array(roots), feature, threshold, children, value, int(depth.max()))
 
 
-def _add(node: dict[str, Any], nodes: list[tuple[int, float, int, int, float, int]], depth: int) -> int:
-    """Append a node after its children, and return its number."""
+def _add(node: dict[str, Any], nodes: list[_Node], depth: int) -> int:
+    """Appends a node of LightGBM's dump after its children, and returns its number."""
     if "split_feature" in node:
         left, right = (_add(node[side], nodes, depth + 1) for side in ("left_child", "right_child"))
         nodes.append((node["split_feature"], float(node["threshold"]), left, right, 0.0, depth))

@@ -1,4 +1,4 @@
-"""What a sensor gives out."""
+"""What a sensor gives out: for each row a time, an estimate, its interval, its quality and the reason."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -13,10 +13,12 @@ from softgauge.correction.correction import Outcome
 if TYPE_CHECKING:
     import pandas as pd
 
+_LISTED_REJECTIONS = 5
+
 
 @dataclass(frozen=True)
 class Estimates:
-    """Arrays are [rows], in the target's units, with NaN where the quality is bad."""
+    """Arrays are [rows]. Values are in the target's unit, and NaN where the quality is bad."""
 
     times: Ints
     estimate: Floats
@@ -27,12 +29,13 @@ class Estimates:
     quality: Words
     reason: Words
     flags: np.ndarray
-    """`clean.cleaner.Flag` bits [rows, inputs]."""
+    """The cleaner's `Flag` bits [rows, inputs]."""
     outcomes: tuple[Outcome, ...]
-    """The lab results that came due in these rows."""
+    """What became of the lab results that came due in these rows."""
 
     @classmethod
     def none(cls, inputs: int) -> "Estimates":
+        """No rows, from a sensor with so many inputs."""
         numbers = np.zeros(0)
         words = np.zeros(0, object)
         flags = np.zeros((0, inputs), np.uint8)
@@ -42,24 +45,27 @@ class Estimates:
         return len(self.times)
 
     def since(self, time: int) -> "Estimates":
+        """The rows and outcomes from that time on."""
         start = self.times.searchsorted(time)
         arrays = {name: getattr(self, name)[start:] for name in _ARRAYS}
-        return Estimates(**arrays, outcomes=tuple(each for each in self.outcomes if each.time >= time))
+        outcomes = tuple(outcome for outcome in self.outcomes if outcome.time >= time)
+        return Estimates(**arrays, outcomes=outcomes)
 
     def lab_notes(self, given: int, utc: bool, zone: str | None = None) -> list[str]:
-        """What became of the `given` lab results."""
-        borne_out = {each.sampled for each in self.outcomes if each.revised}
-        rejected = [each for each in self.outcomes if each.rejection and each.sampled not in borne_out]
-        due = sum(not each.revised for each in self.outcomes)
-        late = given - due
-        counts = f"{due - len(rejected):,} applied, {len(rejected):,} rejected"
-        notes = [f"Lab results: {counts}, {late:,} not yet due at the end of the data."] if given else []
-        for each in sorted(rejected, key=lambda each: each.estimate is None)[:5]:
-            when = time_column(np.array([each.sampled]), utc, zone)[0]
-            notes.append(f"The result {each.value:g} of {when} was rejected: {each.rejection}.")
+        """Sentences that say what became of the lab results, of which so many were `given`."""
+        due = [outcome for outcome in self.outcomes if not outcome.revised]
+        borne_out = {outcome.sampled for outcome in self.outcomes if outcome.revised}
+        rejected = [outcome for outcome in due if outcome.rejection and outcome.sampled not in borne_out]
+        counts = f"{len(due) - len(rejected):,} applied, {len(rejected):,} rejected, {given - len(due):,}"
+        notes = [f"Lab results: {counts} not yet due at the end of the data."] if given else []
+        rejected.sort(key=lambda outcome: outcome.estimate is None)  # A slip says more than a missing row.
+        for outcome in rejected[:_LISTED_REJECTIONS]:
+            when = time_column(np.array([outcome.sampled]), utc, zone)[0]
+            notes.append(f"The result {outcome.value:g} of {when} was rejected: {outcome.rejection}.")
         return notes
 
     def frame(self, utc: bool, zone: str | None = None) -> "pd.DataFrame":
+        """The table that users get: time, estimate, lower, upper, quality and reason."""
         import pandas as pd  # Slow to import, and a sensor can be loaded and stepped without it.
 
         columns = {name: getattr(self, name) for name in ("estimate", "lower", "upper", "quality", "reason")}
@@ -70,36 +76,8 @@ class Estimates:
 _ARRAYS = [field.name for field in fields(Estimates) if field.name != "outcomes"]
 
 
-class Collected:
-    """Successive parts of at most so many rows. Unlike `joined`, it never holds a row twice."""
-
-    def __init__(self, most: int, with_flags: bool) -> None:
-        self._most, self._with_flags, self._rows = most, with_flags, 0
-        self._arrays: dict[str, np.ndarray] = {}
-        self._outcomes: list[Outcome] = []
-
-    def add(self, part: Estimates) -> None:
-        import pandas as pd
-
-        for name in _ARRAYS:
-            own = getattr(part, name)
-            if name == "flags" and not self._with_flags:
-                own = own[:, :0]
-            if name == "reason":  # Rows with the same words then share one string.
-                codes, words = pd.factorize(own)
-                own = words[codes]
-            if name not in self._arrays:
-                self._arrays[name] = np.empty((self._most, *own.shape[1:]), own.dtype)
-            self._arrays[name][self._rows : self._rows + len(part)] = own
-        self._rows += len(part)
-        self._outcomes += part.outcomes
-
-    def whole(self) -> Estimates:
-        arrays = {name: array[: self._rows] for name, array in self._arrays.items()}
-        return Estimates(**arrays, outcomes=tuple(self._outcomes))
-
-
 def joined(parts: Sequence[Estimates]) -> Estimates:
+    """Successive parts as one."""
     if len(parts) == 1:
         return parts[0]
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}

@@ -1,11 +1,12 @@
-"""How far each estimate can be trusted, and why, from what cleaning found in its inputs.
+"""How far each estimate can be trusted, and why.
 
-A fault counts by its possible error times the model's sensitivity to it. So a minor tag that drifts leaves
-the estimate `good`, and a major one that failed keeps it `uncertain` while the window holds the fault.
+A fault in an input counts by its possible error times the model's sensitivity to it. So a minor tag that
+drifts leaves the estimate `good`, and a major one that failed keeps it `uncertain` while the window holds the
+fault. A *reason* is a phrase for each row [rows], which is empty where there is nothing to say.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -13,13 +14,14 @@ from numpy.typing import NDArray
 
 from softgauge.clean.cleaner import Flag, Rows
 from softgauge.core.runs import run_length
-from softgauge.core.signals import Bools, Floats, Floats32, Ints, Quality, Words
+from softgauge.core.signals import Bools, Floats, Floats32, Quality, Words
 from softgauge.core.text import listed
 from softgauge.core.times import HOUR
+from softgauge.correction.correction import Corrected, Outcome
 
 STOPPED = "the plant is stopped"
 OK = "ok"
-_FAULTS = {
+_FAULT_WORDS = {
     Flag.LOST: "missing",
     Flag.FROZEN: "frozen",
     Flag.OUT_OF_RANGE: "out of range",
@@ -27,12 +29,16 @@ _FAULTS = {
     Flag.JUMP: "jumped",
 }
 _NAMED_TAGS = 3
-SERIOUS = 1.5
-"""What a doubtful reading must be able to do to the estimate, in usual errors, to make it uncertain."""
+"""A reason names this many tags for each fault, the most important first, so that it fits on a line."""
+SERIOUS_ERROR = 1.5
+"""A suspect reading makes a row uncertain if it could move the estimate by so many usual errors.
+
+That is about half the width of a 90% interval.
+"""
 _SERIOUS_LOSS = 0.25
-"""The same for a tag that is missing or frozen, where there is no doubt that something is wrong."""
+"""The same for a tag that is missing or frozen, where something is certainly wrong."""
 _MOST_LOST = 0.9
-"""Of the inputs' importance. Beyond it, nothing is left to go on."""
+"""With more than this share of the inputs' importance lost, nothing is left to go on."""
 _BRIEF_LOSS = 2 * HOUR
 """For this long without most of it, a controller had better hold its last value than take a poor one."""
 _WHOLE_RANGE = 6.0
@@ -41,7 +47,7 @@ _WHOLE_RANGE = 6.0
 
 @dataclass(frozen=True)
 class Influence:
-    """What the estimate owes to each input, measured on training rows. Arrays are [inputs]."""
+    """What the estimate owes to each input, measured on training rows. Arrays are [inputs] unless stated."""
 
     effect: Floats
     """The typical change in the scaled estimate when the input is replaced by its mean."""
@@ -52,21 +58,24 @@ class Influence:
     sensitivity: Floats
     """The size of the change in the scaled estimate when the input is off by its standard deviation."""
     response: Floats
-    """What the row of each age [ages] adds to that change, as a share of it. Some may be negative."""
+    """The impulse response [ages]: the share of that change that comes from the row of each age."""
 
     @cached_property
     def importance(self) -> Floats:
-        """Shares that add up to one."""
+        """Each input's effect, as shares that add up to one."""
         total = self.effect.sum()
         return self.effect / total if total > 0 else np.full(len(self.effect), 1 / len(self.effect))
 
     @cached_property
     def overshoot(self) -> float:
-        """The most that a step moves the estimate on its way, over where it settles."""
+        """The peak of the step response, over where it settles. It is at least 1."""
         return float(np.abs(self.response.cumsum()).max(initial=1))
 
     def of_errors(self, errors: Floats | Floats32) -> Floats:
-        """How far [rows] the scaled estimate may move for errors [rows, inputs] in standard deviations."""
+        """How far the scaled estimate may move [rows]: sqrt(the sum of (error * sensitivity)^2).
+
+        `errors` [rows, inputs] are in standard deviations.
+        """
         return np.sqrt(np.square(errors, dtype=float) @ self.sensitivity**2)
 
 
@@ -77,100 +86,103 @@ class PastFaults:
     coming: Floats
     """How far they may move the scaled estimate in each of the next rows."""
     cause: str
+    """The reason that the latest of them was given."""
 
 
 NO_FAULTS = PastFaults(np.zeros(0), "")
 
 
-def unusable(rows: Rows, influence: Influence, period: int, before: int) -> tuple[Bools, int]:
-    """The rows that get no estimate, and for how many rows most of the inputs have been lost, as `before`."""
+def bad_rows(rows: Rows, influence: Influence, period: int, mostly_lost: int) -> tuple[Bools, int]:
+    """Which rows get no estimate, and the new `State.mostly_lost`."""
     # A standby pump's tags say nothing while they rest, so they are no comfort when the others fail.
     at_work = ~rows.resting @ influence.importance
     lost = rows.blind @ influence.importance
-    mostly_lost = run_length((lost > at_work / 2)[:, None], np.array([before]))[:, 0]
-    brief = (mostly_lost > 0) & (mostly_lost * period <= _BRIEF_LOSS)
-    return rows.stopped | brief | (lost > _MOST_LOST * at_work), mostly_lost.item(-1)
+    rows_lost = run_length((lost > at_work / 2)[:, None], np.array([mostly_lost]))[:, 0]
+    brief_loss = (rows_lost > 0) & (rows_lost * period <= _BRIEF_LOSS)
+    return rows.stopped | brief_loss | (lost > _MOST_LOST * at_work), rows_lost.item(-1)
 
 
 def input_faults(
     past: PastFaults,
     rows: Rows,
     bad: Bools,
-    allowance: Floats,
-    usual_error: Floats,
+    corrected: Corrected,
     names: tuple[str, ...],
     influence: Influence,
 ) -> tuple[PastFaults, Words]:
-    """Why the inputs leave each row in doubt. It is empty where they do not.
-
-    `allowance` [rows, inputs] is the part of their possible errors that lab results have shown not to
-    matter, and `usual_error` [rows] is the scaled estimate's.
-    """
-    errors = np.maximum(rows.error - allowance, rows.jump)
-    loss = (rows.blind & (errors > 0)) @ influence.effect
-    serious = (influence.of_errors(errors) > SERIOUS * usual_error) | (loss > _SERIOUS_LOSS * usual_error)
-    serious |= bad & ~rows.stopped
+    """What the window holds after these rows, and the reason that faulty inputs give for each."""
+    errors = np.maximum(rows.error - corrected.allowance, rows.jump)
+    limit = SERIOUS_ERROR * corrected.usual_error
+    serious = influence.of_errors(errors) > limit
+    serious |= (rows.blind & (errors > 0)) @ influence.effect > _SERIOUS_LOSS * corrected.usual_error
     # On its way to a new level, the estimate may swing further than it settles.
-    serious |= influence.of_errors(rows.jump) * influence.overshoot > SERIOUS * usual_error
+    serious |= influence.of_errors(rows.jump) * influence.overshoot > limit
+    serious |= bad & ~rows.stopped
     reasons = np.full(len(rows), "", object)
     order = np.argsort(-influence.importance, kind="stable")
-    reasons[serious] = _worded(rows.flags[serious][:, order], [names[place] for place in order])
+    reasons[serious] = _fault_reasons(rows.flags[serious][:, order], [names[place] for place in order])
 
-    held = serious * influence.of_errors(np.minimum(errors, _WHOLE_RANGE))
-    moved = _convolved(past.coming, held, rows.first, influence.response)
-    lingering = (np.abs(moved[: len(rows)]) > SERIOUS * usual_error) & ~serious
+    impulses = serious * influence.of_errors(np.minimum(errors, _WHOLE_RANGE))
+    moved = _convolved(past.coming, impulses, rows.first, influence.response)
+    lingering = (np.abs(moved[: len(rows)]) > limit) & ~serious
     latest_fault = np.maximum.accumulate(np.where(serious, np.arange(len(rows)), -1))
-    causes = np.append(reasons, past.cause)[latest_fault]
+    causes = np.append(reasons, past.cause)[latest_fault]  # The place -1 holds the cause from before.
     reasons[lingering] = "the window still holds a fault (" + causes[lingering] + ")"
     return PastFaults(moved[len(rows) :], causes[-1]), reasons
 
 
-def _convolved(coming: Floats, errors: Floats, first: Bools, response: Floats) -> Floats:
-    """The response [rows + ages] to errors [rows], added to what was `coming`. A gap clears the window."""
-    moved = np.zeros(len(errors) + len(response))
+def _convolved(coming: Floats, impulses: Floats, first: Bools, response: Floats) -> Floats:
+    """The response [rows + ages] to impulses [rows], added to what was `coming`. A gap clears the window."""
+    moved = np.zeros(len(impulses) + len(response))
     moved[: len(coming)] = coming
-    for start, stop in pairwise(sorted({0, *np.flatnonzero(first).tolist(), len(errors)})):
+    for start, stop in pairwise(sorted({0, *np.flatnonzero(first).tolist(), len(impulses)})):
         if first[start]:
             moved[start:] = 0
-        moved[start : stop + len(response) - 1] += np.convolve(errors[start:stop], response)
+        moved[start : stop + len(response) - 1] += np.convolve(impulses[start:stop], response)
     return moved
 
 
-def _worded(flags: NDArray[np.uint8], names: list[str]) -> Words:
-    """A reason for each row of flags [rows, inputs]."""
-    known: dict[bytes, str] = {}
-    for row in flags:
-        if row.tobytes() not in known:
-            found = {words: np.flatnonzero(row & int(flag)) for flag, words in _FAULTS.items()}
-            known[row.tobytes()] = "; ".join(
-                f"{words}: {listed([names[place] for place in places], _NAMED_TAGS)}"
-                for words, places in found.items()
-                if len(places)
-            )
-    return np.array([known[row.tobytes()] for row in flags], object)
+def _fault_reasons(flags: NDArray[np.uint8], names: list[str]) -> list[str]:
+    """A reason, such as "missing: flow; frozen: level", for each row of flags [rows, inputs]."""
+    distinct = {row.tobytes(): row for row in flags}
+    reasons = {}
+    for key, row in distinct.items():
+        phrases = []
+        for flag, words in _FAULT_WORDS.items():
+            faulty = [names[place] for place in np.flatnonzero(row & int(flag))]
+            if faulty:
+                phrases.append(f"{words}: {listed(faulty, _NAMED_TAGS)}")
+        reasons[key] = "; ".join(phrases)
+    return [reasons[row.tobytes()] for row in flags]
 
 
-def judged(rows: Rows, bad: Bools, age: Ints, settling_rows: int, *doubts: Words) -> tuple[Words, Words]:
-    """The quality and the reason of rows that are `age` rows past a gap or a stop.
+def reason_where(rows: Bools, phrase: str) -> Words:
+    """A reason that has this phrase in these rows."""
+    return np.array(["", phrase], object)[rows.astype(np.intp)]
 
-    Each of the `doubts` [rows] is empty where it has nothing to say.
-    """
-    reason = np.full(len(rows), "", object)
-    for doubt in (
-        *doubts,
-        where(np.isnan(rows.running), "the running condition's tags are missing"),
-        where(age < settling_rows, "the window is still filling after a start or a gap"),
-    ):
-        both = (reason != "") & (doubt != "")
-        reason[both] += "; "
-        reason += doubt
-    quality = np.full(len(rows), Quality.GOOD.value, object)
-    quality[reason != ""] = Quality.UNCERTAIN.value
+
+def quality_and_reason(
+    rows: Rows, bad: Bools, reasons: list[Words], outcomes: list[Outcome]
+) -> tuple[Words, Words]:
+    """Each row's quality, and its reasons as one text. A rejected result is named, but changes no quality."""
+    reason = np.array(list(map(_one_text, *reasons)), object)
+    quality = np.empty(len(rows), object)
+    quality[:] = Quality.GOOD.value  # Unlike `np.full`, this makes no new string for each row.
+    quality[reason != OK] = Quality.UNCERTAIN.value
     quality[bad] = Quality.BAD.value
-    reason[reason == ""] = OK
     reason[rows.stopped] = STOPPED
+    for outcome in outcomes:
+        if outcome.rejection:
+            row = rows.times.searchsorted(outcome.time)
+            phrase = f"the lab result {outcome.value:g} was rejected: {outcome.rejection}"
+            reason[row] = phrase if reason[row] == OK else f"{reason[row]}; {phrase}"
     return quality, reason
 
 
-def where(rows: Bools, doubt: str) -> Words:
-    return np.array(["", doubt], object)[rows.astype(np.intp)]
+@lru_cache(maxsize=1024)
+def _one_text(*phrases: str) -> str:
+    """It is cached so that the many rows with the same phrases share one string."""
+    return "; ".join(filter(None, phrases)) or OK
+
+
+SERIOUS = SERIOUS_ERROR  # RENAMED

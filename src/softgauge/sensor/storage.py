@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -25,31 +26,35 @@ class StoredSensor:
 
     format: int
     data: dict[str, Any]
+    """The sensor's fields as plain data, with a name in place of each array."""
     weights: bytes
+    """The arrays, as a safetensors file."""
     path: Path = field(default=Path(DESCRIPTION), compare=False)
     """Where it was read from."""
 
     @classmethod
     def of(cls, sensor: object) -> "StoredSensor":
+        """A `Sensor`, in today's format."""
         data, arrays = pack(sensor)
         return cls(FORMAT, data, safetensors.numpy.save(arrays))
 
     @cached_property
     def id(self) -> str:
-        """Live histories name sensors by this. It is of what was saved, so no later version changes it."""
+        """The hash by which live histories name it. It is of what was saved, so no upgrade changes it."""
         return _hash(json.dumps(self.data).encode() + self.weights)[:12]
 
     def unpack(self, kind: type[Value]) -> Value:
-        """As today's `Sensor`, whatever the format."""
+        """The sensor as today's `kind`, which is `Sensor`, whatever its format."""
         try:
             return unpack(kind, *migrate(self.format, self.data, safetensors.numpy.load(self.weights)))
         except (ValueError, LookupError, TypeError, AttributeError, safetensors.SafetensorError):
             raise _damaged(self.path, f"it does not hold a sensor of format {self.format}") from None
 
     def write(self, folder: Path) -> None:
-        """Replacing `sensor.json` is the one step that changes which sensor the folder holds.
+        """Saves it, so that a crash at any moment leaves the old sensor or the new one.
 
-        The new weights wait under a second name until then, and reading takes whichever has the named hash.
+        Replacing `sensor.json` is the one step that changes which sensor the folder holds. The new weights
+        wait under a second name until then, and reading takes whichever file has the named hash.
         """
         description = {
             "format": self.format,
@@ -64,47 +69,44 @@ class StoredSensor:
 
 
 def read_stored(folder: Path) -> StoredSensor:
+    """The sensor in a folder, checked against its hashes. The path of its `sensor.json` does as well."""
     folder = folder.parent if folder.name == DESCRIPTION else folder
     path = folder / DESCRIPTION
     if not path.is_file():
-        raise UserError(f"{folder} holds no {DESCRIPTION}. Give the folder that a fit wrote.")
+        raise UserError(f"{folder} holds no {DESCRIPTION}.", "Give the folder that a fit wrote.")
     try:
         description = json.loads(path.read_bytes())
         if description["format"] > FORMAT:
             raise UserError(
                 f"{path} has format {description['format']}, from a newer softgauge; this one reads up to "
-                f"format {FORMAT}. Upgrade softgauge."
+                f"format {FORMAT}.",
+                "Upgrade softgauge.",
             )
         if _hash(json.dumps(description["sensor"]).encode()) != description["sensor_sha256"]:
             raise ValueError("it was changed after it was saved")
-        return StoredSensor(
-            description["format"],
-            description["sensor"],
-            _weights(folder, description["weights_sha256"]),
-            path,
-        )
+        weights = _weights(folder, description["weights_sha256"])
+        return StoredSensor(description["format"], description["sensor"], weights, path)
     except (OSError, ValueError, KeyError, TypeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
         raise _damaged(path, cause) from None
 
 
 def _damaged(path: Path, cause: str) -> UserError:
-    return UserError(f"{path} is damaged ({cause}). Restore the folder from a copy, or fit again.")
+    return UserError(f"{path} is damaged ({cause}).", "Restore the folder from a copy, or fit again.")
 
 
 def _finish_earlier_save(folder: Path) -> None:
-    waiting, description = folder / _NEXT_WEIGHTS, folder / DESCRIPTION
-    if (
-        waiting.exists()
-        and description.exists()
-        and _hash(waiting.read_bytes()).encode() in description.read_bytes()
-    ):
-        waiting.replace(folder / WEIGHTS)
+    """Weights that a crash left under their second name, though in use, must not be overwritten."""
+    waiting = folder / _NEXT_WEIGHTS
+    with suppress(FileNotFoundError):
+        if _hash(waiting.read_bytes()).encode() in (folder / DESCRIPTION).read_bytes():
+            waiting.replace(folder / WEIGHTS)
 
 
 def _weights(folder: Path, sha256: str) -> bytes:
     for path in folder / WEIGHTS, folder / _NEXT_WEIGHTS:
-        if path.is_file() and _hash(content := path.read_bytes()) == sha256:
+        content = path.read_bytes() if path.is_file() else b""
+        if _hash(content) == sha256:
             return content
     raise ValueError(f"{WEIGHTS} is missing, or is not the one it was saved with")
 
