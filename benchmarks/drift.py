@@ -13,7 +13,7 @@ import pandas as pd
 
 import softgauge
 from softgauge.core.times import DAY
-from softgauge.sensor.drift import find_drift
+from softgauge.sensor.advice import find_drift
 from softgauge.simulate.station import ROWS_PER_DAY, simulate_station
 
 FITTED_DAYS, DRIFTING_DAYS = 10, 20

@@ -5,9 +5,16 @@ import pytest
 
 from softgauge.core.times import HOUR
 from softgauge.correction.experts import Posterior
-from softgauge.models.evidence import derivatives, newton_step, tune, with_noise
+from softgauge.models.evidence import (
+    derivatives,
+    newton_step,
+    prior_kernel,
+    target_variances,
+    time_constants,
+    tune,
+    with_noise,
+)
 from softgauge.models.kernel import PARTS, Kernel, PointPairs, Points, softened
-from softgauge.models.priors import prior_kernel, target_variances, time_constants
 from softgauge.models.process import Process
 from softgauge.models.windows import Spans
 

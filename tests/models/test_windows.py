@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from softgauge.models.blend import Blend, Member, Recurrent
-from softgauge.models.linear import Linear
 from softgauge.models.recurrent.network import Architecture, Network
 from softgauge.models.trees import grow_trees
-from softgauge.models.windows import Spans, continued, trailing_means
+from softgauge.models.windows import Linear, Spans, padded_after, trailing_means
 
 SPANS = Spans((0, 0, 2, 40), (1, 7, 30, 300))
 
@@ -49,9 +48,9 @@ def test_a_window_that_moves_on_by_single_rows_gives_the_estimates_of_one_block(
     linear = Linear(SPANS, random.normal(size=12), 0.5)
     members = Member("network", 0.5, Recurrent(tuple(networks), linear)), Member("linear", 0.5, linear)
     blend, window = Blend(members, -99, 99, ruled), inputs[:0]
-    expected = blend.member_estimates(*continued(window, inputs, first, blend.window))
+    expected = blend.member_estimates(*padded_after(window, inputs, first, blend.window))
     for start, stop in pairwise([*range(45), *range(47, 401, 9), 400]):
-        history, ends = continued(window, inputs[start:stop], first[start:stop], blend.window)
+        history, ends = padded_after(window, inputs[start:stop], first[start:stop], blend.window)
         np.testing.assert_allclose(blend.member_estimates(history, ends), expected[start:stop], atol=1e-6)
         window = history[-blend.window :]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from softgauge.core.labs import LabResults
+from softgauge.core.samples import LabResults
 from softgauge.sensor.advice import sample_advice
 from tests import plants
 

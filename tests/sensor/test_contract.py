@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import softgauge
-from softgauge.core.labs import LabResults
+from softgauge.core.samples import LabResults
 from softgauge.sensor.estimates import joined
 from tests import plants
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from softgauge.clean.scale import Scale
 from softgauge.core.errors import UserError
-from softgauge.core.labs import LabResults
-from softgauge.core.packing import pack, unpack
+from softgauge.core.samples import LabResults
+from softgauge.core.storage import pack, unpack
 from softgauge.correction.calibration import split_conformal
 from softgauge.correction.lab_habit import learn_habit
 from softgauge.historian.read import read_samples

@@ -9,7 +9,7 @@ import softgauge
 from softgauge.clean.cleaner import Flag
 from softgauge.clean.scale import plausible
 from softgauge.historian.read import read_samples
-from softgauge.sensor.weigher import weigher_for
+from softgauge.sensor.dry_tonnes import tonnage_calculator
 from softgauge.simulate.station import simulate_station
 from softgauge.tonnage import Tonnage
 from tests import plants
@@ -117,7 +117,7 @@ def test_a_totals_interval_allows_for_a_fault_that_moves_the_density(sensor, fra
 def test_faults_and_tonnes_do_not_depend_on_the_blocks(sensor, frame):
     frame = with_fault(with_fault(frame, "meter", lambda x: 1.5 * x), "pump_a_current", lambda x: 1.12 * x)
     block, flow = plants.block_of(sensor, frame), read_samples(frame).select(["meter"])
-    weigher = weigher_for(sensor, Tonnage(flow="meter", **SLURRY))
+    weigher = tonnage_calculator(sensor, Tonnage(flow="meter", **SLURRY))
 
     def run(edges):
         state, weighed, found = sensor.start(), weigher.start(), []

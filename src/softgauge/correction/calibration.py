@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import stdtrit
 
-from softgauge.core.signals import Floats, Ints
+from softgauge.core.arrays import Floats, Ints
 from softgauge.core.times import HOUR
 from softgauge.correction.experts import Expert, Posterior
 from softgauge.correction.features import Features

@@ -10,9 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from softgauge.clean.grid import result_lag
-from softgauge.core.columns import Columns
-from softgauge.core.labs import NO_RESULTS, LabResults
-from softgauge.core.signals import Bools, Floats, Floats32, Ints, Words
+from softgauge.core.arrays import Bools, Columns, Floats, Floats32, Ints, Texts
+from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.times import DAY, LONG_AGO
 from softgauge.correction.experts import Forecast, mixture
 from softgauge.correction.features import (
@@ -97,7 +96,7 @@ class Corrected(Columns):
     """Half the interval's width."""
     usual_error: Floats
     """`Learner.error_in_service`."""
-    reason: Words
+    reason: Texts
     """Why the lab results make a row uncertain. Otherwise empty."""
     allowance: Floats
     """`ValidatedRange.allowance` [rows, inputs]."""

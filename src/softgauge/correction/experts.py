@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from softgauge.core.signals import Floats
+from softgauge.core.arrays import Floats
 from softgauge.correction.features import Features
 from softgauge.models.evidence import JITTER, huber_noise, inverse_cholesky, tune, with_noise
 from softgauge.models.kernel import Kernel, Points

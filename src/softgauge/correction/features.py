@@ -7,9 +7,8 @@ from typing import Annotated
 import numpy as np
 
 from softgauge.clean.scale import Scale
-from softgauge.core.columns import Columns
-from softgauge.core.packing import stored_as
-from softgauge.core.signals import Bools, Floats, Floats16, Floats32, Ints
+from softgauge.core.arrays import Bools, Columns, Floats, Floats16, Floats32, Ints
+from softgauge.core.storage import stored_as
 from softgauge.models.blend import zeroing
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import Points, softened

@@ -10,7 +10,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from softgauge.core.signals import Floats
+from softgauge.core.arrays import Floats
 
 _FORGETTING = 0.965
 """Each newer result discounts the older scores by this factor, so about the last thirty count."""

@@ -6,7 +6,7 @@ When one comes late, or is withdrawn or confirmed, the fold starts again from a 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from softgauge.core.signals import Ints
+from softgauge.core.arrays import Ints
 from softgauge.correction.features import Observation
 from softgauge.correction.learner import FilterState, Learner
 from softgauge.correction.screening import Screening

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from softgauge.clean.scale import Scale
-from softgauge.core.signals import Floats
+from softgauge.core.arrays import Floats
 from softgauge.slurry import typed_as_sg
 
 _RESTING_VISITS = 3

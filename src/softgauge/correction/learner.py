@@ -15,8 +15,8 @@ from typing import Annotated
 import numpy as np
 
 from softgauge.clean.target_scale import TargetScale
-from softgauge.core.packing import stored_as
-from softgauge.core.signals import Floats, Ints
+from softgauge.core.arrays import Floats, Ints
+from softgauge.core.storage import stored_as
 from softgauge.core.times import DAY, LONG_AGO
 from softgauge.correction.experts import Expert, Forecast, Posterior, Projection, mixture
 from softgauge.correction.features import Features, Observation

@@ -15,8 +15,8 @@ from typing import Annotated
 
 import numpy as np
 
-from softgauge.core.packing import stored_as
-from softgauge.core.signals import Floats, Ints
+from softgauge.core.arrays import Floats, Ints
+from softgauge.core.storage import stored_as
 from softgauge.core.times import HOUR
 from softgauge.correction.features import Observation
 from softgauge.correction.lab_habit import Repeats

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from softgauge.core.signals import Bools, Floats
+from softgauge.core.arrays import Bools, Floats
 from softgauge.correction.features import Features
 
 _AGREES = 2.0

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Discriminator
 
-from softgauge.core.signals import Floats, Floats32, Ints
+from softgauge.core.arrays import Floats, Floats32, Ints
 from softgauge.models.equation import Equation
 from softgauge.models.formula import Formula
 from softgauge.models.process import Process

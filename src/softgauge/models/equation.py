@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from softgauge.clean.scale import Scale
-from softgauge.core.signals import Floats, Floats32, Ints
+from softgauge.core.arrays import Floats, Floats32, Ints
 from softgauge.models.formula import Formula
 from softgauge.models.windows import batches
 

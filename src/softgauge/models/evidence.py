@@ -13,7 +13,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from softgauge.core.signals import Floats, Floats32
+from softgauge.core.arrays import Floats, Floats32
 from softgauge.models.kernel import Kernel, PointPairs, Points
 
 FIT_STEPS = 10

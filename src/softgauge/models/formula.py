@@ -8,7 +8,7 @@ import numpy as np
 
 from softgauge.clean.expression import Expression
 from softgauge.clean.scale import Scale
-from softgauge.core.signals import Floats, Floats32, Ints
+from softgauge.core.arrays import Floats, Floats32, Ints
 from softgauge.models.windows import Spans, step_spans
 
 _STEP = 1e-3

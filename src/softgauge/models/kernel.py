@@ -15,8 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from softgauge.core.columns import Columns
-from softgauge.core.signals import Bools, Floats, Floats32, Ints
+from softgauge.core.arrays import Bools, Columns, Floats, Floats32, Ints
 from softgauge.core.times import DAY
 from softgauge.models.windows import Spans, widening_spans
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from softgauge.core.packing import stored_as
-from softgauge.core.signals import Floats, Floats32, Ints
+from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.core.storage import stored_as
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import matern, softened
 from softgauge.models.windows import Spans, in_parts

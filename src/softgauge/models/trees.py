@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from softgauge.core.signals import Floats, Floats32, Ints
+from softgauge.core.arrays import Floats, Floats32, Ints
 from softgauge.models.windows import Spans, in_parts
 
 _CACHED_CELLS = 400_000

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from softgauge.core.signals import Bools, Floats, Floats32, Ints
+from softgauge.core.arrays import Bools, Floats, Floats32, Ints
 
 _BATCH_ROWS = 4096
 _BATCH_FEATURES = 200_000
@@ -153,6 +153,3 @@ class Linear:
 def constant(value: float, inputs: int) -> Linear:
     """A model that always gives this value."""
     return Linear(step_spans(1, 1), np.zeros(inputs), value)
-
-
-continued = padded_after  # RENAMED

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from softgauge.core.signals import Floats, Ints
+from softgauge.core.arrays import Floats, Ints
 from softgauge.correction.features import Features
 from softgauge.sensor.sensor import Sensor, State
 

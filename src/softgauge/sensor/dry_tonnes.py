@@ -12,8 +12,8 @@ from softgauge.clean.cleaner import BLIND, Checks, CheckState, Cleaning, Flag, l
 from softgauge.clean.fill import FillState, ForwardFill
 from softgauge.clean.grid import Grid, GridState
 from softgauge.clean.wiring import Filled
-from softgauge.core.runs import latest
-from softgauge.core.signals import Block, Bools, Floats, Quality, Samples, match_tag
+from softgauge.core.arrays import Bools, Floats, forward_fill
+from softgauge.core.samples import Block, Quality, Samples, match_tag
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Rates, Tonnage
@@ -131,7 +131,7 @@ class TonnageCalculator:
         # The truth may be anything from a suspect reading or estimate to the last one that was trusted.
         good = estimates.quality == Quality.GOOD.value
         now = np.column_stack([flows, estimates.lower, estimates.upper])
-        trusted = latest(now, np.isfinite(now) & np.column_stack([~suspect, good, good]), state.trusted)
+        trusted = forward_fill(now, np.isfinite(now) & np.column_stack([~suspect, good, good]), state.trusted)
         least_flow, least_density, _ = np.fmin(now, trusted).T
         most_flow, _, most_density = np.fmax(now, trusted).T
         densities = np.array([estimates.estimate, least_density, most_density])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from softgauge.core.signals import Floats, Ints, Words
+from softgauge.core.arrays import Floats, Ints, Texts
 from softgauge.core.times import time_column
 from softgauge.correction.correction import Outcome
 
@@ -26,8 +26,8 @@ class Estimates:
     upper: Floats
     uncorrected: Floats
     """The estimate from the inputs alone. Its difference from `estimate` is the bias."""
-    quality: Words
-    reason: Words
+    quality: Texts
+    reason: Texts
     flags: np.ndarray
     """The cleaner's `Flag` bits [rows, inputs]."""
     outcomes: tuple[Outcome, ...]

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from softgauge.core.packing import Arrays, Plain, keep_array
+from softgauge.core.storage import Arrays, Plain, keep_array
 from softgauge.core.verdict import verdict_of_old_text
 from softgauge.correction.lab_habit import learn_habit
 from softgauge.models.evidence import bias_and_gains

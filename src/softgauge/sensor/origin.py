@@ -6,20 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from softgauge.clean.off_state import NEAR_ZERO, meter_off, typical_size
+from softgauge.core.arrays import Bools, Floats, Ints
+from softgauge.core.codes import is_named_state, state_number, state_of
 from softgauge.core.errors import UserError
-from softgauge.core.labs import LabResults
-from softgauge.core.signals import (
-    BAD,
-    Block,
-    Bools,
-    Floats,
-    Ints,
-    Samples,
-    match_tag,
-    same_unit,
-    sample_interval,
-)
-from softgauge.core.states import is_named_state, state_number, state_of
+from softgauge.core.samples import BAD, Block, LabResults, Samples, match_tag, same_unit, sample_interval
 from softgauge.core.text import listed
 from softgauge.core.times import format_duration
 from softgauge.historian.options import ReadOptions

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softgauge.clean.cleaner import Flag, Rows
-from softgauge.core.runs import run_length
-from softgauge.core.signals import Bools, Floats, Floats32, Quality, Words
+from softgauge.core.arrays import Bools, Floats, Floats32, Texts, run_length
+from softgauge.core.samples import Quality
 from softgauge.core.text import listed
 from softgauge.core.times import HOUR
 from softgauge.correction.correction import Corrected, Outcome
@@ -109,7 +109,7 @@ def input_faults(
     corrected: Corrected,
     names: tuple[str, ...],
     influence: Influence,
-) -> tuple[PastFaults, Words]:
+) -> tuple[PastFaults, Texts]:
     """What the window holds after these rows, and the reason that faulty inputs give for each."""
     errors = np.maximum(rows.error - corrected.allowance, rows.jump)
     limit = SERIOUS_ERROR * corrected.usual_error
@@ -156,14 +156,14 @@ def _fault_reasons(flags: NDArray[np.uint8], names: list[str]) -> list[str]:
     return [reasons[row.tobytes()] for row in flags]
 
 
-def reason_where(rows: Bools, phrase: str) -> Words:
+def reason_where(rows: Bools, phrase: str) -> Texts:
     """A reason that has this phrase in these rows."""
     return np.array(["", phrase], object)[rows.astype(np.intp)]
 
 
 def quality_and_reason(
-    rows: Rows, bad: Bools, reasons: list[Words], outcomes: list[Outcome]
-) -> tuple[Words, Words]:
+    rows: Rows, bad: Bools, reasons: list[Texts], outcomes: list[Outcome]
+) -> tuple[Texts, Texts]:
     """Each row's quality, and its reasons as one text. A rejected result is named, but changes no quality."""
     reason = np.array(list(map(_one_text, *reasons)), object)
     quality = np.empty(len(rows), object)

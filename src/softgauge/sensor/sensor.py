@@ -16,9 +16,8 @@ from threadpoolctl import threadpool_limits
 
 from softgauge.clean.cleaner import Cleaner, CleanerState, Rows
 from softgauge.clean.grid import chunks, chunks_of
-from softgauge.core.labs import NO_RESULTS, LabResults
-from softgauge.core.runs import rows_since_start
-from softgauge.core.signals import Block, Bools, Floats, Floats32, Ints, Samples
+from softgauge.core.arrays import Bools, Floats, Floats32, Ints, rows_since_start
+from softgauge.core.samples import NO_RESULTS, Block, LabResults, Samples
 from softgauge.core.times import DAY, format_duration
 from softgauge.core.verdict import TagGain, Verdict
 from softgauge.correction.correction import Corrected, Correction, CorrectionState

@@ -11,8 +11,7 @@ from typing import Any
 import safetensors.numpy
 
 from softgauge.core.errors import UserError
-from softgauge.core.files import write_atomically
-from softgauge.core.packing import Value, pack, unpack
+from softgauge.core.storage import Value, pack, unpack, write_atomically
 from softgauge.sensor.migrations import FORMAT, migrate
 
 DESCRIPTION = "sensor.json"
