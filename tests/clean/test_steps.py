@@ -4,11 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from softgauge.clean.envelope import learn_envelope
-from softgauge.clean.fill import ForwardFill, learn_fill
-from softgauge.clean.grid import Grid
-from softgauge.clean.health import learn_frozen_check
-from softgauge.clean.outliers import LONGEST_SPIKE, MovingMedian, learn_spike_filter
-from softgauge.clean.scale import Extent, learn_scale
+from softgauge.clean.flatline import learn_frozen_check
+from softgauge.clean.grid import ForwardFill, Grid, learn_fill
+from softgauge.clean.scale import TagStatistics, learn_scale
+from softgauge.clean.transients import LONGEST_SPIKE, MovingMedian, learn_spike_filter
 from softgauge.clean.wiring import Wiring, fill_inputs, fill_span
 from softgauge.core.codes import without_codes
 from softgauge.core.samples import BAD, Block, Samples
@@ -85,12 +84,12 @@ def test_a_pump_may_rest_at_50_hz_but_not_stick_elsewhere():
 
 def test_the_envelope_bounds_infers_and_names_the_odd_tag():
     values = noise(2000) + 0.05 * noise(2000, 3, seed=1)
-    envelope = learn_envelope(values, Extent.of(values), np.ones(2000, bool))
-    placed = envelope.apply(np.array([[9, 1, 1], [0.8, np.nan, 0.8], [0.8, 0.8, -0.8]]))
-    assert placed.values[0, 0] < 1.3
-    assert placed.values[1, 1] == pytest.approx(0.8, abs=0.05)
-    assert np.argwhere(placed.outside).tolist() == [[0, 0]]
-    assert np.argwhere(placed.unusual).tolist() == [[2, 2]]
+    envelope = learn_envelope(values, TagStatistics.of(values.T), np.ones(2000, bool))
+    findings = envelope.apply(np.array([[9, 1, 1], [0.8, np.nan, 0.8], [0.8, 0.8, -0.8]]))
+    assert findings.values[0, 0] < 1.3
+    assert findings.values[1, 1] == pytest.approx(0.8, abs=0.05)
+    assert np.argwhere(findings.outside).tolist() == [[0, 0]]
+    assert np.argwhere(findings.unusual).tolist() == [[2, 2]]
 
 
 @pytest.mark.parametrize("span", [slice(None), slice(3), slice(9000, 9400), slice(-1, None)])
@@ -101,7 +100,7 @@ def test_a_span_of_rows_is_filled_as_it_is_in_the_whole(span):
     values[random.random(values.shape) < 0.02] = np.inf
     samples, grid = Samples(Block(times, values), tags), Grid(10 * SECOND, 0, 5)
     wiring, fill = Wiring(tags, {}, tags, None), ForwardFill(SECOND * np.array([50, 50, 900]), 50 * SECOND)
-    whole = fill_inputs(wiring, fill, fill.start(), *grid.rows_of(samples.block))[1].part(span)
+    whole = fill_inputs(wiring, fill, fill.start(), *grid.rows_of(samples.block))[1][span]
     np.testing.assert_equal(
         vars(fill_span(wiring, grid, fill, samples, whole.times, whole.first)), vars(whole)
     )

@@ -51,7 +51,12 @@ def forward_fill(values: NDArray[Any], usable: Bools, before: NDArray[Any] | flo
     return np.where(source_rows >= 0, np.take_along_axis(values, source_rows, axis=0), before)
 
 
-def run_length(flags: Bools, before: Ints) -> Ints:
+def previous_rows(values: NDArray[Any], before: NDArray[Any]) -> NDArray[Any]:
+    """The row before each row of `values` [rows, tags]. For the first row, that is `before` [tags]."""
+    return np.concatenate([before[None], values[:-1]])
+
+
+def run_length(flags: Bools, before: Ints | int) -> Ints:
     """For how many consecutive rows each flag [rows, tags] has been set, continuing the counts `before`."""
     rows = np.arange(len(flags))[:, None]
     last_clear = np.maximum.accumulate(np.where(flags, -1 - before, rows), axis=0)
@@ -70,4 +75,5 @@ def rows_since_start(first: Bools, stopped: Bools, before: int = 0) -> Ints:
 
 def true_runs(flags: Bools) -> Ints:
     """The start and the exclusive stop [runs, 2] of each run of set flags [rows]."""
-    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+    padded = np.concatenate([[False], flags, [False]])
+    return np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
