@@ -74,7 +74,7 @@ def station(seed: int, **options: object) -> Plant:
 
 
 def plants(folder: Path | None, seed: int) -> dict[str, Callable[[], Plant]]:
-    found = {
+    simulated = {
         f"station-{seed}": lambda: station(seed, running=RUNNING),
         f"station-undeclared-{seed}": lambda: station(seed + 100),
         f"pump-{seed}": lambda: logged(simulate_pump(17_280, seed), "feed_density", 360, "10min"),
@@ -87,7 +87,7 @@ def plants(folder: Path | None, seed: int) -> dict[str, Callable[[], Plant]]:
         return logged(frame, task["target"], task["lab_every"], delay)
 
     tasks = json.loads((folder / "tasks.json").read_text(encoding="utf-8")) if folder else {}
-    return found | {name: lambda task=task: real(task) for name, task in tasks.items()}
+    return simulated | {name: lambda task=task: real(task) for name, task in tasks.items()}
 
 
 def ramp(x: np.ndarray) -> np.ndarray:
@@ -200,15 +200,16 @@ def signs(past: pd.DataFrame, tag: str) -> Callable[[pd.DataFrame], np.ndarray]:
     weights = np.linalg.lstsq(others, past[tag])[0]
 
     def traits(tags: pd.DataFrame) -> pd.DataFrame:
-        own, change = tags[tag], tags[tag].diff()
-        residual = own - tags.drop(columns=tag).assign(one=1.0) @ weights
-        return pd.concat([own, change, change.rolling(ALLOWED).std(), residual], axis=1, ignore_index=True)
+        value = tags[tag]
+        change = value.diff()
+        residual = value - tags.drop(columns=tag).assign(one=1.0) @ weights
+        return pd.concat([value, change, change.rolling(ALLOWED).std(), residual], axis=1, ignore_index=True)
 
     low, high = traits(past).agg(["min", "max"]).to_numpy()
 
     def unlike(tags: pd.DataFrame) -> np.ndarray:
-        found = traits(tags)
-        return ((found < low) | (found > high)).any(axis=1).to_numpy() | tags[tag].isna().to_numpy()
+        now = traits(tags)
+        return ((now < low) | (now > high)).any(axis=1).to_numpy() | tags[tag].isna().to_numpy()
 
     return unlike
 
@@ -247,9 +248,10 @@ def measure(plant: Plant, sensor: "softgauge.Sensor", with_faults: bool) -> tupl
         for tag in (tag for tag in inputs if misleading.any() and not changed[tag].equals(tags[tag])):
             shows |= signs_of(tag)(changed[inputs]) & ~signs_of(tag)(tags[inputs])
         for start, stop in pairwise([*(span.start for span in spans), len(tags)]):
-            own, since = misleading[start:stop], np.logical_or.accumulate(shows[start:stop])
-            counts[name] = max(own.sum(), counts.get(name, 0))
-            shown[name] = max(own[since].sum(), shown.get(name, 0))
+            episode = misleading[start:stop]
+            since = np.logical_or.accumulate(shows[start:stop])
+            counts[name] = max(episode.sum(), counts.get(name, 0))
+            shown[name] = max(episode[since].sum(), shown.get(name, 0))
     return shares, counts, shown
 
 
@@ -281,7 +283,7 @@ def main() -> None:
         sensor = kept_sensor(plant, arguments.sensors and arguments.sensors / name)
         figures[name] = measure(plant, sensor, not arguments.healthy)
     shares, counts, shown = (
-        pd.DataFrame(dict(zip(figures, each, strict=True))) for each in zip(*figures.values(), strict=True)
+        pd.DataFrame(dict(zip(figures, table, strict=True))) for table in zip(*figures.values(), strict=True)
     )
     summary = {f"faults over {ALLOWED} rows": (counts > ALLOWED).sum(), "worst": counts.max()}
     summary |= {"the same, once they show": (shown > ALLOWED).sum(), "worst, once they show": shown.max()}

@@ -1,5 +1,7 @@
 """The Gaussian process's algebra, against textbook formulas and finite differences."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
@@ -65,26 +67,37 @@ def test_the_derivatives_are_those_of_the_evidence(kernel, points, random):
     def loss(matrix):
         return (values @ np.linalg.solve(matrix, values) + np.linalg.slogdet(matrix)[1]) / 2
 
-    own = covariance(kernel.hyperparameters)
-    pull = np.linalg.solve(own, values)
-    slope, moves = derivatives(PointPairs(kernel, points, points), np.linalg.inv(own), values)
+    unchanged = covariance(kernel.hyperparameters)
+    dual_weights = np.linalg.solve(unchanged, values)
+    gradient, variates = derivatives(PointPairs(kernel, points, points), np.linalg.inv(unchanged), values)
     nudged = [
-        covariance(kernel.hyperparameters * np.exp(each))
-        for each in 1e-6 * np.eye(len(kernel.hyperparameters))
+        covariance(kernel.hyperparameters * np.exp(step))
+        for step in 1e-6 * np.eye(len(kernel.hyperparameters))
     ]
-    np.testing.assert_allclose(slope, [(loss(each) - loss(own)) / 1e-6 for each in nudged], atol=1e-4)
-    np.testing.assert_allclose(moves.T, [(each - own) @ pull / 1e-6 for each in nudged], atol=1e-4)
+    np.testing.assert_allclose(
+        gradient, [(loss(matrix) - loss(unchanged)) / 1e-6 for matrix in nudged], atol=1e-4
+    )
+    np.testing.assert_allclose(
+        variates.T, [(matrix - unchanged) @ dual_weights / 1e-6 for matrix in nudged], atol=1e-4
+    )
 
 
-def test_results_told_one_by_one_give_gaussian_process_regression(kernel, points, random):
+def test_results_added_one_by_one_give_gaussian_process_regression(kernel, points, random):
     values, posterior = random.normal(size=COUNT - 1), Posterior.of(kernel, points[:0], *np.zeros((2, 0)))
     for place, value in enumerate(values):
         posterior = posterior.updated(points[:place], points[place : place + 1], value, 99)
     covariance = kernel.between(points, points) + kernel.noise * np.eye(COUNT)
     weights = np.linalg.solve(covariance[:-1, :-1], covariance[:-1, -1])
-    found = posterior.project(points[:-1], points[-1:]).forecast()
+    forecast = posterior.project(points[:-1], points[-1:]).forecast()
     expected = weights @ values, covariance[-1, -1] - weights @ covariance[:-1, -1]
-    np.testing.assert_allclose(np.r_[found.mean, found.variance], expected, rtol=1e-4)
+    np.testing.assert_allclose(np.r_[forecast.mean, forecast.variance], expected, rtol=1e-4)
+
+
+def test_a_forecast_from_the_first_results_owes_nothing_to_the_later_ones(kernel, points, random):
+    values, no_noise = random.normal(size=25), np.zeros(25)
+    whole = Posterior.of(kernel, points[:25], values, no_noise).project(points[:25], points[25:])
+    first = Posterior.of(kernel, points[:9], values[:9], no_noise[:9]).project(points[:9], points[25:])
+    np.testing.assert_allclose(astuple(whole.forecast(known=9)), astuple(first.forecast()))
 
 
 def test_the_evidence_finds_one_tag_among_many_despite_a_drift_and_a_slip(random):
@@ -99,18 +112,18 @@ def test_the_evidence_finds_one_tag_among_many_despite_a_drift_and_a_slip(random
 
 def test_tall_bumps_that_nearly_cancel_are_not_lost_in_rounding(random):
     centres = np.repeat(random.normal(size=(20, 3)), 2, axis=0) + random.normal(0, 1e-4, (40, 3))
-    centres, heights = centres.astype(np.float32), np.tile([1e4, -1e4], 20)
+    centres, dual_weights = centres.astype(np.float32), np.tile([1e4, -1e4], 20)
     means = random.normal(size=(50, 3)).astype(np.float32)
     distance = np.linalg.norm(softened(means).astype(float)[:, None] - centres, axis=2)
-    process = Process(Spans((0,), (1,)), np.zeros(3), 0.0, np.ones(3), centres, heights)
-    expected = (1 + distance) * np.exp(-distance) @ heights
+    process = Process(Spans((0,), (1,)), np.zeros(3), 0.0, np.ones(3), centres, dual_weights)
+    expected = (1 + distance) * np.exp(-distance) @ dual_weights
     np.testing.assert_allclose(process.from_features(means), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("numbers", [3, 40])
 def test_a_step_solves_for_the_whole_curvature(numbers):
     random = np.random.default_rng(0)
-    moves, weight = random.normal(size=(8, numbers)), np.cov(random.normal(size=(8, 30)))
-    own, slope = 0.5 + random.random(numbers), random.normal(size=numbers)
-    step = newton_step(own, moves, weight, slope)
-    np.testing.assert_allclose((np.diag(own) + moves.T @ weight @ moves) @ step, slope)
+    variates, weight = random.normal(size=(8, numbers)), np.cov(random.normal(size=(8, 30)))
+    diagonal, gradient = 0.5 + random.random(numbers), random.normal(size=numbers)
+    step = newton_step(diagonal, variates, weight, gradient)
+    np.testing.assert_allclose((np.diag(diagonal) + variates.T @ weight @ variates) @ step, gradient)

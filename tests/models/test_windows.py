@@ -23,10 +23,10 @@ def history_of(inputs):
 def test_means_are_exact_however_far_apart_the_windows_lie(inputs, apart):
     history, ends = history_of(inputs), np.arange(8999, 298, -apart)[::-1]
     means = SPANS.means(history, ends)
-    for end, found in list(zip(ends, means, strict=True))[:: 1 + len(ends) // 50]:
+    for end, row in list(zip(ends, means, strict=True))[:: 1 + len(ends) // 50]:
         ages = history[end::-1].astype(float)
         expected = [ages[new:old].mean(axis=0) for new, old in zip(SPANS.newest, SPANS.oldest, strict=True)]
-        np.testing.assert_array_equal(found, np.float32(expected).ravel())
+        np.testing.assert_array_equal(row, np.float32(expected).ravel())
     linear = Linear(SPANS, np.linspace(-1, 2, means.shape[1]), 0.5)
     np.testing.assert_allclose(linear.estimate(history, ends), linear.from_features(means), atol=1e-6)
 

@@ -18,14 +18,14 @@ KEPT = Path(__file__).parent / "shapes" / f"sensor-{FORMAT}.txt"
 
 
 def paths(schema, definitions, path):
-    """A line for each stored value: its place, its type and its default. Classes' names do not count."""
+    """A line for child stored value: its place, its type and its default. Classes' names do not count."""
     if "$ref" in schema:
         yield from paths(definitions[schema["$ref"].rpartition("/")[2]], definitions, path)
-    for key, each in schema.get("properties", {}).items():
-        yield from paths(each, definitions, f"{path}.{key}")
+    for key, child in schema.get("properties", {}).items():
+        yield from paths(child, definitions, f"{path}.{key}")
     for key in "anyOf", "oneOf", "prefixItems":
-        for each in schema.get(key, ()):
-            yield from paths(each, definitions, path + "[]" * (key == "prefixItems"))
+        for child in schema.get(key, ()):
+            yield from paths(child, definitions, path + "[]" * (key == "prefixItems"))
     for key in "items", "additionalProperties":
         if isinstance(schema.get(key), dict):
             yield from paths(schema[key], definitions, f"{path}[]")

@@ -73,7 +73,7 @@ def test_later_rows_and_results_never_change_earlier_estimates(sensor, seed, cut
     frame = rough(seed)
     changed = frame.copy()
     changed.loc[cut:, ["current", "flow", "level", "density"]] *= 1000
-    one, other = (sensor.predict(each, each[["time", "density"]][::7], "3min") for each in (frame, changed))
+    one, other = (sensor.predict(data, data[["time", "density"]][::7], "3min") for data in (frame, changed))
     earlier = one["time"] < frame["time"][cut]
     assert_same(one[earlier], other[earlier])
 
@@ -89,7 +89,8 @@ def test_saving_and_loading_changes_nothing(sensor, tmp_path):
     frame = rough(1)
     sensor.save(tmp_path)
     one, other = (
-        each.predict(frame, frame[["time", "density"]][::9]) for each in (sensor, softgauge.load(tmp_path))
+        version.predict(frame, frame[["time", "density"]][::9])
+        for version in (sensor, softgauge.load(tmp_path))
     )
     pd.testing.assert_frame_equal(one, other, check_exact=True)
 

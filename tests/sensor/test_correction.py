@@ -74,6 +74,12 @@ def test_results_that_arrive_out_of_order_end_in_the_same_estimate(sensor, frame
     assert in_order["estimate"][125] != shuffled["estimate"][125]
 
 
+def test_the_labs_usual_delay_counts_in_the_intervals(sensor, frame):
+    lab = lab_of(frame, slice(10, 400, 10))
+    prompt, slow = (sensor.predict(frame, lab, delay)[500:] for delay in ("1min", "90min"))
+    assert not np.allclose(slow["upper"], prompt["upper"])
+
+
 def test_a_late_result_is_compared_with_the_estimate_at_its_sampling_time(sensor, frame):
     plain = sensor.predict(frame)
     agreeing = lab_of(frame.assign(density=plain["estimate"]), [50, 100])
@@ -130,10 +136,10 @@ def test_a_value_is_corrected_after_its_rows_are_forgotten(sensor, span, new_spa
     state = sensor.withdraw(after(results_of(frame, [60], [32], span=span)), block.times[60])
     assert state.correction.forgotten > block.times[60]
     corrected = results_of(frame, [60], [33], delay=10_240, span=new_span)
-    found = sensor.step(sensor.receive(unpack(State, *pack(state)), corrected), block[10_300:])[1]
+    estimates = sensor.step(sensor.receive(unpack(State, *pack(state)), corrected), block[10_300:])[1]
     expected = sensor.step(after(right if span == new_span else right[:0]), block[10_300:])[1]
-    assert bool(found.outcomes[0].rejection) == (span != new_span)
-    np.testing.assert_allclose(found.estimate, expected.estimate)
+    assert bool(estimates.outcomes[0].rejection) == (span != new_span)
+    np.testing.assert_allclose(estimates.estimate, expected.estimate)
 
 
 @pytest.mark.parametrize("noise", [0.0, 1.5])
@@ -219,7 +225,7 @@ def test_an_operator_settles_a_doubted_result(sensor, frame, action, rise):
     after = sensor.step(getattr(sensor, action)(state, int(result.sampled[0])), block[310:330])[1]
     assert (after.quality == "good").all()
     assert np.mean(after.estimate - after.uncorrected) == pytest.approx(rise, abs=2)
-    assert [each.rejection for each in after.outcomes] == [None] * (action == "confirm")
+    assert [outcome.rejection for outcome in after.outcomes] == [None] * (action == "confirm")
 
 
 def test_confirming_one_result_says_nothing_of_a_slip_before_it(sensor, frame):
@@ -305,7 +311,7 @@ def test_a_plant_that_keeps_leaving_a_narrow_range_is_not_taken_for_slips():
     lab = lab_of(frame, slice(0, None, 10))
     sensor = plants.fit(frame[:400].drop(columns="density"), lab[:40]).sensor
     outcomes = sensor.replay(read_samples(frame), results_of(frame, lab.index, delay=1)).outcomes
-    assert sum(bool(each.rejection) - each.revised for each in outcomes) < 15
+    assert sum(bool(outcome.rejection) - outcome.revised for outcome in outcomes) < 15
     held = lab["density"].reindex(frame.index).ffill().shift()
     rows = sensor.predict(frame, lab, "1min")
     # Its first moves are by about ten times, as a slip's would be, and are held back.

@@ -89,10 +89,10 @@ def test_a_code_of_the_plants_own_does_not_become_the_range():
 )
 def test_a_faulty_flow_that_the_sensor_does_not_read_is_not_measured(sensor, frame, fault):
     healthy, total = (
-        softgauge.predict(sensor, each, flow="meter", **SLURRY)
+        softgauge.predict(sensor, data, flow="meter", **SLURRY)
         .totals.query("kind == 'day'")
         .sum(numeric_only=True)
-        for each in (frame, with_fault(frame, "meter", fault))
+        for data in (frame, with_fault(frame, "meter", fault))
     )
     assert healthy["measured_h"] > 13.5
     assert healthy["lower"] < healthy["tonnes"] < healthy["upper"]
@@ -105,10 +105,10 @@ def test_a_faulty_flow_that_the_sensor_does_not_read_is_not_measured(sensor, fra
 @pytest.mark.parametrize("factor", [0.5, 1.5])
 def test_a_totals_interval_allows_for_a_fault_that_moves_the_density(sensor, frame, factor):
     healthy, total = (
-        softgauge.predict(sensor, each[:420], flow="flow_rate", **SLURRY)
+        softgauge.predict(sensor, data[:420], flow="flow_rate", **SLURRY)
         .totals.query("kind == 'day'")
         .sum(numeric_only=True)
-        for each in (frame, with_fault(frame, "pump_a_current", lambda x: factor * x))
+        for data in (frame, with_fault(frame, "pump_a_current", lambda x: factor * x))
     )
     assert total["lower"] < 1.03 * healthy["lower"]
     assert total["upper"] > 0.97 * healthy["upper"]
@@ -117,14 +117,14 @@ def test_a_totals_interval_allows_for_a_fault_that_moves_the_density(sensor, fra
 def test_faults_and_tonnes_do_not_depend_on_the_blocks(sensor, frame):
     frame = with_fault(with_fault(frame, "meter", lambda x: 1.5 * x), "pump_a_current", lambda x: 1.12 * x)
     block, flow = plants.block_of(sensor, frame), read_samples(frame).select(["meter"])
-    weigher = tonnage_calculator(sensor, Tonnage(flow="meter", **SLURRY))
+    calculator = tonnage_calculator(sensor, Tonnage(flow="meter", **SLURRY))
 
     def run(edges):
-        state, weighed, found = sensor.start(), weigher.start(), []
+        state, tonnage_state, rows = sensor.start(), calculator.start(), []
         for start, stop in pairwise(edges):
             state, estimates = sensor.step(state, block[start:stop])
-            weighed, rates = weigher.step(weighed, flow[start:stop], estimates)
-            found += zip(estimates.reason, rates.uncertain, np.isnan(rates.dry_tph), strict=True)
-        return found
+            tonnage_state, rates = calculator.step(tonnage_state, flow[start:stop], estimates)
+            rows += zip(estimates.reason, rates.uncertain, np.isnan(rates.dry_tph), strict=True)
+        return rows
 
     assert run([0, 900]) == run([0, 7, *range(290, 440), 600, 900])

@@ -50,7 +50,7 @@ def test_a_damaged_file_is_named(folder, name, harm):
 @pytest.mark.parametrize(("claimed", "left_out"), [(1, None), (storage.FORMAT, "blend")])
 def test_a_sensor_that_does_not_fit_its_format_is_damaged(folder, claimed, left_out):
     stored = storage.read_stored(folder)
-    data = {name: each for name, each in stored.data.items() if name != left_out}
+    data = {name: value for name, value in stored.data.items() if name != left_out}
     replace(stored, format=claimed, data=data).write(folder)
     message = f"sensor.json is damaged .it does not hold a sensor of format {claimed}"
     with pytest.raises(softgauge.UserError, match=message):

@@ -8,5 +8,5 @@ A result passes through the modules in this order:
 - `learner` learns from it: it updates the `experts`, the `intervals` and the `validated_range`.
 
 `calibration` sets the starting values of all that during a fit. Values are on the model's scale, where the
-target is standardised, unless their docstrings say otherwise.
+target is standardised, unless their docstrings say otherwise. Times are integer nanoseconds.
 """

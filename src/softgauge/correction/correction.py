@@ -221,7 +221,7 @@ class Correction:
 
     def _corrected(self, state: CorrectionState, features: Features) -> Corrected:
         """The output for usable rows with no result, stop or maintenance among them."""
-        screening = state.journal.screening.in_run(features.run.item(0))
+        screening = state.journal.screening.after_start(features.run.item(0))
         weights, hypotheses = zip(*screening.mixture, strict=True)
         time = features.times.item(0)
         states = [self.learner.in_force(hypothesis.state, time, state.events) for hypothesis in hypotheses]

@@ -35,7 +35,7 @@ _MISCORRECTED_PROBABILITY = 0.1
 """The prior probability that a result follows the uncorrected estimate, and the correction is wrong."""
 _RUN_GOES_ON = 0.4
 _RUN_TIME = 12 * HOUR
-"""A time t after n gross errors, the next is one too with the probability 0.4^n exp(-t / one shift)."""
+"""A time t after n gross errors, the next is one too with the probability 0.4^n exp(-t / 12 hours)."""
 
 _CLEARLY_GROSS = 2 / 3
 """A rejecting hypothesis that is this probable gives the estimate alone."""
@@ -46,9 +46,9 @@ _NEGLIGIBLE = 1e-6
 _FLUSH_TIME = 4 * HOUR
 """But a surprising run is remembered for this long, however many results it has, in case a stop follows."""
 _FAR_MOVE = 2.0
-"""Spreads. About 95% of the target's own range is nearer. Beyond it, results that agree may be one habit."""
+"""Spreads. About 95% of real values are nearer. Beyond it, results that agree may repeat one mistake."""
 _MOST_RESULTS_NEEDED = 12
-"""A far move is in doubt until it has two results for each spread, or this many: a shift of hourly ones."""
+"""A far move is in doubt until it has two results for each spread, or this many, so that doubt ends."""
 _LEFT_ITS_REST = 3.0
 """Usual errors. An estimate this far above a resting value is no chance error."""
 
@@ -145,12 +145,12 @@ class Screening:
             return f"the lab result {value} is {question} it"
         return f"the last {run.count} lab results, such as {value}, are {question} them"
 
-    def in_run(self, run: int) -> "Screening":
-        """The screening for a row or a result from the plant's run that began at that time.
+    def after_start(self, started: int) -> "Screening":
+        """The screening for a row or a result, given when the plant last started before it.
 
         A stop that follows suspect results marks them as a flush's, until a result renews what they said.
         """
-        if not (self.rejecting and self.last) or run <= self.last.features.run[0]:
+        if not (self.rejecting and self.last) or started <= self.last.features.run[0]:
             return self
         accepting = replace(self.accepting, log_probability=math.log(_PLAUSIBLE))
         return replace(self, accepting=accepting, rejecting=replace(self.rejecting, log_probability=0.0))
@@ -179,7 +179,7 @@ class Screening:
         # A gross error that comes again to the last digit is the same mistake, and no new evidence.
         if repeats.stuck or (repeats.count and self.likeliest is self.rejecting):
             return after._ignoring(observation, "it is the very number of the result before it")
-        before = self.in_run(observation.features.run.item())
+        before = self.after_start(observation.features.run.item())
         accepting, rejecting = _forward_step(before, learner, observation, events)
         return replace(after, accepting=accepting, rejecting=rejecting)
 
@@ -294,13 +294,13 @@ def _branch(before: Screening, parent: Hypothesis, new: Innovation, usual_error:
         ordinary = np.logaddexp(ordinary, math.log(_MISCORRECTED_PROBABILITY) + uncorrected)
 
     last = before.last
-    goes_on = 0.0
+    goes_on = 0.0  # The probability that the run of gross errors goes on. A stop of the plant ends it.
     if run and last and new.observation.features.run[0] == last.features.run[0]:
         goes_on = _RUN_GOES_ON**run.count * math.exp((last.sampled - new.observation.sampled) / _RUN_TIME)
     afresh = parent.log_probability + math.log1p(-goes_on)
     gross += afresh
     if run and goes_on:
-        # The same mistake again gives about the same error or, as often, the same number whatever the plant.
+        # The same mistake gives about the same error or, as often, the same number again.
         change = new.error - run.last_error
         alike = np.logaddexp(_log_normal(change, 2**0.5 * new.deviation), _log_cauchy(change, new.spread))
         gross = np.logaddexp(gross, parent.log_probability + math.log(goes_on) - math.log(2) + alike)

@@ -170,8 +170,7 @@ def derivatives(pairs: PointPairs, precision: Floats, values: Floats) -> tuple[F
     """
     dual_weights = precision @ values
     weight = (precision - np.outer(dual_weights, dual_weights)) / 2
-    by_noise = pairs.kernel.noise * np.eye(len(values))
-    columns = [np.append(np.vdot(weight, dk), dk @ dual_weights) for dk in [by_noise, *pairs.gradients()]]
+    columns = [np.append(np.vdot(weight, dk), dk @ dual_weights) for dk in pairs.gradients()]
     table = np.column_stack([*columns, _by_relevance(pairs, weight, dual_weights)])
     return table[0], table[1:]
 

@@ -8,7 +8,7 @@ A lab result is taken to be a sum of independent parts and noise, so the covaria
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -178,15 +178,15 @@ class PointPairs:
             total += self.part(name)
         return total
 
-    def gradients(self) -> list[Floats]:
-        """dK / d log(h) for each tuned variance h, which is that part itself, and then for each length."""
-        parts = {name: self.part(name) for name in self.kernel.tuned_parts}
-        gradients = list(parts.values())
+    def gradients(self) -> Iterator[Floats]:
+        """dK / d log(h) for each of the kernel's `hyperparameters` h, up to the relevances."""
+        yield self.kernel.noise * np.eye(len(self.one))
+        for name in self.kernel.tuned_parts:
+            yield self.part(name)
         for length in self.kernel.lengths:
             decay = _DECAYS[length]
-            decaying = sum(part for name, part in parts.items() if decay in PARTS[name])
-            gradients.append(decaying * decay.log_slope(self))
-        return gradients
+            decaying = sum(self.part(name) for name in self.parts() if decay in PARTS[name])
+            yield decaying * decay.log_slope(self)
 
     def relevance_gradient(self) -> tuple[Floats, Floats]:
         """P and S, such that dK / d(the relevance of a lag x) = P x(a) x(b) + S (x(a)^2 + x(b)^2).

@@ -11,7 +11,7 @@ from softgauge.models.formula import Formula
 from softgauge.models.kernel import matern, softened
 from softgauge.models.windows import Spans, in_parts
 
-_CACHED_ROWS = 256
+_CACHED_ROWS = 128
 """Few enough rows for their distances to all the centres to stay in the CPU's cache."""
 
 

@@ -71,7 +71,7 @@ class Influence:
         """The peak of the step response, over where it settles. It is at least 1."""
         return float(np.abs(self.response.cumsum()).max(initial=1))
 
-    def of_errors(self, errors: Floats | Floats32) -> Floats:
+    def movement(self, errors: Floats | Floats32) -> Floats:
         """How far the scaled estimate may move [rows]: sqrt(the sum of (error * sensitivity)^2).
 
         `errors` [rows, inputs] are in standard deviations.
@@ -113,16 +113,16 @@ def input_faults(
     """What the window holds after these rows, and the reason that faulty inputs give for each."""
     errors = np.maximum(rows.error - corrected.allowance, rows.jump)
     limit = SERIOUS_ERROR * corrected.usual_error
-    serious = influence.of_errors(errors) > limit
+    serious = influence.movement(errors) > limit
     serious |= (rows.blind & (errors > 0)) @ influence.effect > _SERIOUS_LOSS * corrected.usual_error
     # On its way to a new level, the estimate may swing further than it settles.
-    serious |= influence.of_errors(rows.jump) * influence.overshoot > limit
+    serious |= influence.movement(rows.jump) * influence.overshoot > limit
     serious |= bad & ~rows.stopped
     reasons = np.full(len(rows), "", object)
     order = np.argsort(-influence.importance, kind="stable")
     reasons[serious] = _fault_reasons(rows.flags[serious][:, order], [names[place] for place in order])
 
-    impulses = serious * influence.of_errors(np.minimum(errors, _WHOLE_RANGE))
+    impulses = serious * influence.movement(np.minimum(errors, _WHOLE_RANGE))
     moved = _convolved(past.coming, impulses, rows.first, influence.response)
     lingering = (np.abs(moved[: len(rows)]) > limit) & ~serious
     latest_fault = np.maximum.accumulate(np.where(serious, np.arange(len(rows)), -1))

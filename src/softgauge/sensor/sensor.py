@@ -175,7 +175,8 @@ class Sensor:
     ) -> list[tuple[State, Estimates]]:
         """`run` on some rows of an export, for states that differ only in their lab results.
 
-        `on_rows` is told how many samples are done. The flags of many inputs take much memory.
+        `on_rows` is told how many samples are done. Without `with_flags`, the estimates' flags have no
+        columns, which saves memory where there are many inputs.
         """
         blocks = chunks_of(samples, self.tags, self.cleaner.grid, self.blend.window, rows)
         return self._run(states, blocks, on_rows, with_flags)
@@ -263,10 +264,11 @@ class Sensor:
 
     def _for_correction(self, rows: Rows, age: Ints, blend: Floats) -> BufferedRows:
         """The rows as the correction takes them, with how far their faults could move the estimate."""
-        # A tag that barely moved in training can be a hundred deviations off, where gains say little.
+        # A suspect reading may be true, so half of its possible error counts. That levels off at `most`,
+        # since a tag that barely moved in training can be a hundred deviations off, where gains say little.
         most = _MOST_INPUT_ERROR * self.learner.usual_error
-        of_suspect = most * np.tanh(self.influence.of_errors(rows.error * ~rows.blind) / (2 * most))
-        of_lost = self.influence.of_errors(rows.error * rows.blind)
+        of_suspect = most * np.tanh(self.influence.movement(rows.error * ~rows.blind) / (2 * most))
+        of_lost = self.influence.movement(rows.error * rows.blind)
         return BufferedRows(
             times=rows.times,
             run=rows.times - age * self.period,
