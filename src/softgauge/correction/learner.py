@@ -14,7 +14,7 @@ from typing import Annotated
 
 import numpy as np
 
-from softgauge.clean.target_scale import TargetScale
+from softgauge.clean.scale import TargetScale
 from softgauge.core.arrays import Floats, Ints
 from softgauge.core.storage import stored_as
 from softgauge.core.times import DAY, LONG_AGO

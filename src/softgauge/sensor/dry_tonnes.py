@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from softgauge.clean.cleaner import BLIND, Checks, CheckState, Cleaning, Flag, learn_checks
-from softgauge.clean.fill import FillState, ForwardFill
-from softgauge.clean.grid import Grid, GridState
+from softgauge.clean.grid import FillState, ForwardFill, Grid, GridState
 from softgauge.clean.wiring import Filled
 from softgauge.core.arrays import Bools, Floats, forward_fill
 from softgauge.core.samples import Block, Quality, Samples, match_tag

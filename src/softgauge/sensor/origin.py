@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from softgauge.clean.off_state import NEAR_ZERO, meter_off, typical_size
+from softgauge.clean.flatline import NEAR_ZERO, meter_off, typical_size
 from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.codes import is_named_state, state_number, state_of
 from softgauge.core.errors import UserError
