@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from softgauge.core.times import HOUR, SECOND
-from softgauge.tonnage import Rates, tally, totals
+from softgauge.tonnage import RateEstimates, tally, totals
 
 SHIFTS = dt.time(6), dt.time(18)
 
 
 def sure(dry_tph):
-    return Rates(dry_tph, dry_tph, dry_tph, np.zeros(len(dry_tph), bool))
+    return RateEstimates(dry_tph, dry_tph, dry_tph, np.zeros(len(dry_tph), bool))
 
 
 def hourly(start, hours, zone=None):

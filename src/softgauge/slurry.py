@@ -1,5 +1,9 @@
 """Slurry arithmetic: percent solids by mass, pulp SG and dry tonnage.
 
+All of it follows from one balance. The volumes of solids and liquid add up, so with w percent solids,
+
+    volume of 100 t of pulp = w / solids SG + (100 - w) / liquid SG    [m3]
+
 Every function takes numbers or arrays. A density that no such slurry can have gives NaN.
 """
 
@@ -16,7 +20,15 @@ from softgauge.core.signals import Floats
 DensityUnit = Literal["percent_solids", "pulp_sg", "kg/m3"]
 FlowUnit = Literal["m3/h", "m3/min", "m3/s", "L/s", "L/min", "usgpm"]
 
-_M3H_PER_UNIT: dict[FlowUnit, float] = {
+PERCENT = 100.0
+DENSITY_RANGES: dict[DensityUnit, tuple[float, float]] = {
+    "pulp_sg": (1, 3),
+    "percent_solids": (3, 90),
+    "kg/m3": (1000, 3000),
+}
+"""What a slurry's density can be in each unit. The ranges do not overlap, so a value shows its unit."""
+_UNITS_PER_SG = {"pulp_sg": 1.0, "kg/m3": 1000.0}
+_M3H_PER_UNIT = {
     "m3/h": 1.0,
     "m3/min": 60.0,
     "m3/s": 3600.0,
@@ -24,23 +36,18 @@ _M3H_PER_UNIT: dict[FlowUnit, float] = {
     "L/min": 0.06,
     "usgpm": 0.003785411784 * 60,
 }
-_KG_M3_PER_SG = 1000.0
-PERCENT = 100.0
-DENSITY_RANGES: dict[DensityUnit, tuple[float, float]] = {
-    "pulp_sg": (1, 3),
-    "percent_solids": (3, 90),
-    "kg/m3": (1000, 3000),
-}
-"""What a slurry's density can be in each unit. They do not overlap."""
 
 
 def is_percentage(name: str, unit: str) -> bool:
-    """By a target's name and unit."""
+    """Whether a target's name or unit says that it is a percentage."""
     return bool(re.search(r"%|percent|pct|recovery|回收率", f"{name} {unit}", re.IGNORECASE))
 
 
 def typed_as_sg(name: str, unit: str, results: Floats) -> tuple[float, float] | None:
-    """For a target that is percent solids, the range of a blank, or of a Marcy scale's SG ring."""
+    """The range in which a result of percent solids is really a blank, or an SG read off a Marcy scale.
+
+    None unless the target's name or unit says that it is a density, and its results are in percent solids.
+    """
     low, high = DENSITY_RANGES["percent_solids"]
     is_density = re.search(r"dens|solid|marcy|(?<![a-z])cw(?![a-z])|浓度", f"{name} {unit}", re.IGNORECASE)
     in_percent = low < np.quantile(results, 0.02) and np.median(results) <= high
@@ -49,13 +56,13 @@ def typed_as_sg(name: str, unit: str, results: Floats) -> tuple[float, float] | 
 
 def pulp_sg(percent_solids: ArrayLike, solids_sg: float | Floats, liquid_sg: float = 1.0) -> Floats:
     """The SG of a pulp that holds this percentage of solids by mass."""
-    sg = 100 / _volume(_within(percent_solids, 0.0, 100.0), solids_sg, liquid_sg)
+    sg = 100 / _volume_of_100_t(percent_solids, solids_sg, liquid_sg)
     return np.clip(sg, liquid_sg, solids_sg)  # Rounding must not carry 0% or 100% out of range.
 
 
 def percent_solids(pulp_sg: ArrayLike, solids_sg: float | Floats, liquid_sg: float = 1.0) -> Floats:
     """The percentage of solids by mass in a pulp of this SG."""
-    sg = _within(pulp_sg, liquid_sg, solids_sg)
+    sg = _nan_outside(pulp_sg, liquid_sg, solids_sg)
     return 100 * ((1 / liquid_sg - 1 / sg) / (1 / liquid_sg - 1 / solids_sg))
 
 
@@ -63,8 +70,8 @@ def dry_tph(
     percent_solids: ArrayLike, flow_m3h: ArrayLike, solids_sg: float | Floats, liquid_sg: float = 1.0
 ) -> Floats:
     """Dry tonnes per hour in a flow of pulp. A reverse flow gives a negative tonnage."""
-    percent = _within(percent_solids, 0.0, 100.0)
-    return percent / _volume(percent, solids_sg, liquid_sg) * _finite(flow_m3h)
+    dry_t_per_m3 = np.divide(percent_solids, _volume_of_100_t(percent_solids, solids_sg, liquid_sg))
+    return dry_t_per_m3 * np.where(np.isfinite(flow_m3h), flow_m3h, np.nan)
 
 
 class Slurry(Options):
@@ -77,7 +84,7 @@ class Slurry(Options):
     liquid_sg: float = option(1.0, "NUMBER", "Of the liquor.", gt=0)
 
     @model_validator(mode="after")
-    def _solids_sink(self) -> Self:
+    def _solids_are_heavier(self) -> Self:
         if self.solids_sg <= self.liquid_sg:
             raise ValueError(
                 f"solids_sg ({self.solids_sg:g}) must be above liquid_sg ({self.liquid_sg:g}). "
@@ -86,37 +93,32 @@ class Slurry(Options):
         return self
 
     def dry_tph(self, density: ArrayLike, flow: ArrayLike) -> Floats:
-        """Dry t/h from a density and a flow, each in this slurry's own unit."""
-        unit = self.density_unit
-        solids = density if unit == "percent_solids" else self._percent_solids(density, unit)
+        """Dry t/h from a density and a flow, each in this slurry's unit."""
+        solids = self._percent_solids(density, self.density_unit)
         flow_m3h = np.asarray(flow, float) * _M3H_PER_UNIT[self.flow_unit]
         return dry_tph(solids, flow_m3h, self.solids_sg, self.liquid_sg)
 
     def convert(self, value: ArrayLike, from_unit: DensityUnit) -> Floats:
-        """A density given in `from_unit`, in this slurry's own density unit."""
+        """A density given in `from_unit`, in this slurry's density unit."""
         solids = self._percent_solids(value, from_unit)
         if self.density_unit == "percent_solids":
             return solids
-        sg = pulp_sg(solids, self.solids_sg, self.liquid_sg)
-        return sg * _KG_M3_PER_SG if self.density_unit == "kg/m3" else sg
+        return pulp_sg(solids, self.solids_sg, self.liquid_sg) * _UNITS_PER_SG[self.density_unit]
 
     def _percent_solids(self, density: ArrayLike, unit: DensityUnit) -> Floats:
         if unit == "percent_solids":
-            return _within(density, 0.0, 100.0)
-        per_sg = {"pulp_sg": 1.0, "kg/m3": _KG_M3_PER_SG}[unit]
-        return percent_solids(np.asarray(density, float) / per_sg, self.solids_sg, self.liquid_sg)
+            return _nan_outside(density, 0, 100)
+        sg = np.asarray(density, float) / _UNITS_PER_SG[unit]
+        return percent_solids(sg, self.solids_sg, self.liquid_sg)
 
 
-def _volume(percent_solids: Floats, solids_sg: float | Floats, liquid_sg: float) -> Floats:
-    """Of 100 t of pulp, in m3."""
-    return percent_solids / solids_sg + (100 - percent_solids) / liquid_sg
+def _volume_of_100_t(percent_solids: ArrayLike, solids_sg: float | Floats, liquid_sg: float) -> Floats:
+    """The volume of 100 t of pulp, in m3."""
+    solids_t = _nan_outside(percent_solids, 0, 100)
+    return solids_t / solids_sg + (100 - solids_t) / liquid_sg
 
 
-def _within(values: ArrayLike, low: float, high: float | Floats) -> Floats:
+def _nan_outside(values: ArrayLike, low: float, high: float | Floats) -> Floats:
     array = np.asarray(values, float)
     # Indexing with () turns a 0-d array back into a number.
     return np.where((array >= low) & (array <= high), array, np.nan)[()]
-
-
-def _finite(values: ArrayLike) -> Floats:
-    return np.where(np.isfinite(values), values, np.nan)

@@ -1,7 +1,8 @@
-"""Dry tonnes by shift and by day, each with its interval and its measured, uncertain and unmeasured parts.
+"""Totals of a rate by shift and by day, each with its interval and its good, uncertain and unmeasured parts.
 
-Tonnes are tallied in five-minute slots, so a total does not depend on how the rows arrived, and the
-shift times can change afterwards.
+`tally` integrates a rate into five-minute slots, and `totals` adds the slots up. So a total does not depend
+on how the rows arrived, and the shift times can change afterwards. Only `Tonnage` is particular to dry
+tonnes: the rest takes any rate per hour, and calls its integral an amount. Times are in nanoseconds.
 """
 
 import datetime as dt
@@ -20,144 +21,166 @@ from softgauge.core.times import DAY, HOUR, LONG_AGO, SECOND
 from softgauge.slurry import Slurry
 
 SLOT = 300 * SECOND
+ShiftStarts = tuple[dt.time, ...]
+"""When each shift starts, in plant time. The production day starts with the first."""
+TotalKind = Literal["shift", "day"]
 
 
 class Tonnage(Slurry):
-    """How a density estimate becomes tonnes."""
+    """The settings by which a density estimate becomes dry tonnes."""
 
     flow: str = option(..., "TAG", "Add dry_tph and totals, from the density and this flow.")
     max_flow: float | None = option(None, "NUMBER", "A flow above this is a faulty reading.", gt=0)
-    shifts: tuple[dt.time, ...] = option(
+    shifts: ShiftStarts = option(
         (dt.time(6), dt.time(18)), "HH:MM", "A shift's start (06:00, 18:00).", "--shift", min_length=1
     )
-    """When each starts, in plant time. The production day starts with the first."""
 
     @field_validator("shifts")
     @classmethod
-    def _on_slots(cls, shifts: tuple[dt.time, ...]) -> tuple[dt.time, ...]:
-        if any(each.minute % 5 or each.second or each.microsecond or each.tzinfo for each in shifts):
+    def _start_with_a_slot(cls, shifts: ShiftStarts) -> ShiftStarts:
+        if any(start.minute % 5 or start.second or start.microsecond or start.tzinfo for start in shifts):
             raise ValueError("a shift starts at a whole five minutes of plant time, such as 06:00 or 18:30")
         return shifts
 
     @cached_property
     def basis(self) -> str:
-        """What the tonnes rest on, to be shown with every total."""
+        """The assumptions behind the tonnes, in words, to be shown with every total."""
         liquid = f", liquid SG {self.liquid_sg:g}" if self.liquid_sg != 1 else ""
         units = f"density as {self.density_unit}, {self.flow} in {self.flow_unit}"
         return f"solids SG {self.solids_sg:g}{liquid}, {units}"
 
 
 @dataclass(frozen=True)
-class Rates:
-    """Dry t/h [rows], NaN where it is unknown, with its interval."""
+class RateEstimates:
+    """An estimated rate, such as dry t/h, and its interval. Arrays are [rows]."""
 
     dry_tph: Floats
+    """The amount per hour, or NaN where it is unknown."""
     lower: Floats
     upper: Floats
     uncertain: Bools
-    """The density or the flow is in doubt."""
+    """Whether something that the rate comes from, such as the density or the flow, is uncertain."""
 
     @classmethod
-    def unknown(cls, rows: int) -> "Rates":
-        none = np.full(rows, np.nan)
-        return cls(none, none, none, np.zeros(rows, bool))
+    def unknown(cls, rows: int) -> "RateEstimates":
+        nan = np.full(rows, np.nan)
+        return cls(nan, nan, nan, np.zeros(rows, bool))
 
 
-class Sums(NamedTuple):
-    """What a slot adds up. Times are in nanoseconds, and each uncertain part is within its whole."""
+class SlotSums(NamedTuple):
+    """What a slot adds up. The uncertain amount and time are parts of the first two."""
 
-    tonnes: float
-    counted: float
-    uncertain_tonnes: float
-    uncertain: float
+    amount: float
+    counted_time: float
+    uncertain_amount: float
+    uncertain_time: float
     lower: float
     upper: float
 
 
 @dataclass(frozen=True)
 class Tally:
+    """The slots in which a rate was known, in time order."""
+
     starts: Ints
-    """[slots], in time order."""
+    """When each slot starts [slots]."""
     sums: Floats
-    """[slots, the fields of `Sums`]."""
+    """[slots, the fields of `SlotSums`]."""
 
 
 @dataclass(frozen=True)
 class Total:
-    kind: Literal["shift", "day"]
+    """The amount of one shift or production day."""
+
+    kind: TotalKind
     start: int
     end: int
     tonnes: float | None
-    """Measured and uncertain together. None when no part of the time had a usable estimate."""
+    """The measured and uncertain amounts together. None when the rate was never known."""
     lower: float | None
     upper: float | None
     """The sums of the rows' limits, since their errors are mostly one bias, which does not average out."""
     measured_tonnes: float
     uncertain_tonnes: float
     measured: int
-    """The time with a good estimate and a sound flow."""
+    """The time with a good rate."""
     uncertain: int
+    """The time with an uncertain rate."""
     unmeasured: int
-    """The time so far with no usable estimate or flow. Its tonnes are unknown, not zero."""
+    """The time so far with no rate. Its amount is unknown, not zero."""
 
 
-def tally(times: Ints, period: int, rates: Rates, counted_until: int = LONG_AGO) -> Tally:
-    """Each row stands for the period that ends at its time, less any part that is already counted."""
-    (row,) = np.isfinite(rates.dry_tph).nonzero()
-    ends = times[row]
-    starts = np.maximum(ends - period, np.minimum(ends, counted_until))
-    slot = (ends - 1) // SLOT * SLOT
-    if np.count_nonzero(starts < slot):  # Those rows are cut where a slot begins.
-        pieces = slot // SLOT - starts // SLOT + 1
-        of = np.arange(len(ends)).repeat(pieces)
-        slot = slot[of] + (np.arange(1, len(of) + 1) - pieces.cumsum()[of]) * SLOT
-        row, starts, ends = row[of], np.maximum(starts[of], slot), np.minimum(ends[of], slot + SLOT)
-    overlap = (ends - starts).astype(float)
-    hours = overlap / HOUR
-    tonnes, doubt = rates.dry_tph[row] * hours, rates.uncertain[row].astype(float)
-    parts = (
-        tonnes,
-        overlap,
-        tonnes * doubt,
-        overlap * doubt,
-        rates.lower[row] * hours,
-        rates.upper[row] * hours,
-    )
-    if len(slot) < 2:
-        return Tally(slot, np.array(parts).T)
-    (opening,) = (slot != np.concatenate([slot[:1] - 1, slot[:-1]])).nonzero()
-    return Tally(slot[opening], np.add.reduceat(np.array(parts).T, opening))
+def tally(times: Ints, period: int, rates: RateEstimates, counted_until: int = LONG_AGO) -> Tally:
+    """Integrate a rate into slots.
+
+    Each row stands for the period that ends at its time, less any part before `counted_until`.
+    """
+    rows = np.flatnonzero(np.isfinite(rates.dry_tph))
+    ends = times[rows]
+    starts = np.clip(counted_until, ends - period, ends)
+    # Cut each row's time into a piece for every slot that it touches.
+    last_slots = (ends - 1) // SLOT
+    piece_counts = np.maximum(last_slots - starts // SLOT + 1, 1)
+    pieces_to_come = piece_counts.cumsum().repeat(piece_counts) - np.arange(1, piece_counts.sum() + 1)
+    rows, starts, ends, last_slots = np.repeat([rows, starts, ends, last_slots], piece_counts, axis=1)
+    slots = (last_slots - pieces_to_come) * SLOT
+    durations = np.minimum(ends, slots + SLOT) - np.maximum(starts, slots)
+
+    hours = durations / HOUR
+    amounts = rates.dry_tph[rows] * hours
+    uncertain = rates.uncertain[rows]
+    lower = rates.lower[rows] * hours
+    upper = rates.upper[rows] * hours
+    pieces = np.column_stack([amounts, durations, amounts * uncertain, durations * uncertain, lower, upper])
+    slots, first_pieces = np.unique(slots, return_index=True)
+    return Tally(slots, np.add.reduceat(pieces, first_pieces))
 
 
-def totals(slots: Tally, shifts: tuple[dt.time, ...], zone: str | None, first: int, last: int) -> list[Total]:
+def totals(slots: Tally, shifts: ShiftStarts, zone: str | None, first: int, last: int) -> list[Total]:
     """Every shift, then every day, that overlaps the time from `first` to `last`, the latest row.
 
     With no `zone`, shift times are on the rows' own clock.
     """
-    found = []
-    starts: dict[Literal["shift", "day"], tuple[dt.time, ...]] = {"shift": shifts, "day": shifts[:1]}
-    for kind, times in starts.items():
-        for start, end in pairwise(shift_edges(times, zone, first, last)):
-            if start < last and end > first:
-                inside = slice(*slots.starts.searchsorted([start, end]))
-                found.append(_total(kind, start, end, min(end, last), slots.sums[inside].sum(axis=0)))
-    return found
+    starts_by_kind: dict[TotalKind, ShiftStarts] = {"shift": shifts, "day": shifts[:1]}
+    return [
+        _total(slots, kind, start, end, last)
+        for kind, starts in starts_by_kind.items()
+        for start, end in pairwise(shift_edges(starts, zone, first, last))
+        if start < last and end > first
+    ]
 
 
-def _total(kind: Literal["shift", "day"], start: int, end: int, until: int, sums: Floats) -> Total:
-    slot = Sums(*sums.tolist())
-    counted, uncertain = round(slot.counted), round(slot.uncertain)
-    tonnes, lower, upper = (
-        each if counted and np.isfinite(each) else None for each in (slot.tonnes, slot.lower, slot.upper)
+def _total(slots: Tally, kind: TotalKind, start: int, end: int, last: int) -> Total:
+    inside = slice(*slots.starts.searchsorted([start, end]))
+    sums = SlotSums(*slots.sums[inside].sum(axis=0).tolist())
+    counted_time = round(sums.counted_time)
+    uncertain_time = round(sums.uncertain_time)
+    amount, lower, upper = (
+        value if counted_time and np.isfinite(value) else None
+        for value in (sums.amount, sums.lower, sums.upper)
     )
-    parts = max(0.0, slot.tonnes - slot.uncertain_tonnes), slot.uncertain_tonnes
-    times = counted - uncertain, uncertain, until - start - counted
-    return Total(kind, start, end, tonnes, lower, upper, *parts, *times)
+    return Total(
+        kind,
+        start,
+        end,
+        amount,
+        lower,
+        upper,
+        measured_tonnes=max(0.0, sums.amount - sums.uncertain_amount),
+        uncertain_tonnes=sums.uncertain_amount,
+        measured=counted_time - uncertain_time,
+        uncertain=uncertain_time,
+        unmeasured=min(end, last) - start - counted_time,
+    )
 
 
-def shift_edges(times: tuple[dt.time, ...], zone: str | None, first: int, last: int) -> list[int]:
-    """When shifts start, from some days before `first` to some days after `last`."""
+def shift_edges(shifts: ShiftStarts, zone: str | None, first: int, last: int) -> list[int]:
+    """The times at which shifts start, from two days before `first` to two days after `last`."""
     clock = ZoneInfo(zone) if zone else dt.UTC
     dates = (dt.date(1970, 1, 1) + dt.timedelta(days) for days in range(first // DAY - 2, last // DAY + 3))
-    moments = (dt.datetime.combine(date, time, clock) for date in dates for time in times)
+    moments = (dt.datetime.combine(date, start, clock) for date in dates for start in shifts)
     return sorted({int(moment.timestamp()) * SECOND for moment in moments})
+
+
+Rates = RateEstimates  # RENAMED
+Sums = SlotSums  # RENAMED

@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from scipy.signal import correlate
 
 from softgauge.simulate.circuit import BELT_S, PERIOD_S, TAILS_LINE_S, Stream, run_circuit
-from softgauge.simulate.dynamics import Panel, Run
+from softgauge.simulate.dynamics import Simulation
 
 
 @pytest.fixture(scope="module")
 def circuit():
-    panel = Panel(Run.seeded(60_000, PERIOD_S, seed=0))
-    balance = run_circuit(panel)
-    return panel.frame().drop(columns="time"), balance
+    sim = Simulation(60_000, PERIOD_S, seed=0)
+    streams = run_circuit(sim)
+    return sim.frame().drop(columns="time"), [stream.solids_tph for stream in streams]
 
 
 def lead_s(early, late):
@@ -25,17 +25,16 @@ def lead_s(early, late):
 def test_a_pulse_arrives_whole_and_no_sooner_than_the_dead_time(dead_rows, residence_s):
     pulse = np.zeros(800)
     pulse[10] = 7
-    out = Stream(pulse, 2 * pulse).through(Run.seeded(800, 5, 0), 5 * dead_rows, residence_s)
+    out = Stream(pulse, 2 * pulse).through(Simulation(800, 5, 0), 5 * dead_rows, residence_s)
     assert np.flatnonzero(out.solids_tph)[0] == 10 + dead_rows
     assert (out.solids_tph.sum(), out.water_m3h.sum()) == pytest.approx((7, 14))
 
 
 def test_ore_in_equals_products_out_but_for_what_the_vessels_hold(circuit):
-    _, balance = circuit
-    products = [balance.pebbles, balance.concentrate, balance.tails]
+    _, (ore, *products) = circuit
     assert np.min(products) > 0
-    held_t = np.cumsum(balance.ore - sum(products)) * PERIOD_S / 3600
-    assert np.abs(held_t).max() < 0.3 * balance.ore.mean()  # Under 20 minutes of feed, in 83 hours.
+    held_t = np.cumsum(ore - sum(products)) * PERIOD_S / 3600
+    assert np.abs(held_t).max() < 0.3 * ore.mean()  # Under 20 minutes of feed, in 83 hours.
 
 
 def test_tags_lead_the_target_in_the_order_of_the_flowsheet(circuit):

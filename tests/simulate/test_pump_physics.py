@@ -3,31 +3,38 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from softgauge.simulate.dynamics import Run
-from softgauge.simulate.pump import AREA_M2, LEVEL_SETPOINT_M, Pump, plant_feed, pump_out, simulate_pump
+from softgauge.simulate.dynamics import Simulation
+from softgauge.simulate.pump import (
+    LEVEL_SETPOINT_M,
+    SUMP_AREA_M2,
+    CentrifugalPump,
+    plant_feed,
+    pump_out,
+    simulate_pump,
+)
 
 
 def run_sump(seed=0, rows=2000, period_s=10, wear=0.3, **steady):
-    run = Run.seeded(rows, period_s, seed)
+    run = Simulation(rows, period_s, seed)
     feed = replace(plant_feed(run), **{name: np.full(rows, value) for name, value in steady.items()})
-    return feed, pump_out(run, feed, Pump(), np.full(rows, wear), np.ones(rows, bool))
+    return feed, pump_out(run, feed, np.full(rows, wear), np.ones(rows, bool))
 
 
 def test_affinity_laws():
-    pump = Pump()
+    pump = CentrifugalPump()
     speed = pump.speed_for(400, 25, 0.9)
     assert pump.speed_for(400 / 2, 25 / 4, 0.9) == pytest.approx(speed / 2)
     assert pump.power_kw(speed / 2, 400 / 2, 1.2) == pytest.approx(pump.power_kw(speed, 400, 1.2) / 8)
 
 
 def test_the_pump_gives_the_water_less_power_than_it_takes():
-    pump, flow = Pump(), np.linspace(0, 900, 50)
+    pump, flow = CentrifugalPump(), np.linspace(0, 900, 50)
     water_kw = 9.81 * flow / 3600 * (pump.shutoff_head_m - pump.droop * flow**2)
     assert 0.65 < (water_kw / pump.power_kw(1, flow, 1)).max() < 0.85
 
 
 def test_current_barely_moves_at_light_load():
-    pump = Pump()
+    pump = CentrifugalPump()
     full_load = pump.motor_kw / pump.best_power_kw
     idle, tenth, most, full = pump.current_a(1.0, pump.best_flow_m3h, full_load * np.array([0, 0.1, 0.9, 1]))
     assert (idle, full) == pytest.approx((pump.magnetising_a, pump.full_load_a))
@@ -50,7 +57,7 @@ def test_the_sump_conserves_volume_and_mass():
     feed, state = run_sump(solids_sg=2.7)
     hours = 10 / 3600
     inflow_sg = 1 / (feed.percent_solids / 270 + 1 - feed.percent_solids / 100)
-    held_m3 = AREA_M2 * state.level_m
+    held_m3 = SUMP_AREA_M2 * state.level_m
     np.testing.assert_allclose(np.diff(held_m3), (feed.flow_m3h - state.flow_m3h)[:-1] * hours, atol=1e-9)
     gained_t = (feed.flow_m3h * inflow_sg - state.flow_m3h * state.pulp_sg)[:-1] * hours
     np.testing.assert_allclose(np.diff(held_m3 * state.pulp_sg), gained_t, atol=1e-9)

@@ -1,6 +1,6 @@
-"""What every simulated plant is built from: a clock, disturbances, mixing, dead time and instruments."""
+"""What every simulated plant is built from: a clock, disturbances, lags, dead times and instruments."""
 
-from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,55 +12,65 @@ MINUTE_S = 60
 HOUR_S = 3600
 DAY_S = 86400
 MAX_ROWS = 2_000_000
-START = pd.Timestamp("2025-01-06")
-_SPIKE_SHARE = 0.0005
+"""The circuit's readings then take about 1 GB."""
+
+_INSTRUMENTS = pd.read_csv(Path(__file__).with_name("instruments.csv"), index_col="tag")
+"""The instrument list of all three plants, with a row for each tag.
+
+| Column | Meaning |
+|---|---|
+| `noise` | the standard deviation of each reading, in the tag's `unit` |
+| `drift` | the standard deviation of the calibration, as a share of the reading; it changes over days |
+| `decimals` | how many the historian keeps |
+| `spikes` | whether one reading in 2,000 is off by 10% to 50% |
+| `full_scale` | the top of the transmitter's range, whose bottom is zero |
+"""
 
 
 def check_rows(rows: int) -> None:
+    """Refuse a number of rows that cannot be simulated."""
     if not 1 <= rows <= MAX_ROWS:
-        raise UserError(f"Cannot simulate {rows:,} rows. Ask for 1 to {MAX_ROWS:,}.")
+        raise UserError(f"Cannot simulate {rows:,} rows.", f"Use `rows=` from 1 to {MAX_ROWS:,}.")
 
 
-def _lagged(series: Floats, keep: float) -> Floats:
-    """A first-order lag that starts at the first value. SciPy's is slow to import."""
-    return pd.Series(series, copy=False).ewm(alpha=1 - keep, adjust=False).mean().to_numpy(copy=True)
+def _first_order_lag(series: Floats, decay: float) -> Floats:
+    """y[0] = x[0], and y[t] = decay y[t - 1] + (1 - decay) x[t]. SciPy's filter is slow to import."""
+    return pd.Series(series, copy=False).ewm(alpha=1 - decay, adjust=False).mean().to_numpy(copy=True)
 
 
-@dataclass(frozen=True)
-class Run:
-    """One simulation's clock and its source of chance. Every series is [rows]."""
+class Simulation:
+    """One run of a plant: its clock, its random numbers and the readings so far. Every series is [rows]."""
 
-    rows: int
-    period_s: int
-    rng: np.random.Generator
-
-    @classmethod
-    def seeded(cls, rows: int, period_s: int, seed: int) -> "Run":
+    def __init__(self, rows: int, period_s: int, seed: int) -> None:
         check_rows(rows)
         if seed < 0:
-            raise UserError(f"The seed {seed} is negative. Give 0 or more.")
-        return cls(rows, period_s, np.random.default_rng(seed))
+            raise UserError(f"The seed {seed} is negative.", "Set `seed=` to 0 or more.")
+        self.rows = rows
+        self.period_s = period_s
+        self.rng = np.random.default_rng(seed)
+        self.seconds = np.arange(rows, dtype=float) * period_s
+        self.times = pd.date_range("2025-01-06", periods=rows, freq=f"{period_s}s", unit="ns")
+        self.readings: dict[str, Floats] = {}
 
-    def seconds(self) -> Floats:
-        return np.arange(self.rows, dtype=float) * self.period_s
+    def wander(self, sd: float, time_constant_s: float) -> Floats:
+        """A disturbance about zero with this standard deviation: a stationary AR(1) process."""
+        decay = np.exp(-self.period_s / time_constant_s)
+        noise = sd * self.rng.standard_normal(self.rows)
+        # The lag shrinks white noise by this factor, but passes the first row as it is.
+        noise[1:] *= np.sqrt(1 - decay**2) / (1 - decay)
+        return _first_order_lag(noise, decay)
 
-    def times(self) -> pd.DatetimeIndex:
-        return pd.date_range(START, periods=self.rows, freq=f"{self.period_s}s", unit="ns")
+    def factor(self, sd: float, time_constant_s: float) -> Floats:
+        """A positive disturbance about 1, whose logarithm wanders."""
+        return np.exp(self.wander(sd, time_constant_s))
 
-    def wander(self, spread: float, memory_s: float) -> Floats:
-        """A disturbance about zero with this standard deviation, which forgets its past over `memory_s`."""
-        keep = np.exp(-self.period_s / memory_s)
-        kicks = spread * self.rng.standard_normal(self.rows)
-        kicks[1:] *= np.sqrt(1 - keep**2) / (1 - keep)  # The first is whole, so row 0 has the right spread.
-        return _lagged(kicks, keep)
+    def setpoint(self, reach: float, every_s: float) -> Floats:
+        """An operator's setting: held, and moved within +-`reach` of zero on average once in `every_s`."""
+        moves_so_far = np.cumsum(self.rng.random(self.rows) < self.period_s / every_s)
+        return self.rng.uniform(-reach, reach, moves_so_far[-1] + 1)[moves_so_far]
 
-    def moves(self, reach: float, every_s: float) -> Floats:
-        """An operator's setpoint: held, then moved within +-`reach`, on average once in `every_s`."""
-        move = np.cumsum(self.rng.random(self.rows) < self.period_s / every_s)
-        return self.rng.uniform(-reach, reach, move[-1] + 1)[move]
-
-    def spells(self, every_s: float, lasting_s: float) -> Floats:
-        """1 during upsets that come at random, otherwise 0. Both times are means."""
+    def upsets(self, every_s: float, lasting_s: float) -> Floats:
+        """1 during upsets, which come as a Poisson process, and otherwise 0. Both times are means."""
         upset = np.zeros(self.rows)
         count = self.rng.poisson(self.rows * self.period_s / every_s)
         lengths = np.ceil(self.rng.exponential(lasting_s / self.period_s, count)).astype(int)
@@ -69,57 +79,35 @@ class Run:
         return upset
 
     def daily(self, amplitude: float, peak_hour: float = 15) -> Floats:
-        return amplitude * np.cos(2 * np.pi * (self.seconds() - peak_hour * HOUR_S) / DAY_S)
+        """A cycle of 24 hours about zero."""
+        return amplitude * np.cos(2 * np.pi * (self.seconds - peak_hour * HOUR_S) / DAY_S)
 
-    def mix(self, inflow: Floats, residence_s: float) -> Floats:
-        """What leaves a stirred tank that starts in balance. All that goes in comes out."""
-        keep = np.exp(-self.period_s / residence_s)
-        return inflow[0] + _lagged(inflow - inflow[0], keep)
+    def lag(self, inflow: Floats, residence_s: float) -> Floats:
+        """What leaves a stirred tank that starts in balance: residence * d(out)/dt = in - out."""
+        return inflow[0] + _first_order_lag(inflow - inflow[0], np.exp(-self.period_s / residence_s))
+
+    def surge(self, flow: Floats, time_constant_s: float) -> Floats:
+        """How far a flow is above its recent mean, which is what a level loop has yet to catch up with."""
+        return flow - self.lag(flow, time_constant_s)
 
     def delay(self, inflow: Floats, dead_time_s: float) -> Floats:
-        """What leaves a belt or a pipe that starts in balance."""
-        shift = min(round(dead_time_s / self.period_s), self.rows)
-        return np.concatenate([np.full(shift, inflow[0]), inflow[: self.rows - shift]])
+        """What leaves a belt or a pipe that starts in balance: out(t) = in(t - dead time)."""
+        dead_rows = round(dead_time_s / self.period_s)
+        return np.pad(inflow, (dead_rows, 0), "edge")[: self.rows]
 
-
-@dataclass(frozen=True)
-class Instrument:
-    noise: float
-    """Standard deviation of each reading, in the tag's unit."""
-    drift: float
-    """Standard deviation of the calibration, as a share of the reading. It changes over days."""
-    decimals: int
-    spikes: bool = True
-    top: float = np.inf
-    """The top of the transmitter's range. The bottom is zero."""
-
-    def read(self, truth: Floats, run: Run) -> Floats:
-        """What the historian records: [rows], NaN during dropouts. A true zero reads zero."""
-        reading = truth * (1 + run.wander(self.drift, 3 * DAY_S)) + run.rng.normal(0, self.noise, run.rows)
-        if self.spikes:
-            hit = run.rng.integers(run.rows, size=run.rng.binomial(run.rows, _SPIKE_SHARE))
-            reading[hit] *= 1 + run.rng.choice([-1, 1], len(hit)) * run.rng.uniform(0.1, 0.5, len(hit))
+    def record(self, tag: str, truth: Floats) -> None:
+        """Keep what the tag's instrument reads: truth * calibration + noise, and NaN in dropouts."""
+        instrument = _INSTRUMENTS.loc[tag]
+        calibration = 1 + self.wander(instrument.drift, 3 * DAY_S)
+        reading = truth * calibration + self.rng.normal(0, instrument.noise, self.rows)
+        if instrument.spikes:
+            count = self.rng.binomial(self.rows, 1 / 2000)
+            spiked = self.rng.integers(self.rows, size=count)
+            reading[spiked] *= 1 + self.rng.choice([-1, 1], count) * self.rng.uniform(0.1, 0.5, count)
         reading[truth == 0] = 0
-        reading[run.spells(every_s=8 * HOUR_S, lasting_s=60) > 0] = np.nan
-        return np.clip(reading, 0, self.top).round(self.decimals)
-
-
-@dataclass(frozen=True)
-class Panel:
-    """Collects a plant's readings, so that each true series can be dropped once it has been read."""
-
-    run: Run
-    readings: dict[str, Floats] = field(default_factory=dict)
-
-    def record(self, tag: str, truth: Floats, instrument: Instrument) -> None:
-        self.readings[tag] = instrument.read(truth, self.run)
+        reading[self.upsets(every_s=8 * HOUR_S, lasting_s=60) > 0] = np.nan
+        self.readings[tag] = reading.clip(0, instrument.full_scale).round(instrument.decimals)
 
     def frame(self) -> pd.DataFrame:
-        return pd.DataFrame({"time": self.run.times(), **self.readings}, copy=False)
-
-
-AMMETER = Instrument(noise=0.6, drift=0.003, decimals=1)
-DRIVE_FREQUENCY = Instrument(noise=0.02, drift=0.0, decimals=2, spikes=False)
-LEVEL = Instrument(noise=0.6, drift=0.005, decimals=1, top=100)
-DENSITY_GAUGE = Instrument(noise=0.2, drift=0.004, decimals=2, spikes=False, top=100)
-FLOWMETER = Instrument(noise=4.0, drift=0.007, decimals=1)
+        """`time`, and then the tags in the order that they were recorded."""
+        return pd.DataFrame({"time": self.times, **self.readings}, copy=False)
