@@ -17,11 +17,10 @@ import numpy as np
 import pandas as pd
 
 import softgauge
-from softgauge.core.labs import NO_RESULTS, LabResults
+from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.times import NEVER, parse_duration
-from softgauge.exporting.block.describe import Block
-from softgauge.exporting.block.scans import recorded_calls
-from softgauge.exporting.equation import exportable
+from softgauge.exporting.block_export import BlockExport
+from softgauge.exporting.calls import recorded_calls
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
 
@@ -49,8 +48,7 @@ class BlockAsSensor(ByTag):
 
     def __init__(self, sensor: "softgauge.Sensor") -> None:
         super().__init__(sensor)
-        equation, test = exportable(sensor)
-        self.block = Block(sensor, equation, test.bias_share, test.lab_rows)
+        self.block = BlockExport(sensor, sensor_id="").block
 
     def predict(self, tags: pd.DataFrame, lab: pd.DataFrame | None, lab_delay: str | None) -> pd.DataFrame:
         results = NO_RESULTS

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import model_validator
 
+from softgauge.core.arrays import Floats
 from softgauge.core.settings import Options, option
-from softgauge.core.signals import Floats
 
 DensityUnit = Literal["percent_solids", "pulp_sg", "kg/m3"]
 FlowUnit = Literal["m3/h", "m3/min", "m3/s", "L/s", "L/min", "usgpm"]

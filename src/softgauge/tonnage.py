@@ -15,8 +15,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from pydantic import field_validator
 
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.settings import option
-from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.times import DAY, HOUR, LONG_AGO, SECOND
 from softgauge.slurry import Slurry
 

@@ -11,20 +11,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto, helper
 
 from softgauge.clean.expression import parse_expression
+from softgauge.clean.scale import TargetScale, Warp
 from softgauge.clean.wiring import Wiring
 from softgauge.cli.command import app
 from softgauge.core.errors import UserError
-from softgauge.exporting.onnx import export, members
-from softgauge.exporting.onnx.export import export_onnx
-from softgauge.exporting.onnx.formulas import Formulas
-from softgauge.exporting.onnx.graph import Graph
-from softgauge.exporting.onnx.model import build_model, graph_wiring
+from softgauge.exporting import onnx_model
+from softgauge.exporting.onnx_model import build_model, export_onnx, graph_wiring
+from softgauge.exporting.onnx_tensor import Graph, Tensor
 from softgauge.models.blend import Blend, Member, Recurrent
-from softgauge.models.linear import Linear, constant
 from softgauge.models.process import Process
 from softgauge.models.recurrent.network import Architecture, Network
 from softgauge.models.trees import Trees
-from softgauge.models.windows import Spans
+from softgauge.models.windows import Linear, Spans, constant
 from tests import plants
 
 FRAME = plants.later(plants.plant(400, seed=5)).astype(dict.fromkeys(["current", "flow", "level"], "float32"))
@@ -127,6 +125,21 @@ def test_inputs_members_and_the_estimate_keep_their_bounds(plant_fit):
     assert run(open_graph(sensor), wild) == pytest.approx([30.9, scale.invert(0.5).item()])
 
 
+def test_a_target_that_spans_decades_is_checked_on_its_own_scale(plant_fit, tmp_path):
+    sensor = with_model(
+        plant_fit.sensor, Linear(Spans((0,), (3,)), np.full(len(plant_fit.sensor.inputs), 1.1), 0.0)
+    )
+    scale = TargetScale(np.array([5.0]), np.array([1.5]), Warp(limit=0.0, width=1.0, factor=1.0))
+    sensor = replace(
+        sensor, correction=replace(sensor.correction, learner=replace(sensor.learner, scale=scale))
+    )
+    assert export_onnx(sensor, tmp_path / "m.onnx") < 1e-5
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    estimates = run(session, windows_of(session, FRAME))
+    assert estimates.max() > 100 * np.median(estimates) > 0
+    np.testing.assert_allclose(estimates, sensor.predict(FRAME)["estimate"][-len(estimates) :], rtol=1e-4)
+
+
 @pytest.mark.parametrize("missing", [np.nan, np.inf])
 def test_a_missing_value_spoils_only_its_own_window(plant_fit, missing):
     session = open_graph(plant_fit.sensor)
@@ -149,7 +162,7 @@ def test_derived_tags_are_computed_in_the_graph_and_the_check_exercises_them(pla
     assert_matches_predict(sensor, session, frame)
     wiring, envelope = graph_wiring(sensor), sensor.cleaner.envelope
     outside = envelope.apply(
-        wiring.apply(export._likely_rows(wiring, envelope, {}, 500).astype(float))[0]
+        wiring.apply(onnx_model._likely_rows(wiring, envelope, {}, 500).astype(float))[0]
     ).outside
     assert outside.mean(axis=0).max() < 0.2
 
@@ -166,7 +179,8 @@ def test_formulas_agree_with_expressions_even_where_values_are_unknown(operands)
     columns = {"a": np.repeat(levels, len(levels)), "b": np.tile(levels, len(levels))}
     expressions = [parse_expression(form.format(*operands), columns) for form in FORMS]
     graph = Graph()
-    outputs = [Formulas(graph, {"a": "a", "b": "b"}).derive(each) for each in expressions]
+    tensors = {name: Tensor(graph, name, float) for name in columns}
+    outputs = [expression.evaluate(tensors).name for expression in expressions]
     ends = (
         [helper.make_tensor_value_info(name, TensorProto.DOUBLE, None) for name in names]
         for names in (columns, outputs)
@@ -183,7 +197,7 @@ def test_formulas_agree_with_expressions_even_where_values_are_unknown(operands)
 def test_a_wrong_graph_is_not_kept(plant_fit, tmp_path, monkeypatch):
     shape, channels = Architecture("gru", 5, (4,)), len(plant_fit.sensor.inputs)
     model = Recurrent((random_network(shape, channels, np.random.default_rng(0)),))
-    monkeypatch.setitem(members._GATE_ORDER, "gru", [0, 1, 2])
+    monkeypatch.setitem(onnx_model._GATE_ORDER, "gru", [0, 1, 2])
     path = tmp_path / "m.onnx"
     path.write_bytes(b"earlier")
     with pytest.raises(UserError, match="was not written"):

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from softgauge.core.labs import NO_RESULTS
+from softgauge.core.samples import NO_RESULTS
 from softgauge.core.times import NEVER
-from softgauge.exporting.block.export import BlockExport
-from softgauge.exporting.block.scans import recorded_calls
+from softgauge.exporting.block_export import BlockExport
+from softgauge.exporting.calls import recorded_calls
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
 from tests.structured_text import Unit

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import softgauge
-from softgauge.core.labs import LabResults
+from softgauge.core.samples import LabResults
 from tests.exporting.blocks import OUTPUTS, block_of, calls_of, run, with_faults
 from tests.exporting.conftest import PUMP_ROWS, pump_rows
 from tests.structured_text import Unit

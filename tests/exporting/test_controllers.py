@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import softgauge
 from softgauge.core.errors import UserError
-from softgauge.exporting.block import controllers
-from softgauge.exporting.block.structured_text import comment
-from softgauge.exporting.block.tags import stems
+from softgauge.exporting import structured_text as exported_text
+from softgauge.exporting.function_block import identifier_stems
+from softgauge.exporting.structured_text import comment
 from softgauge.sensor.storage import read_stored
 from tests import structured_text
 from tests.exporting.conftest import HOSTILE
@@ -132,7 +132,7 @@ def test_a_pumps_steps_have_names_and_its_run_bit_is_a_bool(pump_sensor, tmp_pat
 
 
 def test_a_block_too_large_for_logix_is_refused(sensor, tmp_path, monkeypatch):
-    monkeypatch.setattr(controllers, "_MOST_LOGIX_TAGS", 100)
+    monkeypatch.setattr(exported_text, "_MOST_LOGIX_TAGS", 100)
     with pytest.raises(UserError, match="max_terms"):
         softgauge.export(sensor, st=tmp_path / "a.st", l5x=tmp_path / "a.L5X")
     assert not [*tmp_path.iterdir()]
@@ -147,7 +147,7 @@ def test_any_text_stays_in_its_comment(text):
 
 @given(st.lists(st.text(max_size=30) | st.sampled_from(["a b", "A_B", "a_b_2", "流量", "液位"]), unique=True))
 def test_any_names_become_legal_and_distinct(names):
-    found = [f"T_Fault_{stem}" for stem in stems(names).values()]
+    found = [f"T_Fault_{stem}" for stem in identifier_stems(names).values()]
     assert len({name.upper() for name in found}) == len(names)
     for name in found:
         assert re.fullmatch("[A-Z](_?[A-Za-z0-9])*", name)

@@ -1,6 +1,5 @@
 """The workbook as LibreOffice recalculates it, and users' expressions in each form of the calculation."""
 
-import ast
 import subprocess
 from dataclasses import replace
 
@@ -12,10 +11,10 @@ import pytest
 import softgauge
 from softgauge.clean.expression import parse_expression
 from softgauge.core.errors import UserError
-from softgauge.exporting.block.arithmetic import Arithmetic, Value
-from softgauge.exporting.block.calculation import DUE, Calculation
-from softgauge.exporting.block.structured_text import Dialect
-from softgauge.exporting.block.workbook import workbook
+from softgauge.exporting.arithmetic import ExpressionCompiler, GuardedValue
+from softgauge.exporting.calculation import DUE, Calculation
+from softgauge.exporting.structured_text import StructuredText
+from softgauge.exporting.workbook import workbook
 from tests.exporting.blocks import OUTPUTS, calls_of, with_faults
 from tests.parts import needed
 from tests.structured_text import Unit
@@ -101,16 +100,16 @@ def arithmetic():
     levels = [np.nan, -2.5, -1, 0, 0.5, 3]
     tags = dict(zip("ab", (each.ravel() for each in np.meshgrid(levels, levels)), strict=True))
     calculation, answers = Calculation("Test"), {}
-    calculation.step("All", once_a_scan=False)
+    calculation.section("All", once_a_scan=False)
     for tag in tags:
         calculation.input(f"PV_{tag}", "REAL", "")
         calculation.input(f"OK_{tag}", "BOOL", "")
-    values = {tag: Value(f"PV_{tag}", (f"OK_{tag}",)) for tag in tags}
+    values = {tag: GuardedValue(f"PV_{tag}", (f"OK_{tag}",)) for tag in tags}
     for number, text in enumerate(EXPRESSIONS):
         expression = parse_expression(text, tags)
-        value = Arithmetic(calculation, values, {}).whole(ast.parse(expression.text, mode="eval").body)
+        value = ExpressionCompiler(calculation, values, {}).number(expression.tree)
         calculation.let(f"Value_{number}", "REAL", value.rule)
-        calculation.let(f"Known_{number}", "BOOL", value.if_known)
+        calculation.let(f"Known_{number}", "BOOL", value.is_known)
         answers[f"Value_{number}", f"Known_{number}"] = expression.evaluate(tags)
     for name in DUE, "Estimate", "Quality":
         calculation.let(name, "BOOL", "True")
@@ -130,9 +129,8 @@ def test_users_expressions_keep_their_meaning_and_never_fault(arithmetic, engine
         found = recalculated(openpyxl.load_workbook(tmp_path / "sums.xlsx"), tmp_path)
     else:
         declarations = "".join(f"{name} : {variable.kind};" for name, variable in calculation.by_name.items())
-        source = (
-            f"PROGRAM P VAR {declarations} END_VAR {Dialect(calculation, engine == 'logix').body} END_PROGRAM"
-        )
+        body = StructuredText(calculation, engine == "logix").body
+        source = f"PROGRAM P VAR {declarations} END_VAR {body} END_PROGRAM"
         found = Unit(source, engine == "logix").run(calls, *names)
     for text, ((value, known), expected) in zip(EXPRESSIONS, answers.items(), strict=True):
         values = np.where(np.asarray(found[known], bool), np.asarray(found[value], float), np.nan)

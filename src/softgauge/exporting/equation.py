@@ -2,8 +2,9 @@
 
 import ast
 
+import numpy as np
+
 from softgauge.clean.expression import Expression
-from softgauge.core.errors import UserError
 from softgauge.core.text import counted
 from softgauge.core.times import format_duration
 from softgauge.models.equation import BlockTest, Equation, Term, rounded
@@ -16,7 +17,6 @@ NOT_IN_THE_BLOCK = (
 NOT_TRIED = (
     "No vendor's compiler has been tried: run the self-test in the controller before you use the block."
 )
-_LIMIT_DIGITS = 4
 
 
 def equation_of(sensor: Sensor) -> Equation | None:
@@ -26,57 +26,56 @@ def equation_of(sensor: Sensor) -> Equation | None:
 
 
 def whole_equation(sensor: Sensor) -> Equation | None:
+    """The sensor's equation, if that is its whole model."""
     return equation_of(sensor) if len(sensor.blend.members) == 1 else None
 
 
-def exportable(sensor: Sensor) -> tuple[Equation, BlockTest]:
-    equation = whole_equation(sensor)
-    if equation and not equation.terms:
-        raise UserError("This equation has no terms, so there is nothing to calculate. Its report says why.")
-    if equation is None or equation.block is None:
-        raise UserError(
-            "Only a tested equation can be written as a function block or as a workbook, and this sensor is "
-            f'from the recipe {sensor.recipe}. Fit again with `recipe="equation"`, whose report says what '
-            "that gives up. This sensor can be exported with `onnx=`, or run with softgauge serve."
-        )
-    return equation, equation.block
+def input_limits(sensor: Sensor, name: str) -> tuple[float, float]:
+    """The range that an input is held within, in its own unit."""
+    envelope = sensor.cleaner.envelope
+    index = sensor.inputs.index(name)
+    return round_range(envelope.low[index], envelope.high[index])
 
 
-def clamp(sensor: Sensor, name: str) -> tuple[float, float]:
-    """The range that an input is held within."""
-    envelope, place = sensor.cleaner.envelope, sensor.inputs.index(name)
-    return round_range(envelope.low[place], envelope.high[place])
-
-
-def estimate_range(sensor: Sensor) -> tuple[float, float]:
-    """The same for the equation's result."""
-    offset, span = sensor.learner.scale.offset.item(), sensor.learner.scale.span.item()
-    return round_range(offset + span * sensor.blend.low, offset + span * sensor.blend.high)
+def estimate_limits(sensor: Sensor) -> tuple[float, float]:
+    """The range that the equation's result is held within, in the target's unit."""
+    return round_range(*sensor.learner.scale.invert(np.array([sensor.blend.low, sensor.blend.high])))
 
 
 def round_range(low: float, high: float) -> tuple[float, float]:
-    return rounded(low, high - low, _LIMIT_DIGITS), rounded(high, high - low, _LIMIT_DIGITS)
+    """Both ends, rounded at the fourth significant digit of the range's width."""
+    return rounded(low, high - low, 4), rounded(high, high - low, 4)
 
 
 def term_name(term: Term) -> str:
+    """The name of a term's input, or "formula"."""
     return "formula" if term.input is None else term.input
 
 
+def with_tag_unit(sensor: Sensor, name: str) -> str:
+    """A tag's name, followed by its unit in brackets unless the name has it."""
+    unit = sensor.origin.units.get(name)
+    return f"{name} [{unit}]" if unit and unit not in name else name
+
+
 def rows_as_time(sensor: Sensor, rows: int) -> str:
+    """A dead time or a lag as a duration, such as "6min", or "none"."""
     return format_duration(rows * sensor.period) if rows else "none"
 
 
 def equation_lines(sensor: Sensor, equation: Equation, left: str) -> list[str]:
-    """`left = base`, and then a line for each term."""
+    """`left = base`, and then a line for each term, such as `+ 0.4 * (delay(current, 6min) - 79.7)`."""
     lines = [f"{left} = {equation.base:.12g}"]
     for term in equation.terms:
-        text = term_name(term)
-        text = text if text.isidentifier() else f'"{text}"'
-        for step, rows in ("delay", term.dead_rows), ("lag", term.lag_rows):
-            text = f"{step}({text}, {rows_as_time(sensor, rows)})" if rows else text
+        name = term_name(term)
+        text = name if name.isidentifier() else f'"{name}"'
+        if term.dead_rows:
+            text = f"delay({text}, {rows_as_time(sensor, term.dead_rows)})"
+        if term.lag_rows:
+            text = f"lag({text}, {rows_as_time(sensor, term.lag_rows)})"
         gain = "" if term.input is None else f"{abs(term.gain):g} * "
-        usual = f"{'+' if term.usual < 0 else '-'} {abs(term.usual):.12g}"
-        lines.append(f"    {'-' if term.gain < 0 else '+'} {gain}({text} {usual})")
+        less_usual = f"{'+' if term.usual < 0 else '-'} {abs(term.usual):.12g}"
+        lines.append(f"    {'-' if term.gain < 0 else '+'} {gain}({text} {less_usual})")
     return lines
 
 
@@ -84,34 +83,42 @@ def formula_steps(expression: Expression) -> list[str]:
     """A line for each step that the formula names, in the order of working, and then one for the whole."""
     steps = {}
 
-    class Parted(ast.NodeTransformer):
+    class StepExtractor(ast.NodeTransformer):
+        """Moves each `name := value` into `steps`, and leaves its name behind."""
+
         def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.Name:
             steps[node.target.id] = self.visit(node.value)
             return node.target
 
-    steps["formula"] = Parted().visit(ast.parse(expression.text))
+    steps["formula"] = StepExtractor().visit(ast.parse(expression.text))
     return [f"{name} = {Expression(ast.unparse(step)).shown()}" for name, step in steps.items()]
 
 
 def definitions(sensor: Sensor, equation: Equation) -> list[str]:
-    """Of the formula, its constants, and the derived inputs that the equation uses."""
-    wiring, formula = sensor.cleaner.wiring.keeping(equation.used), equation.formula
-    lines = formula_steps(formula.expression) if formula else []
-    lines += [f"{name} = {each.value:.12g}" for name, each in (formula.constants if formula else {}).items()]
-    for name in formula.columns if formula else ():
-        lines.append(
-            "the formula's {} is clamped between {:.12g} and {:.12g}".format(name, *clamp(sensor, name))
-        )
-    return lines + [f"{name} = {each.shown(sensor.origin.states)}" for name, each in wiring.derived.items()]
+    """Lines that define the formula, its constants and clamps, and the derived inputs that are used."""
+    lines = []
+    formula = equation.formula
+    if formula:
+        lines += formula_steps(formula.expression)
+        lines += [f"{name} = {constant.value:.12g}" for name, constant in formula.constants.items()]
+        for name in formula.columns:
+            low, high = input_limits(sensor, name)
+            lines.append(f"the formula's {name} is clamped between {low:.12g} and {high:.12g}")
+    derived = sensor.cleaner.wiring.keeping(equation.used).derived
+    return lines + [f"{name} = {value.shown(sensor.origin.states)}" for name, value in derived.items()]
 
 
 def error_sentence(test: BlockTest, unit: str) -> str:
-    alone, with_lab, full, full_with_lab = (
+    """The block's test error in words, beside the full sensor's."""
+    alone, with_lab, full_alone, full_with_lab = (
         f"{rmse:.4g} {unit}".strip() for rmse in test.rmse + test.sensor_rmse
     )
     return (
         "Test error (RMSE) of this calculation in single precision, on the latest "
         f"{counted(test.results, 'result')}, which it had not seen: {alone} from the inputs alone, and "
-        f"{with_lab} with its lab bias. The full sensor had {full} and {full_with_lab}. The terms are those "
-        "that were tested; their numbers were then refitted with the test's results included."
+        f"{with_lab} with its lab bias. The full sensor had {full_alone} and {full_with_lab}. The terms are "
+        "those that were tested; their numbers were then refitted with the test's results included."
     )
+
+
+clamp = input_limits  # RENAMED

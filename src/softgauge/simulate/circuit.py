@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from softgauge.core.signals import Floats
+from softgauge.core.arrays import Floats
 from softgauge.simulate.dynamics import DAY_S, HOUR_S, MINUTE_S, Simulation
 from softgauge.simulate.pump import (
     FULL_SPEED_HZ,

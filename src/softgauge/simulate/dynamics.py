@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
-from softgauge.core.signals import Floats
 
 MINUTE_S = 60
 HOUR_S = 3600

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from softgauge import slurry
-from softgauge.core.signals import Bools, Floats
+from softgauge.core.arrays import Bools, Floats
 from softgauge.simulate.dynamics import DAY_S, HOUR_S, MINUTE_S, Simulation
 
 PERIOD_S = 10

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from softgauge import slurry
-from softgauge.core.signals import Bools, Floats, Ints
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.simulate.dynamics import MINUTE_S, Simulation
 from softgauge.simulate.pump import IMPELLER_LIFE_S, SOLIDS_SG, SUMP_HEIGHT_M, plant_feed, pump_out
 

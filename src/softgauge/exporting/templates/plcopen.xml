@@ -23,7 +23,7 @@
     {% endif %}
   {% endif %}
   {% if variable.meaning %}
-            <documentation><xhtml xmlns="http://www.w3.org/1999/xhtml">{{ variable.meaning | inert }}</xhtml></documentation>
+            <documentation><xhtml xmlns="http://www.w3.org/1999/xhtml">{{ variable.meaning | comment_safe }}</xhtml></documentation>
   {% endif %}
           </variable>
 {% endfor %}
@@ -46,7 +46,7 @@
     <pou name="{{ pou.name }}" pouType="{{ kind }}">
       <interface>
 {{ declared("inputVars", pou.inputs) }}{{ declared("outputVars", pou.outputs) -}}
-{{ declared("localVars", pou.constants, constant=true) }}{{ declared("localVars", pou.own) }}      </interface>
+{{ declared("localVars", pou.constants, constant=true) }}{{ declared("localVars", pou.local_variables) }}      </interface>
       <body>
         <ST><xhtml xmlns="http://www.w3.org/1999/xhtml">{% for line in pou.heading %}
 {{ line | comment if line else "" }}

@@ -4,7 +4,7 @@
 {% endfor %}
 {{ pou.kind }} {{ pou.name }}
 {% for keyword, variables in [
-    ("VAR_INPUT", pou.inputs), ("VAR_OUTPUT", pou.outputs), ("VAR CONSTANT", pou.constants), ("VAR", pou.own)
+    ("VAR_INPUT", pou.inputs), ("VAR_OUTPUT", pou.outputs), ("VAR CONSTANT", pou.constants), ("VAR", pou.local_variables)
 ] if variables %}
 {{ keyword }}
 {% for variable in variables %}
@@ -20,7 +20,7 @@
       {%- if variable.value or keyword == "VAR CONSTANT" %} := {{ literal(variable.value, variable.kind) }}{% endif %}
     {% endif %};
   {%- endset %}
-{{ declaration.ljust(47) ~ " (* " ~ variable.meaning | inert ~ " *)" if variable.meaning and not variable.rule or variable.output else declaration }}
+{{ declaration.ljust(47) ~ " (* " ~ variable.meaning | comment_safe ~ " *)" if variable.meaning and not variable.rule or variable.output else declaration }}
 {% endfor %}
 END_VAR
 {% endfor %}

@@ -3,7 +3,7 @@ IF NOT (Passed OR Failed) THEN
     {% for input in block.inputs %}
     Tested.{{ input.name }} := T_{{ input.name }}[Row]{{ " <> 0" if input.kind == "BOOL" else "" }};
     {% endfor %}
-    {{ block.name ~ "(Tested)" if dialect.logix else "Tested()" }};
+    {{ block.name ~ "(Tested)" if logix else "Tested()" }};
     Calls := Calls + 1;
     IF Calls = LastCall[Row] THEN
         {% for output in block.outputs %}

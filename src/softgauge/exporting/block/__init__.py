@@ -1,1 +1,0 @@
-"""An equation sensor as one calculation, and that calculation for controllers and as a workbook."""

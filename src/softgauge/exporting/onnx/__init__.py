@@ -1,1 +1,0 @@
-"""A sensor's model as one ONNX graph, for other runtimes."""
