@@ -152,7 +152,7 @@ class Checks:
         blind = np.empty(len(filled))
         for piece in pieces(filled.first, filled.values.shape[1]):
             state, values, marks = self._repair(state, filled[piece])
-            inputs[piece] = self.scaled(self.envelope.within(values))
+            inputs[piece] = self.scaled(self.envelope.repaired(values))
             blind[piece] = (marks[Flag.LOST] | marks[Flag.FROZEN]).mean(axis=1)
         return TrainingRows(filled.times, filled.first, filled.running, inputs, blind * ~filled.stopped)
 
@@ -175,6 +175,7 @@ class Checks:
         return CheckState(spike_state, frozen_state, state.jumps, held[-1].copy()), values, marks
 
     def _check_piece(self, state: CheckState, filled: Filled) -> tuple[CheckState, Rows]:
+        """Steps 4 to 8 on rows that lie within one stretch."""
         state, values, marks = self._repair(state, filled)
         running = ~filled.stopped[:, None]
         known = ~np.isnan(values)
@@ -205,6 +206,7 @@ class Checks:
 
 
 def _compact(deviations: Floats) -> Floats32:
+    """Capped, so that even a wild value fits in a float32."""
     return capped(deviations).astype(np.float32)
 
 

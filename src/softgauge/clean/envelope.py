@@ -44,6 +44,7 @@ _RIDGE = 0.005
 _LEAST_SPREAD = 0.02
 """A floor for the standard deviation of a tag that is constant in a state."""
 _FOLDS = 3
+"""The limits are cross-validated on this many blocks of time."""
 _RANGE_MARGIN = 0.15
 """The least widening of a state's range on each side, as a share of that range."""
 _RESIDUAL_FACTOR, _LEAST_RESIDUAL_LIMIT = 1.3, 4.0
@@ -66,6 +67,7 @@ class OperatingState:
     """Each tag's standard deviation within the state."""
     low: Floats
     high: Floats
+    """The range of each tag in the state, with a margin for drift."""
     diagonal: Annotated[Floats, stored_as("own")]
     low_rank: Annotated[Floats, stored_as("common")]
     """[factors, tags]."""
@@ -143,7 +145,7 @@ class Envelope:
             findings.fill(rows, self._compare(self.states[state], values[rows], scores[rows]))
         return findings
 
-    def within(self, values: Floats) -> Floats:
+    def repaired(self, values: Floats) -> Floats:
         """Only the `values` of `apply`, which is quicker: just the rows with a lost input need a state."""
         clamped = values.clip(self.low, self.high)
         incomplete = np.isnan(values).any(axis=1)
@@ -189,7 +191,8 @@ def learn_envelope(values: Floats, statistics: TagStatistics, steady: Bools) -> 
     return Envelope(low - margin, high + margin, scale, states)
 
 
-def _thinned(rows: np.ndarray, most: int) -> np.ndarray:
+def _thinned(rows: Ints, most: int) -> Ints:
+    """At most this many of the rows, evenly spaced."""
     return rows[:: 1 + len(rows) // most]
 
 

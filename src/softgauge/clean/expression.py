@@ -92,6 +92,8 @@ class Expression:
         }
 
         class Reworded(ast.NodeTransformer):
+            """Replaces tags and states by `Name` nodes, whose text `ast.unparse` writes as it is."""
+
             def visit_Constant(self, node: ast.Constant) -> ast.expr:
                 match node.value:
                     case str(tag):

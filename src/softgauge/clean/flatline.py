@@ -37,6 +37,7 @@ _FROZEN_FACTOR = 5
 _FAST_SCAN_ROWS, _FAST_SCAN_TIME = 30, 8 * MINUTE
 """A fast scan may outpace its source for a while, so a tag may always be still for the shorter of these."""
 _MOST_RESTING_VALUES = 4
+"""Enough for off and a few fixed speeds. A tag with no more levels than this is a switch."""
 _RESTING_VISITS = 3
 """A tag rests at a value if it stayed there this often in training. Once or twice may have been a freeze."""
 
@@ -168,14 +169,14 @@ def _max_still_rows(still: Bools) -> int:
 
 def _resting_values(column: Floats, still: Bools, max_rows: Ints, tolerance: float) -> list[float]:
     """All the levels of a switch. For any other tag: zero, and the levels at which it often stayed."""
-    _, on_a_line, level = still
+    _, on_a_line, stays_level = still
     moving = column[np.isfinite(column) & ~on_a_line]
     # Most tags show in their first rows that they are no switch, which spares sorting them.
     if all(len(np.unique(some)) <= _MOST_RESTING_VALUES for some in (moving[:100], moving)):
         return list(np.unique(moving))
 
     near_zero = _NEGLIGIBLE * np.median(np.abs(moving))
-    off = column[level & (np.abs(column) <= near_zero)]
+    off = column[stays_level & (np.abs(column) <= near_zero)]
     resting = [np.median(off)] if len(off) else []
 
     runs = _long_runs(still, max_rows)

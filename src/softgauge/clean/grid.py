@@ -272,11 +272,11 @@ def pieces(first: Bools, tags: int) -> list[slice]:
 def chunks(block: Block, grid: Grid, window: int = 1) -> Iterator[Block]:
     """Parts of a block that each make about `CHUNK_ROWS` rows, counting those that bridge a silence.
 
-    After each gap a model pads its `window`. Padding takes less memory than rows do, so it counts an eighth.
+    After each gap a model pads its `window`. Padding skips the cleaner, so a row of it counts as an eighth.
     """
     rows = np.maximum(grid.new_rows(block.times), 1) + grid.gaps(block.times) * (window // 8)
-    # One for each `diff`: both leave out the first sample.
-    edges = np.flatnonzero(np.diff(rows.cumsum() // CHUNK_ROWS)) + 2
+    chunk_numbers = rows.cumsum() // CHUNK_ROWS  # Of each sample but the first.
+    edges = np.flatnonzero(np.diff(chunk_numbers)) + 2
     return (block[start:stop] for start, stop in pairwise([0, *edges, len(block)]))
 
 

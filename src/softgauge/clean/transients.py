@@ -99,8 +99,9 @@ class Hampel:
 
     def suspects(self, scores: Floats) -> Bools:
         large_step = np.abs(scores[1:] - scores[:-1]) > _SUDDEN * self.limit
-        suspects = run_length(~large_step, 0)[_MEDIAN_ROWS - 1 :] < LONGEST_SPIKE
-        # Only the few rows that closely follow a large step need their median.
+        rows_since_step = run_length(~large_step, 0)[_MEDIAN_ROWS - 1 :]
+        # Only the few rows that closely follow a large step can be spikes, and need their median.
+        suspects = rows_since_step < LONGEST_SPIKE
         windows = sliding_window_view(scores, _MEDIAN_ROWS + 1, axis=0)[suspects]
         suspects[suspects] = _median_distances(windows) > self.limit[suspects.nonzero()[1]]
         return suspects
@@ -256,11 +257,15 @@ class JumpCheck:
         return state, jumps, np.abs(shifts)
 
     def _follow_shift(self, state: JumpState, tag: int, *events: list[float]) -> tuple[list[float], int]:
-        """One tag's signed level shift in each row, and its `rows_left` after the last."""
+        """One tag's signed level shift in each row, and its `rows_left` after the last.
+
+        `events` are its changes, residuals, starts and ends, row by row.
+        """
         shift = state.shift.item(tag)
         rows_left = state.rows_left.item(tag)
         shifts = []
         for change, residual, starts, ends in zip(*events, strict=True):
+            # A much larger shift takes the place of the present one.
             if starts and abs(change) > 2 * abs(shift):
                 shift = change
                 rows_left = self.suspect_rows if abs(shift) > self.leap[tag] else 0
