@@ -13,11 +13,12 @@ from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.settings import Scoring, Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
+from softgauge.report.fit_page import report_html
 from softgauge.report.summary import summarise
-from softgauge.report.trends import make_trends
 from softgauge.simulate.station import simulate_station
 from tests import plants
 from tests.plants import for_python
+from tests.report.drawn import charts_in, named
 
 SHIFTS = 24
 
@@ -58,17 +59,19 @@ def test_operating_points_are_those_of_the_running_plant(fit):
 
 
 def test_the_plotted_errors_are_the_scored_ones(fit):
-    test, trends = fit.assessment.test, summarise(fit.assessment, fit).trends
-    for way, line in ("sensor", trends.error), ("with_lab", trends.corrected_error):
-        drawn = line.values[np.isfinite(line.values)][-len(test.measured) :]
-        np.testing.assert_allclose(drawn, test.estimates[way] - test.measured.values)
+    test = fit.assessment.test
+    trend = charts_in(report_html(summarise(fit.assessment, fit)))[0]
+    for way, errors in zip(("sensor", "with_lab"), trend["lanes"][1]["series"][-2:], strict=True):
+        np.testing.assert_allclose(errors["y"][-len(test.measured) :], test.errors(way), atol=1e-4)
 
 
 def test_a_composite_is_drawn_over_its_span(fit):
-    trends, results = make_trends(fit.assessment), fit.assessment.measured
-    starts, ends, _ = trends.composites.times.reshape(-1, 3).T
-    np.testing.assert_array_equal([ends - starts, ends], [results.spans, results.sampled])
-    assert not np.isfinite(trends.measured.values).any()
+    results = fit.assessment.measured
+    bars = named(charts_in(report_html(summarise(fit.assessment, fit)))[0], "Measured")
+    np.testing.assert_allclose(bars["y"], results.values, atol=1e-4)
+    # The axis closes up the gaps, which some shifts have.
+    assert np.max(bars["x"] - bars["start"]) == results.spans.max() / 1e6
+    assert np.min(bars["x"] - bars["start"]) >= 100 * 60_000
 
 
 def test_a_gain_that_the_sensor_lacks_is_within_its_margin(fit):

@@ -133,7 +133,8 @@ def test_the_page_lists_every_gap_and_stretch_and_keeps_names_as_text(inspect, t
         _, gaps, stretches = page.locator("details").all()
         assert gaps.locator("tbody tr").count() == 8
         assert stretches.inner_text().count(name) == 2
-        assert (page.locator(".spark .trend").count(), page.locator("img").count()) == (4, 0)
+        page.wait_for_selector("body[data-drawn]")
+        assert (page.locator(".spark path.line").count(), page.locator("img").count()) == (4, 0)
         assert page.evaluate("document.documentElement.scrollWidth") == 380
 
 

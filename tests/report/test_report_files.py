@@ -69,8 +69,9 @@ def test_stops_count_in_the_test_figures_and_not_in_the_running_ones(awkward, tm
 
 
 def test_numbers_that_json_lacks_are_null(awkward, tmp_path):
-    coverage = replace(awkward.coverage, without_lab=np.inf, with_lab=np.nan)
-    record = written(replace(awkward, coverage=coverage), tmp_path)["coverage"]
+    coverage = replace(awkward.assessment.coverage, without_lab=np.inf, with_lab=np.nan)
+    assessment = replace(awkward.assessment, coverage=coverage)
+    record = written(replace(awkward, assessment=assessment), tmp_path)["coverage"]
     assert (record["without_lab"], record["with_lab"]) == (None, None)
 
 
@@ -133,7 +134,7 @@ def test_a_user_s_own_test_file_is_never_replaced(plant_fit, tmp_path):
 
 
 def test_every_page_takes_its_colours_from_the_one_style_sheet():
-    known = set(re.findall(r"(--[a-z-]+):", LOOK.read_text("utf-8"))) | {"--shape"}
+    known = set(re.findall(r"(--[a-z-]+):", LOOK.read_text("utf-8")))
     packages = (LOOK.parents[2] / name for name in ("report", "workbench", "live"))
     for path in (each for package in packages for each in package.rglob("*.*")):
         if path.suffix in (".css", ".js", ".html", ".py") and path != LOOK:

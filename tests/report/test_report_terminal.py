@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from softgauge.core.words import about, number, share
+from softgauge.core.words import about, fixed, number, share
 from softgauge.report.terminal import print_summary
-from softgauge.report.words import fixed
+
+
+def warned(summary, *warnings):
+    return replace(summary, assessment=replace(summary.assessment, other_warnings=warnings))
 
 
 def printed(summary, encoding="utf-8"):
@@ -18,7 +21,7 @@ def printed(summary, encoding="utf-8"):
 
 
 def test_the_verdict_is_the_first_line_and_is_about_running_rows(awkward):
-    lines = printed(replace(awkward, warnings=("Mind the gap.",))).splitlines()
+    lines = printed(warned(awkward, "Mind the gap.")).splitlines()
     assert lines[:2] == [awkward.verdict.text, f"Next: {awkward.verdict.next_step}"]
     assert {"Dropped: spare.", "Warning: Mind the gap."} <= set(lines)
     assert awkward.verdict.periods[-1].count == len(awkward.test.measured) - 30
@@ -26,13 +29,13 @@ def test_the_verdict_is_the_first_line_and_is_about_running_rows(awkward):
 
 
 def test_warnings_that_there_is_no_room_for_are_counted(awkward):
-    text = printed(replace(awkward, warnings=("word " * 30,) * 9))
+    text = printed(warned(awkward, *["word " * 30] * 9))
     assert len(text.split()) < 140
     assert f"The report has {9 - text.count('Warning:')} more warnings" in text
 
 
 def test_tag_names_are_neither_markup_nor_control_codes(awkward):
-    text = printed(replace(awkward, warnings=("\x1b[2J :smile: [bold red]电流[/x]",)), "cp1252")
+    text = printed(warned(awkward, "\x1b[2J :smile: [bold red]电流[/x]"), "cp1252")
     assert "\x1b" not in text
     assert r":smile: [bold red]\u7535\u6d41[/x]" in text
 

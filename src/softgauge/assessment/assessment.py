@@ -9,10 +9,9 @@ import numpy as np
 from softgauge.assessment.modes import ModeScore, score_modes
 from softgauge.assessment.scores import SENSOR, WARM_UP_RESULTS, WITH_LAB, Scoreboard, pooled, score_sensor
 from softgauge.assessment.verdict import FEWEST_TO_JUDGE, Finding, give_verdict, way_in_words
-from softgauge.core.labs import LabResults
+from softgauge.core.arrays import Floats, true_runs
 from softgauge.core.progress import Progress, silent
-from softgauge.core.runs import true_runs
-from softgauge.core.signals import Floats, Samples
+from softgauge.core.samples import LabResults, Samples
 from softgauge.core.text import listed
 from softgauge.core.times import format_duration, parse_duration
 from softgauge.core.verdict import Verdict

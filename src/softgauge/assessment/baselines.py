@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from softgauge.clean.cleaner import Cleaner, Inputs
-from softgauge.core.labs import LabResults
-from softgauge.core.signals import Floats
+from softgauge.core.arrays import Floats
+from softgauge.core.samples import LabResults
 from softgauge.core.times import NEVER
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.stage import Stage

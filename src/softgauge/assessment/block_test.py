@@ -6,8 +6,8 @@ import numpy as np
 
 from softgauge.assessment.assessment import Assessment
 from softgauge.assessment.scores import SENSOR, WITH_LAB, rms
-from softgauge.core.labs import NO_RESULTS, LabResults
-from softgauge.core.signals import Floats
+from softgauge.core.arrays import Floats
+from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.times import HOUR, NEVER, values_at
 from softgauge.exporting.block.describe import Block
 from softgauge.exporting.block.scans import recorded_calls

@@ -14,10 +14,12 @@ from softgauge.assessment import baselines
 from softgauge.assessment.contest import Difference, compare_errors
 from softgauge.assessment.scores import MEAN, Scoreboard, Scores, beside_rivals
 from softgauge.assessment.tested_fit import Fit
+from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
-from softgauge.core.files import write_atomically
-from softgauge.core.signals import Floats, Ints
+from softgauge.core.samples import LabResults
+from softgauge.core.storage import write_atomically
 from softgauge.core.verdict import Verdict
+from softgauge.core.words import Clock
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.stage import Stage
 from softgauge.fitting.data.survey import survey_tags
@@ -134,8 +136,7 @@ class Standing:
 @dataclass(frozen=True)
 class Comparison:
     dataset: Dataset
-    times: Ints
-    measured: Floats
+    results: LabResults
     """Of the whole test period, as each run's estimates are."""
     test: tuple[Standing, ...]
     """The recipes in the order given, then the baselines."""
@@ -148,6 +149,16 @@ class Comparison:
     """Of the best recipe from each other one, the nearest first."""
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
+
+    @property
+    def clock(self) -> Clock:
+        """How the data's times are written."""
+        return Clock.of(self.dataset.samples, self.dataset.grid.period)
+
+    @property
+    def span(self) -> str:
+        """The test period, in words."""
+        return self.clock.span(*self.results.sampled[[0, -1]].tolist())
 
 
 def rank(dataset: Dataset, groups: Sequence[Sequence[Run]]) -> Comparison:
@@ -176,8 +187,7 @@ def rank(dataset: Dataset, groups: Sequence[Sequence[Run]]) -> Comparison:
     best, *others = sorted(ranked, key=lambda standing: standing.rmse)
     return Comparison(
         dataset=dataset,
-        times=results.sampled,
-        measured=results.values,
+        results=results,
         test=standings(board, every),
         running=standings(board.running, every) if board.running else None,
         with_lab=ranked if with_lab else None,

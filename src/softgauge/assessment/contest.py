@@ -9,8 +9,8 @@ import numpy as np
 from softgauge.assessment.evaluation import evaluate_sensor
 from softgauge.assessment.scores import SENSOR, WITH_LAB, NothingToScore, Scoreboard, improvement, pooled
 from softgauge.assessment.verdict import FEWEST_TO_JUDGE, less_or_more, way_in_words
+from softgauge.core.arrays import Bools, Floats
 from softgauge.core.errors import UserError
-from softgauge.core.signals import Bools, Floats
 from softgauge.core.text import counted
 from softgauge.core.times import LONG_AGO
 from softgauge.core.verdict import Improvement

@@ -5,9 +5,8 @@ from dataclasses import replace
 from softgauge.assessment.assessment import Assessment, assess
 from softgauge.assessment.verdict import Finding
 from softgauge.core.errors import UserError
-from softgauge.core.labs import LabResults
 from softgauge.core.progress import Progress, silent
-from softgauge.core.signals import Samples
+from softgauge.core.samples import LabResults, Samples
 from softgauge.fitting.data.chosen_rows import span_of
 from softgauge.fitting.data.dataset import first_row
 from softgauge.fitting.data.holds import real_results

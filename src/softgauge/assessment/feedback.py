@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from softgauge.core.labs import LabResults
-from softgauge.core.resampling import BLOCKS, TINY, margin, slopes_without_each_block
-from softgauge.core.signals import Floats, Ints
+from softgauge.core.arrays import Floats, Ints
+from softgauge.core.resampling import BLOCKS, TINY, jackknife_margin, jackknife_slopes
+from softgauge.core.samples import LabResults
 from softgauge.core.text import listed
 
 _HORIZONS = 4 ** np.arange(5)
@@ -35,9 +35,9 @@ def follows_target(
         known = np.column_stack([past, estimates, np.ones(len(results))])[rows]
         both = np.column_stack([results.values, future])[rows]
         news, move = (both - known @ np.linalg.lstsq(known, both)[0]).T
-        slopes = slopes_without_each_block(news[:, None], move)
+        slopes = jackknife_slopes(news[:, None], move)
         share = (news @ move) ** 2 / max((news @ news) * (move @ move), TINY)
-        if share > _LEAST_SHARE and abs(slopes.mean()) > margin(slopes, _CONFIDENCE):
+        if share > _LEAST_SHARE and abs(slopes.mean()) > jackknife_margin(slopes, _CONFIDENCE):
             return True
     return False
 

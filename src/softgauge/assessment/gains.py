@@ -13,9 +13,9 @@ from softgauge.assessment.assessment import Assessment
 from softgauge.assessment.feedback import follows_target
 from softgauge.assessment.scores import suspected_slips
 from softgauge.clean.off_state import off_rows
-from softgauge.core.labs import LabResults
-from softgauge.core.resampling import BLOCKS, TINY, margin, slopes_without_each_block
-from softgauge.core.signals import Bools, Floats, Ints, Samples
+from softgauge.core.arrays import Bools, Floats, Ints
+from softgauge.core.resampling import BLOCKS, TINY, jackknife_margin, jackknife_slopes
+from softgauge.core.samples import LabResults, Samples
 from softgauge.core.verdict import TagGain
 from softgauge.sensor.sensor import Sensor
 
@@ -182,9 +182,9 @@ def _margins(
         delayed.append(steps.mean(axis=1) @ (weights / weights.sum()))
         before = step_response(tested.sensor, response.tag, tags)
         refitted.append(response.gain - (before.gain if before else 0))
-    slopes = slopes_without_each_block(np.column_stack(delayed), results.values - estimates)
+    slopes = jackknife_slopes(np.column_stack(delayed), results.values - estimates)
     slopes /= [response.step for response in responses]
-    return np.abs(slopes.mean(axis=0) - refitted) + margin(slopes)
+    return np.abs(slopes.mean(axis=0) - refitted) + jackknife_margin(slopes)
 
 
 def _in_steps(samples: Samples, response: Response, times: Ints) -> Floats:

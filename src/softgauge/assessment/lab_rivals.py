@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from softgauge.core.labs import LabResults
+from softgauge.core.arrays import Floats, Ints
 from softgauge.core.resampling import TINY
-from softgauge.core.signals import Floats, Ints
+from softgauge.core.samples import LabResults
 from softgauge.core.times import DAY
 
 _SLOW = 100.0

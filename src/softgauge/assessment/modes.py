@@ -7,8 +7,8 @@ import numpy as np
 
 from softgauge.assessment.scores import SENSOR, WITH_LAB, Scoreboard, rms
 from softgauge.clean.expression import AS_MODE
-from softgauge.core.labs import LabResults
-from softgauge.core.signals import Floats, Samples
+from softgauge.core.arrays import Floats
+from softgauge.core.samples import LabResults, Samples
 from softgauge.correction.features import commonest
 from softgauge.sensor.sensor import Sensor
 

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from softgauge.assessment.lab_rivals import correction_without_tags, last_result
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import UserError
-from softgauge.core.labs import NO_RESULTS, LabResults
-from softgauge.core.resampling import TINY, bootstrap_reach, student_t
-from softgauge.core.signals import Bools, Floats, Ints
+from softgauge.core.resampling import TINY, bootstrap_margins, student_t
+from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.verdict import Improvement
 from softgauge.fitting.data.gross_errors import gross_errors
 from softgauge.sensor.profile import TargetProfile
@@ -64,7 +64,7 @@ def improvement(ours: Floats, theirs: Floats) -> Improvement:
     """
     squares = [np.atleast_2d(errors**2).clip(TINY) for errors in (ours, theirs)]
     by_result = np.column_stack([own.mean(axis=0) for own in squares])
-    reach = bootstrap_reach(by_result, lambda sums: np.log(sums[..., 0] / sums[..., 1]) / 2)
+    reach = bootstrap_margins(by_result, lambda sums: np.log(sums[..., 0] / sums[..., 1]) / 2)
     rmse = [np.sqrt(own.mean(axis=1)) for own in squares]
     if freedom := sum(map(len, rmse)) - 2:
         variance = sum(np.log(own).var() / max(1, len(own) - 1) for own in rmse)

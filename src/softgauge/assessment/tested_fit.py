@@ -15,9 +15,10 @@ from softgauge.assessment.rival_recipe import beside_rival
 from softgauge.assessment.scores import SENSOR
 from softgauge.assessment.verdict import Finding
 from softgauge.clean.cleaner import Cleaner
+from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
-from softgauge.core.signals import Floats, match_tag
+from softgauge.core.samples import match_tag
 from softgauge.core.text import counted
 from softgauge.core.times import NEVER
 from softgauge.core.words import number

@@ -17,7 +17,7 @@ from softgauge.assessment.scores import (
     pooled,
     rms,
 )
-from softgauge.core.resampling import margin, slopes_without_each_block
+from softgauge.core.resampling import jackknife_margin, jackknife_slopes
 from softgauge.core.text import counted
 from softgauge.core.verdict import Grade, Improvement, PeriodScore, Verdict
 from softgauge.core.words import Clock, number, share
@@ -142,8 +142,8 @@ def _follows(boards: Sequence[Scoreboard]) -> bool:
     pairs = [np.column_stack([board.estimates[SENSOR], board.measured.values]) for board in boards]
     levels = np.vstack([pair - pair.mean(axis=0) for pair in pairs])
     for series in levels, np.diff(levels, axis=0):
-        slopes = slopes_without_each_block(series[:, :1], series[:, 1])
-        if slopes.mean() > margin(slopes, _SURE_TO_FOLLOW):
+        slopes = jackknife_slopes(series[:, :1], series[:, 1])
+        if slopes.mean() > jackknife_margin(slopes, _SURE_TO_FOLLOW):
             return True
     return False
 

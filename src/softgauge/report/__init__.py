@@ -1,1 +1,1 @@
-"""What users read about a fit: one summary as data, then the terminal, JSON and HTML."""
+"""What users read: fits, comparisons, reviews and inspections, in the terminal, as files and as pages."""

@@ -1,196 +1,178 @@
-"""The plots of estimates against measurements."""
+"""The charts of a fit's report: its estimates beside the measurements, its gains, and its training."""
 
-import zlib
-from base64 import b64encode
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from softgauge.assessment.assessment import Assessment
 from softgauge.assessment.gains import Response
-from softgauge.core.signals import Floats, Ints
-from softgauge.core.times import ORIGIN, SECOND, UNITS
-from softgauge.core.words import Clock
-from softgauge.report.page import BLUE, COLOURS, GREEN, GREY, INK, Figure, axis, plain, tint
-from softgauge.report.summary import Summary
-from softgauge.report.trends import Band, Line, Timeline
-from softgauge.report.words import signed, with_unit
+from softgauge.core.arrays import Floats
+from softgauge.core.times import SECOND, UNITS
+from softgauge.core.words import Clock, setting_text, signed, with_unit
+from softgauge.report.charts import COLOURS, Chart, Lane, Series, TimeAxis
+from softgauge.report.summary import Period
+from softgauge.sensor.quality import STOPPED
 
-_BLANKS = {"No data": tint("gap"), "Stopped": tint("stopped"), "Inputs lost": tint("bad")}
-_SHADES = {"validation": tint("orange", 0.07), "test": tint("blue", 0.04)}
+if TYPE_CHECKING:
+    from softgauge.fitting.method import Curve
+    from softgauge.search.runner import SearchResult, Trial
+
+_PERIOD_COLOURS = {"validation": "orange", "test": "blue"}
+_MOST_DOTS = 2000
+"""More would only blot a parity plot."""
+_SETTLED = 0.03
+"""A response has settled once it is within this share of the strongest one's effect."""
+_LOG_RATIO = 5
+"""Scores this far apart go on a logarithmic scale, or the poor ones would flatten the good."""
 
 
-def trend_figure(summary: Summary) -> Figure:
-    """The errors are below, on the same time axis. A trace's `meta` is its side of the lab switch."""
-    trends, timeline = summary.trends, summary.trends.timeline
-    interval = f"{summary.coverage.level * 100:g}% interval"
-    alone = {"meta": "alone", "visible": not summary.verdict.with_lab}
-    with_lab = {"meta": "with lab", "visible": summary.verdict.with_lab}
-    below = {"yaxis": "y2", "showlegend": False}
-    data = [
-        _band_trace(trends.interval, timeline, interval, tint("blue", 0.2)) | alone,
-        _band_trace(trends.corrected_interval, timeline, interval, tint("green", 0.2)) | with_lab,
-        result_trace(trends.measured, timeline, trends.dense),
-        line_trace(trends.estimate, timeline, "Estimate", BLUE) | alone,
-        line_trace(trends.corrected, timeline, "Estimate with lab correction", GREEN) | with_lab,
-        result_trace(trends.error, timeline, trends.dense, "Error", BLUE) | below | alone,
-        result_trace(trends.corrected_error, timeline, trends.dense, "Error", GREEN) | below | with_lab,
+def trend_chart(assessment: Assessment, periods: Sequence[Period], axis: TimeAxis) -> Chart:
+    """Estimates and measurements over time, with the errors below. The page shows one group at a time."""
+    sensor = assessment.sensor
+    rows = assessment.estimates
+    results = assessment.measured
+    last_row, has_row = results.last_rows(rows.times, np.ones(len(rows), bool), sensor.period)
+    # A meter's zeros in a stop would flatten the rest, and the stop is shaded anyway.
+    meter_off = np.isnan(rows.estimate[last_row]) & sensor.profile.near_zero(results.values)
+    results = results[has_row & ~meter_off]
+
+    shades = _shades(assessment, periods, axis)
+    starts = axis.place([period.first for period in periods])
+    above = [
+        *shades,
+        Series("marks", "", "grey", starts, notes=[period.name for period in periods]),
+        axis.results("Measured", "ink", results, sensor.period),
     ]
-    if len(trends.composites.times):
-        data.append(line_trace(trends.composites, timeline, "Composite", INK, width=2.5))
-    layout = time_layout(timeline, summary.clock, summary.periods[-1].first)
-    marks, labels = _period_marks(summary)
-    blanks = [_blank(cause, timeline.place_s(spans)) for cause, spans in trends.blanks.items()]
-    limits = (-summary.tolerance, summary.tolerance) if summary.tolerance else ()
-    levels = [_level(0, "solid"), *(_level(limit, "dot") for limit in limits)]
-    layout["xaxis"]["anchor"] = "y2"
-    layout |= {
-        "shapes": [*marks, *layout["shapes"], *blanks, *levels],
-        "annotations": labels,
-        "yaxis": axis(with_unit(summary.target, summary.unit), domain=[0.3, 1]),
-        "yaxis2": axis("Error", domain=[0, 0.25]),
-    }
-    return {"data": data, "layout": layout}
-
-
-def parity_figure(summary: Summary) -> Figure:
-    pairs = summary.trends.pairs
-    both = np.r_[pairs.measured, pairs.estimate]
-    ends = [both.min(), both.max()]
-    ideal = {"x": ends, "y": ends, "mode": "lines", "line": {"color": INK, "width": 1}, "hoverinfo": "skip"}
-    dots = _dots(pairs.measured, pairs.estimate) | {
-        "hovertemplate": "measured %{x}<br>estimate %{y}<extra></extra>"
-    }
-    view = {"range": ends + np.ptp(ends) * np.array([-0.05, 0.05])} if np.ptp(ends) else {}
-    x, y = (axis(with_unit(name, summary.unit), **view) for name in ("Measured", "Estimate"))
-    return {"data": [dots, ideal], "layout": {"xaxis": x, "yaxis": y, "showlegend": False}}
-
-
-def step_figure(summary: Summary, shown: list[Response]) -> Figure:
-    """It ends soon after the slowest of its responses has all but settled."""
-    clock = summary.clock
-    moving = [
-        each.lags[np.abs(each.change - each.gain) * each.step > 0.03 * shown[0].effect] for each in shown
+    below = [*shades, Series("levels", "", "ink", starts[:0], np.zeros(1))]
+    if tolerance := assessment.settings.tolerance:
+        below.append(replace(below[-1], y=np.array([-tolerance, tolerance]), variant="dashed"))
+    interval = f"{assessment.coverage.level * 100:g}% interval"
+    for group, name, colour, run in (
+        ("alone", "Estimate", "blue", rows),
+        ("with lab", "Estimate with lab correction", "green", assessment.corrected),
+    ):
+        test = run.since(periods[-1].first)
+        above.insert(
+            len(shades),
+            axis.series("band", interval, colour, test.times, test.lower, test.upper, group=group),
+        )
+        above.append(axis.series("line", name, colour, run.times, run.estimate, group=group))
+        errors = replace(results, values=results.means_of(run.times, run.estimate) - results.values)
+        below.append(axis.results("", colour, errors, sensor.period, group=group))
+    lanes = [
+        Lane(with_unit(sensor.target, sensor.unit), above, height=310, clips_outliers=True),
+        Lane("Error", below, height=110, clips_outliers=True),
     ]
-    rows = 1.3 * max(8, *(lags.max(initial=0) for lags in moving))
-    fitting = (unit for unit in UNITS.items() if rows * clock.period >= 3 * unit[1])
-    unit, size = ("rows", clock.row_interval) if clock.row_interval else next(fitting, ("s", SECOND))
+    return axis.chart(lanes, assessment.clock)
+
+
+def _shades(assessment: Assessment, periods: Sequence[Period], axis: TimeAxis) -> list[Series]:
+    """The validation and test periods, and the times without an estimate by their cause."""
+    rows = assessment.estimates
+    shades = [
+        axis.shade("", _PERIOD_COLOURS[period.name], np.array([[period.first, period.last]]), "pale")
+        for period in periods
+        if period.name in _PERIOD_COLOURS
+    ]
+    blank = np.isnan(rows.estimate)
+    around = np.array([-1, 1]) * assessment.sensor.period // 2
+    spans = rows.times[blank, None] + around
+    stopped = rows.reason[blank] == STOPPED
+    return [
+        *shades,
+        axis.shade("No data", "gap", axis.gaps),
+        axis.shade("Stopped", "stopped", spans[stopped]),
+        axis.shade("Inputs lost", "bad", spans[~stopped]),
+    ]
+
+
+def parity_chart(measured: Floats, estimates: Floats, unit: str) -> Chart:
+    """Each estimate against its result. Of many, it shows an even sample and the worst errors."""
+    ends = np.quantile([measured, estimates], [0, 1])
+    even = np.linspace(0, len(measured) - 1, _MOST_DOTS).astype(np.int64)
+    worst = np.argsort(np.abs(estimates - measured))[-_MOST_DOTS // 20 :]
+    shown = np.union1d(even, worst)
+    variant = "cloud" if len(shown) > 100 else ""
+    dots = Series("dots", "", "blue", measured[shown], estimates[shown], variant=variant)
+    perfect = Series("line", "", "ink", ends, ends, variant="thin")
+    return Chart(with_unit("Measured", unit), [Lane(with_unit("Estimate", unit), [dots, perfect])])
+
+
+def step_chart(responses: Sequence[Response], clock: Clock, unit: str) -> Chart:
+    """Step responses, the strongest first. The axis ends soon after the slowest has settled."""
+    settling_rows = 8
+    for response in responses:
+        unsettled = np.abs(response.change - response.gain) * response.step > _SETTLED * responses[0].effect
+        settling_rows = response.lags[unsettled].max(initial=settling_rows)
+    rows = 1.3 * settling_rows
+    long_enough = ((name, size) for name, size in UNITS.items() if rows * clock.period >= 3 * size)
+    time_unit, size = ("rows", clock.row_interval) if clock.row_interval else next(long_enough, ("s", SECOND))
     scale = clock.period / size
-    data = [
-        {
-            "x": scale * np.r_[-rows, -1, each.lags, max(rows, each.lags[-1])],
-            "y": _rounded(each.step * np.r_[0, 0, each.change, each.gain]),
-            "name": plain(f"{each.tag} {signed(each.step, 2)}"),
-            "mode": "lines",
-            "line": {"color": colour, "width": 2},
-        }
-        for each, colour in zip(shown, COLOURS, strict=False)
+    lines = [
+        Series(
+            "line",
+            f"{response.tag} {signed(response.step, 2)}",
+            colour,
+            scale * np.r_[-rows, -1, response.lags, max(rows, response.lags[-1])],
+            response.step * np.r_[0, 0, response.change, response.gain],
+        )
+        for response, colour in zip(responses, COLOURS, strict=False)
     ]
-    x = axis(f"Time after the step ({unit})", range=[-0.05 * scale * rows, scale * rows])
-    y = axis(with_unit("Change of the estimate", summary.unit))
-    return {"data": data, "layout": {"xaxis": x, "yaxis": y, "showlegend": True}}
+    lane = Lane(with_unit("Change of the estimate", unit), lines)
+    return Chart(f"Time after the step ({time_unit})", [lane], [-0.05 * scale * rows, scale * rows])
 
 
-def time_layout(timeline: Timeline, clock: Clock, opens_at: int) -> dict[str, Any]:
-    """An x axis of `timeline.place_s`. The page's script writes its ticks and hover times from `meta`."""
-    firsts_s, ends_s = timeline.places_s.T
-    gaps = zip(ends_s[:-1], firsts_s[1:], strict=True)
-    start_s = timeline.place_s(np.array([opens_at]))[0]
-    margin_s = max(0.01 * (ends_s[-1] - start_s), clock.period / SECOND)
-    views = {"test": [start_s - margin_s, ends_s[-1] + margin_s], "all": [-margin_s, ends_s[-1] + margin_s]}
-    starts_s = (timeline.spans[:, 0] - (ORIGIN if clock.row_interval else 0)) / SECOND
-    meta = {
-        "spans": np.column_stack([timeline.places_s, starts_s]).tolist(),
-        "row_s": clock.row_interval and clock.row_interval / SECOND,
-        "zone": clock.zone if clock.utc else None,
-        "views": views,
-        "least_s": clock.period / SECOND,
-    }
-    title = "Row" if clock.row_interval else f"Time ({clock.zone or 'UTC'})" if clock.utc else ""
-    return {
-        "meta": meta,
-        "xaxis": axis(title, range=views["test"], tickangle=0),
-        "shapes": [_shade(start, end, _BLANKS["No data"]) for start, end in gaps],
-    }
+def curve_chart(curve: "Curve", unit: str) -> Chart:
+    """A network's errors after each epoch, with a ring at the epoch that was kept."""
+    epochs = np.arange(1, len(curve.training) + 1)
+    errors = np.array(curve.validation)
+    training = Series("line", "Training", "grey", epochs, np.array(curve.training), variant="dotted")
+    validation = Series("line", "Validation", "blue", epochs[: len(errors)], errors, variant="dotted")
+    best = slice(curve.kept_epoch - 1, min(curve.kept_epoch, len(errors)))
+    kept = Series("dots", "Kept", "orange", epochs[best], errors[best], variant="ring")
+    return Chart("Epoch", [Lane(with_unit("RMSE", unit), [training, validation, kept])], whole_numbers=True)
 
 
-def line_trace(line: Line, timeline: Timeline, name: str, colour: str, width: float = 1.5) -> dict[str, Any]:
-    """`name` is not escaped here. The page's script makes `x` and `y` from `packed`, to suit the zoom."""
-    style = {"mode": "lines+markers", "line": {"color": colour, "width": width}}
-    marker = {"color": colour, "opacity": 1, "line": {"width": 0}}
-    return {"packed": _series(timeline, line.times, y=line.values), "name": name, "marker": marker, **style}
+def search_chart(search: "SearchResult", unit: str) -> Chart:
+    """Each trial's score, coloured by the stage of the search that proposed it."""
+    finished = [trial for trial in search.trials if trial.state == "complete"]
+    pruned = [trial for trial in search.trials if trial.state == "pruned"]
+    series = [_trial_dots("Stopped early", "grey", pruned)]
+    for stage, colour in zip(dict.fromkeys(trial.stage for trial in finished), COLOURS, strict=False):
+        name = "Random" if stage == "random" else stage.upper()
+        series.append(_trial_dots(name, colour, [trial for trial in finished if trial.stage == stage]))
+    series.append(best_so_far("Best so far", "ink", search))
+    scores = [trial.score or 0.0 for trial in finished + pruned]
+    log = 0 < _LOG_RATIO * min(scores) < max(scores)
+    return Chart("Trial", [Lane(with_unit("Validation RMSE", unit), series, log=log)], whole_numbers=True)
 
 
-def result_trace(
-    line: Line, timeline: Timeline, dense: bool, name: str = "Measured", colour: str = INK
-) -> dict[str, Any]:
-    if dense:
-        return line_trace(line, timeline, name, colour, width=0.9)
-    known = np.isfinite(line.values)
-    style = {"mode": "markers", "marker": {"color": colour, "size": 5}}
-    return {"packed": _series(timeline, line.times[known], y=line.values[known]), "name": name, **style}
+def _trial_dots(name: str, colour: str, trials: Sequence["Trial"]) -> Series:
+    numbers = np.array([trial.number for trial in trials])
+    scores = np.array([trial.score for trial in trials], float)
+    return Series(
+        "dots", name, colour, numbers, scores, notes=[setting_text(trial.setting) for trial in trials]
+    )
 
 
-def _band_trace(band: Band, timeline: Timeline, name: str, colour: str) -> dict[str, Any]:
-    style = {"mode": "none", "fill": "toself", "fillcolor": colour, "hoverinfo": "skip", "legendrank": 1500}
-    return {"packed": _series(timeline, band.times, y=band.lower, upper=band.upper), "name": name, **style}
+def best_so_far(name: str, colour: str, search: "SearchResult") -> Series:
+    """The lowest score of the finished trials, up to each trial."""
+    scores = np.array([trial.score if trial.state == "complete" else None for trial in search.trials], float)
+    numbers = np.array([trial.number for trial in search.trials])
+    return Series("steps", name, colour, numbers, np.fmin.accumulate(scores))
 
 
-def _series(timeline: Timeline, times: Ints, **columns: Floats) -> dict[str, Any]:
-    packed = {name: _packed(values, _decimals(values, 4)) for name, values in columns.items()}
-    return {"x": _packed(timeline.place_s(times), 3), **packed}
+def sweep_chart(sweep: Mapping[float, float], unit: str) -> Chart:
+    """The validation error at each dropout rate, with a ring at the lowest."""
+    line = sweep_line("", "blue", sweep)
+    rate = min(sweep, key=lambda rate: np.nan_to_num(sweep[rate], nan=np.inf))
+    lowest = Series("dots", "Lowest", "orange", np.array([rate]), np.array([sweep[rate]]), variant="ring")
+    return Chart("Dropout rate", [Lane(with_unit("Validation RMSE", unit), [line, lowest])])
 
 
-def _packed(values: Floats, decimals: int) -> dict[str, Any]:
-    """Each rounded value's step from the last known one, as deflated doubles: a fifth of the size of JSON."""
-    steps = np.round(values * 10.0**decimals)
-    known = np.isfinite(steps)
-    steps[known] = np.diff(steps[known], prepend=0)
-    return {
-        "decimals": decimals,
-        "steps": b64encode(zlib.compress(steps.astype("<f8").tobytes(), 4)).decode(),
-    }
-
-
-def _blank(cause: str, spans: Floats) -> dict[str, Any]:
-    """One shape, with one entry in the legend, for all the stretches [stretches, 2]."""
-    path = "".join(f"M{start:.3f},0H{end:.3f}V1H{start:.3f}Z" for start, end in spans)
-    style = {"fillcolor": _BLANKS[cause], "line": {"width": 0}, "yref": "paper", "layer": "below"}
-    return {"type": "path", "path": path, "name": cause, "showlegend": True, "legendrank": 2000, **style}
-
-
-def _period_marks(summary: Summary) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    shapes, labels = [], []
-    for period in summary.periods:
-        start, end = summary.trends.timeline.place_s(np.array([period.first, period.last]))
-        if period.name in _SHADES:
-            edge = {"type": "line", "line": {"color": GREY, "width": 1, "dash": "dash"}}
-            shapes += [_shade(start, end, _SHADES[period.name]), _shade(start, start, GREY) | edge]
-        place = {"x": (start + end) / 2, "y": 1, "yref": "paper", "yanchor": "bottom"}
-        labels.append({"text": period.name, "showarrow": False, "font": {"size": 12}, **place})
-    return shapes, labels
-
-
-def _dots(x: Floats, y: Floats) -> dict[str, Any]:
-    marker = {"color": BLUE, "size": 4, "opacity": 0.35} if len(x) > 300 else {"color": BLUE, "opacity": 0.7}
-    return {"x": _rounded(x, 9), "y": _rounded(y), "mode": "markers", "marker": marker}
-
-
-def _shade(start: float, end: float, colour: str) -> dict[str, Any]:
-    place = {"x0": start, "x1": end, "y0": 0, "y1": 1, "yref": "paper", "layer": "below"}
-    return {"type": "rect", "fillcolor": colour, "line": {"width": 0}, **place}
-
-
-def _level(y: float, dash: str) -> dict[str, Any]:
-    place = {"x0": 0, "x1": 1, "xref": "paper", "yref": "y2", "y0": y, "y1": y}
-    return {"type": "line", "line": {"color": INK, "width": 1, "dash": dash}, **place}
-
-
-def _rounded(values: Floats, digits: int = 5) -> Floats:
-    return values.round(_decimals(values, digits))
-
-
-def _decimals(values: Floats, digits: int) -> int:
-    """For that many figures of the usual spread: more would only make the file larger."""
-    known = values[np.isfinite(values)]
-    spread = (np.ptp(np.quantile(known, [0.05, 0.95])) or np.abs(known).max()) if len(known) else 0
-    return int(np.clip(digits - 1 - np.floor(np.log10(spread or 1)), -20, 20))
+def sweep_line(name: str, colour: str, sweep: Mapping[float, float]) -> Series:
+    """`sweep` has the validation error by dropout rate."""
+    rates, errors = np.array(sorted(sweep.items())).T
+    return Series("line", name, colour, rates, errors, variant="dotted")

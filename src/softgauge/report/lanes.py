@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from softgauge.core.runs import true_runs
-from softgauge.core.signals import Floats, Ints
+from softgauge.core.arrays import Floats, Ints, true_runs
 from softgauge.core.times import DAY, HOUR, MINUTE, SECOND, time_column
 from softgauge.core.words import Clock, number
 from softgauge.fitting.data.inspection import Stretch

@@ -1,93 +1,68 @@
-"""The shell of every report: one HTML file with its styles, Plotly and its figures inside.
+"""The shell of every report: one HTML file that holds its styles, its script and its charts' data.
 
-A page's template extends `base.html`, fills the blocks `title` and `body`, and places a figure with
-`{{ plot(figure, "what it shows") }}`. Users' text goes into a figure only through `plain`.
+A page's template extends `base.html`, fills the blocks `title` and `body`, and places a chart with
+`{{ draw(chart, "what it shows") }}`. The workbench's templates can do the same.
 """
 
-import html
-import re
-import textwrap
-from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 from markupsafe import Markup, escape
-from plotly.io.json import to_json_plotly
-from plotly.offline import get_plotlyjs
 
 from softgauge.core.errors import SETTING, UserError
-from softgauge.core.files import holding, refuse_to_replace
 from softgauge.core.settings import with_flags
+from softgauge.core.storage import file_contains, refuse_to_replace
 from softgauge.core.text import counted
-from softgauge.core.words import number, share
-from softgauge.report.words import fixed, setting_text, signed, with_unit
+from softgauge.core.words import fixed, number, setting_text, share, signed, with_unit
 
-Figure = Mapping[str, Any]
-"""Plotly's `data` and `layout`. The page gives every figure the same fonts, margins and grid."""
+if TYPE_CHECKING:
+    from softgauge.report.charts import Chart
 
 LOOK = Path(__file__).parent / "templates" / "look.css"
-_TOKENS = dict(re.findall(r"--([a-z-]+): (#\w{6});", LOOK.read_text("utf-8").partition("@media")[0]))
-
-
-def tint(token: str, opacity: float = 1) -> str:
-    """One of the style sheet's, for Plotly, which reads no CSS."""
-    return "rgba({},{},{},{:g})".format(*bytes.fromhex(_TOKENS[token][1:]), opacity)
-
-
-BLUE, ORANGE, GREEN, RED, INK, GREY = map(tint, ("blue", "orange", "green", "red", "ink", "grey"))
-COLOURS = (BLUE, ORANGE, GREEN, tint("purple"), RED, tint("teal"), tint("olive"))
+"""The style sheet that the reports, the workbench and the operator page share."""
+CHART_SCRIPT = LOOK.with_name("chart.js")
+"""The script that draws the charts of all three."""
 PAGE_MARK = b"<footer>Written by softgauge"
-"""In every page, so that a file of the user's own is never replaced."""
-_TITLE_WIDTH = 38
+"""Every report holds these bytes, so that a file of the user's own is never taken for one."""
 
 
 def render_page(template: str, **context: Any) -> str:
-    """Fill a template from `report/templates`."""
-    return _environment().get_template(template).render(context)
+    """Fills a template from `report/templates`."""
+    return make_environment("softgauge.report").get_template(template).render(context)
 
 
 def check_page_output(path: Path, title: str, overwrite: bool) -> None:
-    """An earlier page of the same kind is one of ours whose title ends in `title`."""
+    """Refuses a path that is no page, or that holds anything but a report whose title ends in `title`."""
     if path.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"`out=` {path} must name a page. Give a name that ends in .html.")
-    refuse_to_replace(path, "out", overwrite, holding(PAGE_MARK, f"{title}</title>".encode()))
+        raise UserError(f"`out=` {path} must name a page.", "Give a name that ends in .html.")
+    refuse_to_replace(path, "out", overwrite, file_contains(PAGE_MARK, f"{title}</title>".encode()))
 
 
-def plain(text: str) -> str:
-    """Text that Plotly shows as it is, reading neither tags nor `%{...}` in it."""
-    return html.escape(text, quote=False).replace("%", "&#37;").replace("$", "&#36;")
+def draw(chart: "Chart", description: str) -> Markup:
+    """The element in which `chart.js` draws the chart. The description is for screen readers."""
+    element = Markup(
+        '<softgauge-chart class="chart plot" role="figure" aria-label="{}" data-chart="{}"></softgauge-chart>'
+    )
+    return element.format(description, chart.json())
 
 
-def axis(title: str, **more: Any) -> dict[str, Any]:
-    """A long title is wrapped, since Plotly would clip it."""
-    lines = textwrap.wrap(title, _TITLE_WIDTH, max_lines=4, placeholder="…")
-    return {"title": {"text": "<br>".join(map(plain, lines))}, **more}
-
-
-def plot(figure: Figure, description: str) -> Markup:
-    """The figure's place on the page. `description` is for screen readers."""
-    data = Markup(to_json_plotly(dict(figure), engine="json").replace("<", "\\u003c"))
-    return Markup(
-        '<div class="plot" role="img" aria-label="{}"></div><script type="application/json">{}</script>'
-    ).format(description, data)
-
-
-def with_settings(text: str) -> Markup:
+def with_settings(message: str) -> Markup:
     """A message with its settings in plain words, since a page's reader may never use the command line."""
-    parts = SETTING.split(text)
-    page = escape(parts[0])
-    for name, value, after in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        words = with_flags(f"`{name}={value}`").removeprefix("--").split(" ", 1)
-        words[0] = words[0].replace("-", " ")
-        page += Markup('<i data-setting="{}">{}</i>{}').format(name, " ".join(words), after)
-    return page
+    parts = SETTING.split(message)
+    html = escape(parts[0])
+    for name, value, text_after in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        flag, space, argument = with_flags(f"`{name}={value}`").removeprefix("--").partition(" ")
+        words = flag.replace("-", " ") + space + argument
+        html += Markup('<i data-setting="{}">{}</i>{}').format(name, words, text_after)
+    return html
 
 
+@cache
 def make_environment(*packages: str) -> jinja2.Environment:
-    """For the templates of these packages, with users' text escaped and the filters for numbers."""
+    """The environment of these packages' templates. It escapes users' text, and has filters for numbers."""
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([*map(jinja2.PackageLoader, packages)]),
         autoescape=True,
@@ -96,14 +71,6 @@ def make_environment(*packages: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     filters = number, fixed, signed, share, counted, with_unit, setting_text, with_settings
-    environment.filters |= {each.__name__: each for each in filters}
-    return environment
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = make_environment("softgauge.report")
-    environment.globals.update(
-        plot=plot, plotly_js=lambda: Markup(get_plotlyjs()), version=version("softgauge")
-    )
+    environment.filters |= {function.__name__: function for function in filters}
+    environment.globals.update(draw=draw, version=version("softgauge"))
     return environment

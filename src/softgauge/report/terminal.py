@@ -1,57 +1,162 @@
-"""A fit or an evaluation in the terminal, in a few words. The report has the rest."""
+"""Output for a terminal or a pipe, in which users' text stays text. It imports nothing that is slow."""
 
-from collections.abc import Iterator
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from softgauge.core.settings import with_flags
 from softgauge.core.text import counted, listed
 from softgauge.core.verdict import Verdict
-from softgauge.report.console import Printer
-from softgauge.report.summary import Summary
-from softgauge.sensor.sensor import Sensor
 
-_COLOURS = {"skill": "green", "not proven": "yellow", "no skill": "red"}
-_NAMED_TAGS = 4
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from softgauge.report.summary import Summary
+    from softgauge.sensor.sensor import Sensor
+
+_CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_RULE_UNDER_HEADER = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
+_GRADE_COLOURS = {"skill": "green", "not proven": "yellow", "no skill": "red"}
+_WIDEST_HEADING = 12
+"""A longer heading over numbers is wrapped, so that a table fits in 80 columns."""
 _MOST_WORDS = 125
-"""This leaves room within 150 for the lines that say where the rest is."""
+"""In a summary. This leaves room within 150 for the lines that say where the rest is."""
+_NAMED_TAGS = 4
+_SHOWN_DAYS = 7
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """Text in cells, for the terminal and for pages alike."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    words: Sequence[int] = (0,)
+    """The columns that hold words. They are set left, and numbers are set right."""
+    bold: Sequence[int] = ()
+    """The rows that stand out."""
+    footnote: str = ""
+
+
+class Printer:
+    """Prints to standard output, with the settings in a message spelled as flags."""
+
+    def __init__(self) -> None:
+        self._console = Console(highlight=False)
+
+    def line(self, text: str = "", style: str = "") -> None:
+        """Prints a paragraph. It is wrapped only in a terminal, so a script gets it on one line."""
+        self._console.print(self._text(with_flags(text), style), soft_wrap=not self._console.is_terminal)
+
+    def notes(self, notes: Iterable[str]) -> None:
+        """Prints each as a note."""
+        for note in notes:
+            self.line(f"Note: {note}")
+
+    def warnings(self, warnings: Iterable[str]) -> None:
+        """Prints each as a warning."""
+        for warning in warnings:
+            self.line(f"Warning: {warning}", "yellow")
+
+    def tables(self, tables: Iterable[TextTable]) -> None:
+        """Prints each after a blank line."""
+        for table in tables:
+            self.line()
+            if table.title:
+                self.line(table.title, "bold")
+            self._console.print(self._laid_out(table))
+            if table.footnote:
+                self.line(table.footnote)
+
+    def _laid_out(self, table: TextTable) -> Table:
+        """In a narrow terminal, words wrap and numbers keep their width."""
+        laid_out = Table(box=_RULE_UNDER_HEADER, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+        for column, heading in enumerate(table.header):
+            if column in table.words:
+                laid_out.add_column(self._text(heading), overflow="fold")
+            else:
+                width = max([min(len(heading), _WIDEST_HEADING), *(len(row[column]) for row in table.rows)])
+                laid_out.add_column(self._text(heading), justify="right", overflow="fold", width=width)
+        for index, row in enumerate(table.rows):
+            laid_out.add_row(*map(self._text, row), style="bold" if index in table.bold else None)
+        return laid_out
+
+    def _text(self, text: str, style: str = "") -> Text:
+        """The text without control codes, and with escapes for what the console's code page lacks."""
+        encoding = self._console.encoding
+        return Text(
+            _CONTROL_CODES.sub(" ", text).encode(encoding, "backslashreplace").decode(encoding), style
+        )
 
 
 def print_verdict(verdict: Verdict) -> None:
+    """Prints the verdict in its grade's colour, and then the next step."""
     out = Printer()
-    out.line(verdict.text, f"bold {_COLOURS[verdict.grade]}")
+    out.line(verdict.text, f"bold {_GRADE_COLOURS[verdict.grade]}")
     if verdict.next_step:
         out.line(f"Next: {verdict.next_step}")
 
 
-def print_summary(summary: Summary) -> None:
-    """The first line is the verdict. Warnings are printed whole or not at all, as far as there is room."""
-    out, verdict, findings = Printer(), summary.verdict, list(_findings(summary))
-    room = _MOST_WORDS - len(" ".join([verdict.text, verdict.next_step, *findings]).split())
+def print_summary(summary: "Summary") -> None:
+    """Prints a fit or an evaluation in brief, the verdict first. A warning is printed whole or not at all."""
+    findings = []
+    if summary.fit:
+        findings.append(running_line(summary.sensor))
+        dropped = [candidate.tag for candidate in summary.fit.dropped]
+        if dropped:
+            findings.append(f"Dropped: {listed(dropped, _NAMED_TAGS)}.")
+    room = _MOST_WORDS - len(" ".join([summary.verdict.text, summary.verdict.next_step, *findings]).split())
     shown = []
     for warning in summary.warnings:
-        if (words := 1 + len(warning.split())) <= room:
+        words = 1 + len(warning.split())
+        if words <= room:
             shown.append(warning)
             room -= words
-    print_verdict(verdict)
+
+    out = Printer()
+    print_verdict(summary.verdict)
     for finding in findings:
         out.line(finding)
     out.warnings(shown)
-    left = {
+    unprinted = {
         "more warning" if shown else "warning": len(summary.warnings) - len(shown),
-        "note": len(summary.notes),
+        "note": len(summary.assessment.notes),
     }
-    if counts := [counted(count, noun) for noun, count in left.items() if count]:
+    counts = [counted(count, noun) for noun, count in unprinted.items() if count]
+    if counts:
         out.line(f"The report has {' and '.join(counts)}.")
 
 
-def _findings(summary: Summary) -> Iterator[str]:
-    if not summary.training:
-        return
-    yield running_line(summary.sensor)
-    if dropped := [found.tag for found in summary.training.dropped]:
-        yield f"Dropped: {listed(dropped, _NAMED_TAGS)}."
-
-
-def running_line(sensor: Sensor) -> str:
+def running_line(sensor: "Sensor") -> str:
+    """The sentence that says when the sensor takes the plant to run."""
     running = sensor.cleaner.wiring.running
     if running is None:
         return "It has no running rule, so it takes the plant to run always."
     return f"It takes the plant to run while {running.shown(sensor.origin.states)}."
+
+
+def print_totals(totals: "pd.DataFrame") -> None:
+    """Prints the dry tonnes of the latest days and their shifts, from the frame that `predict` gives."""
+    out = Printer()
+    days = totals[totals["kind"] == "day"]
+    shown = totals[totals["start"] >= days["start"].tail(_SHOWN_DAYS).min()]
+    first = totals.iloc[0]
+    out.line(f"Estimated dry tonnes ({first.basis}). The sensor's grade: {first.grade}.")
+    for total in shown.sort_values(["start", "kind"]).itertuples():
+        known = f"{total.tonnes:,.1f} t ({total.lower:,.0f} to {total.upper:,.0f})"
+        out.line(f"  {total.kind:5} from {total.start}  {'unknown' if math.isnan(total.tonnes) else known}")
+        out.line(
+            f"        good {total.measured_tonnes:,.1f} t in {total.measured_h:.2f} h, "
+            f"uncertain {total.uncertain_tonnes:,.1f} t in {total.uncertain_h:.2f} h, "
+            f"no estimate for {total.unmeasured_h:.2f} h"
+        )
+    if len(shown) < len(totals):
+        out.line(f"These are the last {_SHOWN_DAYS} of {len(days)} days. `totals=FILE` writes them all.")
