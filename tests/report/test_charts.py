@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from softgauge.assessment.scores import Scoreboard, beside_rivals
-from softgauge.core.labs import NO_RESULTS, LabResults
+from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.times import DAY, SECOND
 from softgauge.report.charts import Chart, Lane, Series, TimeAxis
 from softgauge.report.figures import parity_chart

@@ -9,9 +9,9 @@ from softgauge.assessment.scores import SENSOR, WITH_LAB, rms
 from softgauge.core.arrays import Floats
 from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.times import HOUR, NEVER, values_at
-from softgauge.exporting.block.describe import Block
-from softgauge.exporting.block.scans import recorded_calls
+from softgauge.exporting.calls import recorded_calls
 from softgauge.exporting.equation import whole_equation
+from softgauge.exporting.function_block import FunctionBlock
 from softgauge.models.equation import BlockTest, Equation
 from softgauge.sensor.sensor import Sensor
 
@@ -45,7 +45,7 @@ def _measure(assessment: Assessment, equation: Equation, test_from: int) -> Bloc
     usual_age = np.median(before.available - before.middles) if len(before) else 0
     lab_rows = int(max(np.clip(_LAB_REACH // sensor.period, *_LAB_ROWS), 2 * usual_age // sensor.period))
 
-    block = Block(sensor, equation, share, lab_rows)
+    block = FunctionBlock(sensor, equation, share, lab_rows)
     start = (lab.sampled - lab.spans).min(initial=test_from) - sensor.blend.window * sensor.period
 
     def rmse(use_lab: bool) -> float:

@@ -28,7 +28,7 @@ from softgauge.fitting.recipes import Recipe
 from softgauge.fitting.settings import Settings
 from softgauge.parallel import one_thread
 from softgauge.search.runner import SearchResult
-from softgauge.sensor.profile import learn_profile
+from softgauge.sensor.origin import learn_profile
 
 _WITH_LAB = ", with lab"
 

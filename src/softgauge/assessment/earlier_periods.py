@@ -20,7 +20,7 @@ from softgauge.fitting.learning import learn, pose
 from softgauge.fitting.method import Resources
 from softgauge.fitting.recipes import Recipe
 from softgauge.fitting.settings import Settings
-from softgauge.models.priors import SOME_RESULTS
+from softgauge.models.evidence import FEWEST_RESULTS
 from softgauge.parallel import Workers
 
 _STAGE = "Testing on earlier periods"
@@ -49,8 +49,8 @@ def earlier_periods(
     size = min(len(times) - test, _MOST_RESULTS)
     starts = [test - size * back for back in range(MOST_PERIODS - 1, 0, -1)]
     starts = [start for start in starts if start >= _LEAST_PAST * len(times)]
-    if len(times) < _FEW_RESULTS and (size := -(-(test - SOME_RESULTS) // (MOST_PERIODS - 1))):
-        starts = list(range(SOME_RESULTS, test, size))
+    if len(times) < _FEW_RESULTS and (size := -(-(test - FEWEST_RESULTS) // (MOST_PERIODS - 1))):
+        starts = list(range(FEWEST_RESULTS, test, size))
     # Their intervals are never read, and a short past may be too little for the level that was asked.
     settings = resources.settings.model_copy(update={"interval": Settings.model_fields["interval"].default})
     alone = Resources(settings, Workers(None))

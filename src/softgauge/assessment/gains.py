@@ -12,7 +12,7 @@ import numpy as np
 from softgauge.assessment.assessment import Assessment
 from softgauge.assessment.feedback import follows_target
 from softgauge.assessment.scores import suspected_slips
-from softgauge.clean.off_state import off_rows
+from softgauge.clean.flatline import off_rows
 from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.resampling import BLOCKS, TINY, jackknife_margin, jackknife_slopes
 from softgauge.core.samples import LabResults, Samples

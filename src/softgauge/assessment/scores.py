@@ -13,7 +13,7 @@ from softgauge.core.resampling import TINY, bootstrap_margins, student_t
 from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.verdict import Improvement
 from softgauge.fitting.data.gross_errors import gross_errors
-from softgauge.sensor.profile import TargetProfile
+from softgauge.sensor.origin import TargetProfile
 from softgauge.sensor.sensor import Sensor
 
 SENSOR, WITH_LAB = "sensor", "with_lab"

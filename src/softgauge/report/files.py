@@ -18,7 +18,7 @@ from softgauge.core.storage import file_contains, refuse_to_replace, write_atomi
 from softgauge.core.times import ORIGIN, SECOND, time_column
 from softgauge.core.verdict import Verdict
 from softgauge.core.words import Clock
-from softgauge.exporting.equation import clamp, equation_of
+from softgauge.exporting.equation import equation_of, input_limits
 from softgauge.historian.write import write_table
 from softgauge.report.fit_page import report_html
 from softgauge.report.page import PAGE_MARK
@@ -142,7 +142,7 @@ def _equation_record(sensor: Sensor, fit: "Fit | None") -> dict[str, Any]:
             "usual": term.usual,
             "dead_time_s": term.dead_rows * period_s,
             "lag_s": term.lag_rows * period_s,
-            "clamp": term.input and clamp(sensor, term.input),
+            "clamp": term.input and input_limits(sensor, term.input),
         }
         for term in equation.terms
     ]

@@ -6,7 +6,7 @@ from softgauge.assessment.verdict import less_or_more, way_of
 from softgauge.core.resampling import NORMAL_QUANTILE
 from softgauge.core.text import counted
 from softgauge.core.words import NOTHING, fixed, number, share, with_unit
-from softgauge.exporting.equation import clamp, rows_as_time, term_name
+from softgauge.exporting.equation import input_limits, rows_as_time, term_name
 from softgauge.models.equation import Equation
 from softgauge.report.terminal import TextTable
 from softgauge.sensor.sensor import Sensor
@@ -104,7 +104,9 @@ def equation_tables(sensor: Sensor, equation: Equation) -> list[TextTable]:
     terms = []
     for term in equation.terms:
         name = term_name(term)
-        limits = [f"{limit:.12g}" for limit in clamp(sensor, term.input)] if term.input else [NOTHING] * 2
+        limits = (
+            [f"{limit:.12g}" for limit in input_limits(sensor, term.input)] if term.input else [NOTHING] * 2
+        )
         dynamics = rows_as_time(sensor, term.dead_rows), rows_as_time(sensor, term.lag_rows)
         terms.append([with_unit(name, sensor.origin.units.get(name, "")), *dynamics, *limits])
     footnote = "Each input is clamped between its lowest and highest value, delayed, and then lagged."

@@ -166,7 +166,7 @@ function yScale(lane, traces, range) {
   const count = Math.max(3.2, lane.height / 50);
   const step = roundStep((high - low) / count);
   let ticks = multiples(step, low, high).map((value) => [value, numberText(value, step)]);
-  let describe = (value) => numberText(value, step / 100);
+  let describe = (value) => numberText(value, step / 1000).replace(/\.0+$|(\.\d*[1-9])0+$/, "$1");
   if (lane.log) {
     const rounded = multiples((high - low) / count, low, high).map((power) => +(10 ** power).toPrecision(1));
     describe = (value) => `${+value.toPrecision(4)}`;
@@ -400,7 +400,7 @@ customElements.define("softgauge-chart", class extends HTMLElement {
     const gutter = 10 + LETTER_PX * Math.max(4, ...lanes.flatMap(({ scale }) => scale.ticks.map(([, text]) => text.length)));
     const width = this.clientWidth - gutter;
     // The widest label is a date. At most nine of them still fit on paper.
-    const count = clamp(width / (11 * LETTER_PX), 2.5, 9);
+    const count = clamp(width / (12 * LETTER_PX), 2.5, 9);
     const axis = chart.time ? timeAxis(chart.time, range, count) : numberAxis(chart, range, count);
     Object.assign(this, { chart, range, share, lanes, axis, drawnWidth: this.clientWidth });
     this.drawing.style.paddingLeft = this.legend.style.paddingLeft = `${gutter}px`;
@@ -419,7 +419,7 @@ customElements.define("softgauge-chart", class extends HTMLElement {
     this.legendKey = key;
     this.legend.replaceChildren(...Array.from(byName, ([name, series]) => {
       const button = Object.assign(html("button", "legendtext", styled(html("i", ""), series), name), { type: "button", role: "switch" });
-      button.firstChild.classList.toggle("composite", series.kind === "dots" && Boolean(series.start));
+      button.firstChild.classList.toggle("composite", series.kind === "dots" && series.x.every((end, index) => series.start?.[index] < end));
       button.ariaChecked = !this.switchedOff.has(name);
       button.onclick = () => {
         if (!this.switchedOff.delete(name)) this.switchedOff.add(name);
