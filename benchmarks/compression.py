@@ -49,7 +49,7 @@ def errors(seed: int, share: float) -> list[float]:
         return float(np.sqrt(((estimates - later[TARGET]) ** 2).mean()))
 
     export = compressed(tags, share)
-    with patch("softgauge.fitting.data.stage.compressed_tags", return_value=()):
+    with patch("softgauge.fitting.learning.compressed_tags", return_value=()):
         held = rmse(export)
     return [rmse(tags), held, rmse(export)]
 

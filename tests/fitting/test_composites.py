@@ -105,7 +105,7 @@ def test_the_exported_block_is_not_scored_on_what_it_holds_in_a_stop():
 
 def test_stops_are_found_though_shifts_end_in_them():
     found = make_dataset(sources(plant()), settings(running=None, exclude="pump"), 0.15)
-    assert found.found["running"] == "current > 8 or flow > 100"
+    assert found.detected["running"] == "current > 8 or flow > 100"
 
 
 @pytest.mark.parametrize(

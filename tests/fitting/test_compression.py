@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from softgauge.core.signals import BAD, Block, Samples
-from softgauge.core.times import MINUTE, NEVER
-from softgauge.fitting.data.compression import along_lines, compressed_tags
+from softgauge.core.samples import BAD, Block, Samples
+from softgauge.core.times import MINUTE
 from softgauge.fitting.data.dataset import make_dataset
-from softgauge.fitting.data.stage import Stage
+from softgauge.fitting.data.lines import along_lines, compressed_tags
+from softgauge.fitting.learning import Past
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import Sources
@@ -34,14 +34,14 @@ def deadband():
     ("kept", "found"), [(CORNERS, ("flow",)), (deadband(), ()), (ROWS[::7], ()), (ROWS, ())]
 )
 def test_only_corners_are_joined(kept, found):
-    assert compressed_tags(logged(kept), {"flow"}, NEVER) == found
+    assert compressed_tags(logged(kept), {"flow"}) == found
 
 
 def test_lines_stop_at_a_bad_reading_and_short_of_the_test_period():
     samples = logged(CORNERS)
     samples.block.values[CORNERS[50], 0] = BAD
     dataset = make_dataset(Sources(samples, ReadOptions(period="1min")), Settings(target="density"), 0.2)
-    held = Stage(dataset, dataset.test_from).filled(dataset.wiring)
+    held = Past(dataset, dataset.test_from).filled(dataset.wiring)
     lined = along_lines(held, samples, ["flow"], dataset.wiring, dataset.grid, dataset.fill).values[:, 0]
     rows, last = ROWS[: len(lined)], CORNERS[len(lined) > CORNERS][-1]
     holds = (rows > last) | ((rows > CORNERS[49]) & (rows < CORNERS[51]))

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import softgauge
-from softgauge.exporting.onnx.export import export_onnx
-from softgauge.simulate.pump import Pump, simulate_pump
+from softgauge.exporting.onnx_model import export_onnx
+from softgauge.simulate.pump import CentrifugalPump, simulate_pump
 from softgauge.simulate.station import simulate_station
 from tests import plants
 
@@ -149,7 +149,7 @@ def test_a_formula_runs_from_day_one_and_learns_in_service(softgauge_command, re
 
 
 def test_a_pump_with_its_nameplate_and_curve_needs_no_result():
-    frame, pump = simulate_pump(3000), Pump()
+    frame, pump = simulate_pump(3000), CentrifugalPump()
     tags = frame.drop(columns="feed_density")
     with pytest.raises(softgauge.UserError, match="usual_density"):
         softgauge.fit(tags, "feed_density", pump=PUMP)
@@ -163,7 +163,7 @@ def test_a_pump_with_its_nameplate_and_curve_needs_no_result():
 
 @pytest.mark.parametrize(("speed", "flow_unit"), [(1480, 1), (50, 1 / 10)])
 def test_a_nameplate_in_other_units_than_the_tags_is_refused(speed, flow_unit):
-    tags, pump = simulate_pump(500).drop(columns="feed_density"), Pump()
+    tags, pump = simulate_pump(500).drop(columns="feed_density"), CentrifugalPump()
     plate = {"rated_current": pump.full_load_a, "rated_power": pump.motor_kw, "rated_speed": speed}
     curve = [[flow * flow_unit, float(pump.power_kw(1, flow, 1))] for flow in (300, 500, 700)]
     with pytest.raises(softgauge.UserError, match="their tags' units"):

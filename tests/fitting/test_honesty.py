@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from softgauge.assessment.scores import improvement, score
-from softgauge.sensor.profile import learn_profile
+from softgauge.sensor.origin import learn_profile
 from tests import plants
 
 

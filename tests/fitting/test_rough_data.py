@@ -9,8 +9,8 @@ from softgauge.clean.cleaner import Cleaning, Flag
 from softgauge.core.errors import UserError
 from softgauge.core.times import NEVER
 from softgauge.fitting.data.dataset import make_dataset
-from softgauge.fitting.data.gross_errors import gross_errors
-from softgauge.fitting.data.stage import Stage
+from softgauge.fitting.data.results import gross_errors
+from softgauge.fitting.learning import Past
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
@@ -120,7 +120,7 @@ def test_a_model_learns_from_the_rows_that_it_gets_in_service():
     frame = plants.plant(900).assign(pump=1)
     frame.loc[100:140, "flow"], frame.loc[200:260, "level"] = np.nan, frame["level"][200]
     frame.loc[[300, 340, 380], "current"], frame.loc[130:135, "pump"] = 900, 0
-    stage = Stage(own := dataset(frame.drop(range(500, 530)), running="pump"), NEVER)
+    stage = Past(own := dataset(frame.drop(range(500, 530)), running="pump"), NEVER)
     cleaner = stage.problem(own.wiring, Cleaning("learned", "z-score"), 0.2)[0]
     learned = cleaner.check_all(stage.filled(own.wiring))
     served = cleaner.check(cleaner.start_checks(), stage.filled(own.wiring))[1]

@@ -12,8 +12,7 @@ from softgauge.clean.cleaner import Flag
 from softgauge.clean.expression import Expression
 from softgauge.clean.wiring import Wiring
 from softgauge.core.errors import UserError
-from softgauge.core.labs import LabResults
-from softgauge.core.signals import Block
+from softgauge.core.samples import Block, LabResults
 from softgauge.exporting.equation import equation_of
 from softgauge.fitting.rules import without_idle_rules
 from softgauge.fitting.settings import Settings
@@ -154,7 +153,7 @@ def test_a_retraining_keeps_the_rules_of_the_tags_that_it_has():
 @pytest.mark.parametrize(
     ("known", "message"),
     [
-        ({"gains": {"curent": "+"}}, r"\[gains\].*Did you mean 'current'"),
+        ({"gains": {"curent": "+"}}, "`gains=`.*Did you mean 'current'"),
         ({"gains": {"current": "up"}}, "gains"),
         ({"gains": {"current": "+", "Current": "-"}}, "twice"),
         ({"gains": {"density": "+"}}, "no input is made"),
@@ -162,7 +161,7 @@ def test_a_retraining_keeps_the_rules_of_the_tags_that_it_has():
         ({"dead_times": {"flow": 5}}, 'like "2min"'),
         ({"dead_times": {"flow": ["5min", "1min"]}}, "shortest time first"),
         ({"dead_times": {"flow": "30d"}}, "longer `period=`"),
-        ({"gains": {"flow": "+"}, "formula": "50 - flow / 60"}, r"goes against \[gains\]"),
+        ({"gains": {"flow": "+"}, "formula": "50 - flow / 60"}, "goes against `gains=`"),
         ({"dead_times": {"flow": "1min", "level": "3min"}, "formula": "flow / level"}, "no time in common"),
     ],
 )

@@ -32,25 +32,25 @@ def test_the_stations_stops_are_found_from_its_lab_sheet(seed):
 
 def test_without_a_flowmeter_either_pump_shows_that_the_plant_runs():
     found = dataset(*sparse(two_pumps(STOPPED).drop(columns="flow"), ~STOPPED))
-    assert found.found == {"running": "a > 8 or b > 8"}
+    assert found.detected == {"running": "a > 8 or b > 8"}
 
 
 def test_a_pump_that_has_not_yet_taken_the_duty_will_be_no_stop():
     frame = two_pumps(STOPPED)
     frame = frame.assign(a=frame["a"] + frame["b"], b=0.0)[["time", "a", "b", "flow", "level", "density"]]
-    assert dataset(*sparse(frame, ~STOPPED)).found == {"running": "a > 8 or flow > 100"}
+    assert dataset(*sparse(frame, ~STOPPED)).detected == {"running": "a > 8 or flow > 100"}
 
 
 @pytest.mark.parametrize("excluded", [(), ("b",), ("b", "level")])
 def test_a_standby_pump_is_no_stop(excluded):
     frame = two_pumps(ROW < 0)
-    assert not dataset(frame, exclude=excluded).found
-    assert not dataset(*sparse(frame, ROW >= 0), exclude=excluded).found
+    assert not dataset(frame, exclude=excluded).detected
+    assert not dataset(*sparse(frame, ROW >= 0), exclude=excluded).detected
 
 
 def test_a_crusher_that_stands_while_nobody_samples_is_no_stop():
     frame = plants.plant()
-    assert not dataset(*sparse(frame.assign(crusher=frame["level"] * ~SECOND_PUMP), ~SECOND_PUMP)).found
+    assert not dataset(*sparse(frame.assign(crusher=frame["level"] * ~SECOND_PUMP), ~SECOND_PUMP)).detected
 
 
 def test_a_gauge_may_go_on_reading_in_a_stop():
@@ -61,7 +61,7 @@ def test_a_gauge_may_go_on_reading_in_a_stop():
 def test_a_meter_that_is_off_while_the_plant_runs_is_not_learned_from():
     frame = plants.plant()
     frame.loc[STOPPED, "density"] = -0.09
-    assert dataset(frame).found == {"valid": "density > 2"}
+    assert dataset(frame).detected == {"valid": "density > 2"}
     assert dataset(frame).measured.values.min() > 20
     assert len(dataset(frame, valid="always").measured) == 1500
 

@@ -16,13 +16,13 @@ from softgauge.assessment.earlier_periods import earlier_periods, with_earlier
 from softgauge.assessment.lab_rivals import correction_without_tags
 from softgauge.assessment.scores import Scoreboard, beside_rivals
 from softgauge.assessment.verdict import give_verdict
-from softgauge.core.labs import LabResults
+from softgauge.core.samples import LabResults
 from softgauge.core.words import Clock
 from softgauge.fitting.method import Resources
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Scoring, Settings
 from softgauge.parallel import one_thread, open_workers
-from softgauge.sensor.profile import learn_profile
+from softgauge.sensor.origin import learn_profile
 from softgauge.simulate.station import simulate_station
 from tests import plants
 from tests.fitting.test_rough_data import dataset
@@ -184,7 +184,7 @@ def shifted(lab, hours):
 def test_only_tags_that_follow_the_results_accuse_the_lab_s_clock(station, hours):
     survey = surveyed(station.tags, shifted(station.lab, hours))
     assert (survey.clock.late if survey.clock else 0) == hours * 60 * plants.MINUTE
-    assert (bool(survey.clock_doubt), len(survey.notes)) == (hours < 0, hours > 0)
+    assert (len(survey.all_warnings) - len(survey.warnings), len(survey.notes)) == (hours < 0, hours > 0)
 
 
 @pytest.mark.parametrize(("offset", "words"), [("-2h", None), ("0s", None), ("2h", "`lab_offset=-2h`")])

@@ -7,7 +7,8 @@ import numpy as np
 
 from softgauge.clean.cleaner import Cleaner
 from softgauge.clean.scale import learn_scale
-from softgauge.core.signals import Floats, Ints, fold_tag, sample_interval
+from softgauge.core.arrays import Floats, Ints
+from softgauge.core.samples import fold_tag, sample_interval
 from softgauge.core.times import parse_duration
 from softgauge.core.verdict import Verdict
 from softgauge.correction.calibration import HeldOut, calibrate_errors
@@ -15,180 +16,193 @@ from softgauge.correction.correction import RESULTS_FOR_A_MODE, Correction
 from softgauge.correction.features import FeatureExtractor, Features
 from softgauge.correction.lab_habit import learn_habit
 from softgauge.correction.learner import Learner
+from softgauge.fitting import PLENTY, thin
 from softgauge.fitting.data.dataset import Dataset
-from softgauge.fitting.data.wiring import state_tags
+from softgauge.fitting.data.inputs import state_tags
 from softgauge.fitting.influence import measure_influence
 from softgauge.fitting.method import Learned
-from softgauge.fitting.problem import Problem
-from softgauge.fitting.settings import Settings
+from softgauge.fitting.settings import Settings, mistakes_in
+from softgauge.fitting.training_set import TrainingSet
 from softgauge.models.blend import Blend
+from softgauge.models.evidence import FEWEST_RESULTS
 from softgauge.models.kernel import lag_spans
-from softgauge.models.priors import SOME_RESULTS
-from softgauge.sensor.origin import Origin, operating_points
-from softgauge.sensor.profile import TargetProfile, learn_profile
+from softgauge.sensor.origin import Origin, TargetProfile, learn_profile, operating_points
 from softgauge.sensor.sensor import Sensor
 from softgauge.slurry import PERCENT, is_percentage
 
 _EXTRAPOLATION = 0.25
 """How far past the training targets a member may go, as a share of their range."""
 _DEVIATIONS = 4.5
-_RESULTS_TO_SHOW_THE_RANGE = 500
+"""Few results seldom show the extremes, so a member may then also go this many standard deviations out."""
+_FORMULA_RANGE = (0.005, 0.995)
+"""The quantiles of a formula's values that stand for the target's range. Beyond them lie faulty rows."""
 _MOST_HELD_OUT = 12_000
+"""More held-out examples than this would slow the calibration without changing it."""
 
 
 def assemble(
-    dataset: Dataset, settings: Settings, cleaner: Cleaner, problem: Problem, learned: Learned
+    dataset: Dataset, settings: Settings, cleaner: Cleaner, training: TrainingSet, learned: Learned
 ) -> Sensor:
-    """A sensor whose verdict is still to be given."""
-    typical = _typical_values(problem, learned)
-    blend = Blend(learned.members, *_limits(typical, problem), learned.ruled)
-    maintenance = tuple(sorted({dataset.sources.time(text) for text in settings.maintenance}))
+    """A sensor that is ready to run, but whose verdict is still to be given."""
+    typical = _typical_targets(training, learned)
+    blend = Blend(learned.members, *_limits(typical, len(training)), learned.ruled)
+    with mistakes_in("maintenance"):
+        maintenance = tuple(sorted(set(map(dataset.sources.time, settings.maintenance))))
     correction = _correction(
-        dataset, settings, problem, learned, blend, typical, np.array(maintenance, np.int64)
+        dataset, settings, training, learned, blend, typical, np.array(maintenance, np.int64)
     )
     return Sensor(
         target=dataset.target,
         cleaner=cleaner,
         blend=blend,
         correction=correction,
-        influence=measure_influence(blend, problem, correction.learner.usual_error),
+        influence=measure_influence(blend, training, correction.learner.usual_error),
         profile=_profile(
-            dataset, settings, problem.scale.invert(problem.targets if len(problem) else typical)
+            dataset, settings, training.scale.invert(training.targets if len(training) else typical)
         ),
         maintenance=maintenance,
         lab_delay=settings.delay,
-        settings={**settings.of_the_sensor(), **dataset.found},
-        origin=_origin(dataset, cleaner.wiring.tags, problem.times, settings.valid or ""),
+        settings=settings.of_the_sensor() | dataset.detected,
+        origin=_origin(dataset, cleaner.wiring.tags, training.times, settings.valid or ""),
         verdict=Verdict("not proven", "Not proven: it has not been tested."),
     )
 
 
+def _typical_targets(training: TrainingSet, learned: Learned) -> Floats:
+    """A sample of the scaled target in single rows. Where results are too few, the formula stands in."""
+    if learned.formula and len(training) < FEWEST_RESULTS:
+        values = learned.formula.estimate(training.history, training.running_rows)
+        return np.clip(values, *np.quantile(values, _FORMULA_RANGE))
+    mean = training.targets.mean()
+    return mean + (training.targets - mean) * np.sqrt(1 + training.hidden_variance)
+
+
+def _limits(typical: Floats, results: int) -> tuple[float, float]:
+    """The lowest and the highest scaled estimate that a member may give."""
+    margin = _EXTRAPOLATION * np.ptp(typical)
+    tail = _DEVIATIONS * typical.std() if results < PLENTY else 0
+    low = min(typical.min() - margin, typical.mean() - tail)
+    high = max(typical.max() + margin, typical.mean() + tail)
+    return float(low), float(high)
+
+
 def _profile(dataset: Dataset, settings: Settings, values: Floats) -> TargetProfile:
-    """With the stated bounds. Without any, a recovery or another percentage stays at or under 100."""
+    """The target's profile, with the stated bounds. Without any, a percentage stays at or under 100."""
     profile = learn_profile(values)
     if settings.bounds:
         return replace(profile, floor=settings.bounds[0], ceiling=settings.bounds[1])
-    is_share = is_percentage(dataset.target, dataset.measured.unit) and values.max() <= PERCENT
-    return replace(profile, ceiling=PERCENT) if is_share else profile
-
-
-def _typical_values(problem: Problem, learned: Learned) -> Floats:
-    """Of the scaled target in single rows. Where results are too few to tell, the formula's stand in."""
-    if learned.formula and len(problem) < SOME_RESULTS:
-        values = learned.formula.estimate(problem.history, problem.running)
-        return np.clip(values, *np.quantile(values, [0.005, 0.995]))
-    mean = problem.targets.mean()
-    return mean + (problem.targets - mean) * np.sqrt(1 + problem.hidden)
-
-
-def _limits(typical: Floats, problem: Problem) -> tuple[float, float]:
-    """Few results seldom show the extremes, so the limits are also some standard deviations out."""
-    margin, reach = _EXTRAPOLATION * np.ptp(typical), _DEVIATIONS * typical.std()
-    if len(problem) >= _RESULTS_TO_SHOW_THE_RANGE:
-        reach = 0.0
-    low, high = typical.min() - margin, typical.max() + margin
-    return float(min(low, typical.mean() - reach)), float(max(high, typical.mean() + reach))
+    if is_percentage(dataset.target, dataset.measured.unit) and values.max() <= PERCENT:
+        return replace(profile, ceiling=PERCENT)
+    return profile
 
 
 def _correction(
     dataset: Dataset,
     settings: Settings,
-    problem: Problem,
+    training: TrainingSet,
     learned: Learned,
     blend: Blend,
     typical: Floats,
-    events: Ints,
+    maintenance: Ints,
 ) -> Correction:
-    spans = lag_spans(problem.reach, problem.inputs)
-    standard = learn_scale(problem.history[problem.running].astype(float), "z-score")
+    """The lab correction and the intervals, calibrated on the members' held-out errors."""
+    spans = lag_spans(training.reach, training.inputs)
     extractor = FeatureExtractor(
         spans,
-        standard,
-        None if blend.ruled else learned.formula,
+        learn_scale(training.history[training.running_rows].astype(float), "z-score"),
+        None if blend.ruled else learned.formula,  # Constants that moved in service could break a rule.
         float(typical.mean()),
         3 * (blend.high - blend.low),
-        problem.mode,
+        training.mode,
         blend.ruled,
     )
-    features, values = _held_out(problem, learned.calibration or learned, blend, extractor)
-    variance = (
-        problem.row_variance(values - features.formula[:, 0])
-        if len(problem) >= SOME_RESULTS
-        else typical.var() / 4 + 1e-9
-    )
-    first, last = (
-        (int(problem.times[0] - problem.spans[0]), int(problem.times[-1]))
-        if len(problem)
-        else (int(dataset.rows.times[-1]),) * 2
-    )
+    features, targets = _held_out(training, learned.calibration or learned, blend, extractor)
+    if len(training) >= FEWEST_RESULTS:
+        variance = training.row_variance(targets - features.formula[:, 0])
+    else:  # An untested formula is taken to err by half of its own spread.
+        variance = typical.var() / 4 + 1e-9
+    if len(training):
+        first = int(training.times[0] - training.spans[0])
+        last = int(training.times[-1])
+        results = training.targets
+    else:
+        first = last = int(dataset.rows.times[-1])
+        results = np.median(typical, keepdims=True)
+
+    has_modes = training.mode is not None
     held_out = HeldOut(
-        features, values, events, len(spans), problem.mode is not None, variance, problem.hidden, last - first
+        features,
+        targets,
+        maintenance,
+        len(spans),
+        has_modes,
+        variance,
+        training.hidden_variance,
+        last - first,
     )
-    found = calibrate_errors(held_out, settings.interval)
-    training = found.training
-    if training:
-        training = replace(
-            training, features=replace(training.features, times=training.features.times - last)
-        )
-    results = problem.scale.invert(problem.targets if len(problem) else np.median(typical, keepdims=True))
+    calibrated = calibrate_errors(held_out, settings.interval)
+    observations = calibrated.training
+    if observations:  # A sensor keeps their times as ages, counted from its last training result.
+        aged = replace(observations.features, times=observations.features.times - last)
+        observations = replace(observations, features=aged)
     learner = Learner(
-        experts=found.experts,
-        training=training,
-        intervals=found.intervals,
-        scale=problem.scale,
-        trained=(first - problem.period, last) if dataset.samples.timed else None,
-        usual_error=found.usual_error,
+        experts=calibrated.experts,
+        training=observations,
+        intervals=calibrated.intervals,
+        scale=training.scale,
+        trained=(first - training.period, last) if dataset.samples.timed else None,
+        usual_error=calibrated.usual_error,
         spread=float(typical.std()),
-        habit=learn_habit(dataset.target, dataset.measured.unit, results),
-        inputs=problem.inputs,
+        habit=learn_habit(dataset.target, dataset.measured.unit, training.scale.invert(results)),
+        inputs=training.inputs,
     )
+    modes, counts = np.unique_counts(training.modes)
     return Correction(
         extractor=extractor,
         learner=learner,
-        modes=_known_modes(problem),
-        period=problem.period,
+        modes=tuple(modes[counts >= RESULTS_FOR_A_MODE].tolist()),
+        period=training.period,
         lab_window=parse_duration(settings.lab_window),
         limit=settings.max_correction,
     )
 
 
-def _known_modes(problem: Problem) -> tuple[float, ...]:
-    modes, counts = np.unique(problem.modes, return_counts=True)
-    return tuple(modes[counts >= RESULTS_FOR_A_MODE].tolist())
-
-
 def _held_out(
-    problem: Problem, learned: Learned, blend: Blend, extractor: FeatureExtractor
+    training: TrainingSet, learned: Learned, blend: Blend, extractor: FeatureExtractor
 ) -> tuple[Features, Floats]:
-    """Evenly spread examples that the members had not seen, the latest included."""
-    step = 1 + len(learned.held_out) // _MOST_HELD_OUT
-    kept = np.arange(len(learned.held_out))[::-step][::-1]
-    chosen, members = learned.held_out[kept], blend.bounded(learned.estimates[kept])
-    if problem.has_composites:
-        features = Features.joined(
-            *(extractor.extract(problem.history, rows).mean() for rows in problem.parts[chosen])
-        )
+    """The features and scaled targets of evenly spread held-out examples, the latest included."""
+    kept = thin(np.arange(len(learned.held_out))[::-1], _MOST_HELD_OUT)[::-1]
+    examples = learned.held_out[kept]
+    if training.has_composites:
+        by_example = (extractor.extract(training.history, rows) for rows in training.span_rows[examples])
+        features = Features.joined(*(in_span.mean() for in_span in by_example))
     else:
-        features = extractor.extract(problem.history, problem.ends[chosen])
-    features = replace(features, times=problem.middles[chosen], run=problem.runs[chosen])
-    return extractor.with_blend(features, blend.with_deviations(members)), problem.targets[chosen]
+        features = extractor.extract(training.history, training.ends[examples])
+    features = replace(features, times=training.middles[examples], run=training.run_starts[examples])
+    estimates = blend.with_deviations(blend.bounded(learned.estimates[kept]))
+    return extractor.with_blend(features, estimates), training.targets[examples]
 
 
 def _origin(dataset: Dataset, tags: tuple[str, ...], sampled: Ints, valid: str) -> Origin:
-    samples, times = dataset.samples, dataset.rows.times[dataset.rows.running == 1]
+    """The record of the data that a sensor with these `tags` and results at `sampled` was fitted on."""
+    samples = dataset.samples
+    times = dataset.rows.times[dataset.rows.running == 1]
     if len(sampled):  # Each result's last running row, since a composite may end in a stop.
         times = times[times.searchsorted(sampled, "right") - 1]
+    points = operating_points(samples, tags, times)
     units = {tag: unit for tag, unit in samples.units.items() if tag in tags}
-    if unit := dataset.measured.unit:
-        units[dataset.target] = unit
-    interval, points = sample_interval(samples), operating_points(samples, tags, times)
-    expressions = [*dataset.wiring.derived.values(), *filter(None, [dataset.wiring.running])]
+    if dataset.measured.unit:
+        units[dataset.target] = dataset.measured.unit
     states = {
         tag: names
-        for tag, names in state_tags(samples, expressions).items()
+        for tag, names in state_tags(
+            samples, [*dataset.wiring.derived.values(), dataset.wiring.running]
+        ).items()
         if tag in tags or fold_tag(tag) in fold_tag(valid)
     }
     reading = dataset.sources.reading.model_copy(update={"states": tuple(states)})
     spans = dataset.measured.spans.tolist() or [0]
     span = parse_duration(reading.composite) if reading.composite else median_low(spans)
-    return Origin(reading, samples.utc, samples.on_change, units, interval, points, states, span)
+    return Origin(
+        reading, samples.utc, samples.on_change, units, sample_interval(samples), points, states, span
+    )

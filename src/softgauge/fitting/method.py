@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from softgauge.core.arrays import Floats, Ints
 from softgauge.core.progress import Progress, silent
-from softgauge.core.signals import Floats, Ints
 from softgauge.core.times import SECOND, parse_duration
-from softgauge.fitting.problem import Problem
 from softgauge.fitting.settings import Settings
+from softgauge.fitting.training_set import TrainingSet
 from softgauge.models.blend import Member
 from softgauge.models.formula import Formula
-from softgauge.models.recurrent.training import Trained
 from softgauge.parallel import Workers
 from softgauge.search.plan import Plan, Space
 from softgauge.search.runner import SearchResult, run_search
@@ -23,17 +22,18 @@ from softgauge.search.training import Objective
 
 @dataclass(frozen=True)
 class Resources:
-    """What a method works with."""
+    """What a method works with, besides its training set."""
 
     settings: Settings
     workers: Workers
     journal: Path | None = None
+    """The file in which a search records its trials, so that it can resume."""
     progress: Progress = silent
 
     def map(
         self, stage: str, function: Callable[[Any, Any], Any], shared: Any, items: list[Any]
     ) -> list[Any]:
-        """`Workers.map`, as a stage of the progress."""
+        """`function(shared, item)` for each item, run on the workers and reported as a stage of progress."""
         done: list[int] = []
 
         def report() -> None:
@@ -49,6 +49,7 @@ class Resources:
     def search(
         self, stage: str, objective: Objective, space: Space, plan: Plan, ends_at: float
     ) -> SearchResult:
+        """Run a search on the workers as a stage of progress, until `ends_at` on the monotonic clock."""
         plan = replace(plan, time_limit_s=max(0.0, ends_at - time.monotonic()))
         return run_search(
             objective,
@@ -73,52 +74,57 @@ class Resources:
 
 @dataclass(frozen=True)
 class Curve:
-    """RMSE after each epoch, in the target's units."""
+    """A network's learning curve: its RMSE after each epoch, in the target's unit."""
 
     training: tuple[float, ...]
     validation: tuple[float, ...]
     kept_epoch: int
 
 
-def curve_of(trained: Trained, problem: Problem) -> Curve:
-    span = problem.scale.span.item()
-    training, validation = (tuple(span * e for e in c) for c in (trained.train_rmse, trained.valid_rmse))
-    return Curve(training, validation, len(training))
+def curve_of(trained: Any, training: TrainingSet) -> Curve:
+    """The curve of a network that was kept as it stood after its last epoch."""
+    span = training.scale.span.item()
+    train_rmse = tuple(span * rmse for rmse in trained.train_rmse)
+    return Curve(train_rmse, tuple(span * rmse for rmse in trained.valid_rmse), len(train_rmse))
 
 
 @dataclass(frozen=True)
 class Learned:
+    """What a method gives: the blend's members, and their estimates for examples that they had not seen."""
+
     members: tuple[Member, ...]
     held_out: Ints
-    """Examples that the members were validated on, and not trained on."""
+    """The indices of the examples that have such an estimate."""
     estimates: Floats
-    """Each member's for those examples [held out, members]."""
+    """Scaled estimates [held out, members], each by a fit that did not train on that example."""
     chosen: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Hyperparameters, by member."""
+    """The hyperparameters that were chosen, by member."""
     curve: Curve | None = None
     search: SearchResult | None = None
-    """Its scores are validation RMSE in the target's units."""
+    """The search that chose them. Its scores are validation RMSE in the target's unit."""
     dropout_sweep: Mapping[float, float] = field(default_factory=dict)
     """Validation RMSE by dropout rate."""
     formula: Formula | None = None
-    """With its constants refined. Results go on refining them in service."""
+    """The formula, with its constants refined. Results go on refining them in service."""
     calibration: "Learned | None" = None
-    """Where `held_out` also chose the members: a stand-in's estimates for examples that chose nothing."""
+    """Estimates to set the intervals from, where those of `held_out` are flattered by a search on them."""
     ruled: tuple[int, ...] = ()
-    """As in `Blend`."""
+    """The columns of the inputs that have rules, which only the last member may see."""
     inputs: tuple[str, ...] | None = None
-    """Those that the members use, if that may be only some. `refit` then learns with those alone."""
+    """The inputs that the members use, if that may be only some. `refit` then learns with those alone."""
     refit: "Method | None" = None
-    """Learns the same settings again, so that the saved sensor also gains from the test period."""
+    """A method that learns again with the same choices, so that the saved sensor gains the test period."""
 
 
 class Method(Protocol):
+    """A way to learn a sensor's members. Calibration, testing and the report are the same for all."""
+
     @property
     def window(self) -> int:
-        """The most rows that it needs before an example, if that may exceed a problem's usual reach."""
+        """The most rows that it needs before an example, if that may exceed a training set's usual reach."""
 
     @property
     def unsearched(self) -> "Method":
-        """A quick stand-in with no setting that data chose. It learns for the periods before the test."""
+        """A quick stand-in with nothing that data chose. It learns for the periods before the test."""
 
-    def learn(self, problem: Problem, resources: Resources) -> Learned: ...
+    def learn(self, training: TrainingSet, resources: Resources, /) -> Learned: ...

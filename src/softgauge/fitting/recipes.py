@@ -1,94 +1,63 @@
-"""The named ways to fit. Each is a cleaning, a split and a method."""
+"""The named ways to fit. All that differs between two of them is a field of `Recipe`."""
 
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import dataclass, field, replace
 
 from softgauge.clean.cleaner import Cleaning
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.fitting.method import Method
 from softgauge.fitting.methods.auto import Auto
 from softgauge.fitting.methods.baselines import Baseline
-from softgauge.fitting.methods.equation import FewTerms
+from softgauge.fitting.methods.equation import EquationMethod, UnderRules
 from softgauge.fitting.methods.papers.design import Design
-from softgauge.fitting.methods.ruled import UnderRules
 from softgauge.fitting.settings import Ranges, Settings
 from softgauge.models.recurrent.network import Architecture
 
 
 @dataclass(frozen=True)
 class Split:
-    """Shares of all the target's values, from the end: the test, and the validation before it."""
+    """The shares of all results that are in the test period, and in the validation block before it."""
 
-    validation: float
-    test: float
+    validation: float = 0.15
+    test: float = 0.15
 
     @property
     def valid_share(self) -> float:
-        """The validation block's share of the values before the test."""
+        """The validation block's share of the results before the test period."""
         return self.validation / (1 - self.test)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    cleaning: Cleaning
-    split: Split
-    method: Method
-    selects_tags: bool = False
-    """Drop duplicate and useless tags. Dead ones always go."""
+    """A cleaning, a split and a method, with what the rest of a fit needs to know of them."""
+
+    cleaning: Cleaning = field(default=Cleaning("learned", "z-score"))
+    split: Split = field(default=Split())
+    network: Design | None = None
+    """A paper's network and search. `recipe_for` makes the method from it and the user's settings."""
+    selects_tags: bool = True
+    """Whether duplicate and useless tags are dropped. Dead ones always are."""
+    method: Method = field(default=Auto())
     rival: str | None = None
-    """A recipe that is tested beside it, to show what it gives up."""
+    """A recipe that is tested beside this one, to show what this one gives up."""
+    takes_formula: bool = False
+    keeps_rules: bool = False
+    """Whether the method itself keeps `gains=` and `dead_times=`. Any other is wrapped in `UnderRules`."""
+    needs_results: bool = True
+    """False if a formula can start the sensor with too few results for a test period."""
+    finds_mode: bool = False
+    """Whether a derived tag's choice of duty equipment becomes the operating mode."""
+    warps_target: bool = False
+    """Whether a skewed target may be modelled on a logarithmic scale."""
 
-
-class Blueprint(Protocol):
     @property
     def sections(self) -> tuple[str, ...]:
-        """Which of [network] and [search] bear on the method as it stands."""
+        """Which of the tables `network=` and `search=` bear on it."""
+        return self.network.sections if self.network else ()
 
-    def method(self, settings: Settings) -> Method: ...
+    @property
+    def blueprint(self) -> "Recipe":
+        return self
 
-
-@dataclass(frozen=True)
-class Template:
-    """A recipe before the user's settings are applied to it."""
-
-    cleaning: Cleaning
-    split: Split
-    blueprint: Blueprint
-    selects_tags: bool = False
-    rival: str | None = None
-    takes_formula: bool = False
-
-    def recipe(self, settings: Settings) -> Recipe:
-        if settings.formula and not self.takes_formula:
-            raise UserError(f"The recipe {settings.recipe} takes no formula. Use auto or equation.")
-        given = settings.cleaning.given() if settings.cleaning else {}
-        selects_tags = given.pop("select_tags", self.selects_tags)
-        cleaning = replace(self.cleaning, **given)
-        method = self.blueprint.method(settings)
-        if (settings.gains or settings.dead_times) and not isinstance(method, FewTerms):
-            method = UnderRules(method)
-        return Recipe(cleaning, self.split, method, selects_tags, self.rival)
-
-
-@dataclass(frozen=True)
-class _AsItIs:
-    """A method that has no network for the user to shape."""
-
-    own: Method
-    sections = ()
-
-    def method(self, settings: Settings) -> Method:
-        if settings.network or settings.search:
-            section = "network" if settings.network else "search"
-            how = "chooses its own networks" if isinstance(self.own, Auto) else "has no network"
-            raise UserError(
-                f"Settings: the recipe {settings.recipe} {how}, so [{section}] would have no effect. "
-                'Remove it, or name a recipe to start from: recipe = "hga-lstm".'
-            )
-        return self.own
-
-
-_USUAL = Cleaning("learned", "z-score"), Split(0.15, 0.15)
 
 _HGA_PAPER = Cleaning("3-sigma", "min-max"), Split(0.16, 0.2)
 _HGA_RANGES = Ranges(
@@ -103,32 +72,59 @@ _HGA_RANGES = Ranges(
 )
 _LSTM = Architecture("lstm", 10, (90, 60), (80,))
 
-_PSO_PAPER = Cleaning("moving-median", "z-score"), Split(0.15, 0.15)
+_PSO_PAPER = Cleaning("moving-median", "z-score"), Split()
 _PSO_RANGES = _HGA_RANGES.model_copy(update={"window": (4, 24), "units": (8, 64)})
 _GRU = Architecture("gru", 20, (64, 64), (32,))
 
 RECIPES = {
-    "auto": Template(*_USUAL, _AsItIs(Auto()), selects_tags=True, takes_formula=True),
+    "auto": Recipe(takes_formula=True, needs_results=False, finds_mode=True, warps_target=True),
     # A control system's block has no spike filter, so the equation is fitted and tested without one.
-    "equation": Template(
-        Cleaning("none", "z-score"), _USUAL[1], _AsItIs(FewTerms()), True, rival="auto", takes_formula=True
+    "equation": Recipe(
+        Cleaning("none", "z-score"),
+        method=EquationMethod(),
+        rival="auto",
+        takes_formula=True,
+        keeps_rules=True,
     ),
-    "ridge": Template(*_USUAL, _AsItIs(Baseline("ridge")), selects_tags=True),
-    "pls": Template(*_USUAL, _AsItIs(Baseline("pls")), selects_tags=True),
-    "lstm": Template(*_HGA_PAPER, Design(_LSTM, "none", _HGA_RANGES)),
-    "ga-lstm": Template(*_HGA_PAPER, Design(_LSTM, "ga", _HGA_RANGES)),
-    "hga-lstm": Template(*_HGA_PAPER, Design(_LSTM, "hga", _HGA_RANGES)),
-    "gru": Template(*_PSO_PAPER, Design(_GRU, "none", _PSO_RANGES)),
-    "random-lstm": Template(*_PSO_PAPER, Design(_LSTM, "random", _PSO_RANGES), selects_tags=True),
-    "pso-gru": Template(*_PSO_PAPER, Design(_GRU, "pso", _PSO_RANGES), selects_tags=True),
+    "ridge": Recipe(method=Baseline("ridge")),
+    "pls": Recipe(method=Baseline("pls")),
+    "lstm": Recipe(*_HGA_PAPER, Design(_LSTM, "none", _HGA_RANGES), selects_tags=False),
+    "ga-lstm": Recipe(*_HGA_PAPER, Design(_LSTM, "ga", _HGA_RANGES), selects_tags=False),
+    "hga-lstm": Recipe(*_HGA_PAPER, Design(_LSTM, "hga", _HGA_RANGES), selects_tags=False),
+    "gru": Recipe(*_PSO_PAPER, Design(_GRU, "none", _PSO_RANGES), selects_tags=False),
+    "random-lstm": Recipe(*_PSO_PAPER, Design(_LSTM, "random", _PSO_RANGES)),
+    "pso-gru": Recipe(*_PSO_PAPER, Design(_GRU, "pso", _PSO_RANGES)),
 }
+"""The recipes before any settings are applied. docs/papers.md explains the papers' numbers."""
 
 
-def template_for(name: str) -> Template:
+def named_recipe(name: str) -> Recipe:
+    """The entry of `RECIPES` for a name that the user typed."""
     if name not in RECIPES:
-        raise UserError(f"There is no recipe {name!r}. {nearest_names(name, RECIPES)}")
+        raise UserError(f"There is no recipe {name!r}.", nearest_names(name, RECIPES))
     return RECIPES[name]
 
 
 def recipe_for(settings: Settings) -> Recipe:
-    return template_for(settings.recipe).recipe(settings)
+    """The recipe that the settings name, with their cleaning, network, search and rules applied."""
+    recipe = named_recipe(settings.recipe)
+    if settings.formula and not recipe.takes_formula:
+        raise UserError(f"The recipe {settings.recipe} takes no formula.", "Use auto or equation.")
+    if (settings.network or settings.search) and not recipe.network:
+        table = "network" if settings.network else "search"
+        why = "chooses its own networks" if isinstance(recipe.method, Auto) else "has no network"
+        raise UserError(
+            f"The recipe {settings.recipe} {why}, so [{table}] would have no effect.",
+            'Remove it, or name a recipe to start from, such as `recipe="hga-lstm"`.',
+        )
+    method = recipe.network.method(settings) if recipe.network else recipe.method
+    if settings.has_rules and not recipe.keeps_rules:
+        method = UnderRules(method)
+    cleaning = settings.cleaning.given() if settings.cleaning else {}
+    selects_tags = cleaning.pop("select_tags", recipe.selects_tags)
+    return replace(
+        recipe, cleaning=replace(recipe.cleaning, **cleaning), method=method, selects_tags=selects_tags
+    )
+
+
+template_for = named_recipe  # RENAMED

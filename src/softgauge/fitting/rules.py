@@ -1,141 +1,152 @@
-"""What `[gains]` and `[dead_times]` say of a tag, and what follows for each input that the tag reaches."""
+"""The plant's rules, from `gains=` and `dead_times=`, and what they allow a term of an equation to do."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from softgauge.clean.wiring import Wiring
+from softgauge.core.arrays import Floats, Ints
 from softgauge.core.errors import UserError
-from softgauge.core.signals import Floats, Ints, Samples, find_tag, match_tag
+from softgauge.core.samples import Samples, find_tag, match_tag
 from softgauge.core.times import format_duration, parse_duration
-from softgauge.fitting.settings import Settings
+from softgauge.fitting import SAMPLE_SIZE, thin
+from softgauge.fitting.settings import Settings, mistakes_in
 
 LONGEST_DEAD_ROWS = 2000
-_POINTS = 2000
+"""A sensor, and a block exported to a control system, must buffer a row for each row of dead time."""
+_TABLES = ("gains", "dead_times")
+
+Columns = dict[str, Floats]
+"""The values [points] of tags and derived inputs, by name and in their own units."""
 
 
 @dataclass(frozen=True)
 class Rule:
+    """What the user knows of how one tag acts on the target."""
+
     tag: str
     sign: int
-    """Zero where only a dead time is given."""
+    """The sign of its gain, or zero where only a dead time is given."""
     dead_rows: tuple[int, int] | None
+    """Its shortest and its longest dead time."""
     reaches: frozenset[str]
     """The tag, and the derived inputs that are made from it."""
-    lower: dict[str, Floats]
-    higher: dict[str, Floats]
-    """Each input at many operating points, with the tag at a lower and at a higher value."""
+    lower: Columns
+    higher: Columns
+    """Many operating points, each with the tag at a lower and at a higher value and other tags unchanged."""
 
-    def direction(self, function: Callable[[dict[str, Floats]], Floats]) -> int | None:
-        """1 if that function of the inputs only rises with the tag, -1 if it only falls, or else None."""
+    def direction(self, function: Callable[[Columns], Floats]) -> int:
+        """1 if a function of the inputs only rises with the tag, -1 if it only falls, and otherwise 0."""
         before = function(self.lower)
-        change, rounding = function(self.higher) - before, 1e-9 * np.abs(before)
-        rises, falls = (change > rounding).any(), (change < -rounding).any()
-        return None if rises == falls else 1 if rises else -1
+        change = function(self.higher) - before
+        rounding = 1e-9 * np.abs(before)
+        return int((change > rounding).any()) - int((change < -rounding).any())
 
 
 @dataclass(frozen=True)
 class Allowed:
-    """What the rules leave to a term."""
+    """The signs of gain, and the dead times in rows, that the rules leave to a term. False if none."""
 
-    signs: frozenset[int] = frozenset({-1, 1})
-    earliest: int = 0
-    latest: int = LONGEST_DEAD_ROWS
+    signs: set[int]
+    earliest: int
+    latest: int
 
     def __bool__(self) -> bool:
         return bool(self.signs) and self.earliest <= self.latest
 
 
-def allowed(
-    rules: Sequence[Rule], inputs: Iterable[str], function: Callable[[dict[str, Floats]], Floats]
-) -> Allowed:
-    """For a term in some function of these inputs. If every term keeps the rules, so does their sum."""
-    limits, names = Allowed(), set(inputs)
-    for rule in (each for each in rules if each.reaches & names):
+def allowed(rules: Sequence[Rule], inputs: Collection[str], function: Callable[[Columns], Floats]) -> Allowed:
+    """What is allowed to a term in a `function` of these inputs. A sum of such terms keeps the rules."""
+    signs = {-1, 1}
+    earliest, latest = 0, LONGEST_DEAD_ROWS
+    for rule in rules:
+        if rule.reaches.isdisjoint(inputs):
+            continue
         if rule.sign:
-            direction = rule.direction(function)
-            limits = replace(limits, signs=limits.signs & ({rule.sign * direction} if direction else set()))
-        if rows := rule.dead_rows:
-            limits = replace(
-                limits, earliest=max(limits.earliest, rows[0]), latest=min(limits.latest, rows[1])
-            )
-    return limits
+            signs &= {rule.sign * rule.direction(function)}
+        if rule.dead_rows:
+            earliest = max(earliest, rule.dead_rows[0])
+            latest = min(latest, rule.dead_rows[1])
+    return Allowed(signs, earliest, latest)
 
 
 def ruled_inputs(rules: Sequence[Rule], inputs: Sequence[str]) -> tuple[int, ...]:
-    return tuple(place for place, name in enumerate(inputs) if any(name in rule.reaches for rule in rules))
+    """The columns of the inputs that some rule reaches."""
+    return tuple(column for column, name in enumerate(inputs) if any(name in rule.reaches for rule in rules))
 
 
-def named_tags(settings: Settings, wiring: Wiring, samples: Samples) -> dict[str, str]:
-    """The tag for each name in the two tables. `wiring` has every candidate input."""
-    tags: dict[str, str] = {}
+def ruled_tags(settings: Settings, wiring: Wiring, samples: Samples) -> dict[str, str]:
+    """The tag for each name that is typed in the two tables. `wiring` has every candidate input."""
     known = dict.fromkeys([*samples.tags, *wiring.derived])
-    for table, names in ("gains", settings.gains), ("dead_times", settings.dead_times):
-        for name in names:
-            try:
-                tag = find_tag(name, known)
-            except UserError as error:
-                raise UserError(f"[{table}]: {error}") from None
-            if tag in (tags[other] for other in names if other in tags and other != name):
-                raise UserError(f"[{table}] names {tag!r} twice. Keep one of its lines.")
-            if not (reached := _reach(wiring, tag) & {*wiring.inputs}):
-                raise UserError(f"[{table}] names {tag!r}, from which no input is made. Remove that line.")
+    by_name: dict[str, str] = {}
+    for table in _TABLES:
+        with mistakes_in(table):
+            in_table = {name: find_tag(name, known) for name in getattr(settings, table)}
+        tags = list(in_table.values())
+        for tag in tags:
+            named = f"`{table}=` names {tag!r}"
+            reached = _reached(wiring, tag).intersection(wiring.inputs)
+            if tags.count(tag) > 1:
+                raise UserError(f"{named} twice.", "Keep one of its lines.")
+            if not reached:
+                raise UserError(f"{named}, from which no input is made.", "Remove that line.")
             if table == "gains" and tag in samples.states:
-                raise UserError(
-                    f"[gains] names {tag!r}, whose states neither rise nor fall. Remove that line."
-                )
+                raise UserError(f"{named}, whose states neither rise nor fall.", "Remove that line.")
             if settings.mode and find_tag(settings.mode, known) in reached:
-                raise UserError(f"[{table}] names {tag!r}, which sets `mode=`. Remove one of the two.")
-            tags[name] = tag
-    return tags
+                raise UserError(f"{named}, which sets `mode=`.", "Remove one of the two.")
+        by_name |= in_table
+    return by_name
 
 
 def without_idle_rules(settings: Settings, wiring: Wiring) -> Settings:
-    """For a fit on a served sensor's history, which holds only the tags that the sensor read."""
+    """The settings less the rules that reach no input, for a history that has only a sensor's own tags."""
 
     def acts(name: str) -> bool:
         tag = match_tag(name, [*wiring.tags, *wiring.derived])
-        return bool(tag and _reach(wiring, tag) & {*wiring.inputs})
+        return tag is not None and not _reached(wiring, tag).isdisjoint(wiring.inputs)
 
-    tables = {key: getattr(settings, key) for key in ("gains", "dead_times")}
-    return settings.model_copy(
-        update={
-            key: {name: each for name, each in table.items() if acts(name)} for key, table in tables.items()
-        }
-    )
+    tables = {
+        table: {name: rule for name, rule in getattr(settings, table).items() if acts(name)}
+        for table in _TABLES
+    }
+    return settings.model_copy(update=tables)
 
 
 def make_rules(
     settings: Settings, wiring: Wiring, samples: Samples, times: Ints, period: int
 ) -> tuple[Rule, ...]:
-    """`times` are those of the running rows that a fit may see."""
-    if not (tags := named_tags(settings, wiring, samples)):
+    """A rule for each tag in the two tables. `times` are those of the running rows that the fit may see."""
+    if not settings.has_rules:
         return ()
+    tags = ruled_tags(settings, wiring, samples)
     signs = {tags[name]: 1 if sign == "+" else -1 for name, sign in settings.gains.items()}
-    delays = {tags[name]: _in_rows(name, span, period) for name, span in settings.dead_times.items()}
+    dead_rows = {tags[name]: _in_rows(name, span, period) for name, span in settings.dead_times.items()}
     random = np.random.default_rng(0)
-    seen = samples.at(wiring.tags, times[:: 1 + len(times) // _POINTS])
+    seen = samples.at(wiring.tags, thin(times, SAMPLE_SIZE))
     # Tags that have so far moved together may part, so each is also tried beside other rows' values.
     points = dict(zip(wiring.tags, np.vstack([seen, random.permuted(seen, axis=0)]).T, strict=True))
     rules = []
     for tag in dict.fromkeys(tags.values()):
-        own = _with_derived(wiring, points)[tag]
-        other = random.permutation(own)
-        sides = (_with_derived(wiring, points | {tag: side(own, other)}) for side in (np.minimum, np.maximum))
-        rules.append(Rule(tag, signs.get(tag, 0), delays.get(tag), _reach(wiring, tag), *sides))
+        values = _with_derived(wiring, points)[tag]
+        shuffled = random.permutation(values)
+        lower = _with_derived(wiring, points | {tag: np.minimum(values, shuffled)})
+        higher = _with_derived(wiring, points | {tag: np.maximum(values, shuffled)})
+        rules.append(Rule(tag, signs.get(tag, 0), dead_rows.get(tag), _reached(wiring, tag), lower, higher))
     return tuple(rules)
 
 
-def _reach(wiring: Wiring, tag: str) -> frozenset[str]:
+def _reached(wiring: Wiring, tag: str) -> frozenset[str]:
+    """The tag, and the derived inputs that are made from it."""
     reached = {tag}
     for name, expression in wiring.derived.items():
-        if reached & {*expression.tags}:
+        if reached.intersection(expression.tags):
             reached.add(name)
     return frozenset(reached)
 
 
-def _with_derived(wiring: Wiring, given: dict[str, Floats]) -> dict[str, Floats]:
+def _with_derived(wiring: Wiring, given: Columns) -> Columns:
     columns = dict(given)
     for name, expression in wiring.derived.items():
         if name not in given:
@@ -144,14 +155,15 @@ def _with_derived(wiring: Wiring, given: dict[str, Floats]) -> dict[str, Floats]
 
 
 def _in_rows(name: str, span: tuple[str, str], period: int) -> tuple[int, int]:
-    """The whole rows within the span or, if there are none, the nearest."""
-    low, high = map(parse_duration, span)
-    earliest, latest = -(-low // period), high // period
+    """The whole numbers of rows within a span of dead times or, if there are none, the nearest."""
+    shortest, longest = (parse_duration(text) / period for text in span)
+    earliest, latest = math.ceil(shortest), math.floor(longest)
     if earliest > latest:
-        earliest = latest = (low + high + period) // (2 * period)
+        earliest = latest = math.floor((shortest + longest + 1) / 2)
     if earliest > LONGEST_DEAD_ROWS:
         raise UserError(
-            f"[dead_times] gives {name!r} {span[0]}, which is over {LONGEST_DEAD_ROWS:,} rows of "
-            f"{format_duration(period)}. Fit with a longer `period=`."
+            f"`dead_times=` gives {name!r} {span[0]}, which is over {LONGEST_DEAD_ROWS:,} rows of "
+            f"{format_duration(period)}.",
+            "Fit with a longer `period=`.",
         )
     return earliest, min(latest, LONGEST_DEAD_ROWS)

@@ -1,12 +1,15 @@
 """What the user asks of a fit, from the command line, from Python or from a TOML file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from softgauge.clean.outliers import OutlierRule
 from softgauge.clean.scale import Scaling
+from softgauge.clean.transients import OutlierRule
+from softgauge.core.errors import UserError
 from softgauge.core.settings import (
     Duration,
     Names,
@@ -40,22 +43,24 @@ Budget = Literal["quick", "normal", "thorough"]
 
 Value = TypeVar("Value")
 Range = Annotated[tuple[Value, Value], BeforeValidator(_as_pair), AfterValidator(_rising)]
+"""The lowest and the highest value. A single value stands for both."""
+
+# The upper limits refuse a slip of the keyboard that would run for days or fill the memory.
 Count = Annotated[int, Field(ge=1, le=10**6, strict=True)]
-Steps = Annotated[int, Field(ge=1, le=256, strict=True)]
-Stride = Annotated[int, Field(ge=1, le=64, strict=True)]
-Units = Annotated[int, Field(ge=1, le=512, strict=True)]
+Steps = Annotated[Count, Field(le=256)]
+Stride = Annotated[Count, Field(le=64)]
+Units = Annotated[Count, Field(le=512)]
+Layers = Annotated[Count, Field(le=4)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 LearningRate = Annotated[float, Field(gt=0, le=1)]
 Penalty = Annotated[float, Field(ge=0, le=10)]
 Sampler = Literal["ga", "hga", "pso", "random", "tpe", "none"]
-
-
 Positive = Annotated[float, Field(gt=0, lt=1e9)]
 
 
 def _as_span(value: object) -> object:
     span = value if isinstance(value, list | tuple) else (value, value)
-    if len(span) != 2 or not all(isinstance(each, str) for each in span):
+    if len(span) != 2 or not all(isinstance(end, str) for end in span):
         raise ValueError(
             'give a duration like "2min", or the shortest and the longest, like ["1min", "5min"]'
         )
@@ -69,6 +74,7 @@ def _shortest_first(span: tuple[str, str]) -> tuple[str, str]:
 
 
 DeadTime = Annotated[tuple[Duration, Duration], BeforeValidator(_as_span), AfterValidator(_shortest_first)]
+"""The shortest and the longest dead time. A single duration stands for both."""
 
 
 def _as_bounds(value: object) -> object:
@@ -86,10 +92,11 @@ def _apart(bounds: tuple[float | None, float | None]) -> tuple[float | None, flo
 
 
 Bounds = Annotated[tuple[float | None, float | None], BeforeValidator(_as_bounds), AfterValidator(_apart)]
+"""The least and the most that the target can be, typed as "0/100". Either may be left out."""
 
 
 class Pump(Options):
-    """Tags, plant or derived, that belong to one slurry pump, and what else is known of it."""
+    """The table `pump=`: one slurry pump's tags, which may be derived, and what else is known of it."""
 
     current: str
     speed: str
@@ -103,22 +110,24 @@ class Pump(Options):
     rated_power: Positive | None = None
     rated_speed: Positive | None = None
     curve: tuple[tuple[Annotated[float, Field(ge=0, lt=1e9)], Positive], ...] | None = None
-    """Flows and the shaft power at each, on water at the rated speed."""
+    """Pairs of a flow and the shaft power at that flow, on water at the rated speed."""
 
     @property
     def tags(self) -> tuple[str, str, str]:
         return self.current, self.speed, self.flow
 
     @model_validator(mode="after")
-    def _whole(self) -> Self:
+    def _consistent(self) -> Self:
         if self.solids_sg <= self.liquid_sg:
-            raise ValueError("solids_sg must be above liquid_sg")
+            raise ValueError("`pump.solids_sg=` must be above `pump.liquid_sg=`")
         if self.rated_current and self.rated_current <= (self.no_load_current or 0):
-            raise ValueError("rated_current must be above no_load_current")
+            raise ValueError("`pump.rated_current=` must be above `pump.no_load_current=`")
         if self.curve is not None and len({flow for flow, _ in self.curve}) < 2:
             raise ValueError("give the curve at two flows or more, like [[300, 50], [600, 70]]")
         if self.curve and not (self.rated_current and self.rated_power and self.rated_speed):
-            raise ValueError("a curve needs the motor's rated_current, rated_power and rated_speed")
+            raise ValueError(
+                "a curve needs the motor's `pump.rated_current=`, `pump.rated_power=` and `pump.rated_speed=`"
+            )
         return self
 
 
@@ -133,14 +142,14 @@ def _as_guess(value: object) -> object:
 
 
 class Guess(Options):
-    """A formula's constant. It is expected within one spread of the guess two times in three."""
+    """The normal prior of a formula's constant: its mean, and its standard deviation (0 if it is exact)."""
 
     guess: float = Field(gt=-1e30, lt=1e30)
     spread: float = Field(ge=0, lt=1e30)
 
 
 class CleaningSection(Options):
-    """In this section and the next three, a key that is left out keeps the recipe's value."""
+    """The table `cleaning=`. Here and in the next three, a key that is left out keeps the recipe's value."""
 
     outliers: OutlierRule | None = None
     scaling: Scaling | None = None
@@ -148,7 +157,7 @@ class CleaningSection(Options):
 
 
 class NetworkSection(Options):
-    """What is given here is not searched."""
+    """The table `network=`: a paper's network and its training. What is given here is not searched."""
 
     cell: Cell | None = None
     window: Steps | None = None
@@ -160,18 +169,20 @@ class NetworkSection(Options):
     input_noise: Penalty | None = None
     focus: Penalty | None = None
     epochs: Count | None = None
-    batch: int | None = Field(None, ge=1, le=1024, strict=True)
+    batch: Count | None = Field(None, le=1024)
     patience: Count | None = None
     windows_per_epoch: Count | None = None
     validation_windows: Count | None = None
 
 
 class Ranges(Options):
+    """The table `search.ranges=`: the range in which each hyperparameter is searched."""
+
     window: Range[Steps] | None = None
     stride: Range[Stride] | None = None
-    layers: Range[Annotated[int, Field(ge=1, le=4, strict=True)]] | None = None
+    layers: Range[Layers] | None = None
     units: Range[Units] | None = None
-    dense_layers: Range[Annotated[int, Field(ge=0, le=4, strict=True)]] | None = None
+    dense_layers: Range[Annotated[Layers, Field(ge=0)]] | None = None
     dense_units: Range[Units] | None = None
     learning_rate: Range[LearningRate] | None = None
     input_noise: Range[Annotated[Penalty, Field(gt=0)]] | None = None
@@ -179,11 +190,13 @@ class Ranges(Options):
 
 
 class SearchSection(Options):
+    """The table `search=`: how a paper's network is searched for."""
+
     method: Sampler | None = None
-    population: int | None = Field(None, ge=1, le=1000, strict=True)
-    generations: int | None = Field(None, ge=1, le=1000, strict=True)
-    sqp_rounds: int | None = Field(None, ge=1, le=100, strict=True)
-    max_trainings: int | None = Field(None, ge=1, le=10_000, strict=True)
+    population: Count | None = Field(None, le=1000)
+    generations: Count | None = Field(None, le=1000)
+    sqp_rounds: Count | None = Field(None, le=100)
+    max_trainings: Count | None = Field(None, le=10_000)
     prune: bool | None = None
     dropout_sweep: tuple[Dropout, ...] | None = None
     ranges: Ranges | None = None
@@ -191,10 +204,13 @@ class SearchSection(Options):
 
 
 class LabTiming(Options):
+    """When a lab result becomes known, if its source does not say."""
+
     lab_delay: Duration | None = option(None, "DURATION", "From sampling to result, such as 30min.")
 
     @property
     def delay(self) -> int | None:
+        """`lab_delay` in nanoseconds."""
         return None if self.lab_delay is None else parse_duration(self.lab_delay)
 
 
@@ -206,6 +222,8 @@ class Scoring(LabTiming):
 
 
 class Effort(Options):
+    """How much work a fit may do, and where."""
+
     budget: Budget = option("normal", "quick|normal|thorough", "How much to search.")
     time_limit: Duration | None = option(None, "DURATION", "End the search with the best so far.")
     seed: int = option(0, "N", "The same seed gives the same result.", ge=0, lt=2**31)
@@ -214,12 +232,16 @@ class Effort(Options):
 
 
 class Training(Effort):
+    """Which recipe learns, and with how much effort."""
+
     recipe: str = option(
         "auto", "NAME", "auto, equation, ridge, pls, lstm, gru, ga-lstm, hga-lstm, random-lstm or pso-gru."
     )
 
 
 class DataChoice(Options):
+    """Which tags, rows and results a fit uses."""
+
     target: str = option(..., "TAG", "The tag to estimate.")
     inputs: Names = option((), "TAG", "Use only these tags.", "--input")
     exclude: Names = option((), "TAG", "Leave this tag out.")
@@ -235,6 +257,8 @@ class DataChoice(Options):
 
 
 class Settings(Training, Scoring, DataChoice):
+    """All the settings of a fit. A saved sensor keeps them, so that it can be retrained."""
+
     lab_window: Duration = option(
         "0s", "DURATION", "The span around a nominal time in which samples are taken."
     )
@@ -265,13 +289,22 @@ class Settings(Training, Scoring, DataChoice):
     def most_terms(self) -> int:
         return self.max_terms or 8
 
+    @property
+    def has_formula(self) -> bool:
+        """Whether a formula is known before any result: the user's own, or a pump's."""
+        return bool(self.formula or self.pump)
+
+    @property
+    def has_rules(self) -> bool:
+        return bool(self.gains or self.dead_times)
+
     def of_the_sensor(self) -> dict[str, Any]:
-        """As plain data, without those that only say where the work is done."""
+        """The settings as plain data, without those that only say where the work is done."""
         return self.model_dump(mode="json", exclude={"workers", "scheduler"}, exclude_none=True)
 
 
 ALIASES = {field.alias: name for name, field in Settings.model_fields.items() if field.alias}
-"""The settings for the keys that are Python's own words, such as `from`."""
+"""The name of the setting for each TOML key that is a Python keyword or its partner: `from` and `to`."""
 
 
 def make_settings(config: Path | None, given: dict[str, Any]) -> Settings:
@@ -279,3 +312,13 @@ def make_settings(config: Path | None, given: dict[str, Any]) -> Settings:
     values = {ALIASES.get(key, key): value for key, value in (read_toml(config) if config else {}).items()}
     given = {key: value for key, value in given.items() if value is not None}
     return validated(Settings, values | given, config and f"Settings and {config}")
+
+
+@contextmanager
+def mistakes_in(setting: str) -> Iterator[None]:
+    """Place any `UserError` from the block at this setting, so that a front end can point to it."""
+    try:
+        yield
+    except UserError as error:
+        error.place = f"`{setting}=`"
+        raise

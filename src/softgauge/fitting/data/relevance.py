@@ -6,147 +6,168 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import stdtrit
 
-from softgauge.core.signals import Floats
+from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.fitting import EPSILON, thin
 from softgauge.fitting.families.linear import cross_fit_linear
 from softgauge.fitting.families.trees import fit_trees
-from softgauge.fitting.problem import Problem
-from softgauge.models.linear import Linear
+from softgauge.fitting.training_set import TrainingSet
 from softgauge.models.trees import Trees
+from softgauge.models.windows import Linear
 
 _MOST_EXAMPLES = 5000
-_MOST_PARTS = 48
+_MOST_LAGS = 96
+_MOST_SPAN_ROWS = 48
+_TWIN_ROWS = 50_000
+"""These four bound the time that each tag takes."""
 _BLOCKS = 20
-_CLEAR = 3.5
+"""Neighbouring examples are alike, so a t statistic takes the means of this many blocks of time."""
+_CLEAR_T = 3.5
 """A t statistic that is reason enough to keep a tag, though the best of many lags can reach it by chance."""
 _FALSE_DEAD_TIMES = 0.005
-"""The share of unrelated tags that may be given one."""
+"""The share of unrelated tags that may be given a dead time."""
 _FAINT = 0.2
+"""A correlation under this explains at most 4% of the target's variance."""
 _MANY_TAGS = 20
-_TO_DROP = 100
+"""Among more tags than this, others can stand in for one that is dropped by mistake."""
+_RESULTS_TO_DROP = 100
 """Fewer results cannot show that a tag is useless, and later ones may yet show its gain."""
-_COPY, _TO_SHOW_A_COPY = 0.995, 12
-"""A correlation, and the results that it takes: with fewer, some lag of some tag matches by chance."""
-_DUPLICATE = 0.99999
+_COPY = 0.995
+_RESULTS_FOR_A_COPY = 12
+"""A correlation that suggests a copy, and the results that it takes: with fewer, chance can give it."""
+_TWIN = 0.99999
+"""The correlation of two tags that differ only by their unit and rounding."""
+_HELPS = 0.01
+"""The rise in squared error, without a tag, that makes it worth keeping."""
 
 
 @dataclass(frozen=True)
 class Relevance:
+    """What one candidate input has to do with the target."""
+
     tag: str
     correlation: float = 0.0
-    """With the target, at the lag where it is strongest."""
+    """Its correlation with the target, at the lag where that is strongest."""
     dead_time: int | None = None
-    """The lag at which the tag's changes best match the target's, or None if none clearly does."""
+    """The lag in nanoseconds at which its changes best match the target's, or None if none clearly does."""
     related: bool = False
-    """On its own, it moves with the target by more than chance."""
+    """Whether, on its own, it moves with the target by more than chance."""
     dropped: str | None = None
-    """Why it is not an input."""
+    """Why it is not an input, or None if it is one."""
     copies_target: bool = False
 
 
-def measure_relevance(problem: Problem) -> list[Relevance]:
-    """Levels give the strength. Changes give the dead time, since slow drift matches at any lag."""
-    lags = np.unique(np.r_[0, np.geomspace(1, problem.reach - 1, 96).round()].astype(int))
-    dense = np.median(np.diff(problem.ends)) <= 4
-    apart = int(np.clip(problem.reach // 32, 1, len(problem) // 20)) if dense else 1
-    now = np.arange(apart, len(problem), 1 + len(problem) // _MOST_EXAMPLES)
-    target, change = problem.targets[now], problem.targets[now] - problem.targets[now - apart]
-    significant = stdtrit(min(_BLOCKS, len(now)) - 1, 1 - _FALSE_DEAD_TIMES / (2 * len(lags)))
-    parts = problem.parts.T[:: 1 + problem.parts.shape[1] // _MOST_PARTS]
-    found, rows, rows_before = [], parts[:, now, None] - lags, parts[:, now - apart, None] - lags
-    for tag, column in zip(problem.tags, problem.history.T, strict=True):
-        column = np.ascontiguousarray(column)
+def measure_relevance(training: TrainingSet) -> list[Relevance]:
+    """Each input's relevance, by cross-correlation.
+
+    Levels give the strength. Changes give the dead time, since slow drift matches at any lag.
+    """
+    lags = np.unique(np.r_[0, np.geomspace(1, training.reach - 1, _MOST_LAGS).round()].astype(int))
+    # From one row to the next, a dense target changes mostly by noise, so its changes span several examples.
+    is_dense = np.median(np.diff(training.ends)) <= 4
+    step = np.clip(training.reach // 32, 1, len(training) // _BLOCKS) if is_dense else 1
+    examples = np.arange(step, len(training), 1 + len(training) // _MOST_EXAMPLES)
+    targets = training.targets[examples]
+    target_changes = targets - training.targets[examples - step]
+    span_rows = thin(training.span_rows.T, _MOST_SPAN_ROWS)
+    rows = span_rows[:, examples, None] - lags  # [parts, examples, lags]
+    earlier_rows = span_rows[:, examples - step, None] - lags
+    # A two-sided test, with Bonferroni's correction for the number of lags.
+    significant_t = stdtrit(min(_BLOCKS, len(examples)) - 1, 1 - _FALSE_DEAD_TIMES / (2 * len(lags)))
+
+    relevance = []
+    for tag, strided in zip(training.tags, training.history.T, strict=True):
+        column = strided.copy()
         levels = column.take(rows).mean(axis=0)
-        correlation, level_t = _association(levels, target)
-        match, change_t = _association(levels - column.take(rows_before).mean(axis=0), change)
-        strongest, sharpest = np.abs(correlation).argmax(), np.abs(match).argmax()
-        dead_time = int(lags[sharpest]) * problem.period if change_t[sharpest] > significant else None
-        related = max(change_t[sharpest], level_t[strongest]) > _CLEAR
-        copy = bool(abs(correlation[strongest]) > _COPY and len(now) >= _TO_SHOW_A_COPY)
-        found.append(Relevance(tag, float(correlation[strongest]), dead_time, bool(related), None, copy))
-    return found
+        of_levels, level_t = _correlations(levels, targets)
+        of_changes, change_t = _correlations(levels - column.take(earlier_rows).mean(axis=0), target_changes)
+        strongest = np.abs(of_levels).argmax()
+        sharpest = np.abs(of_changes).argmax()
+        correlation = float(of_levels[strongest])
+        dead_time = int(lags[sharpest]) * training.period if change_t[sharpest] > significant_t else None
+        related = bool(max(change_t[sharpest], level_t[strongest]) > _CLEAR_T)
+        is_copy = abs(correlation) > _COPY and len(examples) >= _RESULTS_FOR_A_COPY
+        relevance.append(Relevance(tag, correlation, dead_time, related, None, is_copy))
+    return relevance
 
 
-def _association(lagged: np.ndarray, target: Floats) -> tuple[Floats, Floats]:
-    """Each column's correlation with the target, and how steadily blocks of time agree on its sign."""
-    lagged, target = lagged - lagged.mean(axis=0, dtype=float), target - target.mean()
-    spread = np.sqrt(np.einsum("ij,ij->j", lagged, lagged) / len(target)) * target.std() + 1e-12
-    count = min(_BLOCKS, len(target))
-    sizes = len(target) // count + (np.arange(count) < len(target) % count)
-    sums = ((np.arange(count)[:, None] == np.repeat(np.arange(count), sizes)) * target) @ lagged / spread
-    blocks = sums / sizes[:, None]
-    steadiness = np.abs(blocks.mean(axis=0)) / (blocks.std(axis=0, ddof=1) / np.sqrt(len(blocks)) + 1e-12)
-    return sums.sum(axis=0) / len(target), steadiness
+def _correlations(lagged: Floats32, targets: Floats) -> tuple[Floats, Floats]:
+    """The correlation of each column of `lagged` with the targets, and its |t| over blocks of time."""
+    centred = lagged - lagged.mean(axis=0, dtype=float)
+    targets = targets - targets.mean()
+    spreads = np.sqrt(np.einsum("el,el->l", centred, centred) / len(targets)) * targets.std() + EPSILON
+    count = min(_BLOCKS, len(targets))
+    blocks = zip(np.array_split(targets, count), np.array_split(centred, count), strict=True)
+    by_block = np.array([part @ columns / len(part) for part, columns in blocks]) / spreads
+    standard_errors = by_block.std(axis=0, ddof=1) / np.sqrt(count) + EPSILON
+    return targets @ centred / len(targets) / spreads, np.abs(by_block.mean(axis=0)) / standard_errors
 
 
 def shortlist(
     relevance: list[Relevance], protected: set[str], most: int
 ) -> tuple[list[Relevance], list[Relevance]]:
     """The `most` likeliest inputs and any that are protected, in their order; and the others, dropped."""
-    ranked = sorted(relevance, key=lambda each: (each.dead_time is None, -abs(each.correlation)))
-    kept = protected | {each.tag for each in ranked[:most]}
+    ranked = sorted(relevance, key=lambda entry: (entry.dead_time is None, -abs(entry.correlation)))
+    kept = protected | {entry.tag for entry in ranked[:most]}
     weak = [
-        replace(each, dropped=f"weaker than {most} other tags") for each in ranked if each.tag not in kept
+        replace(entry, dropped=f"weaker than {most} other tags") for entry in ranked if entry.tag not in kept
     ]
-    return [each for each in relevance if each.tag in kept], weak
+    return [entry for entry in relevance if entry.tag in kept], weak
 
 
-def select_tags(problem: Problem, relevance: list[Relevance], protected: set[str]) -> list[Relevance]:
-    """Drop duplicates, and tags that neither move with the target nor help a model beside the others."""
-    thin = problem.thinned(_MOST_EXAMPLES)
+def select_tags(training: TrainingSet, relevance: list[Relevance], protected: set[str]) -> list[Relevance]:
+    """Mark as dropped the duplicates, and the tags that neither move with the target nor help a model."""
+    training = training.thinned(_MOST_EXAMPLES)
     with np.errstate(invalid="ignore", divide="ignore"):
-        twins = (
-            np.abs(np.atleast_2d(np.corrcoef(thin.history[:: 1 + len(thin.history) // 50_000].T)))
-            > _DUPLICATE
-        )
+        twins = np.abs(np.atleast_2d(np.corrcoef(thin(training.history, _TWIN_ROWS).T))) > _TWIN
     # Dropping a useful tag costs far more than keeping an idle one, so every sign must be against it.
-    # Among many tags others can stand in, and a correlation that blocks of time dispute is no defence.
-    faint = 1.0 if problem.inputs > _MANY_TAGS else max(_FAINT, 3.5 / np.sqrt(len(thin)))
+    # Among many tags, though, a correlation that the blocks of time dispute is no defence.
+    faint = 1.0 if training.inputs > _MANY_TAGS else max(_FAINT, _CLEAR_T / np.sqrt(len(training)))
     doubtful = [
-        i
-        for i, each in enumerate(relevance)
-        if not each.related and abs(each.correlation) < faint and each.tag not in protected
+        column
+        for column, entry in enumerate(relevance)
+        if not entry.related and abs(entry.correlation) < faint and entry.tag not in protected
     ]
-    useless = set(doubtful) - _helpful(thin, doubtful) if len(problem) >= _TO_DROP else set()
+    useless = _useless(training, doubtful) if doubtful and len(training) >= _RESULTS_TO_DROP else set()
     selected = []
-    for i, each in enumerate(relevance):
-        if twins[i, :i].any() and each.tag not in protected:
-            each = replace(each, dropped=f"duplicates {relevance[twins[i].argmax()].tag}")
-        elif i in useless:
-            each = replace(each, dropped="no use beside the other tags")
-        selected.append(each)
+    for column, entry in enumerate(relevance):
+        if twins[column, :column].any() and entry.tag not in protected:
+            entry = replace(entry, dropped=f"duplicates {relevance[twins[column].argmax()].tag}")
+        elif column in useless:
+            entry = replace(entry, dropped="no use beside the other tags")
+        selected.append(entry)
     # With nothing to go on, the verdict should say so, rather than an error about inputs.
-    return selected if any(each.dropped is None for each in selected) else relevance
+    return relevance if all(entry.dropped for entry in selected) else selected
 
 
-def _helpful(problem: Problem, inputs: list[int]) -> set[int]:
-    """Those whose loss raises the out-of-block error of a linear or a tree model."""
-    if not inputs:
-        return set()
-    path, folds = cross_fit_linear(problem, detrend=False), problem.folds()
-    trees = list(fit_trees(problem, folds, 0, rounds=40))
-    helpful: set[int] = set()
-    families: list[Sequence[Linear | Trees]] = [path.fold_models, trees]
-    for models in families:
-        rises = np.array(
-            [_rises(m, problem, valid, inputs) for m, (_, valid) in zip(models, folds, strict=True)]
-        )
-        clear = (rises.mean(axis=0) > 0.01) & (np.median(rises, axis=0) > 0.002)
-        now_and_then = np.sort(rises, axis=0)[-2] > 0.01 + 10 / len(problem)
-        helpful.update(np.array(inputs)[clear | now_and_then].tolist())
-    return helpful
+def _useless(training: TrainingSet, columns: list[int]) -> set[int]:
+    """The `columns` whose loss raises the out-of-block error of neither a linear nor a tree model."""
+    folds = training.folds()
+    by_family: list[Sequence[Linear | Trees]] = [
+        cross_fit_linear(training, detrend=False).fold_models,
+        list(fit_trees(training, folds, seed=0, rounds=40)),
+    ]
+    helps = np.zeros(len(columns), bool)
+    for models in by_family:
+        pairs = zip(models, folds, strict=True)
+        rises = np.array([_error_rises(model, training, valid, columns) for model, (_, valid) in pairs])
+        # It helps on average and a little in most blocks, or by more than chance in two of them.
+        helps |= (rises.mean(axis=0) > _HELPS) & (np.median(rises, axis=0) > _HELPS / 5)
+        helps |= np.sort(rises, axis=0)[-2] > _HELPS + 10 / len(training)
+    return set(np.array(columns)[~helps])
 
 
-def _rises(model: Linear | Trees, problem: Problem, valid: np.ndarray, inputs: list[int]) -> Floats:
-    """The log of the factor by which the squared error grows when each input is held at its mean."""
-    features = problem.means(model.spans, valid)
+def _error_rises(model: Linear | Trees, training: TrainingSet, valid: Ints, columns: list[int]) -> Floats:
+    """The log of the factor [columns] by which the squared error grows when an input is held at its mean."""
+    features = training.means(model.spans, valid)
 
     def error() -> float:
-        return float(np.mean((model.from_features(features) - problem.targets[valid]) ** 2) + 1e-12)
+        return float(np.mean((model.from_features(features) - training.targets[valid]) ** 2) + EPSILON)
 
-    usual, errors = error(), []
-    for tag in inputs:
-        columns = features[:, tag :: problem.inputs]
-        kept, columns[:] = columns.copy(), problem.history[problem.ends, tag].mean()
+    errors = []
+    for column in columns:
+        of_input = features[:, column :: training.inputs]  # A view, since the table may be large.
+        original = of_input.copy()
+        of_input[:] = training.history[training.ends, column].mean()
         errors.append(error())
-        columns[:] = kept
-    return np.log(np.array(errors) / usual)
+        of_input[:] = original
+    return np.log(np.array(errors) / error())

@@ -1,176 +1,256 @@
-"""The linear member: ridge regressions averaged over windows, penalties and ways of discounting drift.
+"""The two linear members. Each is an average of many regressions on the inputs' trailing means.
 
-Averaging by validation error is steadier than picking the winner, and costs nothing in service, since a
-mean of linear filters is one linear filter.
+"linear" averages ridge regressions over windows, penalties and ways of discounting drift. "sparse" averages
+regressions on the few features that explain most, by forward selection. Unlike a lasso, that does not shrink
+a gain that is plain to see.
+
+Averaging by validation error is steadier than picking the winner, and costs nothing in service, since a mean
+of linear filters is one linear filter.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular, toeplitz
+from scipy.linalg import cholesky, solve_triangular
 
-from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.fitting.families.family import Chosen, CrossFit, Fits, folds_and_whole
+from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.fitting import EPSILON, PLENTY, SAMPLE_SIZE
+from softgauge.fitting.families import Chosen, CrossFit, Fits
 from softgauge.fitting.method import Resources
-from softgauge.fitting.problem import Fold, Problem
-from softgauge.models.linear import Linear
-from softgauge.models.windows import Spans, widening_spans
+from softgauge.fitting.training_set import Fold, TrainingSet, folds_and_whole
+from softgauge.models.windows import Linear, Spans, widening_spans
 
+# The candidates that are averaged. The grids can be coarse, since the average fills in between.
 _WINDOWS = (1, 4, 16, 64, 256)
-_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+_RIDGE_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+_SPARSE_SIZES = (1, 2, 3, 5, 8, 12, 20, 32)
+_SPARSE_PENALTIES = (1e-3, 0.03, 0.3)
 _TEMPERATURE = 0.05
 """A candidate whose RMSE is 5% above the best one's gets 1/e of its weight."""
-_MOST_FEATURES = 800
-MOST_INPUTS, _COMPONENTS = 600, 100
-"""A regression's work grows with the square of its inputs."""
-_ROWS_AT_ONCE = 2048
-_FILTERED_ROWS = 32
-AS_IT_IS, QUICK_DETRENDING = (0.0, 1.0), (0.95, 10.0)
-"""The share of a trailing level that is taken out, and its half-life in examples."""
+
+# A regression's work grows with the square of its features, which these bound.
+_RIDGE_FEATURES = 800
+_SPARSE_FEATURES = 300
+_MOST_INPUTS = 600
+_COMPONENTS = 100
+
+_Detrending = tuple[float, float]
+"""The share of a trailing level that is taken out of every column, and its half-life in examples.
+
+It stops a slow drift of the target from being pinned on whichever input drifted too.
+"""
+_NO_DETRENDING = (0.0, 1.0)
+_QUICK_DETRENDING = (0.95, 10.0)
 
 
 @dataclass(frozen=True)
-class LinearPath(CrossFit[Linear]):
+class LinearFit(CrossFit[Linear]):
+    """A linear member, with the fits that others build on."""
+
     fold_models: tuple[Linear, ...]
     by_fold: Floats
-    """Every example's estimate [folds + 1, examples] by each fold's fit, and lastly by `model`."""
+    """Every example's estimate [folds + 1, examples] by each of `fold_models`, and lastly by `model`."""
 
 
-def members(problem: Problem, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
-    return {"linear": cross_fit_linear(problem)}
+def ridge_member(training: TrainingSet, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
+    """The member "linear"."""
+    return {"linear": cross_fit_linear(training)}
+
+
+def sparse_member(training: TrainingSet, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
+    """The member "sparse"."""
+    return {"sparse": _cross_fit_sparse(training)}
 
 
 def cross_fit_linear(
-    problem: Problem, detrend: bool = True, most_features: int = _MOST_FEATURES
-) -> LinearPath:
-    if problem.inputs > MOST_INPUTS:
-        return _on_components(problem, detrend)
-    spans = fine_spans(problem, most_features)
-    sizes = sorted({problem.inputs * sum(age < w for age in spans.newest) for w in (*_WINDOWS, spans.window)})
+    training: TrainingSet, detrend: bool = True, most_features: int = _RIDGE_FEATURES
+) -> LinearFit:
+    """The average of the ridge regressions."""
+    if training.inputs > _MOST_INPUTS:  # A ridge gives little weight to any but the leading components.
+        from sklearn.utils.extmath import randomized_svd
+
+        rows = training.history[training.running_rows]
+        axes = randomized_svd(rows - rows.mean(axis=0), min(_COMPONENTS, len(rows)), random_state=0)[2]
+        return _on_axes(axes, training, partial(cross_fit_linear, detrend=detrend))
+    spans = _finest_spans(training, most_features)
+    # Features are in order of age, so a shorter window is a leading subset of them.
+    sizes = np.unique(np.searchsorted(spans.newest, [*_WINDOWS, spans.window])) * training.inputs
     # Each doubling of age is expected to matter alike, however many spans it is cut into.
-    prior = np.repeat(np.log2((np.array(spans.oldest) + 1) / (np.array(spans.newest) + 1)), problem.inputs)
-    # Taking out a trailing level stops a slow drift of the target from being pinned on whatever drifted too.
-    detrendings = [AS_IT_IS, (0.9, len(problem) / 20), QUICK_DETRENDING] if detrend else [AS_IT_IS]
-    return averaged_filters(problem, spans, detrendings, partial(_solutions, sizes=sizes, prior=prior))
-
-
-def _on_components(problem: Problem, detrend: bool) -> LinearPath:
-    """A ridge gives little weight to any but the leading principal components."""
-    from sklearn.utils.extmath import randomized_svd
-
-    rows = problem.history[problem.running]
-    axes = randomized_svd(rows - rows.mean(axis=0), min(_COMPONENTS, len(rows)), random_state=0)[2]
-    return along(axes, problem, partial(cross_fit_linear, detrend=detrend))
-
-
-def along(axes: Floats32, problem: Problem, fit: Callable[[Problem], LinearPath]) -> LinearPath:
-    """Filters of the inputs, from those fitted on their mixtures `axes` [fewer, inputs]."""
-    path = fit(replace(problem, history=problem.history @ axes.T))
-    *fold_models, model = (
-        replace(each, weights=(each.weights.reshape(-1, len(axes)) @ axes).ravel())
-        for each in (*path.fold_models, path.model)
+    prior_variances = np.log2(np.add(spans.oldest, 1) / np.add(spans.newest, 1)).repeat(training.inputs)
+    slow_detrending = (0.9, len(training) / 20)
+    detrendings = [_NO_DETRENDING, slow_detrending, _QUICK_DETRENDING] if detrend else [_NO_DETRENDING]
+    return _averaged(
+        training, spans, detrendings, _RIDGE_PENALTIES, partial(_ridge_weights, sizes, prior_variances)
     )
-    return replace(path, model=model, fold_models=tuple(fold_models))
 
 
-def averaged_filters(
-    problem: Problem,
+def _cross_fit_sparse(training: TrainingSet) -> LinearFit:
+    if training.inputs > _MOST_INPUTS:  # Only the inputs with a mean that best matches the target go on.
+        sample = training.thinned(SAMPLE_SIZE)
+        means = sample.means(_finest_spans(sample, 0))
+        match = np.abs((sample.targets - sample.targets.mean()) @ means) / (means.std(axis=0) + 1e-9)
+        best = np.argsort(-match.reshape(-1, training.inputs).max(axis=0), kind="stable")[:_MOST_INPUTS]
+        axes = (best[:, None] == np.arange(training.inputs)).astype(np.float32)
+        return _on_axes(axes, training, _cross_fit_sparse)
+    spans = _finest_spans(training, _SPARSE_FEATURES)
+    return _averaged(
+        training, spans, [_NO_DETRENDING, _QUICK_DETRENDING], _SPARSE_PENALTIES, _forward_weights
+    )
+
+
+def _on_axes(
+    axes: Floats32, training: TrainingSet, cross_fit: Callable[[TrainingSet], LinearFit]
+) -> LinearFit:
+    """Fit on the mixtures `axes` [fewer, inputs] of the inputs, and give filters of the inputs themselves."""
+    fit = cross_fit(replace(training, history=training.history @ axes.T))
+    *fold_models, model = (
+        replace(mixed, weights=(mixed.weights.reshape(-1, len(axes)) @ axes).ravel())
+        for mixed in (*fit.fold_models, fit.model)
+    )
+    return replace(fit, model=model, fold_models=tuple(fold_models))
+
+
+def _finest_spans(training: TrainingSet, most_features: int) -> Spans:
+    """Spans of age as fine as the number of inputs allows, so that a sharp dead time is not blurred."""
+    growth = 1.1 if len(training) > PLENTY else 1.2
+    while True:
+        spans = widening_spans(training.reach, growth)
+        if len(spans) * training.inputs <= most_features or len(spans) <= 3:
+            return spans
+        growth = 1 + 1.2 * (growth - 1)
+
+
+def _averaged(
+    training: TrainingSet,
     spans: Spans,
-    detrendings: Sequence[tuple[float, float]],
-    solve: Callable[[Floats], Floats],
-) -> LinearPath:
-    """`solve` gives weights [candidates, features] from the covariance of features and target."""
-    table = np.column_stack([problem.means(spans), problem.targets.astype(np.float32)])
-    folds, recency = folds_and_whole(problem), problem.recency()
-    moments = [_moments(detrended(table, *each), recency, folds) for each in detrendings]
-    # Weights are [folds, candidates, features], and biases [folds, candidates].
-    weights = np.array([np.vstack([solve(_covariance(m[f])) for m in moments]) for f in range(len(folds))])
-    centres, features = moments[0][:, -1, :-1], table[:, :-1]
-    biases = centres[:, -1:] - np.einsum("fcd,fd->fc", weights, centres[:, :-1])
-    trials = [
-        _products(w, features, valid) + b[:, None]
-        for w, b, (_, valid) in zip(weights, biases, folds, strict=True)
-    ]
-    errors = problem.error(np.hstack(trials)) + 1e-12
+    detrendings: Sequence[_Detrending],
+    penalties: Sequence[float],
+    solve: Callable[[Floats, float], Floats],
+) -> LinearFit:
+    """Fit the candidates on every fold, and average them with weights RMSE ^ (-1 / temperature).
+
+    `solve` gives weights [candidates, features] from the covariance of the features and the target, which is
+    its last column, and from a penalty in units of the target's variance.
+    """
+    table = np.c_[training.means(spans), training.targets.astype(np.float32)]
+    features = table[:, :-1]
+    folds = folds_and_whole(training)
+    recency = training.recency()
+
+    def candidates(covariance: Floats) -> Floats:
+        return np.vstack(
+            [solve(covariance, penalty * max(covariance[-1, -1], 1e-4)) for penalty in penalties]
+        )
+
+    weights = np.hstack(  # [folds, candidates, features]
+        [
+            [
+                candidates(covariance)
+                for covariance in _covariances(_detrended(table, *detrending), recency, folds)
+            ]
+            for detrending in detrendings
+        ]
+    )
+    means = np.array(
+        [np.einsum("e,ec", recency[train] / recency[train].sum(), table[train]) for train, _ in folds]
+    )
+    biases = means[:, -1:] - np.einsum("fcd,fd->fc", weights, means[:, :-1])  # [folds, candidates]
+    out_of_block = np.hstack(
+        [weights[fold] @ features[valid].T + biases[fold, :, None] for fold, (_, valid) in enumerate(folds)]
+    )
+
+    errors = training.error(out_of_block) + EPSILON
     shares = (errors / errors.min()) ** (-1 / _TEMPERATURE)
     shares /= shares.sum()
-    weights, biases = shares @ weights, biases @ shares
-    by_fold = _products(weights, features, np.arange(len(table))) + biases[:, None]
-    *fold_models, model = (Linear(spans, w, float(b)) for w, b in zip(weights, biases, strict=True))
-    return LinearPath(model, shares @ np.hstack(trials), tuple(fold_models), by_fold)
+    weights = shares @ weights
+    biases = biases @ shares
+    by_fold = np.einsum("fd,ed->fe", weights, features) + biases[:, None]  # It makes no copy in double.
+    *fold_models, model = map(partial(Linear, spans), weights, biases.tolist())
+    return LinearFit(model, shares @ out_of_block, tuple(fold_models), by_fold)
 
 
-def fine_spans(problem: Problem, most_features: int) -> Spans:
-    """As fine as the number of inputs allows, so that a sharp dead time is not blurred."""
-    growth = 1.1 if len(problem) > 500 else 1.2
-    while (
-        len(spans := widening_spans(problem.reach, growth)) * problem.inputs > most_features
-        and len(spans) > 3
-    ):
-        growth = 1 + 1.2 * (growth - 1)
-    return spans
+def low_pass(series: Floats | Floats32, pole: float | np.float32) -> Floats:
+    """A first-order lag along the first axis, from rest: y[t] = pole * y[t-1] + (1 - pole) * x[t]."""
+    from scipy.signal import lfilter  # Slow to import, and a survey of the tags has no need of it.
+
+    return lfilter([1 - pole], np.array([1, -pole], type(pole)), series, axis=0, zi=pole * series[:1])[0]
 
 
-def detrended(table: Floats32, share: float, half_life: float) -> Floats32:
+def _detrended(table: Floats32, share: float, half_life: float) -> Floats32:
+    """Each row less a share of the exponentially weighted mean of the rows before it."""
     if not share:
         return table
-    # The level is an exponential mean of the rows before, worked out for a block of rows in one product.
-    keep, out, level = 0.5 ** (1 / half_life), np.empty_like(table), table[:1]
-    fading = keep ** np.arange(_FILTERED_ROWS + 1)
-    of_rows = toeplitz(np.r_[0, (1 - keep) * fading[:-1]], np.zeros(_FILTERED_ROWS))
-    mix = np.column_stack([fading, of_rows]).astype(np.float32)
-    for start in range(0, len(table), _FILTERED_ROWS):
-        rows = table[start : start + _FILTERED_ROWS]
-        levels = mix[: len(rows) + 1, : len(rows) + 1] @ np.vstack([level, rows])
-        out[start : start + len(rows)], level = rows - np.float32(share) * levels[:-1], levels[-1:]
-    return out
+    levels = low_pass(np.vstack([table[:1], table[:-1]]), np.float32(0.5 ** (1 / half_life)))
+    levels *= share
+    return np.subtract(table, levels, out=levels)
 
 
-def _products(weights: Floats, features: Floats32, rows: Ints) -> Floats:
-    """[weights, rows], with no copy of all the features in double precision."""
-    return np.hstack(
-        [weights @ features[some].T for some in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)]
-    )
+def _covariances(table: Floats32, weights: Floats, folds: list[Fold]) -> list[Floats]:
+    """The weighted covariance of the columns over each fold's training examples.
+
+    A fold's sums are those of all examples less its validation block and its purge, so one pass serves all.
+    """
+
+    def moments(examples: Ints) -> Floats:
+        """The weighted sums of products of the columns and a constant, from a few rows at a time."""
+        sums = np.zeros((table.shape[1] + 1,) * 2)
+        for rows in np.array_split(examples, 1 + len(examples) // SAMPLE_SIZE):
+            scaled = np.c_[table[rows], np.ones(len(rows))] * np.sqrt(weights[rows, None])
+            sums += scaled.T @ scaled
+        return sums
+
+    by_block = [moments(valid) for _, valid in folds]
+    total = sum(by_block)
+    covariances = []
+    for (train, valid), in_block in zip(folds, by_block, strict=True):
+        sums = total - in_block - moments(np.delete(np.arange(len(table)), np.r_[train, valid]))
+        means = sums[-1, :-1] / sums[-1, -1]
+        covariances.append(sums[:-1, :-1] / sums[-1, -1] - np.outer(means, means))
+    return covariances
 
 
-def _moments(table: Floats32, recency: Floats, folds: list[Fold]) -> Floats:
-    """Each fold's weighted mean products of the columns and a constant, from one pass over the examples."""
-    inside = np.zeros((len(folds), len(table)), bool)
-    for mask, (train, _) in zip(inside, folds, strict=True):
-        mask[train] = True
-    changes = np.flatnonzero(np.diff(inside, axis=1).any(axis=0)) + 1
-    columns = table.shape[1] + 1
-    sums, scaled = np.zeros((len(folds), columns, columns)), np.empty((_ROWS_AT_ONCE, columns))
-    for first, last in pairwise([0, *changes, len(table)]):
-        own = np.zeros(sums.shape[1:])
-        for start in range(first, last, _ROWS_AT_ONCE):
-            some = slice(start, min(start + _ROWS_AT_ONCE, last))
-            rows = scaled[: some.stop - start]
-            rows[:, -1] = np.sqrt(recency[some])
-            np.multiply(table[some], rows[:, -1:].copy(), out=rows[:, :-1])
-            own += rows.T @ rows
-        for fold in np.flatnonzero(inside[:, first]):
-            sums[fold] += own
-    sums /= sums[:, -1:, -1:].copy()
-    return sums
+def _ridge_weights(sizes: Ints, prior_variances: Floats, covariance: Floats, penalty: float) -> Floats:
+    """Ridge weights [sizes, features] for each leading subset of the features.
+
+    They solve (C + penalty / (2 prior variances)) w = c. A leading subset's Cholesky factor is the corner of
+    the whole one, so all share one factorisation.
+    """
+    ridged = covariance[:-1, :-1] + np.diag(penalty / 2 / prior_variances)
+    factor = cholesky(ridged.T, lower=True, overwrite_a=True, check_finite=False)
+    solve = partial(solve_triangular, factor, lower=True, check_finite=False)
+    in_subset = np.arange(len(factor))[:, None] < sizes
+    return solve(solve(covariance[:-1, -1:]) * in_subset, "T").T
 
 
-def _covariance(moments: Floats) -> Floats:
-    return moments[:-1, :-1] - np.outer(moments[-1, :-1], moments[-1, :-1])
+def _forward_weights(covariance: Floats, penalty: float) -> Floats:
+    """Ridge weights [`_SPARSE_SIZES`, features] by forward selection.
+
+    It is a pivoted Cholesky factorisation, in which each pivot is the feature that lowers the error most.
+    """
+    features = len(covariance) - 1
+    steps = min(_SPARSE_SIZES[-1], features)
+    factor = np.zeros((steps, features + 1))
+    chosen = np.zeros(steps, int)
+    # Each feature's variance, and its covariance with the target, given the chosen features.
+    variances = covariance.diagonal()[:-1] + penalty
+    with_target = covariance[-1, :-1].copy()
+    for step in range(steps):
+        explained = np.where(np.isinf(variances), -1, with_target**2 / variances)
+        # The lags of a tag that seldom changes can be equal at every example. The newest then wins the tie.
+        chosen[step] = best = np.argmax(explained >= explained.max() * (1 - 1e-9))
+        row = covariance[best] - factor[:, best] @ factor
+        row[best] = variances[best]
+        row /= np.sqrt(variances[best])
+        factor[step] = row
+        with_target -= row[:-1] * row[-1]
+        variances = np.maximum(variances - row[:-1] ** 2, penalty)
+        variances[best] = np.inf  # It marks a chosen feature.
+    weights = np.zeros((len(_SPARSE_SIZES), features))
+    in_subset = np.arange(steps)[:, None] < _SPARSE_SIZES
+    weights[:, chosen] = np.linalg.solve(np.triu(factor[:, chosen]), factor[:, -1:] * in_subset).T
+    return weights
 
 
-def _solutions(covariance: Floats, sizes: list[int], prior: Floats) -> Floats:
-    """Ridge weights for each penalty on each leading set of features, which share one factorisation."""
-    leading, solutions = np.arange(len(prior))[:, None] < sizes, []
-    for penalty in _PENALTIES:
-        ridged = covariance[:-1, :-1].copy()
-        ridged.flat[:: len(prior) + 1] += penalty * max(covariance[-1, -1], 1e-4) * 0.5 / prior
-        factor = cholesky(ridged.T, lower=True, overwrite_a=True, check_finite=False)
-        halfway = solve_triangular(factor, covariance[:-1, -1], lower=True, check_finite=False)
-        solutions.append(
-            solve_triangular(factor, halfway[:, None] * leading, "T", lower=True, check_finite=False)
-        )
-    return np.hstack(solutions).T
+LinearPath = LinearFit  # RENAMED

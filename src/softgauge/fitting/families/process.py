@@ -1,97 +1,115 @@
 """The process member: a Gaussian process over tags and time, of which the blend keeps the lasting part.
 
-Its parts in time take up the drift, so that no tag which drifted too is blamed. Each tag's and each lag's
-relevance is set by the evidence, which lets it find the few tags that matter among many.
+The kernel's parts in time take up the drift, so that no tag which drifted too is blamed. Each tag's and each
+lag's relevance is set by the marginal likelihood, which finds the few tags that matter among many.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
-from softgauge.core.signals import Floats, Ints
-from softgauge.fitting.families.family import Chosen, Fits, folds_and_whole, joined_folds
-from softgauge.fitting.families.formula import FormulaPath
+from softgauge.core.arrays import Floats, Ints
+from softgauge.fitting.families import Chosen, Fits, joined_folds
+from softgauge.fitting.families.formula import FormulaFit
 from softgauge.fitting.method import Resources
-from softgauge.fitting.problem import Problem
-from softgauge.models.evidence import leave_one_out_noise, precision_of, tune, with_noise
+from softgauge.fitting.training_set import TrainingSet, folds_and_whole
+from softgauge.models.evidence import (
+    FIT_STEPS,
+    bias_and_gains,
+    leave_one_out_noise,
+    precision_of,
+    prior_kernel,
+    target_variances,
+    time_constants,
+    tune,
+    with_noise,
+)
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import Kernel, Points, lag_spans, softened
-from softgauge.models.priors import FIT_STEPS, bias_and_gains, prior_kernel, target_variances, time_constants
 from softgauge.models.process import ModeGains, Process
 from softgauge.models.windows import Spans
 
 _MOST_EXAMPLES = 400
+"""A Gaussian process costs the cube of its examples to fit, and each one costs time in service."""
 
 
-def members(problem: Problem, _resources: Resources, earlier: Fits, _chosen: Chosen) -> Fits:
-    folds = folds_and_whole(problem)
-    known = earlier.get("formula")
-    under = known.by_fold if isinstance(known, FormulaPath) else [None] * len(folds)
-    spans = lag_spans(problem.reach, problem.inputs)
-    fitter = _Fitter(problem, spans)
-    # Among few results, a kernel that had seen a block would flatter the estimates for it.
-    shared = fitter.tuned(folds[-1][0], under[-1]) if len(problem) > _MOST_EXAMPLES else None
+def members(training: TrainingSet, _resources: Resources, earlier: Fits, _chosen: Chosen) -> Fits:
+    """The member "process". If there is a formula, it learns that one's errors and adds to it."""
+    folds = folds_and_whole(training)
+    formula_fit = earlier.get("formula")
+    formulas = formula_fit.by_fold if isinstance(formula_fit, FormulaFit) else [None] * len(folds)
+    spans = lag_spans(training.reach, training.inputs)
+    # Among many results one kernel serves all folds. Among few, having seen a block would flatter it.
+    shared_kernel = None
+    if len(training) > _MOST_EXAMPLES:
+        shared_kernel = _tuned_kernel(
+            training, spans, *_observed(training, spans, folds[-1][0], formulas[-1])
+        )
     fits = []
-    for (train, valid), formula in zip(folds, under, strict=True):
-        model = fitter.fit(train, shared or fitter.tuned(train, formula), formula)
-        fits.append((model, problem.estimates(model, valid)))
+    for (train, valid), formula in zip(folds, formulas, strict=True):
+        points, residuals = _observed(training, spans, train, formula)
+        kernel = shared_kernel or _tuned_kernel(training, spans, points, residuals)
+        model = _posterior(kernel, points, residuals, spans, training.mode, formula)
+        fits.append((model, training.estimates(model, valid)))
     return {"process": joined_folds(fits)}
 
 
-@dataclass(frozen=True)
-class _Fitter:
-    problem: Problem
-    spans: Spans
+def _observed(
+    training: TrainingSet, spans: Spans, train: Ints, formula: Formula | None
+) -> tuple[Points, Floats]:
+    """Evenly spread examples of `train` as points, and their scaled targets less the formula's estimates."""
+    examples = train[np.unique(np.linspace(0, len(train) - 1, _MOST_EXAMPLES).round().astype(int))]
+    lags = training.averaged(lambda rows: softened(spans.means(training.history, rows)), examples)
+    points = Points.plain(
+        lags.astype(np.float32),
+        training.middles[examples],
+        training.modes[examples],
+        training.run_starts[examples],
+    )
+    return points, training.targets[examples] - (training.estimates(formula, examples) if formula else 0)
 
-    def tuned(self, train: Ints, under: Formula | None) -> Kernel:
-        points, residuals = self._examples(_evenly(train, _MOST_EXAMPLES), under)
-        spacing = (float(np.ptp(points.times)) or 1.0) / len(points)
-        variance = self.problem.row_variance(residuals)
-        parts = target_variances(variance)
-        if self.problem.mode is not None:
-            parts |= bias_and_gains("mode_bias", "mode_gains", variance / 2)
-        prior = prior_kernel(parts, variance, time_constants(spacing, spacing), points.lags, len(self.spans))
-        return tune(prior, prior, points, residuals, np.zeros(len(points)), FIT_STEPS)[0]
 
-    def fit(self, train: Ints, kernel: Kernel, under: Formula | None) -> Process:
-        points, residuals = self._examples(_evenly(train, _MOST_EXAMPLES), under)
-        covariance = kernel.between(points, points)
-        no_noise = np.zeros(len(points))
-        precision = precision_of(with_noise(kernel, covariance, no_noise))
-        extra_noise = leave_one_out_noise(precision, residuals, no_noise)
-        dual_weights = np.linalg.solve(with_noise(kernel, covariance, extra_noise), residuals)
+def _tuned_kernel(training: TrainingSet, spans: Spans, points: Points, residuals: Floats) -> Kernel:
+    spacing = (float(np.ptp(points.times)) or 1.0) / len(points)
+    variance = training.row_variance(residuals)
+    parts = target_variances(variance)
+    if training.mode is not None:
+        parts |= bias_and_gains("mode_bias", "mode_gains", variance / 2)
+    prior = prior_kernel(parts, variance, time_constants(spacing, spacing), points.lags, len(spans))
+    return tune(prior, prior, points, residuals, np.zeros(len(points)), FIT_STEPS)[0]
 
-        variances = kernel.variances
-        gains = points.lags * kernel.relevance * dual_weights[:, None]
-        modes = None
-        if self.problem.mode is not None:
-            values = np.unique(points.mode)
-            within = points.mode[:, None] == values
-            modes = ModeGains(
-                column=self.problem.mode,
-                values=values.astype(np.float32),
-                weights=variances["mode_gains"] * gains.T @ within,
-                biases=variances["mode_bias"] * dual_weights @ within,
-            )
-        stretch = np.sqrt(3 * kernel.relevance) / kernel.lengths["smooth"]
-        return Process(
-            spans=self.spans,
-            weights=variances["linear"] * gains.sum(axis=0),
-            bias=float(variances["offset"] * dual_weights.sum()),
-            stretch=stretch,
-            centres=(points.lags * stretch).astype(np.float32),
-            dual_weights=variances["smooth"] * dual_weights,
-            modes=modes,
-            under=under,
+
+def _posterior(
+    kernel: Kernel, points: Points, residuals: Floats, spans: Spans, mode: int | None, formula: Formula | None
+) -> Process:
+    """The posterior mean of the kernel's lasting parts: sum over points of a[i] k(x, x[i]).
+
+    The dual weights are a = (K + noise)^-1 residuals, with more noise on results that the others dispute.
+    """
+    covariance = kernel.between(points, points)
+    no_noise = np.zeros(len(points))
+    precision = precision_of(with_noise(kernel, covariance, no_noise))
+    extra_noise = leave_one_out_noise(precision, residuals, no_noise)
+    dual_weights = np.linalg.solve(with_noise(kernel, covariance, extra_noise), residuals)
+
+    variances = kernel.variances
+    gains = points.lags * kernel.relevance * dual_weights[:, None]  # Each point's part in the linear gains.
+    mode_gains = None
+    if mode is not None:
+        values = np.unique(points.mode)
+        in_mode = points.mode[:, None] == values
+        mode_gains = ModeGains(
+            column=mode,
+            values=values.astype(np.float32),
+            weights=variances["mode_gains"] * gains.T @ in_mode,
+            biases=variances["mode_bias"] * dual_weights @ in_mode,
         )
-
-    def _examples(self, chosen: Ints, under: Formula | None) -> tuple[Points, Floats]:
-        problem = self.problem
-        lags = problem.averaged(lambda ends: softened(self.spans.means(problem.history, ends)), chosen)
-        mode, run = problem.modes[chosen], problem.runs[chosen]
-        points = Points.plain(lags.astype(np.float32), problem.middles[chosen], mode, run)
-        return points, problem.targets[chosen] - (problem.estimates(under, chosen) if under else 0)
-
-
-def _evenly(examples: Ints, most: int) -> Ints:
-    return examples[np.unique(np.linspace(0, len(examples) - 1, most).round().astype(int))]
+    stretch = np.sqrt(3 * kernel.relevance) / kernel.lengths["smooth"]  # The Matern 3/2 kernel's distance.
+    return Process(
+        spans=spans,
+        weights=variances["linear"] * gains.sum(axis=0),
+        bias=float(variances["offset"] * dual_weights.sum()),
+        stretch=stretch,
+        centres=(points.lags * stretch).astype(np.float32),
+        dual_weights=variances["smooth"] * dual_weights,
+        modes=mode_gains,
+        under=formula,
+    )

@@ -4,43 +4,49 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from softgauge.fitting.families.family import Chosen, Fits, folds_and_whole, joined_folds
+from softgauge.fitting import PLENTY, thin
+from softgauge.fitting.families import Chosen, Fits, joined_folds
 from softgauge.fitting.method import Resources
-from softgauge.fitting.problem import Fold, Problem
+from softgauge.fitting.training_set import Fold, TrainingSet, folds_and_whole
 from softgauge.models.trees import Trees, grow_trees
 from softgauge.models.windows import widening_spans
 
 _MOST_EXAMPLES = 4000
+"""It bounds the time. Trees this small gain little from more."""
 _STAGE = "Fitting the trees"
 
 
-def members(problem: Problem, resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
-    folds, fits = folds_and_whole(problem), []
+def members(training: TrainingSet, resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
+    """The member "trees"."""
+    folds = folds_and_whole(training)
+    fits = []
     resources.progress(_STAGE, 0, len(folds))
-    for (_, valid), trees in zip(folds, fit_trees(problem, folds, resources.settings.seed), strict=True):
-        fits.append((trees, trees.estimate(problem.history, problem.ends[valid])))
+    for (_, valid), trees in zip(folds, fit_trees(training, folds, resources.settings.seed), strict=True):
+        fits.append((trees, training.estimates(trees, valid)))
         resources.progress(_STAGE, len(fits), len(folds))
     return {"trees": joined_folds(fits)}
 
 
-def fit_trees(problem: Problem, folds: list[Fold], seed: int, rounds: int = 90) -> Iterator[Trees]:
-    """From each fold's training examples."""
-    kept = np.arange(0, len(problem), 1 + len(problem) // _MOST_EXAMPLES)
-    spans = widening_spans(problem.reach, 1.8 if len(problem) > 1000 else 4.0)
+def fit_trees(training: TrainingSet, folds: list[Fold], seed: int, rounds: int = 90) -> Iterator[Trees]:
+    """A model from each fold's training examples. With fewer `rounds` it is rougher, but as fully boosted."""
+    examples = thin(np.arange(len(training)), _MOST_EXAMPLES)
+    has_many = len(training) > 2 * PLENTY  # Only then can it afford finer lags and larger trees.
+    spans = widening_spans(training.reach, 1.8 if has_many else 4.0)
+    # Neighbouring lags are much alike, so each tree sees only some features and some examples.
     options = {
         "num_iterations": rounds,
         "learning_rate": 10 / rounds,
-        "num_leaves": 7 if len(problem) > 1000 else 4,
+        "num_leaves": 7 if has_many else 4,
         "feature_fraction": 0.3,
         "bagging_fraction": 0.6,
         "bagging_freq": 1,
         "lambda_l2": 1.0,
     }
-    fits = [
-        (own, options | {"min_data_in_leaf": max(8, len(own) // 100), "seed": seed + number})
-        for number, own in enumerate(np.flatnonzero(np.isin(kept, train)) for train, _ in folds)
-    ]
-    recency = problem.recency()[kept]
+    fits = []
+    for fold, (train, _) in enumerate(folds):
+        rows = np.flatnonzero(np.isin(examples, train))
+        fits.append((rows, options | {"min_data_in_leaf": max(8, len(rows) // 100), "seed": seed + fold}))
+    weights = training.recency()[examples]
     return grow_trees(
-        spans, problem.means(spans, kept), problem.targets[kept], recency / recency.mean(), fits
+        spans, training.means(spans, examples), training.targets[examples], weights / weights.mean(), fits
     )

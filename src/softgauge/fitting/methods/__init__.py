@@ -1,1 +1,1 @@
-"""Ways to learn a sensor's members from a problem."""
+"""The ways to learn a sensor's members from a training set. Each is a `Method`."""

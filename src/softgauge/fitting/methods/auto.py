@@ -1,30 +1,67 @@
-"""`auto`: fit every family's members across blocks of time, and blend them."""
+"""`auto`: cross-fit every family's members over blocks of time, and blend them by stacking."""
 
 from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 
+from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
-from softgauge.core.signals import Floats
-from softgauge.fitting.families.family import Chosen, CrossFit, Family
-from softgauge.fitting.families.formula import FormulaPath
-from softgauge.fitting.families.table import FAMILIES
+from softgauge.core.resampling import BLOCKS
+from softgauge.fitting import EPSILON, FEW_RESULTS, PLENTY
+from softgauge.fitting.families import (
+    Chosen,
+    CrossFit,
+    Family,
+    Fits,
+    formula,
+    linear,
+    process,
+    recurrent,
+    trees,
+)
 from softgauge.fitting.method import Learned, Resources
-from softgauge.fitting.problem import PLENTY, Problem
-from softgauge.models.blend import Member, Model
-from softgauge.models.simplex import simplex_weights
+from softgauge.fitting.training_set import TrainingSet, folds_and_whole
+from softgauge.models.blend import Member, Model, stacking_weights
+from softgauge.models.evidence import FEWEST_RESULTS
+from softgauge.models.windows import constant
 
-MOST_EXAMPLES = 40_000
-_QUICK_EXAMPLES, _QUICK_BLOCKS = 20_000, 3
+_MOST_EXAMPLES = 40_000
+_QUICK_BLOCKS = 3
+"""These bound the time. The quick budget also takes half the examples."""
+_LEAST_WEIGHT = 0.03
+"""A member that is slow in service must earn this much weight."""
 _SHRINKAGE = 0.6
-_BLOCKS, _FEWEST_IN_A_BLOCK = 10, 10
-_CHANCE = 15.0
-"""Results. Among about this many, the members' order is mostly luck, so weights keep near their shares."""
+"""The pull of the weights toward their shares, in units of the best member's squared error."""
+_CHANCE_RESULTS = 15
+"""Among about this many results the members' order is mostly luck, so n results add 15 / n to the pull."""
+
+
+def _mean_member(training: TrainingSet, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
+    """The member "mean", which lets the blend shrink toward guessing the mean."""
+    recency = training.recency()
+    folds = folds_and_whole(training)
+    means = [float(np.average(training.targets[train], weights=recency[train])) for train, _ in folds]
+    out_of_block = np.repeat(means, [len(valid) for _, valid in folds])
+    return {"mean": CrossFit(constant(means[-1], training.inputs), out_of_block)}
+
+
+FAMILIES = {
+    "formula": Family(formula.members),
+    "linear": Family(linear.ridge_member, FEW_RESULTS),
+    "sparse": Family(linear.sparse_member, FEW_RESULTS),
+    "process": Family(process.members, FEWEST_RESULTS, least_weight=_LEAST_WEIGHT),
+    "trees": Family(trees.members, 4 * FEW_RESULTS, takes_composites=False, least_weight=_LEAST_WEIGHT),
+    "recurrent": Family(recurrent.members, PLENTY // 2, takes_composites=False, least_weight=_LEAST_WEIGHT),
+    "mean": Family(_mean_member, FEWEST_RESULTS, share=0.0),
+}
+"""Every family, in the order in which they are fitted. The more flexible need more results."""
 
 
 @dataclass(frozen=True)
 class Auto:
+    """The default method: a blend of every family that the results can support."""
+
     chosen: Chosen = None
 
     @property
@@ -33,53 +70,62 @@ class Auto:
 
     @property
     def unsearched(self) -> "Auto":
-        """With no settings chosen, the families that need a search give no members."""
+        """With no hyperparameters chosen, the families that need a search give no members."""
         return Auto({})
 
-    def learn(self, problem: Problem, resources: Resources) -> Learned:
-        thin = problem.thinned(MOST_EXAMPLES)
-        if resources.settings.budget == "quick" and len(problem) >= PLENTY:
-            thin = replace(problem.thinned(_QUICK_EXAMPLES), blocks=_QUICK_BLOCKS)
+    def learn(self, training: TrainingSet, resources: Resources) -> Learned:
+        if resources.settings.budget == "quick" and len(training) >= PLENTY:
+            sample = replace(training.thinned(_MOST_EXAMPLES // 2), blocks=_QUICK_BLOCKS)
+        else:
+            sample = training.thinned(_MOST_EXAMPLES)
         fits: dict[str, CrossFit[Model]] = {}
-        families: list[Family] = []
+        families: list[Family] = []  # One for each member.
         for family in FAMILIES.values():
-            if len(thin) >= family.fewest_results and (family.takes_composites or not thin.has_composites):
-                fits |= family.fit(thin, resources, fits, self.chosen)
-                families += [family] * (len(fits) - len(families))
+            if len(sample) >= family.fewest_results and (
+                family.takes_composites or not sample.has_composites
+            ):
+                members = family.fit(sample, resources, fits, self.chosen)
+                fits |= members
+                families += [family] * len(members)
         if not fits:
             raise UserError(
-                f"[pump] gives a density, and these {len(problem)} results do not look like one. Give its "
-                "`density_unit`, or more results."
+                f"`pump=` gives a density, and these {len(training)} results do not look like one.",
+                "Set `pump.density_unit=`, or give more results.",
             )
         estimates = np.column_stack([fit.out_of_block for fit in fits.values()])
-        weights = _blend_weights(thin, estimates, np.array([family.share for family in families]))
+        weights = _blend_weights(sample, estimates, np.array([family.share for family in families]))
         kept = weights >= [family.least_weight for family in families]
-        pairs = compress(zip(fits.items(), weights / weights[kept].sum(), strict=True), kept)
+        weights /= weights[kept].sum()
+        blend = map(Member, fits, weights.tolist(), (fit.model for fit in fits.values()))
         chosen = {name: fit.setting for name, fit in fits.items() if fit.setting}
+        formula_fit = fits.get("formula")
         return Learned(
-            members=tuple(Member(name, float(weight), fit.model) for (name, fit), weight in pairs),
-            held_out=problem.ends.searchsorted(thin.ends),
+            members=tuple(compress(blend, kept)),
+            held_out=training.ends.searchsorted(sample.ends),
             estimates=estimates[:, kept],
             chosen=chosen,
             curve=next((fit.curve for fit in fits.values() if fit.curve), None),
             search=next((fit.search for fit in fits.values() if fit.search), None),
             refit=Auto(chosen),
-            formula=formula.model if isinstance(formula := fits.get("formula"), FormulaPath) else None,
+            formula=formula_fit.model if isinstance(formula_fit, formula.FormulaFit) else None,
         )
 
 
-def _blend_weights(problem: Problem, estimates: Floats, shares: Floats) -> Floats:
+def _blend_weights(training: TrainingSet, estimates: Floats, shares: Floats) -> Floats:
     """Least squares on the simplex for `estimates` [examples, members], shrunk toward `shares` [members]."""
     if len(shares) == 1:
         return np.ones(1)
-    prior, errors = shares / shares.sum(), estimates - problem.targets[:, None]
-    products, recency = np.zeros((len(prior),) * 2), problem.recency()
-    blocks = np.clip(len(problem) // _FEWEST_IN_A_BLOCK, 1, _BLOCKS)
-    for block in np.array_split(np.arange(len(problem)), blocks):
-        # One upset must not choose the weights, so each block of time counts against its own error. Its
-        # level is a single piece of evidence, however many rows repeat it, and counts half.
-        own = errors[block] - errors[block].mean(axis=0) / 2
-        products += own.T @ (own * recency[block, None]) / (np.mean((own @ prior) ** 2) + 1e-12)
-    products /= products.diagonal().min() + 1e-12
-    shrinkage = _SHRINKAGE + _CHANCE * (1 + problem.hidden) / len(problem)
-    return simplex_weights(products, prior, shrinkage)
+    prior = shares / shares.sum()
+    errors = estimates - training.targets[:, None]
+    recency = training.recency()
+    products = np.zeros((len(prior), len(prior)))
+    for block in np.array_split(np.arange(len(training)), np.clip(len(training) // BLOCKS, 1, BLOCKS)):
+        # A block's mean error is a single piece of evidence, however many rows repeat it, so it counts half.
+        in_block = errors[block] - errors[block].mean(axis=0) / 2
+        # One upset must not choose the weights, so each block is scaled by the prior blend's error in it.
+        products += (
+            in_block.T @ (in_block * recency[block, None]) / (np.mean((in_block @ prior) ** 2) + EPSILON)
+        )
+    products /= products.diagonal().min() + EPSILON
+    shrinkage = _SHRINKAGE + _CHANCE_RESULTS * (1 + training.hidden_variance) / len(training)
+    return stacking_weights(products, prior, shrinkage)
