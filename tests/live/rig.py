@@ -18,13 +18,12 @@ from fastapi.testclient import TestClient
 from softgauge.core.errors import UserError
 from softgauge.core.times import SECOND
 from softgauge.history.timebase import Pace
-from softgauge.live.check import check
+from softgauge.live.app import make_app
 from softgauge.live.config import read_config
+from softgauge.live.guard import read_tokens
 from softgauge.live.scan import Scanner
-from softgauge.live.service import listen, make_setups
-from softgauge.live.serving.served import in_service
-from softgauge.live.web.app import make_app
-from softgauge.live.web.guard import read_tokens
+from softgauge.live.service import check, listen, make_setups
+from softgauge.live.versions import in_service
 
 TAGS = ["pump_current", "pump_frequency", "flow_rate"]
 TONNAGE = """
@@ -90,7 +89,7 @@ def serving(folder, toml="", pace=None):
     with in_service(setup) as served:
         scanner = Scanner(setup.config, [served], None, setup.pace)
         with TestClient(
-            make_app({setup.name: served}, scanner, read_tokens(setup.config.http)),
+            make_app(scanner, read_tokens(setup.config.http)),
             base_url="http://127.0.0.1",
         ) as client:
             client.served, client.scanner = served, scanner
@@ -154,7 +153,7 @@ async def checked(folder, toml):
 
 
 def health(scanner):
-    client = TestClient(make_app({"density": scanner.served}, scanner, []), base_url="http://127.0.0.1")
+    client = TestClient(make_app(scanner, []), base_url="http://127.0.0.1")
     return ok(client.get("/health"))["status"]
 
 

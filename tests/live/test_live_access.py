@@ -10,8 +10,8 @@ import pytest
 from softgauge.core.errors import UserError
 from softgauge.live import service
 from softgauge.live.config import Http
+from softgauge.live.guard import read_tokens
 from softgauge.live.links.certificates import read_certificate
-from softgauge.live.web.guard import read_tokens
 from tests.live.rig import LABS, PATIENCE_S, command, lab, ok, process, serving
 
 TOKENS = {
@@ -42,11 +42,14 @@ def test_a_token_has_a_name_and_may_be_read_only(folder, plant, monkeypatch):
 
 def test_beyond_loopback_only_a_setting_turns_encryption_off(tmp_path):
     """Nothing listens here."""
-    assert service._secured(Http(), [tmp_path]).certificate is None
-    assert service._secured(Http(host="plant.example", tls=False), [tmp_path]).certificate is None
-    made = service._secured(Http(host="plant.example"), [tmp_path]).certificate
+    assert service._with_certificate(Http(), [tmp_path]).certificate is None
+    assert service._with_certificate(Http(host="plant.example", tls=False), [tmp_path]).certificate is None
+    made = service._with_certificate(Http(host="plant.example"), [tmp_path]).certificate
     assert "plant.example" in str(read_certificate(made).extensions)
-    assert service._secured(Http(host="plant.example"), [tmp_path / "other", tmp_path]).certificate == made
+    assert (
+        service._with_certificate(Http(host="plant.example"), [tmp_path / "other", tmp_path]).certificate
+        == made
+    )
 
 
 def test_the_certificate_that_is_made_verifies_and_a_sensor_without_skill_is_named(folder, live_sensor):

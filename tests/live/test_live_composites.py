@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 import softgauge
 from softgauge.core.times import MINUTE
 from softgauge.live.config import LabTag
-from softgauge.live.lab_tag import LabWatcher
+from softgauge.live.entries import LabWatcher
 from tests.live.rig import LABS, SAMPLES, assert_same, lab, listening, ok, samples, serving
 
 QUICK = {"recipe": "ridge", "budget": "quick", "workers": 1}

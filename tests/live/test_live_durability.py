@@ -15,7 +15,8 @@ import pytest
 
 from softgauge.core.errors import UserError
 from softgauge.history import recorder, schema
-from softgauge.history.reader import NotStored, StateFolder
+from softgauge.history.reading import StateFolder
+from softgauge.history.schema import NotStored
 from softgauge.slurry import dry_tph
 from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, command, lab, ok, process, samples, serving
 
@@ -91,7 +92,7 @@ def test_a_disk_that_stays_full_costs_old_rows_but_no_tonnes(folder, live_sensor
         database = client.served.recorder.database
         database.execute("PRAGMA max_page_count = 1")
         ok(client.post(SAMPLES, json=rows[:800]))
-        assert "full" in client.served.recorder.problem
+        assert "full" in client.served.recorder.problems["written"]
         assert len(client.served.recorder.samples) == 50
         database.execute("PRAGMA max_page_count = 100000")
     with serving(folder, TONNAGE) as client:
@@ -147,7 +148,7 @@ def test_a_locked_history_is_not_called_a_full_disk(folder, plant):
         refusal = client.post(LABS, json=lab(plant, 0))
         assert (refusal.status_code, "Close the other program" in refusal.text) == (503, True)
         other.rollback()
-        client.scanner.estimate(None, client.served.fed_at)
+        client.scanner.estimate(None, client.served.fed_at + 1)
         assert ok(client.get("/health")) == {"status": "ok"}
         ok(client.post(LABS, json=lab(plant, 0)))
 

@@ -149,8 +149,8 @@ def test_a_composite_reaches_the_sensor_with_its_span_and_keeps_it(folder, plant
         assert client.post(LABS, json=lab(plant, 90, 30.0) | {"span": "10min"}).status_code == 409
         assert client.post(LABS, json=lab(plant, 91) | {"span": "a shift"}).status_code == 422
         assert ok(client.put(f"{LABS}/1", json=lab(plant, 90, 33.0)))["span"] == "10min"
-        replayed = client.served.estimator.caught_up(client.served.history, None)
-    assert replayed.state.correction.waiting.spans.tolist() == [HOUR // 6]
+        replayed, _ = client.served.estimator.replay(client.served.history, None)
+    assert replayed.sensor.correction.waiting.spans.tolist() == [HOUR // 6]
 
 
 def test_a_grab_sample_and_a_composite_that_end_together_are_two_results(folder, live_sensor, plant):

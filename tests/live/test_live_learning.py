@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from softgauge.core.labs import LabResults
+from softgauge.core.samples import LabResults
 from softgauge.core.times import MINUTE
 from softgauge.historian.read import read_samples
 from tests.live.rig import LABS, SAMPLES, assert_same, lab, ok, samples, serving
@@ -33,7 +33,7 @@ def expected(sensor, plant, stop, **options):
 def test_what_was_learned_outlives_the_snapshot_and_the_limit_on_replay(
     folder, live_sensor, plant, monkeypatch, lost
 ):
-    monkeypatch.setattr("softgauge.live.serving.estimator.REBUILT_SAMPLES", 600)
+    monkeypatch.setattr("softgauge.live.estimator.REPLAYED_SAMPLES", 600)
     plant["feed_density"] += 0.5 * (plant["flow_rate"] - plant["flow_rate"].mean()) / plant["flow_rate"].std()
     with serving(folder) as client:
         run(client, plant, 0, 1500)
@@ -51,13 +51,13 @@ def test_what_was_learned_outlives_the_snapshot_and_the_limit_on_replay(
 def test_a_late_result_is_learned_from_the_rows_that_it_was_sampled_in(
     folder, live_sensor, plant, monkeypatch, meanwhile
 ):
-    monkeypatch.setattr("softgauge.live.serving.served._SNAPSHOT_SAMPLES", (1, 1))
+    monkeypatch.setattr("softgauge.live.served._SNAPSHOT_SAMPLES", (1, 1))
     monkeypatch.setattr("softgauge.correction.row_buffer._BLOCK_ROWS", 20)
     monkeypatch.setattr("softgauge.correction.correction._BUFFER_ROWS", (300, 300))
     with ExitStack() as stack:
         run(client := stack.enter_context(serving(folder)), plant, 0, 600)
         if meanwhile == "the snapshot is lost":
-            monkeypatch.setattr("softgauge.live.serving.served.ServedSensor.stop", lambda _: None)
+            monkeypatch.setattr("softgauge.live.served.ServedSensor.stop", lambda _: None)
             client.served.history.database.execute("DELETE FROM snapshot")
         if meanwhile != "nothing":
             stack.close()
@@ -80,7 +80,7 @@ def test_while_the_history_cannot_be_read_estimates_go_on(folder, live_sensor, p
         unread = action == sqlite3.SQLITE_READ and table in ("snapshot", "samples", "labs") and broken
         return sqlite3.SQLITE_DENY if unread else sqlite3.SQLITE_OK
 
-    monkeypatch.setattr("softgauge.live.serving.served._SNAPSHOT_SAMPLES", (1, 1))
+    monkeypatch.setattr("softgauge.live.served._SNAPSHOT_SAMPLES", (1, 1))
     monkeypatch.setattr("softgauge.correction.row_buffer._BLOCK_ROWS", 20)
     with serving(folder) as client:
         rows = ok(client.post(SAMPLES, json=samples(plant[:600])))

@@ -208,10 +208,10 @@ def test_a_gateways_own_messages_are_read_with_their_quality(folder, broker, sim
 
 def test_old_time_stamps_are_not_the_present_but_a_steady_value_is(folder, broker):
     async def flow(plant, link, value, age_s, retain=False):
-        heard = link.taken.get("flow"), link.values.get("flow")
+        heard = link.stamps.get("flow"), link.values.get("flow")
         await plant.publish("flow", json.dumps({"v": value, "t": int(now - age_s)}), 1, retain)
         if not retain:
-            await eventually(lambda: (link.taken.get("flow"), link.values.get("flow")) != heard)
+            await eventually(lambda: (link.stamps.get("flow"), link.values.get("flow")) != heard)
         return link.values.get("flow")
 
     async def scenario(link):
@@ -321,8 +321,8 @@ def test_a_denied_publish_is_not_delivered_and_the_check_promises_nothing(
                 async with running(scanner.link), plant:
                     await announce(plant, scanner.link, simulated.iloc[1000])
                     assert (await scanner.tick(12)).quality == "good"
-                    assert scanner.outputs[scanner.served].written == "bad"
-                    (fault,) = scanner.unwritten(scanner.served)
+                    assert scanner.outputs[0].written == "bad"
+                    (fault,) = scanner.served.output_faults
                     assert fault.startswith("out/estimate: ")
                     assert (words in fault, health(scanner)) == (True, "degraded")
                     await plant.publish("pump", '{"amps": 98, "drive": {"hz": 39}}', 1, retain=True)

@@ -13,7 +13,7 @@ from asyncua.server.internal_session import InternalSession
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from softgauge.live.links import link as links
+from softgauge.live import links
 from softgauge.live.links.certificates import application_uri, make_certificate, read_certificate
 from softgauge.workbench.plant import OBJECTS, browse
 from tests.live.rig import (
@@ -305,7 +305,7 @@ def test_a_slow_server_is_used_a_scan_late_and_a_hung_one_is_not_healthy(folder,
             scanner.pace.seconds, tag_reads.delay_s = lambda _: 1.0, 0.7
             for _ in range(4):
                 row = await scanner.tick()
-                await scanner._reading
+                await scanner.poller._reading
             assert (row.estimate > 20, health(scanner)) == (True, "ok")
             config = plc.config(publish=False)
             assert "look  A read takes" in await checked(folder, 'scan = "1s"\n' + config)

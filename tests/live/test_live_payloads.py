@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from softgauge.core.signals import BAD
-from softgauge.live.links.link import as_reading
-from softgauge.live.links.payloads import Message
+from softgauge.core.samples import BAD
+from softgauge.live.links import as_reading
+from softgauge.live.links.payloads import Payload
 
 ABSENT = "absent"
 
@@ -69,7 +69,7 @@ ABSENT = "absent"
     ],
 )
 def test_a_reading(message, path, expected):
-    found = Message(message.encode()).find(path)
+    found = Payload(message.encode()).find(path)
     assert (ABSENT if found is None else as_reading(found.value)) == expected
 
 
@@ -78,14 +78,14 @@ def test_a_reading(message, path, expected):
 )
 def test_further_codes_and_words_can_be_called_good(status, value):
     payload = json.dumps({"v": 5, "quality": status}).encode()
-    assert Message(payload).find("").value is None
-    assert Message(payload, ["0", "InService"]).find("").value == value
+    assert Payload(payload).find("").value is None
+    assert Payload(payload, ["0", "InService"]).find("").value == value
 
 
 @pytest.mark.parametrize("stamp", [1750000000, 1750000000000, "1750000000", "2025-06-15T15:06:40.0000000Z"])
 def test_a_readings_own_time_stamp_wins(stamp):
     message = {"timestamp": 1760000000000, "values": [{"id": "a", "v": 1, "t": stamp}]}
-    assert Message(json.dumps(message).encode()).find("a").taken.timestamp() == 1750000000
+    assert Payload(json.dumps(message).encode()).find("a").stamp.timestamp() == 1750000000
 
 
 KEYS = st.sampled_from(["v", "q", "t", "id", "a", "a.b", "values", "Quality", "StatusCode", "time"])
@@ -96,5 +96,5 @@ MESSAGES = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(
 @given(MESSAGES, KEYS | st.just(""))
 def test_a_bad_flag_around_any_message_leaves_no_good_reading(message, path):
     wrapped = {"Quality": "Bad", "d": message}
-    found = Message(json.dumps(wrapped).encode()).find(f"d.{path}".rstrip("."))
+    found = Payload(json.dumps(wrapped).encode()).find(f"d.{path}".rstrip("."))
     assert found is None or found.value is None

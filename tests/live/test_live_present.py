@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from softgauge.core.times import HOUR, MINUTE, SECOND
-from softgauge.live.serving.sender import SenderZone
+from softgauge.history.timebase import SenderZone
 from tests.live.rig import SAMPLES, TAGS, TONNAGE, ok, samples, serving
 
 STATUS = "/sensors/density"
@@ -57,7 +57,7 @@ def test_tags_that_all_repeat_show_after_a_minute(folder, plant):
 @pytest.mark.parametrize(("speed", "learned"), [(1, True), (3, False)])
 def test_unzoned_samples_that_keep_pace_show_the_senders_zone(speed, learned):
     zone, start = SenderZone(), time.time_ns()
-    first = zone.local(start) - 3 * HOUR
+    first = zone.local_time(start) - 3 * HOUR
     for elapsed in range(0, 20 * MINUTE, 10 * SECOND):
-        zone.hear(first + speed * elapsed, start + elapsed, 2 * MINUTE)
-    assert zone.local(start) == (first if learned else first + 3 * HOUR)
+        zone.observe(first + speed * elapsed, start + elapsed, 2 * MINUTE)
+    assert zone.local_time(start) == (first if learned else first + 3 * HOUR)

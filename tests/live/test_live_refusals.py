@@ -1,13 +1,14 @@
 """Bad requests and settings are refused in plain words, and harm nothing."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from softgauge.core.errors import UserError
 from softgauge.core.times import SECOND
 from softgauge.live.config import Http
-from softgauge.live.web.guard import MOST_BYTES, read_tokens
+from softgauge.live.guard import MOST_BYTES, read_tokens
 from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, scanning, serving
 
 JSON = {"content-type": "application/json"}
@@ -113,7 +114,7 @@ MAPPED = 'tags = { pump_current = "i=1", pump_frequency = "i=2", flow_rate = "i=
 @pytest.mark.parametrize(
     ("toml", "words"),
     [
-        (OPC + MAPPED, "no server_certificate"),
+        (OPC + MAPPED, "no `opcua.server_certificate=`"),
         (OPC + 'security = "none"', "'pump_current', which has no address"),
         (OPC + 'security = "none"\n' + MAPPED.replace("i=1", "Pump.Current"), "not an OPC UA node id"),
         (OPC + MAPPED + 'username = "sensor"', "SOFTGAUGE_OPCUA_PASSWORD"),
@@ -134,3 +135,12 @@ def test_mistakes_in_the_configuration(folder, toml, words):
     with pytest.raises(UserError, match=words) as refusal, scanning(folder, toml):
         pass
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_refusal_over_http_spells_its_settings(folder, live_sensor, plant):
+    replace(live_sensor, target="another").save(folder / "live" / "challenger")
+    with serving(folder) as client:
+        converted = client.post(LABS, json=lab(plant, 0, 1.25) | {"unit": "pulp_sg"})
+        swapped = client.post("/sensors/density/swap", json={"to": "challenger"})
+    assert "Add [sensors.NAME.tonnage] for density." in converted.json()["detail"]
+    assert swapped.json()["detail"].endswith("another --state.")

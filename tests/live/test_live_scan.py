@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from softgauge.core.times import SECOND
-from softgauge.history.reader import Row
-from softgauge.live.links.link import Link
-from softgauge.live.links.output import Ramp
-from softgauge.live.serving.entries import LabResult, enter, withdraw
+from softgauge.history.schema import EstimateRow
+from softgauge.live.entries import LabResult, enter, withdraw
+from softgauge.live.links import Link
+from softgauge.live.outputs import Ramp
 from tests.live.rig import TAGS, TONNAGE, scanning
 
 CONFIG = """
@@ -153,7 +153,7 @@ def test_a_lab_tag_may_be_cleared_between_results_and_a_missed_one_is_logged(fol
 
 
 def test_a_ramp_never_takes_the_tonnage_below_zero():
-    ramp, row = Ramp(100 * SECOND), Row(0, 30.0, 29.0, 31.0, "good", "ok", 30.0, 150.0)
+    ramp, row = Ramp(100 * SECOND), EstimateRow(0, 30.0, 29.0, 31.0, "good", "ok", 30.0, 150.0)
     ramp.apply(row, 0, 0)
     assert ramp.apply(row._replace(dry_tph=170.0), 1, 10 * SECOND)["dry_tph"] == 150
     assert ramp.apply(row._replace(dry_tph=0.0), 1, 20 * SECOND)["dry_tph"] == 0
@@ -171,11 +171,11 @@ def test_the_autumn_clock_change_is_no_gap_and_no_overlap(folder, link):
 
 def test_a_lab_time_may_be_an_epoch_and_one_that_is_no_time_is_shown(folder, link):
     with scanning(folder, CONFIG + 'lab = { value = "lab", sampled_at = "lab_time" }', link) as scanner:
-        sampled, watcher = ticks(scanner, 5).time, scanner.watchers[scanner.served]
+        sampled = ticks(scanner, 5).time
         link.values |= {"lab": "33.1", "lab_time": "yesterday"}
         ticks(scanner, 2)
-        assert "33.1 was refused: 'yesterday' is not a time" in watcher.problem
+        assert "33.1 was refused: 'yesterday' is not a time" in scanner.served.lab_tag_problem
         link.values["lab_time"] = sampled // 10**6
         ticks(scanner, 2)
         assert [(lab.sampled, lab.value) for lab in scanner.served.history.labs()] == [(sampled, 33.1)]
-        assert watcher.problem is None
+        assert scanner.served.lab_tag_problem is None

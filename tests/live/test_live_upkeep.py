@@ -41,8 +41,8 @@ def test_lab_errors_raise_the_alarm_which_stands_until_it_is_acknowledged(folder
     with serving(folder) as client:
         ok(client.post(SAMPLES, json=samples(plant[650:])))
         assert ok(client.get(STATUS))["drift"] == []
-        replayed = client.served.estimator.caught_up(client.served.history, None)
-        assert client.served.position.acknowledged == replayed.acknowledged == plant.time[649].value
+        (acknowledgement,) = client.served.history.changes("acknowledgement")
+        assert acknowledgement.time == plant.time[649].value
 
 
 def test_a_swap_starts_warm_outlasts_a_restart_and_rolls_back(folder, live_sensor, other_sensor, plant):

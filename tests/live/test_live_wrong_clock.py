@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from softgauge.core.times import DAY, HOUR, LONG_AGO, MINUTE, NEVER, SECOND
-from softgauge.live.serving.entries import LabResult, enter
-from softgauge.live.serving.sender import computer_time
+from softgauge.history.timebase import computer_time
+from softgauge.live.entries import LabResult, enter
 from tests.live.rig import LABS, SAMPLES, TAGS, TONNAGE, StepPace, health, lab, ok, samples, scanning, serving
 from tests.live.test_live_scan import CONFIG, Memory
 

@@ -1,70 +1,185 @@
-"""Writes one sensor's history. What a full disk refuses waits in memory, and goes in with the next commit."""
+"""Writing a history. What a full disk refuses waits in memory, and goes in with the next commit."""
 
 import json
 import logging
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
-from itertools import islice
 from operator import add, itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import safetensors.numpy
-
-from softgauge.core.packing import pack
-from softgauge.core.signals import Block
-from softgauge.core.times import LONG_AGO, NEVER
+from softgauge.core.samples import Block
+from softgauge.core.times import LONG_AGO
 from softgauge.correction.correction import Outcome
 from softgauge.correction.features import Observation
-from softgauge.history.reader import Event, History, Lab, Locked, NotStored, Row, Slot, packed
-from softgauge.history.schema import connect, failure
+from softgauge.history.reading import History
+from softgauge.history.schema import (
+    EstimateRow,
+    Event,
+    LabRecord,
+    Slot,
+    connect,
+    storage_error,
+    to_blobs,
+    to_columns,
+)
 from softgauge.tonnage import Tally
 
 MOST_WAITING = 20_000
-"""Samples and rows. Older ones are dropped from the history, but their tonnes never are."""
-
+"""The most samples and rows that wait: a day of 5 s scans. Older ones are dropped, but not their tonnes."""
 _RESERVE_BYTES = 8_000_000
 """Room for the waiting rows in the write-ahead log, with a few tens of tags."""
+_LOCK_WAIT_MS = 2000
 
 ADD_TONNES = """INSERT INTO tonnes VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (slot, basis)
     DO UPDATE SET tonnes = tonnes + excluded.tonnes, measured = measured + excluded.measured,
     uncertain_tonnes = uncertain_tonnes + excluded.uncertain_tonnes,
     uncertain = uncertain + excluded.uncertain,
     lower = lower + excluded.lower, upper = upper + excluded.upper"""
-
-log = logging.getLogger(__name__)
+_SET_OUTCOME = """UPDATE labs SET status = ?, estimate = ?, rejection = ?
+    WHERE sampled = ? AND status IN ('waiting', 'rejected')"""
 
 
 class Recorder:
+    """The writer of one history. The `add` methods collect records in memory, and `commit` stores them."""
+
     def __init__(self, folder: Path, name: str) -> None:
-        self.name, self.reserve = name, folder / "reserve"
+        self.log = logging.LoggerAdapter(logging.getLogger(__name__), {"sensor": name})
         self.database = connect(folder, write=True)
         self.history = History(self.database)
-        self.problem: str | None = None
-        self.samples: dict[int, bytes] = {}
-        self.rows: dict[int, Row] = {}
-        self.slots: dict[tuple[int, str], list[float]] = {}
-        self.outcomes: list[Outcome] = []
-        self.observations: list[tuple[str, Observation]] = []
-        self.facts: dict[str, Any] = {}
-        self.dropped = False
-        self.edition = 0
-        """Rises with each commit that changes a lab result or adds an event."""
-        self._pragmas: dict[str, object] = {}
-        self.short_reserve: str | None = None
-        """Why a stop on a full disk might lose rows."""
+        self.problems: dict[str, str | None] = {"written": None, "read": None}
+        """Why the history cannot be written at present, and why it cannot be read."""
+        self.edits = 0
+        """The number of commits that have changed a lab result or added an event."""
+        self._reserve = folder / "reserve"
+        """A file that holds room on the disk, and is deleted to make the last commit of a stop succeed."""
+        self.reserve_problem: str | None = None
+        """Why the reserve is short, so that a stop on a full disk might lose rows."""
+        self._clear()
         self.fill_reserve()
 
-    def fill_reserve(self) -> None:
-        """To its full size, as far as that takes no more than half of the room that there is."""
+    def _clear(self) -> None:
+        """Forget the records that wait to be written."""
+        self.samples: dict[int, bytes] = {}
+        """By time, as from `to_blobs`."""
+        self._rows: dict[int, EstimateRow] = {}
+        self._sums: dict[tuple[int, str], list[float]] = {}
+        """By a slot's start and basis, the `Sums` to add to it."""
+        self._outcomes: list[Outcome] = []
+        self._observations: list[tuple[str, int, str, bytes]] = []
+        self._facts: dict[str, Any] = {}
+        self.dropped = False
+        """Whether samples were dropped. No replay can then rebuild the state, so it needs a snapshot."""
+
+    def add_samples(self, block: Block, rows: list[EstimateRow]) -> None:
+        """Add samples, with the estimates that they completed."""
+        self.samples.update(zip(block.times.tolist(), to_blobs(block.values), strict=True))
+        self._rows.update((row.time, row) for row in rows)
+
+    def add_outcomes(self, sensor_id: str, outcomes: Iterable[Outcome]) -> None:
+        """Add what a sensor made of lab results: applied or rejected, and what it saw of each."""
+        for outcome in outcomes:
+            self._outcomes.append(outcome)
+            if outcome.observation:
+                self.add_observations(sensor_id, [outcome.observation])
+
+    def add_observations(self, sensor_id: str, observations: Iterable[Observation]) -> None:
+        """Add what a sensor saw of lab results, so that it can relearn them once their samples are gone."""
+        for observation in observations:
+            self._observations.append((sensor_id, observation.sampled, *to_columns(observation)))
+
+    def add_facts(self, **facts: Any) -> None:
+        """Set some of the facts that `schema` lists."""
+        self._facts |= facts
+
+    def add_tonnes(self, tally: Tally, basis: str) -> None:
+        """Add tonnes to their slots."""
+        for start, sums in zip(tally.starts.tolist(), tally.sums.tolist(), strict=True):
+            earlier = self._sums.get((start, basis))
+            self._sums[start, basis] = [*map(add, earlier, sums)] if earlier else sums
+
+    def readings(self, time: int) -> bytes | None:
+        """As `History.readings`, with the samples that wait."""
+        return self.samples.get(time) or self.history.readings(time)
+
+    def rows_completed(self, first: int, last: int) -> list[EstimateRow]:
+        """The estimates, stored or waiting, that the samples from `first` to `last` completed."""
+        after = max([self.history.sample_before(first), *(time for time in self.samples if time < first)])
+        waiting = [row for row in self._rows.values() if after < row.time <= last]
+        return self.history.rows(after, last) + waiting
+
+    def slots(self, since: int) -> list[Slot]:
+        """As `History.slots`, with the tonnes that wait. A slot may then come twice."""
+        waiting = [slot for slot in self._waiting_slots() if slot[0] >= since]
+        return sorted(self.history.slots(since) + waiting, key=itemgetter(0))
+
+    def commit(
+        self,
+        *,
+        durable: bool = True,
+        event: Event | None = None,
+        lab: LabRecord | None = None,
+        snapshot: tuple[str, object] | None = None,
+        keep: tuple[int, int] | None = None,
+        rewrite: Callable[[History], None] | None = None,
+        **facts: Any,
+    ) -> None:
+        """Store all that waits and all that is given, in one transaction. Raises `NotStored`.
+
+        If it fails, what waited still waits, and what was given is forgotten.
+
+        durable: survive a power cut too. Any commit survives a killed process.
+        snapshot: a key and a state, which replace the last snapshot.
+        keep: the arguments of `_expire`.
+        rewrite: changes past records. The snapshot was built from them, so it is deleted.
+        """
+        execute = self.database.execute
+        # Scans must not each wait for a lock that another program is known to hold.
+        wait_ms = 0 if self.problems["written"] and not durable else _LOCK_WAIT_MS
         try:
-            with self.reserve.open("ab") as file:
+            execute(f"PRAGMA busy_timeout = {wait_ms}")
+            execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            execute("BEGIN IMMEDIATE")
+            with self.database:
+                self._write_waiting(self._facts | facts)
+                if rewrite or snapshot:
+                    execute("DELETE FROM snapshot")
+                if rewrite:
+                    rewrite(self.history)
+                if event:
+                    put_records(self.database, "INSERT INTO events", [event])
+                if lab:
+                    put_records(self.database, "REPLACE INTO labs", [lab])
+                if snapshot:
+                    self._write_snapshot(*snapshot)
+                if keep:
+                    self._expire(*keep)
+        except sqlite3.Error as error:
+            self.report("written", error)
+            self._drop_oldest()
+            raise storage_error(error, "The history cannot be written") from None
+        self.edits += bool(event or rewrite or self._outcomes)
+        self.report("written", None)
+        self._clear()
+
+    def report(self, verb: Literal["written", "read"], error: sqlite3.Error | None) -> None:
+        """Note how the last try to write or read went. A problem is logged when it begins and ends."""
+        problem = str(storage_error(error, f"The history cannot be {verb}")) if error else None
+        if problem and not self.problems[verb]:
+            self.log.error(problem)
+        if self.problems[verb] and not problem:
+            self.log.info(f"The history is being {verb} again.")
+        self.problems[verb] = problem
+
+    def fill_reserve(self) -> None:
+        """Grow the reserve to its full size, as far as that takes at most half of the room that there is."""
+        try:
+            with self._reserve.open("ab") as file:
                 held = file.tell()
-                size = min(_RESERVE_BYTES, (held + shutil.disk_usage(self.reserve.parent).free) // 2)
+                size = min(_RESERVE_BYTES, (held + shutil.disk_usage(self._reserve.parent).free) // 2)
                 file.write(os.urandom(max(0, size - held)))  # Zeros might be compressed away.
             cause = "the disk is nearly full" if max(size, held) < _RESERVE_BYTES else None
         except OSError as error:
@@ -73,158 +188,65 @@ class Recorder:
             f"The history has no full reserve ({cause}), so a stop on a full disk would lose rows. "
             "Make room on the disk."
         )
-        if problem and not self.short_reserve:
-            log.warning(problem, extra={"sensor": self.name})
-        self.short_reserve = problem
-
-    def add(self, block: Block, rows: list[Row]) -> None:
-        self.samples.update(zip(block.times.tolist(), packed(block.values), strict=True))
-        for row in rows:
-            self.rows[row.time] = row
-
-    def add_outcomes(self, sensor: str, outcomes: tuple[Outcome, ...]) -> None:
-        self.outcomes += outcomes
-        self.add_observations(sensor, (outcome.observation for outcome in outcomes if outcome.observation))
-
-    def add_observations(self, sensor: str, observations: Iterable[Observation]) -> None:
-        self.observations += [(sensor, observation) for observation in observations]
-
-    def add_facts(self, **facts: Any) -> None:
-        self.facts |= facts
-
-    def add_tonnes(self, tally: Tally, basis: str) -> None:
-        for start, sums in zip(tally.starts.tolist(), tally.sums.tolist(), strict=True):
-            earlier = self.slots.get((start, basis))
-            self.slots[start, basis] = [*map(add, earlier, sums)] if earlier else sums
-
-    def readings(self, time: int) -> bytes | None:
-        return self.samples.get(time) or self.history.readings(time)
-
-    def sample_before(self, time: int) -> int:
-        return max([self.history.sample_before(time), *(each for each in self.samples if each < time)])
-
-    def rows_between(self, after: int, until: int) -> list[Row]:
-        waiting = [row for row in self.rows.values() if after < row.time <= until]
-        return self.history.rows(after, until) + waiting
-
-    def slots_between(self, since: int, before: int = NEVER) -> list[Slot]:
-        waiting = [(*key, *sums) for key, sums in self.slots.items() if since <= key[0] < before]
-        return sorted(self.history.slots(since, before) + waiting, key=itemgetter(0, 1))
-
-    def commit(
-        self,
-        *,
-        durable: bool,
-        event: Event | None = None,
-        lab: Lab | None = None,
-        snapshot: tuple[str, object] | None = None,
-        keep: tuple[int, int] | None = None,
-        rewrite: Callable[[History], None] | None = None,
-        **facts: Any,
-    ) -> None:
-        """One transaction: all that is waiting, then what is given. Raises `NotStored`.
-
-        Any commit survives a killed process; a `durable` one survives a power cut too. `keep` is a time
-        and a count: rows go only if they are older than the one, and not among the newest of the other.
-        A `rewrite` changes what the state was built from, so the snapshot goes with it.
-        """
-        try:
-            # Scans must not each wait for a lock that another program is known to hold.
-            self._set("busy_timeout", 0 if self.problem and not durable else 2000)
-            self._set("synchronous", "FULL" if durable else "NORMAL")
-            self.database.execute("BEGIN IMMEDIATE")
-            with self.database:
-                self._write_waiting(self.facts | facts)
-                if rewrite:
-                    rewrite(self.history)
-                    self.database.execute("DELETE FROM snapshot")
-                if event:
-                    self.database.execute(f"INSERT INTO events VALUES {places(Event)}", event)
-                if lab:
-                    self.database.execute(f"REPLACE INTO labs VALUES {places(Lab)}", lab)
-                if snapshot:
-                    self._write_snapshot(*snapshot)
-                if keep:
-                    self._expire(*keep)
-        except sqlite3.Error as error:
-            problem = failure(error, "written")
-            if self.problem is None:
-                log.error(problem, extra={"sensor": self.name})
-            self.problem = problem
-            self._drop_oldest()
-            busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-            raise (Locked if busy else NotStored)(problem) from None
-        self.edition += bool(event or rewrite or self.outcomes)
-        if self.problem:
-            log.info("The history is being written again.", extra={"sensor": self.name})
-        self.samples, self.rows, self.slots, self.outcomes, self.facts = {}, {}, {}, [], {}
-        self.observations, self.problem, self.dropped = [], None, False
+        if problem and not self.reserve_problem:
+            self.log.warning(problem)
+        self.reserve_problem = problem
 
     def release_reserve(self) -> None:
+        """Give the reserve's room back to the disk."""
         with suppress(OSError):
-            self.reserve.unlink()
+            self._reserve.unlink()
 
-    def _set(self, pragma: str, value: object) -> None:
-        if self._pragmas.get(pragma) != value:
-            self.database.execute(f"PRAGMA {pragma} = {value}")
-            self._pragmas[pragma] = value
+    def _waiting_slots(self) -> list[Slot]:
+        return [(*key, *sums) for key, sums in self._sums.items()]
 
-    def _expire(self, since: int, count: int) -> None:
-        """Lab results, events and tonnes are small, and are kept. The fact `rows` saves counting them all."""
-        execute = self.database.execute
-        stored, counted = self.history.fact("rows", (0, LONG_AGO))
-        new, last = execute("SELECT count(*), max(time) FROM estimates WHERE time > ?", (counted,)).fetchone()
-        stored += new
-        query = "SELECT time FROM estimates ORDER BY time LIMIT 1 OFFSET ?"
-        if stored > count and (oldest_kept := execute(query, (stored - count,)).fetchone()):
-            since = min(since, *oldest_kept)
-            execute("DELETE FROM samples WHERE time < ?", (since,))
-            stored -= execute("DELETE FROM estimates WHERE time < ?", (since,)).rowcount
-        execute("REPLACE INTO facts VALUES ('rows', ?)", (json.dumps([stored, last or counted]),))
+    def _write_waiting(self, facts: dict[str, Any]) -> None:
+        database = self.database
+        put_records(database, "REPLACE INTO facts", [(name, json.dumps(facts[name])) for name in facts])
+        put_records(database, "INSERT INTO samples", self.samples.items())
+        put_records(database, "INSERT INTO estimates", self._rows.values())
+        put_records(database, "REPLACE INTO lessons", self._observations)
+        database.executemany(ADD_TONNES, self._waiting_slots())
+        for outcome in self._outcomes:
+            status = "rejected" if outcome.rejection else "applied"
+            database.execute(_SET_OUTCOME, (status, outcome.estimate, outcome.rejection, outcome.sampled))
 
     def _write_snapshot(self, key: str, state: object) -> None:
-        data, named = pack(state)
-        self.database.execute("DELETE FROM snapshot")
-        # Not as a parameter: the cached statement would keep a copy of these megabytes.
-        text, arrays = json.dumps(data), safetensors.numpy.save(named)
-        query = "INSERT INTO snapshot VALUES (?, ?, zeroblob(?))"
-        row = self.database.execute(query, (key, text, len(arrays))).lastrowid
-        with self.database.blobopen("snapshot", "arrays", row or 0) as blob:
+        text, arrays = to_columns(state)
+        # The arrays are no parameter, since the cached statement would keep a copy of these megabytes.
+        inserted = self.database.execute(
+            "INSERT INTO snapshot VALUES (?, ?, zeroblob(?))", (key, text, len(arrays))
+        )
+        with self.database.blobopen("snapshot", "arrays", inserted.lastrowid or 0) as blob:
             blob.write(arrays)
 
-    def _write_waiting(self, facts: Mapping[str, Any]) -> None:
-        def write(query: str, records: Collection[Any]) -> None:
-            if records:
-                self.database.executemany(query, records)
+    def _expire(self, since: int, count: int) -> None:
+        """Delete the samples and estimates that are both older than `since` and not among the newest `count`.
 
-        for name, value in facts.items():
-            self.database.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
-        write("INSERT INTO samples VALUES (?, ?)", self.samples.items())
-        write(f"INSERT INTO estimates VALUES {places(Row)}", self.rows.values())
-        write(ADD_TONNES, [(*key, *sums) for key, sums in self.slots.items()])
-        for sensor, observation in self.observations:
-            data, named = pack(observation)
-            stored = sensor, observation.sampled, json.dumps(data), safetensors.numpy.save(named)
-            self.database.execute("REPLACE INTO lessons VALUES (?, ?, ?, ?)", stored)
-        write(
-            "UPDATE labs SET status = ?, estimate = ?, rejection = ? "
-            "WHERE sampled = ? AND status IN ('waiting', 'rejected')",
-            [
-                ("rejected" if each.rejection else "applied", each.estimate, each.rejection, each.sampled)
-                for each in self.outcomes
-            ],
-        )
+        The fact `rows` spares counting millions of them each time. The other tables are small, and are kept.
+        """
+        execute = self.database.execute
+        stored, counted_until = self.history.fact("rows", (0, LONG_AGO))
+        query = "SELECT count(*), ifnull(max(time), :until) FROM estimates WHERE time > :until"
+        new, counted_until = execute(query, {"until": counted_until}).fetchone()
+        stored += new
+        if stored > count:
+            query = "SELECT min(time, ?) FROM estimates ORDER BY time LIMIT 1 OFFSET ?"
+            for oldest_kept in execute(query, (since, stored - count)).fetchall():
+                execute("DELETE FROM samples WHERE time < ?", oldest_kept)
+                stored -= execute("DELETE FROM estimates WHERE time < ?", oldest_kept).rowcount
+        execute("REPLACE INTO facts VALUES ('rows', ?)", [json.dumps([stored, counted_until])])
 
     def _drop_oldest(self) -> None:
-        for waiting in self.samples, self.rows:
-            for time in list(islice(waiting, max(0, len(waiting) - MOST_WAITING))):
+        for waiting in self.samples, self._rows:
+            for time in list(waiting)[:-MOST_WAITING]:
                 del waiting[time]
                 if not self.dropped:
-                    log.error("The oldest unwritten rows are being dropped.", extra={"sensor": self.name})
+                    self.log.error("The oldest unwritten rows are being dropped.")
                 self.dropped = True
 
 
-@cache
-def places(record: type[Event | Lab | Row]) -> str:
-    """A record's fields are its table's columns, in order."""
-    return f"({', '.join('?' * len(record._fields))})"
+def put_records(database: sqlite3.Connection, command: str, records: Iterable[tuple[Any, ...]]) -> None:
+    """Run a command such as `INSERT INTO events` for each record, whose fields are the table's columns."""
+    for record in records:
+        database.execute(f"{command} VALUES ({','.join('?' * len(record))})", record)

@@ -1,14 +1,38 @@
-"""The SQLite file, which is a stored format: its tables, its migrations, and opening it.
+"""The history's SQLite file, which is a stored format: its tables, their records, and opening it.
 
-A new file goes through every step, as an old one does. A released step never changes. A step adds columns
-only at a table's end, each with a default there and in its record in `history`: a reader, which migrates
-nothing, then gets the same records from a file of any version.
+A new file goes through every migration step, as an old one does. A released step never changes. A step adds
+columns only at a table's end, each with a default there and in its record class here. A reader, which
+migrates nothing, then gets the same records from a file of any version.
+
+All times and durations are in nanoseconds. Times are on the history's `TimeBase`, unless stated otherwise.
+
+The table `facts` holds small values as JSON:
+
+    tags                 the tag of each column of the samples
+    utc, zone            the `TimeBase`
+    entry_offset         the offset from UTC of the first typed time, if that came before any sample
+    active, previous     the ids of the sensor in service, and of the one that it replaced
+    folder               the id of the sensor last taken from the sensor's own folder
+    rolled_back          whether the last swap was a rollback
+    unit, shifts         from the service's configuration, for reports
+    drift                the findings of the drift alarm, while it stands
+    held                 a posted sample that waits for a later one to confirm its date
+    link                 `Link.memory`
+    rows                 the number of estimates, and the time up to which they were counted
 """
 
+import json
 import sqlite3
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
+import safetensors.numpy
+
+from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
+from softgauge.core.storage import Value, pack, unpack
 
 FILE = "history.sqlite"
 
@@ -79,33 +103,142 @@ ALTER TABLE events ADD COLUMN undoes INTEGER;
 _STEPS = (_TO_1, _TO_2, _TO_3)
 VERSION = len(_STEPS)
 
+SAME_TIME_NS = 999
+"""Users give times in whole microseconds, so one that is up to this much later is the same time to them."""
+
 _REMEDIES = {
-    sqlite3.SQLITE_FULL: "Make room on the disk",
-    sqlite3.SQLITE_BUSY: "Close the other program that has the file open",
-    sqlite3.SQLITE_READONLY: "Give the service's user the right to write there",
-    sqlite3.SQLITE_CANTOPEN: "Check that the folder is there, and that this user may write to it",
-    sqlite3.SQLITE_CORRUPT: "Restore the file from a backup",
-    sqlite3.SQLITE_NOTADB: "Restore the file from a backup",
+    sqlite3.SQLITE_FULL: "Make room on the disk.",
+    sqlite3.SQLITE_BUSY: "Close the other program that has the file open.",
+    sqlite3.SQLITE_READONLY: "Give the service's user the right to write there.",
+    sqlite3.SQLITE_CANTOPEN: "Check that the folder is there, and that this user may write to it.",
+    sqlite3.SQLITE_CORRUPT: "Restore the file from a backup.",
+    sqlite3.SQLITE_NOTADB: "Restore the file from a backup.",
 }
 
 
-def remedy(error: sqlite3.Error) -> str:
-    """An extended result code has its primary code in the low byte."""
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return _REMEDIES.get(code, "Check that the disk is connected and has room")
+class EstimateRow(NamedTuple):
+    """A record of `estimates`: a sensor's output for one period. A number is None where it is unknown."""
+
+    time: int
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+    quality: str
+    reason: str
+    uncorrected: float | None
+    """The estimate without the lab correction."""
+    dry_tph: float | None
+
+    @property
+    def bias(self) -> float | None:
+        """The lab correction."""
+        return None if self.estimate is None or self.uncorrected is None else self.estimate - self.uncorrected
 
 
-def failure(error: sqlite3.Error, verb: str) -> str:
-    return f"The history cannot be {verb} ({error}). {remedy(error)}."
+EventKind = Literal[
+    "lab", "correction", "withdrawal", "confirmation", "maintenance", "swap", "acknowledgement", "redating"
+]
+
+
+class Event(NamedTuple):
+    """A record of `events`: something that a person or the service did. It is never deleted."""
+
+    id: int
+    kind: EventKind
+    time: int
+    """The time that it concerns. For a lab result, that is the sampling time."""
+    after: int
+    """The time of the last sample before it was entered, which gives its place in a replay."""
+    recorded: int
+    """When it was entered, in UTC."""
+    note: str
+    lab: int | None = None
+    """The id of the lab result that it concerns."""
+    value: float | None = None
+    """With `available` and `span`, the result's figures, if this event gives it any. See `LabRecord`."""
+    available: int | None = None
+    replaces: int | None = None
+    """The sampling time of the result that this event takes back."""
+    who: str = ""
+    span: int = 0
+    undoes: int | None = None
+    """The id of the maintenance event that this one withdraws."""
+
+
+class LabRecord(NamedTuple):
+    """A record of `labs`: a lab result as it stands after all its events."""
+
+    id: int
+    sampled: int
+    """A sensor knows a result by this time, so results of the same time are stored a nanosecond apart."""
+    value: float
+    available: int
+    """From when the sensor may use it."""
+    status: Literal["waiting", "applied", "rejected", "withdrawn"]
+    estimate: float | None = None
+    """The estimate that the sensor compared it with."""
+    rejection: str | None = None
+    """Why the sensor rejected it."""
+    span: int = 0
+    """The time that a composite is the mean of, which ends at `sampled`. Zero for a grab sample."""
+    typed: float | None = None
+    """With `typed_unit`, the figure as it was entered, if that was not in the sensor's unit."""
+    typed_unit: str | None = None
+
+
+Slot = tuple[Any, ...]
+"""A record of `tonnes`: a five-minute slot's start, the `Tonnage.basis` of its tonnes, then its `Sums`."""
+EMPTY_SLOT: Slot = (0, "", 0.0, 0, 0.0, 0, None, None)
+"""The defaults of the columns of `tonnes`, for those that an older file lacks."""
+
+
+class NotStored(UserError):
+    """The history cannot be read or written, so a request changed nothing."""
+
+
+class Locked(NotStored):
+    """Another program holds the history, so the same request may succeed later."""
+
+
+def storage_error(error: sqlite3.Error, finding: str) -> NotStored:
+    """An error of SQLite as one for users: the `finding`, SQLite's own words, and a remedy."""
+    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    remedy = _REMEDIES.get(primary_code, "Check that the disk is connected and has room.")
+    kind = Locked if primary_code == sqlite3.SQLITE_BUSY else NotStored
+    return kind(f"{finding} ({error}).", remedy)
+
+
+def to_blobs(values: Floats) -> list[bytes]:
+    """Each row of `values` [samples, tags] as the table `samples` stores it."""
+    return [row.tobytes() for row in values.astype("<f8")]
+
+
+def from_blobs(blobs: Iterable[bytes], width: int) -> Floats:
+    """The inverse of `to_blobs`, [samples, width]. A tag that was added later is NaN in earlier samples."""
+    no_entries = np.full(width, np.nan, "<f8").tobytes()
+    padded = b"".join(blob + no_entries[len(blob) :] for blob in blobs)
+    return np.frombuffer(padded, "<f8").reshape(-1, width)
+
+
+def to_columns(value: object) -> tuple[str, bytes]:
+    """A dataclass as the columns `json` and `arrays` store it."""
+    data, arrays = pack(value)
+    return json.dumps(data), safetensors.numpy.save(arrays)
+
+
+def from_columns(kind: type[Value], text: str, arrays: bytes) -> Value:
+    """The inverse of `to_columns`."""
+    return unpack(kind, json.loads(text), safetensors.numpy.load(arrays))
 
 
 def connect(folder: Path, *, write: bool) -> sqlite3.Connection:
-    """The caller sees to it that one thread uses the connection at a time."""
+    """Open the history in `folder`. For writing, it is made or migrated. Use it in one thread at a time."""
     path = folder / FILE
-    try:
-        uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'rw'}"
+    uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'rw'}"
+    if not uri.startswith("file:///"):
         # SQLite takes the server of a Windows share for an authority, unless it is moved into the path.
-        uri = uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
+        uri = uri.replace("file://", "file:////", 1)
+    try:
         database = sqlite3.connect(uri, timeout=2, isolation_level=None, check_same_thread=False, uri=True)
         try:
             _prepare(database, path, write)
@@ -113,7 +246,8 @@ def connect(folder: Path, *, write: bool) -> sqlite3.Connection:
             database.close()
             raise
     except sqlite3.Error as error:
-        raise UserError(f"Cannot open {path}: {error}. {remedy(error)}, or give another `state=`.") from None
+        failure = storage_error(error, f"Cannot open {path}")
+        raise UserError(failure.finding, *failure.remedies, "Or use another `state=`.") from None
     return database
 
 
@@ -121,14 +255,16 @@ def _prepare(database: sqlite3.Connection, path: Path, write: bool) -> None:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > VERSION:
         raise UserError(
-            f"{path} has schema version {version}, from a newer softgauge; this one reads up to {VERSION}. "
-            "Upgrade softgauge."
+            f"{path} has schema version {version}, from a newer softgauge; this one reads up to {VERSION}.",
+            "Upgrade softgauge.",
         )
-    database.execute(f"PRAGMA cache_size = -{64 if write else 256}")
+    # The caches are small (in KiB), since a service holds a connection for each of many sensors.
     if not write:
-        database.execute("PRAGMA query_only = ON")
+        database.executescript("PRAGMA cache_size = -256; PRAGMA query_only = ON")
         return
-    database.execute("PRAGMA journal_mode = WAL")
-    database.execute("PRAGMA journal_size_limit = 8000000")
-    if steps := "".join(_STEPS[version:]):
+    database.executescript(
+        "PRAGMA cache_size = -64; PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8000000"
+    )
+    if version < VERSION:
+        steps = "".join(_STEPS[version:])
         database.executescript(f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {VERSION}; COMMIT;")

@@ -1,73 +1,132 @@
-"""A history's lab results beside the estimates that stood when they were sampled."""
+"""What a history adds up to: the verdict on its estimates, their drift from the lab, and its tonnes."""
 
-from collections.abc import Sequence
+import datetime as dt
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from softgauge.assessment.scores import SENSOR, WARM_UP_RESULTS, WITH_LAB, Scoreboard, score_sensor
 from softgauge.assessment.verdict import give_verdict
+from softgauge.core.samples import LabResults
 from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.core.verdict import Verdict
 from softgauge.core.words import Clock
-from softgauge.history.reader import History, Lab, results_of
+from softgauge.history.reading import History
+from softgauge.history.schema import LabRecord, Slot
+from softgauge.sensor.advice import Drift, find_drift
 from softgauge.sensor.sensor import Sensor
+from softgauge.tonnage import SlotSums, Tally, Total, totals
 
 _LATEST_RESULTS = 200
+"""The verdict and the drift test look back over so many results, which is months of them at one a shift."""
 
 
 @dataclass(frozen=True)
-class ServiceRecord:
+class TrackRecord:
+    """How a history's estimates did against its lab results. With none to score, there is only a verdict."""
+
     verdict: Verdict
     test: Scoreboard | None = None
     coverage: float | None = None
     """The share of the judged results that the interval held."""
 
 
+def results_of(labs: Sequence[LabRecord], unit: str = "") -> LabResults:
+    """Stored results as a sensor takes them."""
+    sampled, values, available, spans = (
+        [getattr(lab, name) for lab in labs] for name in ("sampled", "value", "available", "span")
+    )
+    return LabResults.of(sampled, values, available, unit, spans)
+
+
 def clock_of(history: History, sensor: Sensor) -> Clock:
+    """How reports write the history's times."""
     return Clock(bool(history.fact("utc")), sensor.period, zone=history.fact("zone"))
 
 
-def service_verdict(sensor: Sensor, history: History) -> Verdict:
-    return latest_record(sensor, history).verdict
+def latest_track_record(sensor: Sensor, history: History) -> TrackRecord:
+    """The track record on the latest results since the last swap."""
+    since = _last_swap(history)
+    labs = _standing(history, _LATEST_RESULTS, NEVER)
+    return track_record(sensor, history, [lab for lab in labs if lab.sampled > since])
 
 
-def latest_record(sensor: Sensor, history: History) -> ServiceRecord:
-    """From the latest results since the last swap."""
-    since, labs = _last_swap(history), _standing(history, _LATEST_RESULTS, NEVER)
-    return score_service(sensor, history, [lab for lab in labs if lab.sampled > since])
+def track_record(sensor: Sensor, history: History, labs: Sequence[LabRecord]) -> TrackRecord:
+    """Score the estimates that stood when `labs` were sampled.
 
-
-def _last_swap(history: History) -> int:
-    return max((event.time for event in history.changes() if event.kind == "swap"), default=LONG_AGO)
-
-
-def _standing(history: History, count: int, before: int) -> list[Lab]:
-    """Of the latest results, those that were not withdrawn, in order of sampling."""
-    labs = reversed(history.latest_labs(count, before))
-    return [lab for lab in labs if lab.status != "withdrawn" and lab.sampled < before]
-
-
-def score_service(sensor: Sensor, history: History, labs: Sequence[Lab]) -> ServiceRecord:
-    """A result that the sensor rejected is scored too, or else its worst misses would not count.
-
-    One that it was fitted on is not, as when the training data is played to it again.
+    A result that the sensor rejected is scored too, or else its worst misses would not count. One that it was
+    fitted on is not, as when its training data is played to it again.
     """
-    clock, grid = clock_of(history, sensor), sensor.cleaner.grid
+    clock = clock_of(history, sensor)
     with_lab = sensor.settings.get("max_correction") != 0
-    start, end = sensor.learner.trained or (NEVER, NEVER)
-    start, scored, rows = max(start, _last_swap(history)), [], []
-    for lab, time in zip(labs, grid.result_time(results_of(labs).sampled).tolist(), strict=True):
-        if not start <= time <= end and (row := history.mean_row(time, lab.span)):
+    trained_from, trained_until = sensor.learner.trained or (NEVER, NEVER)
+    trained_from = max(trained_from, _last_swap(history))
+    scored = []
+    rows = []
+    for lab, time, row in _with_estimates(sensor, history, labs):
+        if not trained_from <= time <= trained_until:
             scored.append(lab)
             # A result that was sent ahead of its samples may have corrected its own row.
             rows.append(row if lab.available > time or lab.estimate is None else (lab.estimate, *row[1:]))
     if not scored:
-        return ServiceRecord(give_verdict([], with_lab, sensor.unit, clock))
+        return TrackRecord(give_verdict([], with_lab, sensor.unit, clock))
     estimate, lower, upper, uncorrected = np.array(rows).T
+    tested = sensor.cleaner.grid.on_rows(results_of(scored, sensor.unit))
+    # The simple rivals, such as the last result held, start from the results before those that are scored.
     earlier = _standing(history, 2 * WARM_UP_RESULTS, scored[0].sampled)
-    tested, known = grid.on_rows(results_of(scored, sensor.unit)), results_of([*earlier, *scored])
-    test = score_sensor(sensor, tested, {SENSOR: uncorrected, WITH_LAB: estimate}, known)
+    test = score_sensor(
+        sensor, tested, {SENSOR: uncorrected, WITH_LAB: estimate}, results_of(earlier + scored)
+    )
     inside = (lower <= tested.values) & (tested.values <= upper)
     coverage = inside[np.isin(tested.sampled, test.judged.measured.sampled)].mean()
-    return ServiceRecord(give_verdict([test], with_lab, sensor.unit, clock), test, float(coverage))
+    return TrackRecord(give_verdict([test], with_lab, sensor.unit, clock), test, float(coverage))
+
+
+def drift_of(sensor: Sensor, history: History, now: int) -> Drift | None:
+    """Test the applied results for drift, since the last swap, maintenance or acknowledgement up to `now`."""
+    restarts = history.changes("swap", "maintenance", "acknowledgement")
+    since = max((event.time for event in restarts if event.time <= now), default=LONG_AGO)
+    applied = [lab for lab in history.compared_labs(since, _LATEST_RESULTS)[::-1] if lab.status == "applied"]
+    pairs = list(_with_estimates(sensor, history, applied))
+    results = results_of([lab for lab, _, _ in pairs])
+    uncorrected = np.array([row[-1] for _, _, row in pairs])
+    return find_drift(sensor, results.sampled, results.values, uncorrected)
+
+
+def totals_of(
+    slots: Sequence[Slot], shifts: tuple[dt.time, ...], zone: str | None, first: int, last: int
+) -> list[tuple[Total, list[str]]]:
+    """Each shift and day from `first` to `last`, with the bases that its tonnes were counted on."""
+    starts = np.array([slot[0] for slot in slots], np.int64)
+    sums = np.array([slot[2:] for slot in slots], float).reshape(-1, len(SlotSums._fields))
+    with_bases = []
+    for total in totals(Tally(starts, sums), shifts, zone, first, last):
+        inside = slots[slice(*starts.searchsorted([total.start, total.end]))]
+        with_bases.append((total, sorted({slot[1] for slot in inside})))
+    return with_bases
+
+
+def _with_estimates(
+    sensor: Sensor, history: History, labs: Sequence[LabRecord]
+) -> Iterator[tuple[LabRecord, int, tuple[float, ...]]]:
+    """Each result that has estimates, with the time of its row and its `History.mean_row`."""
+    times = sensor.cleaner.grid.result_time(results_of(labs).sampled)
+    for lab, time in zip(labs, times.tolist(), strict=True):
+        row = history.mean_row(time, lab.span)
+        if row:
+            yield lab, time, row
+
+
+def _last_swap(history: History) -> int:
+    return max((event.time for event in history.changes("swap")), default=LONG_AGO)
+
+
+def _standing(history: History, count: int, before: int) -> list[LabRecord]:
+    """Those of the latest `count` results that were not withdrawn, in order of sampling."""
+    labs = reversed(history.latest_labs(count, before))
+    return [lab for lab in labs if lab.status != "withdrawn" and lab.sampled < before]
+
+
+latest_record = latest_track_record  # RENAMED
+score_service = track_record  # RENAMED

@@ -1,23 +1,34 @@
-"""The service's TOML file. An address is an OPC UA node id or an MQTT topic, whichever link is set up."""
+"""The service's TOML file, and what it means for each sensor.
+
+An address is an OPC UA node id or an MQTT topic, whichever link is set up. docs/live-reference.md describes
+every key.
+"""
 
 from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, create_model, field_validator
 
-from softgauge.core.errors import UserError, import_extra
+from softgauge.core.errors import UserError, import_extra, nearest_names
+from softgauge.core.samples import match_tag
 from softgauge.core.settings import Duration, Zone, read_toml, validated
-from softgauge.core.times import SECOND, parse_duration
-from softgauge.live.links.link import Link, LinkSettings, Port, Section
-from softgauge.live.links.output import Publish
+from softgauge.core.times import SECOND, format_duration, parse_duration
+from softgauge.history.reading import StateFolder
+from softgauge.history.timebase import Pace, TimeBase
+from softgauge.live.links import Link, LinkSettings, Port, Section
+from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage
 
 LINKS = {"opcua": "OpcUa", "mqtt": "Mqtt"}
-"""Each link's table, which is also its module in `links`, and its `LinkSettings` there."""
+"""For each link, its table, which is also its module in `links`, and the name of its `LinkSettings` there."""
 
 
 class Http(Section):
+    """The table [http]: where the operator page and the routes are served."""
+
     host: str = "127.0.0.1"
     port: Port = 8000
     certificate: Path | None = None
@@ -26,17 +37,37 @@ class Http(Section):
     """By default, on with a certificate or beyond loopback."""
 
 
+class Publish(Section):
+    """The table [sensors.NAME.publish]: the address that each field is written to."""
+
+    quality: str
+    """Required, since a value that holds while it is bad would otherwise pass for a good one."""
+    estimate: str | None = None
+    lower: str | None = None
+    upper: str | None = None
+    dry_tph: str | None = None
+    heartbeat: str | None = None
+
+
 class LabTag(Section):
+    """The table [sensors.NAME.lab]: where the control system shows the latest lab result."""
+
     value: str
     sampled_at: str | None = None
+    """The address of its sampling time."""
     delay: Duration | None = None
+    """In place of `sampled_at`: how long before the value changes its sample is taken."""
     span: Duration | None = None
+    """The time that a composite is the mean of. By default the sensor's."""
 
 
 class SensorConfig(Section):
+    """The table [sensors.NAME]."""
+
     source: Literal["link", "http"] = "link"
     unit: str | None = None
     ramp: Duration = "5min"
+    """The time over which a jump of the published values is spread."""
     max_correction: float | None = Field(None, ge=0)
     publish: Publish | None = None
     lab: LabTag | None = None
@@ -44,12 +75,13 @@ class SensorConfig(Section):
 
 
 class Config(Section):
-    """`read_config` adds a field for each of `LINKS`."""
+    """The whole file. `read_config` adds a field for each of `LINKS`."""
 
     timezone: Zone | None = None
     scan: Duration | None = None
     retention: Duration = "180d"
     max_ahead: Duration = "1h"
+    """How far a posted sample may be ahead of the clock, or leap ahead alone."""
     http: Http = Http()
     sensors: dict[str, SensorConfig] = Field(default_factory=dict)
 
@@ -62,79 +94,137 @@ class Config(Section):
 
     @property
     def link_name(self) -> str:
+        """The name of the link's table, or an empty text without a link."""
         return next((name for name in LINKS if getattr(self, name, None)), "")
 
     @property
     def link(self) -> LinkSettings | None:
+        """The link's table."""
         return getattr(self, self.link_name, None)
-
-    def make_link(self) -> Link | None:
-        return self.link.link(self.reads, self.writes) if self.link else None
-
-    def of(self, name: str) -> SensorConfig:
-        return self.sensors.get(name, SensorConfig())
-
-    def scans(self, name: str) -> bool:
-        return self.link is not None and self.of(name).source == "link"
 
     @property
     def reads(self) -> list[str]:
-        labs = [each.lab for each in self.sensors.values() if each.lab]
-        of_labs = [address for lab in labs for address in (lab.value, lab.sampled_at) if address]
-        return list(dict.fromkeys([*(self.link.tags.values() if self.link else ()), *of_labs]))
+        """Every address that is read: the tags, then the lab results and their times."""
+        addresses: list[str | None] = list(self.link.tags.values()) if self.link else []
+        for sensor in self.sensors.values():
+            if sensor.lab:
+                addresses += [sensor.lab.value, sensor.lab.sampled_at]
+        return [address for address in dict.fromkeys(addresses) if address is not None]
 
     @property
     def writes(self) -> list[tuple[str, str]]:
         """Each field that is published, with its address."""
-        tables = [each.publish.addresses for each in self.sensors.values() if each.publish]
+        tables = [sensor.publish.given() for sensor in self.sensors.values() if sensor.publish]
         return [pair for table in tables for pair in table.items()]
+
+    def make_link(self) -> Link | None:
+        """The link, not yet connected."""
+        return self.link.link(self.reads, self.writes) if self.link else None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How one sensor is to be served: its folders, and its part of the configuration."""
+
+    name: str
+    sensor_folder: Path
+    state: StateFolder
+    config: Config
+    pace: Pace
+
+    @cached_property
+    def settings(self) -> SensorConfig:
+        """The sensor's own table."""
+        return self.config.sensors.get(self.name, SensorConfig())
+
+    @cached_property
+    def link(self) -> LinkSettings | None:
+        """The link that the sensor is scanned from. None if its samples are posted."""
+        return self.config.link if self.settings.source == "link" else None
+
+    def tags_of(self, sensor: Sensor) -> list[str]:
+        """The tags that serving that sensor needs: its own, and then any flow for tonnage."""
+        tonnage = self.settings.tonnage
+        return [*sensor.tags, tonnage.flow] if tonnage else list(sensor.tags)
+
+    def time_base(self, sensor: Sensor, utc: bool | None = None) -> TimeBase:
+        """The time base for that sensor. Without a known zone, `utc` is as the history has it so far."""
+        zone = self.config.timezone or sensor.origin.reading.timezone
+        if self.link and not zone:
+            raise UserError(
+                "the plant's time zone is needed for shifts and lab times.",
+                'Put it first in the configuration, such as `.timezone="Australia/Perth"`.',
+                place=self.name,
+            )
+        return TimeBase(zone, True if zone else utc)
+
+    def check_can_feed(self, sensor: Sensor) -> None:
+        """Refuse a sensor that the link cannot feed."""
+        if not self.link:
+            return
+        for tag in self.tags_of(sensor):
+            if match_tag(tag, self.link.tags) is None:
+                hints = [nearest_names(tag, self.link.tags)] if self.link.tags else []
+                remedy = f"Add it to `{self.config.link_name}.tags=`."
+                raise UserError(f"{self.name} reads {tag!r}, which has no address.", remedy, *hints)
+        scan = self.config.scan
+        if scan and parse_duration(scan) > sensor.period:
+            raise UserError(
+                f"{self.name} needs a sample every {format_duration(sensor.period)}, but scan is {scan}.",
+                "Set a shorter `.scan=`.",
+            )
 
 
 def read_config(path: Path | None) -> Config:
+    """The checked configuration in that file, or the defaults without one."""
     if path is None:
         return Config()
     values = read_toml(path)
-    _refuse_secrets(values, path)
-    tables: dict[str, Any] = dict.fromkeys(LINKS, (None, None))
+    _refuse_secrets(values, str(path))
+    link_fields: dict[str, Any] = dict.fromkeys(LINKS, (None, None))
     for name in LINKS.keys() & values.keys():  # So only the link in use needs its library.
-        tables[name] = getattr(import_extra(f"softgauge.live.links.{name}", "live"), LINKS[name]), ...
-    model = create_model("Config", __base__=Config, **tables)
+        module = import_extra(f"softgauge.live.links.{name}", "live")
+        link_fields[name] = getattr(module, LINKS[name]), ...
+    model = create_model("Config", __base__=Config, **link_fields)
     config = validated(model, values, str(path)).under(path.parent)
-    if finding := _contradiction(config):
-        raise UserError(f"{path}: {finding}")
+    contradiction = _contradiction(config)
+    if contradiction:
+        raise UserError(*contradiction, place=str(path))
     return config
 
 
-def _refuse_secrets(values: dict[str, object], path: Path) -> None:
-    """Before validation, whose messages repeat the values."""
-    variables = {name: f"{name.upper()}_PASSWORD" for name in LINKS} | {"http": "TOKEN"}
-    for name, variable in variables.items():
+def _refuse_secrets(values: dict[str, Any], place: str) -> None:
+    """This comes before validation, whose messages repeat the values."""
+    for name in *LINKS, "http":
         table = values.get(name)
         if not isinstance(table, dict):
             continue
         # A line added at the end of the file can land among the tags, and would be used as an address.
-        keys = {*table, *(tags if isinstance(tags := table.get("tags"), dict) else ())}
+        tags = table.get("tags")
+        keys = {*table, *(tags if isinstance(tags, dict) else ())}
         if keys & {"password", "token"} or "@" in f"{table.get('url')}{table.get('host')}":
-            raise UserError(
-                f"{path}: [{name}] holds a secret. Take it out, and put it in the environment variable "
-                f"SOFTGAUGE_{variable}."
-            )
+            variable = "SOFTGAUGE_TOKEN" if name == "http" else f"SOFTGAUGE_{name.upper()}_PASSWORD"
+            remedy = f"Take it out, and put it in the environment variable {variable}."
+            raise UserError(f"`{name}=` holds a secret.", remedy, place=place)
 
 
-def _contradiction(config: Config) -> str | None:
-    if len(given := [f"[{name}]" for name in LINKS if getattr(config, name)]) > 1:
-        both = " and ".join(given[:2])
-        return f"it has both {both}. A service has one link; run a second service for the other."
-    for name, each in config.sensors.items():
-        if (each.publish or each.lab) and not config.scans(name):
-            links = " or ".join(f"[{link}]" for link in LINKS)
-            return f"sensors.{name} has publish or lab, but is not scanned. Add {links} for it."
-        if each.publish and each.publish.dry_tph and not each.tonnage:
-            return f"sensors.{name} publishes dry_tph. Add [sensors.{name}.tonnage]."
-        if each.lab and (each.lab.sampled_at is None) == (each.lab.delay is None):
-            return f"sensors.{name}.lab needs the sampling time. Give either sampled_at or delay."
+def _contradiction(config: Config) -> tuple[str, str] | None:
+    """The finding and the remedy for the first keys that do not fit together."""
+    links = [f"`{name}=`" for name in LINKS if getattr(config, name)]
+    if len(links) > 1:
+        both = " and ".join(links[:2])
+        return f"it has both {both}.", "A service has one link; run a second service for the other."
+    for name, sensor in config.sensors.items():
+        if (sensor.publish or sensor.lab) and not (links and sensor.source == "link"):
+            any_link = " or ".join(f"`{link}=`" for link in LINKS)
+            return f"sensors.{name} has publish or lab, but is not scanned.", f"Add {any_link} for it."
+        if sensor.publish and sensor.publish.dry_tph and not sensor.tonnage:
+            return f"sensors.{name} publishes dry_tph.", "Add `tonnage=` for it."
+        if sensor.lab and (sensor.lab.sampled_at is None) == (sensor.lab.delay is None):
+            return f"sensors.{name}.lab needs the sampling time.", "Set either `.sampled_at=` or `.delay=`."
     read = {config.link.source(address) for address in config.reads if config.link}
     for address, count in Counter(address for _, address in config.writes).items():
         if count > 1 or address in read:
-            return f"{address!r} is written to, and is also used elsewhere. Give each output its own address."
+            finding = f"{address!r} is written to, and is also used elsewhere."
+            return finding, "Give each output its own address."
     return None

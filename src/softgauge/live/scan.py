@@ -1,118 +1,95 @@
-"""The scan loop: read, estimate, publish, on a fixed period and whether or not data comes."""
+"""The scan loop: read, estimate and publish, on a fixed period and whether or not data comes."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 
 import numpy as np
 
 from softgauge.core.codes import is_code
-from softgauge.core.signals import Block
-from softgauge.core.times import SECOND, format_duration, parse_duration
+from softgauge.core.samples import Block
+from softgauge.core.times import HOUR, LONG_AGO, MINUTE, NEVER, SECOND, format_duration, parse_duration
+from softgauge.core.words import about
+from softgauge.history.redating import Misdated, smallest_leap
+from softgauge.history.schema import NotStored
 from softgauge.history.timebase import Pace
 from softgauge.live.config import Config
-from softgauge.live.lab_tag import LabWatcher
-from softgauge.live.links.link import TIMEOUT_S, Link, as_reading
-from softgauge.live.links.output import Output, Ramp, publish
-from softgauge.live.serving.served import ServedSensor
-from softgauge.live.serving.wrong_clock import ScanClock
+from softgauge.live.entries import LabWatcher
+from softgauge.live.links import TIMEOUT_S, Link, LinkSettings, as_reading
+from softgauge.live.outputs import Output, publish
+from softgauge.live.served import ServedSensor
+from softgauge.sensor.sensor import Sensor
 
 BRIDGED_SCANS = 2
+"""So many scans without values are bridged, as for a lost packet. The next one makes the sensor bad."""
 _USUAL_SCAN = 5 * SECOND
-_LEAST_PATIENCE_S = 0.5
+_LONGEST_SLEW = HOUR
+"""A clock that has gone back by up to this is met, as NTP does, by running the scans' time a tenth slow."""
 
 log = logging.getLogger(__name__)
 
 
-def scan_period(config: Config, periods: Sequence[int]) -> int:
-    return parse_duration(config.scan) if config.scan else min([_USUAL_SCAN, *periods])
+def scan_period(config: Config, scanned: Iterable[Sensor]) -> int:
+    """The configured period, or else the usual one, shortened to that of the fastest sensor."""
+    if config.scan:
+        return parse_duration(config.scan)
+    return min([_USUAL_SCAN, *(sensor.period for sensor in scanned)])
 
 
-def patience_s(scan_s: float) -> float:
-    """How long a scan waits for its own read."""
-    return max(_LEAST_PATIENCE_S, 0.6 * scan_s)
-
-
-@contextmanager
-def _on_its_own(served: ServedSensor) -> Iterator[None]:
-    """With the sensor's lock. Its failure must not stop the others."""
-    with served.lock:
-        try:
-            yield
-        except Exception:
-            served.report_outage("the estimate failed; see the service's log")
-            log.exception("The estimate failed.", extra={"sensor": served.name})
+def read_timeout_s(scan_s: float) -> float:
+    """How long a scan waits for its own read. The rest of the period is for estimating and publishing."""
+    return max(0.5, 0.6 * scan_s)
 
 
 class Scanner:
+    """The loop that scans a service's sensors. It also watches over those whose samples are posted."""
+
     def __init__(
         self, config: Config, sensors: Sequence[ServedSensor], link: Link | None, pace: Pace
     ) -> None:
-        self.config, self.link, self.pace = config, link, pace
-        self.scanned = [each for each in sensors if config.scans(each.name)]
-        self.posted = [each for each in sensors if not config.scans(each.name)]
-        self.outputs = {
-            each: Output(each.settings.publish, Ramp(parse_duration(each.settings.ramp)))
-            for each in self.scanned
-            if each.settings.publish
+        self.config = config
+        self.sensors = sensors
+        self.link = link
+        self.pace = pace
+        self.poller = link and Poller(link)
+        self.scanned = {
+            served: ScannedSensor(served, served.setup.link, self.poller)
+            for served in sensors
+            if served.setup.link and self.poller
         }
-        self.watchers = {
-            each: LabWatcher(each, each.settings.lab) for each in self.scanned if each.settings.lab
-        }
-        self.scans = self.overruns = 0
-        self._dead_scans = dict.fromkeys(self.scanned, 0)
-        self.scan_s = 0.0
-        self._clocks = {served: ScanClock(served) for served in self.scanned}
-        self._address = cache(config.link.address) if config.link else lambda _: ""
-        self._qualities: dict[str, str] = {}
-        self._reading: asyncio.Task[dict[str, object] | None] | None = None
-        self._publishing: asyncio.Task[None] | None = None
-        self._asked_at: int | None = None
-        """When the read began whose answer no scan has used yet."""
-        self._unanswered = 0
-        self._remembered: dict[str, str] = {}
-        if link:
-            for served in self.scanned:
-                link.memory |= served.history.fact("link", {})
-
-    @property
-    def problem(self) -> str | None:
-        """Why no values come from the plant."""
-        if self.link and self._unanswered > BRIDGED_SCANS:
-            return self.link.problem or f"{self.link.place} does not answer"
-        return self.link.problem if self.link else None
-
-    @property
-    def troubled(self) -> bool:
-        """Whether anything is unread, unwritten or misdated, whatever the readings say."""
-        return bool(self.problem) or any(
-            served.storage_problem
-            or served.recorder.short_reserve
-            or served.clock_problem
-            or self.unwritten(served)
-            for served in [*self.scanned, *self.posted]
-        )
-
-    def unwritten(self, served: ServedSensor) -> list[str]:
-        faults, outputs = dict(self.link.faults) if self.link else {}, served.settings.publish
-        return [
-            f"{each}: {faults[each]}"
-            for each in (outputs.addresses.values() if outputs else ())
-            if each in faults
+        self.outputs = [
+            Output(served, served.settings.publish) for served in sensors if served.settings.publish
         ]
-
-    def fault(self, served: ServedSensor, tag: str) -> str | None:
-        return self.link.faults.get(self._address(tag)) if self.link and served.scanned else None
+        self.scans = 0
+        self.overruns = 0
+        self.last_scan_s = 0.0
+        self._logged_quality = dict.fromkeys(sensors, "bad")
+        self._publishing: asyncio.Task[None] | None = None
 
     @property
     def period(self) -> int:
-        return scan_period(self.config, [each.estimator.sensor.period for each in self.scanned])
+        """The scan period, which a swap may change."""
+        return scan_period(self.config, (served.sensor for served in self.scanned))
+
+    @property
+    def degraded(self) -> bool:
+        """Whether anything is unread, unwritten or misdated, whatever the readings say."""
+        return bool(self.poller and self.poller.problem) or any(
+            served.storage_problem
+            or served.recorder.reserve_problem
+            or served.clock_problem
+            or served.output_faults
+            for served in self.sensors
+        )
 
     async def run(self) -> None:
-        """Scans fall on whole periods of the clock. Each wait is at most one, however the clock is set."""
+        """Scan until cancelled, just after each whole period of the clock.
+
+        Each wait is at most one period, however the clock is set.
+        """
         if self.link:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.link.attempted.wait(), TIMEOUT_S)
@@ -121,40 +98,34 @@ class Scanner:
             await asyncio.sleep(self.pace.seconds(period - self.pace.now() % period + period // 100))
             started = time.monotonic()
             await self.scan(self.pace.now())
-            self.scan_s = time.monotonic() - started
-            self.overruns += self.scan_s > self.pace.seconds(period)
+            self.last_scan_s = time.monotonic() - started
+            self.overruns += self.last_scan_s > self.pace.seconds(period)
 
     async def scan(self, now: int) -> None:
-        values = await self._read(now)
-        self._unanswered = 0 if values is not None else self._unanswered + 1
+        """One scan. It does not wait for its writes, and skips them while the last scan's are under way."""
+        period = self.period
+        values = await self.poller.read(now, period, self.pace.seconds(period)) if self.poller else None
         # In a thread, so that the link's keep-alives are answered meanwhile.
         await asyncio.to_thread(self.estimate, values, now)
         self.scans += 1
-        if self.link and self.outputs and (self._publishing is None or self._publishing.done()):
-            self._publishing = asyncio.create_task(self._publish(self.link, now))
+        if self._publishing is None or self._publishing.done():
+            self._publishing = asyncio.create_task(self._publish(now))
 
     def estimate(self, values: Mapping[str, object] | None, now: int) -> None:
-        """`values` by address, or None if the source did not answer."""
-        if self.link and (memory := self.link.memory) != self._remembered:
-            self._remembered = memory
-            for served in self.scanned:
-                served.remember(link=memory)
+        """Bring every sensor up to `now`. `values` are by address, or None if the source did not answer."""
         period = self.period
-        for served in self.scanned:
-            with _on_its_own(served):
-                self._sample(served, values or {}, self._clocks[served].tick(now, period))
-                served.report_outage(self._outage(served, values is not None))
-        for served in self.posted:
-            if not served.outage and abs(now - served.fed_at) > served.quiet:
-                served.report_outage(f"no sample has come for over {format_duration(served.quiet)}")
-        for served in [*self.scanned, *self.posted]:
-            # A scan's samples take half as long to store one after another as they would between estimates.
-            if served.recorder.samples or served.recorder.problem:
-                with _on_its_own(served):
+        for served, scanned in self.scanned.items():
+            with _isolated(served):
+                scanned.take(values, now, period)
+        for served in self.sensors:
+            if not served.setup.link and not served.outage and abs(now - served.fed_at) > served.max_silence:
+                served.outage = f"no sample has come for over {format_duration(served.max_silence)}"
+            if served.recorder.problems["written"] and served.fed_at < now:  # Or else it has just tried.
+                with _isolated(served):
                     served.save(durable=False)
             row = served.present
-            if self._qualities.get(served.name, "bad") != row.quality:
-                self._qualities[served.name] = row.quality
+            if self._logged_quality[served] != row.quality:
+                self._logged_quality[served] = row.quality
                 log.info(
                     f"The quality is {row.quality}.", extra={"sensor": served.name, "reason": row.reason}
                 )
@@ -164,48 +135,165 @@ class Scanner:
         if self._publishing:
             await self._publishing
         for served in self.scanned:
-            served.report_outage("the service has stopped")
+            served.outage = "the service has stopped"
+        await self._publish(self.pace.now())
+
+    async def _publish(self, now: int) -> None:
         if self.link and self.outputs:
-            await self._publish(self.link, self.pace.now())
+            await publish(self.link, self.outputs, self.scans, now)
 
-    async def _read(self, now: int) -> dict[str, object] | None:
-        """A server that hangs costs part of a scan, and a slow one's answer serves the next scan."""
-        if self.link is None:
-            return None
-        late, self.link.scan_s = None, self.pace.seconds(self.period)
+
+@contextmanager
+def _isolated(served: ServedSensor) -> Iterator[None]:
+    """Hold the sensor's lock, and keep a failure of that sensor from stopping the others."""
+    with served.lock:
+        try:
+            yield
+        except Exception:
+            served.outage = "the estimate failed; see the service's log"
+            served.log.exception("The estimate failed.")
+
+
+class Poller:
+    """Reads a link once a scan. A hung server costs part of a scan, and a slow one's answer is used late."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self._reading: asyncio.Task[dict[str, object] | None] | None = None
+        self._asked_at = LONG_AGO
+        """When the read began whose answer no scan has used yet."""
+        self._unanswered_scans = 0
+
+    @property
+    def silence(self) -> str:
+        """Why a read gave nothing."""
+        return self.link.problem or f"{self.link.place} does not answer"
+
+    @property
+    def problem(self) -> str | None:
+        """Why no values come from the plant, if none do."""
+        return self.silence if self._unanswered_scans > BRIDGED_SCANS else self.link.problem
+
+    async def read(self, now: int, period: int, scan_s: float) -> dict[str, object] | None:
+        """The values by address, or None without an answer. `scan_s` is the period in real seconds."""
+        self.link.scan_s = scan_s
+        values = None
         if self._reading is None or self._reading.done():
-            if (
-                self._reading
-                and self._asked_at
-                and now - self._asked_at < (BRIDGED_SCANS + 1.5) * self.period
-            ):
-                late = self._reading.result()
-            self._reading, self._asked_at = asyncio.create_task(self.link.read()), now
+            # A late answer is used while the scans since are few enough to be bridged, with room for jitter.
+            if self._reading and now - self._asked_at < (BRIDGED_SCANS + 1.5) * period:
+                values = self._reading.result()
+            self._reading = asyncio.create_task(self.link.read())
+            self._asked_at = now
         with suppress(TimeoutError):
-            values = await asyncio.wait_for(asyncio.shield(self._reading), patience_s(self.link.scan_s))
-            self._asked_at = None
-            return values
-        return late
+            values = await asyncio.wait_for(asyncio.shield(self._reading), read_timeout_s(scan_s))
+            self._asked_at = LONG_AGO
+        self._unanswered_scans = self._unanswered_scans + 1 if values is None else 0
+        return values
 
-    def _sample(self, served: ServedSensor, values: Mapping[str, object], now: int) -> None:
-        estimator = served.estimator
-        readings = [as_reading(values.get(self._address(tag)), own) for tag, own in estimator.states.items()]
-        dead = all(is_code(readings[column]) for column in estimator.columns)
-        self._dead_scans[served] = self._dead_scans[served] + 1 if dead else 0
-        grid = estimator.sensor.cleaner.grid
-        if (due := now - (now - grid.origin) % grid.period) > served.position.last_sample:
-            served.feed(Block(np.array([due]), np.array([readings])), durable=False)
-        if watcher := self.watchers.get(served):
-            watcher.look(values, now)
 
-    def _outage(self, served: ServedSensor, answered: bool) -> str | None:
-        """Counted in scans, because a slow sensor's own rows would take minutes to turn bad."""
-        if self.link and self._dead_scans[served] > (0 if served.outage else BRIDGED_SCANS):
-            silent = self.link.problem or f"{self.link.place} does not answer"
-            return f"{self.link.place} has no good value for any input" if answered else silent
-        return None
+class ScannedSensor:
+    """Turns each scan's values into one sensor's sample, lab result and outage."""
 
-    async def _publish(self, link: Link, now: int) -> None:
-        for served, output in self.outputs.items():
-            output.update(served.present, served.revision, now)
-        await publish(link, list(self.outputs.values()), self.scans, self.scanned[0].clock.text(now))
+    def __init__(self, served: ServedSensor, settings: LinkSettings, poller: Poller) -> None:
+        self.served = served
+        self._poller = poller
+        self._address = cache(settings.address)
+        self._clock = ScanClock(served)
+        self._lab_watcher = served.settings.lab and LabWatcher(served, served.settings.lab)
+        self._dead_scans = 0
+        """The number of scans in a row in which none of the sensor's tags was good."""
+        self._stored_memory = served.history.fact("link", {})
+        poller.link.memory |= self._stored_memory
+
+    def take(self, values: Mapping[str, object] | None, now: int, period: int) -> None:
+        """Take one scan's values. The sensor gets a sample only once in each of its own periods."""
+        served = self.served
+        link = self._poller.link
+        if link.memory != self._stored_memory:
+            self._stored_memory = dict(link.memory)
+            served.recorder.add_facts(link=self._stored_memory)
+
+        now = self._clock.tick(now, period)
+        answered = values is not None
+        values = values or {}
+        readings = [
+            as_reading(values.get(self._address(tag)), served.sensor.origin.states_of(tag))
+            for tag in served.estimator.tags
+        ]
+        grid = served.sensor.cleaner.grid
+        row_time = now - (now - grid.origin) % grid.period
+        if row_time > served.last_sample:
+            served.feed(Block(np.array([row_time]), np.array([readings])), durable=False)
+        if self._lab_watcher:
+            self._lab_watcher.look(values, now)
+
+        faults = {} if self._poller.problem else link.faults
+        served.input_faults = {tag: faults.get(self._address(tag)) for tag in served.sensor.inputs}
+        # An outage is counted in scans, because a slow sensor's own rows would take minutes to turn bad.
+        dead = all(is_code(readings[column]) for column in served.estimator.columns)
+        self._dead_scans = self._dead_scans + 1 if dead else 0
+        if self._dead_scans > (0 if served.outage else BRIDGED_SCANS):
+            served.outage = (
+                f"{link.place} has no good value for any input" if answered else self._poller.silence
+            )
+        else:
+            served.outage = None
+
+
+class ScanClock:
+    """Dates a scanned sensor's samples. It follows the computer's clock, but never goes back with it.
+
+    Meanwhile it runs `ServedSensor.lead` ahead. The module `redating` says when the computer's is believed.
+    """
+
+    def __init__(self, served: ServedSensor) -> None:
+        self.served = served
+        self._time = served.last_sample
+        self._believed_at: int | None = None
+        """When the computer's clock will have earned belief. None until its latest step has been judged."""
+
+    def tick(self, now: int, scan_period: int) -> int:
+        """The time of the scan that the computer's clock puts at `now`."""
+        served = self.served
+        leap = smallest_leap(served.sensor.period)
+        lead = max(0, self._time + scan_period - now)
+        if abs(lead - served.lead) > leap:
+            self._believed_at = None
+        if lead > leap and served.could_be_now(now) and not served.recorder.samples:
+            lead -= self._redate_if_believed(lead, now)
+        if lead <= max(_LONGEST_SLEW, leap):
+            lead = max(0, lead - scan_period // 10)
+        served.lead = lead
+
+        problem = None
+        if lead > MINUTE:
+            problem = (
+                f"This computer's clock is {about(lead)} behind the history. Estimates go on, dated on from "
+                "its last sample. Check the clock."
+            )
+            if not served.clock_problem:
+                served.log.warning(problem)
+        served.clock_problem = problem
+        self._time = now + lead
+        return self._time
+
+    def _redate_if_believed(self, lead: int, now: int) -> int:
+        """Move the history's end back if the computer's clock has earned belief, and return by how much."""
+        if self._believed_at is not None and now < self._believed_at:
+            return 0
+        history = self.served.history
+        grid = self.served.sensor.cleaner.grid
+        rows_ahead = (now + lead - grid.origin) // grid.period - (now - grid.origin) // grid.period
+        misdated = Misdated.find(history, rows_ahead * grid.period, grid.period)
+        if self._believed_at is None:
+            in_one_leap = abs(misdated.shift - lead) <= grid.period
+            back_in_gap = misdated.closes_gap or LONG_AGO < misdated.before < now < misdated.first
+            if not (in_one_leap and back_in_gap):
+                self._believed_at = now + misdated.patience(history) if lead > _LONGEST_SLEW else NEVER
+                return 0
+        try:
+            self.served.redate(misdated)
+        except NotStored:
+            return 0
+        self._believed_at = None
+        return misdated.shift

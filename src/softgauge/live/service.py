@@ -1,4 +1,4 @@
-"""The whole service, started and stopped together, with its log."""
+"""`softgauge serve`: the whole service, started and stopped together, with its log; and its `--check`."""
 
 import asyncio
 import atexit
@@ -11,135 +11,161 @@ import re
 import socket
 import sys
 from collections import Counter
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from itertools import combinations
 from logging.handlers import QueueHandler, QueueListener
 from pathlib import Path
 from queue import SimpleQueue
 from signal import signal
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import psutil
 import uvicorn
+from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 from uvicorn.server import HANDLED_SIGNALS
 
+from softgauge.core.codes import state_number
 from softgauge.core.errors import UserError, nearest_names
-from softgauge.history.reader import StateFolder, sensor_name
+from softgauge.core.samples import BAD, match_tag
+from softgauge.core.text import listed
+from softgauge.core.times import SECOND
+from softgauge.history.reading import Presence, StateFolder, sensor_name
+from softgauge.history.schema import FILE
 from softgauge.history.timebase import Pace
-from softgauge.live.config import Config, Http
+from softgauge.live.app import make_app
+from softgauge.live.config import Config, Http, Setup
+from softgauge.live.entries import sampling_time
+from softgauge.live.guard import is_loopback, read_tokens
+from softgauge.live.links import TIMEOUT_S, Link, as_reading
 from softgauge.live.links.certificates import fingerprint, make_certificate
-from softgauge.live.links.link import TIMEOUT_S
-from softgauge.live.presence import Presence
-from softgauge.live.scan import Scanner
-from softgauge.live.serving.served import Setup, in_service
-from softgauge.live.web.app import make_app
-from softgauge.live.web.guard import is_loopback, read_tokens
+from softgauge.live.scan import BRIDGED_SCANS, Scanner, read_timeout_s, scan_period
+from softgauge.live.versions import in_service
+from softgauge.sensor.sensor import Sensor, load
 
-log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-_INTERNET = (socket.AF_INET, socket.AF_INET6)
-_TRIM_S = 30
-_FIELDS = ("sensor", "reason", "at", "value", "note", "who")
+
+_TRIM_EVERY_S = 30
+_LOG_FIELDS = ("sensor", "reason", "at", "value", "note", "who")
+"""The names in a log call's `extra` that are written."""
 
 
 def make_setups(folders: Sequence[Path], config: Config, state: Path | None, pace: Pace) -> list[Setup]:
-    folders = [each.parent if each.name == "sensor.json" else each for each in folders]
-    names = [sensor_name(each) for each in folders]
-    for name, count in Counter(name.casefold() for name in names).items():
+    """The setup of each sensor that the user named. `state` is the folder for their histories, if any."""
+    folders = [folder.parent if folder.name == "sensor.json" else folder for folder in folders]
+    setups = [
+        Setup(sensor_name(folder), folder, StateFolder.of(folder, state), config, pace) for folder in folders
+    ]
+    names = [setup.name for setup in setups]
+    for name, count in Counter(map(str.casefold, names)).items():
         if count > 1:
             raise UserError(
-                f"Two folders are named {name!r}, and a sensor's name is its folder's. Rename one."
+                f"Two folders are named {name!r}, and a sensor has its folder's name.",
+                "Rename one.",
             )
-    for name in config.sensors.keys() - set(names):
-        raise UserError(f"[sensors.{name}] names no folder that is served. {nearest_names(name, names)}")
-    return [Setup(sensor_name(each), each, StateFolder.of(each, state), config, pace) for each in folders]
+    for name in config.sensors.keys() - names:
+        raise UserError(f"sensors.{name} names no folder that is served.", nearest_names(name, names))
+    return setups
 
 
 def run_loop(work: Coroutine[Any, Any, Result]) -> Result:
-    """On a selector loop: the MQTT client cannot use the one that Windows has by default."""
+    """As `asyncio.run`, on a selector loop: the MQTT client cannot use the default one on Windows."""
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as loop:
         return loop.run(work)
 
 
 async def serve(setups: Sequence[Setup], port: int | None) -> None:
-    """Until Ctrl+C, Ctrl+Break or SIGTERM."""
-    config, http = setups[0].config, setups[0].config.http
-    tokens, link = read_tokens(http), config.make_link()
+    """Run the service until Ctrl+C, Ctrl+Break or SIGTERM. A `port` overrides the configuration's."""
+    config = setups[0].config
+    tokens = read_tokens(config.http)
+    link = config.make_link()
     with ExitStack() as stack:
-        listener = stack.enter_context(listen(http.host, http.port if port is None else port))
-        sensors = {setup.name: stack.enter_context(in_service(setup)) for setup in setups}
-        scanner = Scanner(config, list(sensors.values()), link, setups[0].pace)
-        app, http = make_app(sensors, scanner, tokens), _secured(http, [each.state.path for each in setups])
+        listener = stack.enter_context(listen(config.http.host, config.http.port if port is None else port))
+        sensors = [stack.enter_context(in_service(setup)) for setup in setups]
+        scanner = Scanner(config, sensors, link, setups[0].pace)
+        app = make_app(scanner, tokens)
         stack.callback(app.state.retrainer.stop)
+        http = _with_certificate(config.http, [setup.state.path for setup in setups])
         server = _server(app, http)
         stack.enter_context(threadpool_limits(1))
+
+        host = f"[{http.host}]" if ":" in http.host else http.host
+        url = f"{'https' if http.certificate else 'http'}://{host}:{listener.getsockname()[1]}/"
+        for served in sensors:
+            with suppress(UserError):  # A full disk must not keep the sensors from serving.
+                Presence.of_this_process(url, config.writes).leave_in(served.setup.state.path)
+            if served.sensor.verdict.grade != "skill":
+                served.log.warning(f"This sensor has no proven skill. {served.sensor.verdict.text}")
+        if http.certificate:
+            print(f"Certificate: {http.certificate}, with SHA-256 {fingerprint(http.certificate)}")
+        print(f"Serving {', '.join(served.name for served in sensors)} at {url}", flush=True)
+
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(scanner.run())]
-            if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
-                tasks.append(group.create_task(_return_free_memory()))
+            scanning = group.create_task(scanner.run())
+            others = [group.create_task(_return_free_memory())]
             if link:
-                tasks.append(group.create_task(link.run(min(1.0, scanner.pace.seconds(scanner.period)))))
-            host = f"[{http.host}]" if ":" in http.host else http.host
-            url = f"http{'s' * bool(http.certificate)}://{host}:{listener.getsockname()[1]}/"
-            for setup in setups:
-                with suppress(UserError):  # A full disk must not keep the sensors from serving.
-                    Presence.of_this_process(url, config.writes).leave_in(setup.state.path)
-            for served in sensors.values():
-                if doubt := served.estimator.doubt:
-                    log.warning(f"This sensor has no proven skill. {doubt}", extra={"sensor": served.name})
-            if http.certificate:
-                print(f"Certificate: {http.certificate}, with SHA-256 {fingerprint(http.certificate)}")
-            print(f"Serving {', '.join(sensors)} at {url}", flush=True)
+                others.append(group.create_task(link.run(min(1.0, scanner.pace.seconds(scanner.period)))))
             await server.serve([listener])
-            tasks[0].cancel()
-            await asyncio.wait(tasks[:1])
+            # The scans end first and the link last, so that the sign-off is the last thing written.
+            scanning.cancel()
+            await asyncio.wait([scanning])
             with suppress(TimeoutError):
                 await asyncio.wait_for(scanner.sign_off(), 2 * TIMEOUT_S)
-            for task in tasks:
+            for task in others:
                 task.cancel()
 
 
 async def _return_free_memory() -> None:
-    """glibc has a heap for each thread. A state that moves to another leaves room that nothing takes."""
-    trim = ctypes.CDLL(None).malloc_trim
-    while True:
-        await asyncio.sleep(_TRIM_S)
-        trim(0)
+    """glibc has a heap for each thread. A state that moves to another leaves room that only a trim frees."""
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        while True:
+            await asyncio.sleep(_TRIM_EVERY_S)
+            ctypes.CDLL(None).malloc_trim(0)
 
 
-def _secured(http: Http, folders: Sequence[Path]) -> Http:
-    """With a certificate if it is to be encrypted. One that is made is kept with a history, for its host."""
-    if http.tls is False or not (http.tls or http.certificate or not is_loopback(http.host)):
-        return http.model_copy(update={"certificate": None, "private_key": None})
+def _with_certificate(http: Http, folders: Sequence[Path]) -> Http:
+    """The settings with a certificate if, and only if, HTTP is to be encrypted.
+
+    Where the user gave none, one is made for the host, and kept in one of the histories' `folders`.
+    """
+    wanted = http.certificate or not is_loopback(http.host) if http.tls is None else http.tls
+    if not wanted:
+        return Http(host=http.host)
     if http.certificate:
         return http
     name = "https-" + re.sub(r"[^\w.]", "-", http.host)
-    folder = next((each for each in folders if (each / f"{name}.pem").exists()), folders[0])
+    folder = next((folder for folder in folders if (folder / f"{name}.pem").exists()), folders[0])
     hosts = [http.host]
     if http.host in ("", "0.0.0.0", "::"):
-        cards = [each for card in psutil.net_if_addrs().values() for each in card]
-        hosts = [each.address.partition("%")[0] for each in cards if each.family in _INTERNET]
-    files = {"certificate": folder / f"{name}.pem", "private_key": folder / f"{name}.key"}
-    make_certificate(
-        **files, name=socket.gethostname()[:64], hosts=[*hosts, socket.gethostname(), "localhost"]
-    )
-    return http.model_copy(update=files)
+        hosts = [
+            address.address.partition("%")[0]
+            for card in psutil.net_if_addrs().values()
+            for address in card
+            if address.family in (socket.AF_INET, socket.AF_INET6)
+        ]
+    computer = socket.gethostname()
+    certificate = folder / f"{name}.pem"
+    private_key = folder / f"{name}.key"
+    make_certificate(certificate, private_key, computer[:64], [*hosts, computer, "localhost"])
+    return Http(host=http.host, certificate=certificate, private_key=private_key)
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """A listening socket. Port 0 takes a free one."""
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         raise UserError(
-            f"Cannot listen on {host} port {port}: {error.strerror}. Give another `port=`."
+            f"Cannot listen on {host} port {port}: {error.strerror}.", "Use another `port=`."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
-def _server(app: Any, http: Http) -> uvicorn.Server:
+def _server(app: FastAPI, http: Http) -> uvicorn.Server:
     settings = uvicorn.Config(
         app,
         log_config=None,
@@ -156,7 +182,9 @@ def _server(app: Any, http: Http) -> uvicorn.Server:
         settings.load()
     except OSError as error:
         raise UserError(
-            f"[http]: cannot load certificate or private_key ({error}). Give PEM files."
+            f"cannot load the certificate or its key ({error}).",
+            "Set `.certificate=` and `.private_key=` to the paths of PEM files.",
+            place="`http=`",
         ) from None
     server = uvicorn.Server(settings)
     # uvicorn raises the signal again once it has stopped, which would end the process before the sign-off.
@@ -166,25 +194,165 @@ def _server(app: Any, http: Http) -> uvicorn.Server:
 
 
 class JsonLines(logging.Formatter):
-    """One JSON object a line."""
+    """Formats each log record as one JSON object on a line."""
 
     def format(self, record: logging.LogRecord) -> str:
         time = dt.datetime.fromtimestamp(record.created, dt.UTC).isoformat(timespec="milliseconds")
         entry = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
-        entry |= {name: value for name in _FIELDS if (value := getattr(record, name, None)) not in (None, "")}
+        entry |= {
+            name: value
+            for name, value in vars(record).items()
+            if name in _LOG_FIELDS and value not in (None, "")
+        }
         if record.exc_info:
             entry["error"] = self.formatException(record.exc_info)
         return json.dumps(entry)
 
 
 def start_logging(quiet: bool = False) -> None:
-    """Written by a thread of its own: a click in a Windows console blocks all output."""
-    handler = QueueHandler(lines := SimpleQueue[logging.LogRecord]())
+    """Log to standard error, from a thread of its own, since a click in a Windows console blocks output."""
+    handler = QueueHandler(SimpleQueue[logging.LogRecord]())
     handler.setFormatter(JsonLines())
-    (writer := QueueListener(lines, logging.StreamHandler())).start()
+    writer = QueueListener(handler.queue, logging.StreamHandler())
+    writer.start()
     atexit.register(writer.stop)
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("softgauge").setLevel(logging.CRITICAL if quiet else logging.INFO)
     # The links report their own failures, once. These libraries would repeat them at every retry.
     for library in "asyncua", "mqtt":
         logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+class CheckLine(NamedTuple):
+    """One line of the check's result."""
+
+    mark: Literal["ok", "look", "FAIL", ""]
+    """A heading or the conclusion has none."""
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.mark:4}  {self.text}" if self.mark else self.text
+
+
+async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> None:
+    """Try every address, write nothing, and `say` what was found. Raises `UserError` unless all is well."""
+    config = setups[0].config
+    sensors = [(setup, load(setup.sensor_folder)) for setup in setups]
+    read_tokens(config.http)
+    for setup, sensor in sensors:
+        setup.time_base(sensor)
+        setup.check_can_feed(sensor)
+        source = "the plant" if setup.link else "HTTP"
+        say(
+            CheckLine(
+                "",
+                f"{setup.name}: {sensor.target} from {', '.join(sensor.tags)}, with samples from {source}.",
+            )
+        )
+        if sensor.verdict.grade != "skill":
+            say(CheckLine("look", f"{setup.name} has no proven skill. {sensor.verdict.text}"))
+    if not config.link:
+        return
+
+    link = config.link.link(config.reads, config.writes)
+    scanned = [(setup, sensor) for setup, sensor in sensors if setup.link]
+    link.scan_s = scan_period(config, (sensor for _, sensor in scanned)) / SECOND
+    for setup, _ in scanned:
+        if (setup.state.path / FILE).exists():
+            with setup.state.reading() as history:
+                link.memory |= history.fact("link", {})
+    values, read_s = await link.first_values(len(config.reads))
+
+    lines = [
+        _check_input(link, values, tag, address, [sensor for _, sensor in sensors])
+        for tag, address in config.link.tags.items()
+    ]
+    for setup, sensor in scanned:
+        # Within one sensor only, since two sensors may well read one node under two names.
+        for tag, other in combinations(sensor.tags, 2):
+            address = config.link.address(tag)
+            if link.identity(address) == link.identity(config.link.address(other)):
+                lines.append(
+                    CheckLine("FAIL", f"{tag} and {other} both read {address}. Give each its own address.")
+                )
+        lines += _check_lab(link, values, setup, sensor)
+    for field, address in config.writes:
+        lines.append(
+            _line(
+                f"{field} -> {address}", link.faults.get(address), link.untried_writes, "nothing was written"
+            )
+        )
+    if read_s > read_timeout_s(link.scan_s):
+        too_slow = read_s > (BRIDGED_SCANS + 1) * link.scan_s
+        effect = "the sensor will be bad" if too_slow else "values will come a scan or more late"
+        text = f"A read takes {read_s:.1f} s of a {link.scan_s:g} s scan, so {effect}. Give a longer scan."
+        lines.append(CheckLine("FAIL" if too_slow else "look", text))
+
+    for line in lines:
+        say(line)
+    failures = sum(line.mark == "FAIL" for line in lines)
+    if failures:
+        raise UserError(f"{failures} of the checks failed.", "Correct those marked FAIL, and check again.")
+    conclusion = "The mapping works."
+    if config.writes and link.untried_writes:
+        conclusion = (
+            "The inputs work. Once the service runs, its page and /health show an output that is refused."
+        )
+    say(CheckLine("", conclusion))
+
+
+def _line(subject: str, fault: str | None, warning: str = "", fine: object = "") -> CheckLine:
+    """The line for one address, with the first of these texts that it has."""
+    return CheckLine(
+        "FAIL" if fault else "look" if warning else "ok", f"{subject}: {fault or warning or fine}"
+    )
+
+
+def _check_input(
+    link: Link, values: Mapping[str, object], tag: str, address: str, sensors: Sequence[Sensor]
+) -> CheckLine:
+    """A wrong node or unit usually shows as a value that training never saw."""
+    subject = f"{tag} <- {address}"
+    states = [state for sensor in sensors for state in sensor.origin.states_of(tag)]
+    value = as_reading(values.get(address), states)
+    as_sent = f"{values.get(address)!r:.40}"
+    if value == BAD:
+        wanted = f"a state such as {states[0]!r}" if states else "a number"
+        fault = f"{as_sent} is not {wanted}" if address in values else "no value came"
+        return _line(subject, link.faults.get(address, fault))
+    if states:
+        is_known = value in map(state_number, states)
+        return _line(
+            subject, None, "" if is_known else f"{as_sent}, but the fit only had {listed(states)}", as_sent
+        )
+    for sensor in sensors:
+        name = match_tag(tag, sensor.inputs)
+        if name:
+            column = sensor.inputs.index(name)
+            low = sensor.cleaner.envelope.low[column]
+            high = sensor.cleaner.envelope.high[column]
+            if not low <= value <= high:
+                warning = f"{value:g}, outside the training range of {low:.4g} to {high:.4g}. Same unit?"
+                return _line(subject, None, warning)
+    return _line(subject, None, fine=f"{value:g}")
+
+
+def _check_lab(link: Link, values: Mapping[str, object], setup: Setup, sensor: Sensor) -> Iterator[CheckLine]:
+    lab = setup.settings.lab
+    if not lab:
+        return
+    result = values.get(lab.value)
+    fault = f"{result!r:.40} is not a number" if result and as_reading(result) == BAD else None
+    yield _line(f"lab <- {lab.value}", link.faults.get(lab.value, fault), fine=result or "no result yet")
+    if lab.sampled_at:
+        stamp = values.get(lab.sampled_at)
+        fault = link.faults.get(lab.sampled_at)
+        if (
+            stamp and not fault and as_reading(result) not in (0, BAD)
+        ):  # Without a result, it may hold anything.
+            clock = setup.time_base(sensor)
+            try:
+                stamp = clock.text(sampling_time(stamp, clock, setup.pace.now()))
+            except UserError as error:
+                fault = str(error)
+        yield _line(f"lab <- {lab.sampled_at}", fault, fine=stamp or "no result yet")

@@ -1,1 +1,237 @@
-"""Connections to the plant, one module for each protocol, and what is written over them."""
+"""Connections to the plant: what the service needs of one, whichever protocol it speaks.
+
+Each protocol is a module here, with a `LinkSettings` for its table in the configuration and a `Link` that
+implements `session`, `read` and `write`. It is listed in `config.LINKS`.
+"""
+
+import asyncio
+import logging
+import os
+import re
+import socket
+import ssl
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from softgauge.core.codes import LARGEST, SWITCH_WORDS, state_of
+from softgauge.core.errors import UserError
+from softgauge.core.samples import BAD, fold_tag, match_tag
+from softgauge.core.settings import Options, with_flags
+
+Value = float | int | str
+"""What can be written: a number, a heartbeat, or the name of a quality."""
+Writes = Sequence[tuple[str, str]]
+"""Each published field, such as `estimate`, with its address."""
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+TIMEOUT_S = 4.0
+"""For one request. It is within the usual scan of 5 s."""
+LOGIN_WAITS_S = (60.0, 1800.0)
+"""After a first refused login, and after each further one. Accounts lock after a few in a row."""
+_LONGEST_BACKOFF = 8
+"""The wait before connecting again doubles, up to this multiple of the first."""
+_DECIMAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+_ERROR_NUMBER = re.compile(r"\[(Errno |WinError |code:|SSL: )[^\]]*\] ?| ?\(_ssl\.c:\d+\)")
+_CAUSES = {
+    ConnectionRefusedError: "nothing listens there",
+    ConnectionResetError: "the other end broke off",
+    socket.gaierror: "that name is not known on the network",
+    TimeoutError: "it does not answer",
+}
+
+log = logging.getLogger(__name__)
+
+
+class LoginRefused(Exception):
+    """The server refused the user name or the password."""
+
+
+class Unsafe(UserError):
+    """Going on would use the wrong tags or show a password."""
+
+
+class Section(Options):
+    """A table of the service's configuration."""
+
+    def under(self, folder: Path) -> Self:
+        """With relative paths taken from `folder`, since a service has no useful working directory."""
+        paths = {name: folder / value for name, value in self if isinstance(value, Path)}
+        sections = {name: value.under(folder) for name, value in self if isinstance(value, Section)}
+        return self.model_copy(update=paths | sections)
+
+
+class LinkSettings(Section):
+    """A link's table in the configuration."""
+
+    username: str | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
+    """By tag, its address."""
+
+    @abstractmethod
+    def link(self, reads: Sequence[str], writes: Writes) -> "Link":
+        """The link for those addresses, not yet connected."""
+
+    def address(self, tag: str) -> str:
+        """The tag's address, or an empty text if it has none."""
+        return self.tags.get(match_tag(tag, self.tags) or "", "")
+
+    def source(self, address: str) -> str:
+        """What reading that address listens to. No output may be written there."""
+        return address
+
+    def password(self, variable: str) -> str | None:
+        """The password from that environment variable, if there is a user name."""
+        if not self.username:
+            return None
+        if not os.environ.get(variable):
+            raise UserError(
+                "A username is set, but no password.", f"Put it in the environment variable {variable}."
+            )
+        return os.environ[variable]
+
+
+class Link(ABC):
+    """A connection to the plant, which `run` keeps up."""
+
+    check_wait_s = 0.0
+    """How long `serve --check` waits for every address to have a value."""
+    check_advice = ""
+    """What else to look at when it cannot connect, as sentences that start with a space."""
+    untried_writes = ""
+    """Why `serve --check` cannot tell whether a write would be taken, if it cannot."""
+
+    def __init__(self, place: str) -> None:
+        self.place = place
+        """The server, as messages name it."""
+        self.problem: str | None = f"{place} is not connected yet"
+        """Why the link as a whole gives no values."""
+        self.faults: dict[str, str] = {}
+        """For each address that cannot be read or written at present, why not."""
+        self.attempted = asyncio.Event()
+        """Set once the first try to connect has ended, either way."""
+        self.scan_s = 1.0
+        self.memory: dict[str, str] = {}
+        """What it has learned about the plant and must not forget. The histories keep it."""
+        self._error: Exception | None = None
+
+    @abstractmethod
+    async def session(self) -> None:
+        """Connect, call `connected`, and raise when the connection is lost."""
+
+    @abstractmethod
+    async def read(self) -> dict[str, object] | None:
+        """The present value of each address that has a good one. None while the source is dead."""
+
+    @abstractmethod
+    async def write(self, values: Sequence[tuple[str, Value]], time: str) -> set[str]:
+        """Write values to addresses, and return the addresses that took theirs. `time` is ISO text."""
+
+    def identity(self, address: str) -> object:
+        """A value that is equal for two spellings of one address, once the link has connected."""
+        return address
+
+    def connected(self) -> None:
+        """Note that a session is up."""
+        log.info(f"Connected to {self.place}.")
+        self.problem = self._error = None
+        self.attempted.set()
+
+    def report(self, address: str, fault: str | None) -> None:
+        """Note why an address cannot be used, or with None that it can. Each new fault is logged."""
+        if fault is None:
+            self.faults.pop(address, None)
+        elif self.faults.get(address) != fault:
+            self.faults[address] = fault
+            log.warning(f"{address}: {fault}.")
+
+    async def run(self, first_wait_s: float) -> None:
+        """Stay connected until cancelled."""
+        wait_s = first_wait_s
+        refusals = 0
+        while True:
+            try:
+                await self.session()
+            except Exception as error:  # Whatever a server does, the answer is to connect again.
+                cause = in_words(error)
+                wait_s = min(2 * wait_s, _LONGEST_BACKOFF * first_wait_s)
+                if self.attempted.is_set() and self._error is None:  # This session had been up.
+                    wait_s = first_wait_s
+                    refusals = 0
+                if isinstance(error, LoginRefused):
+                    wait_s = LOGIN_WAITS_S[refusals > 0]
+                    refusals += 1
+                    cause = f"the login was refused: {cause}; tries are {wait_s / 60:g} min apart"
+                problem = f"no connection to {self.place} ({cause})"
+                if problem != self.problem:
+                    log.error(f"There is {problem}.")
+                self.problem = problem
+                self._error = error
+                self.attempted.set()
+            await asyncio.sleep(wait_s)
+
+    @asynccontextmanager
+    async def one_try(self) -> AsyncIterator[None]:
+        """Try once to connect, and hold any connection while the block runs."""
+        session = asyncio.create_task(self.run(3600))
+        try:
+            await self.attempted.wait()
+            yield
+        finally:
+            session.cancel()
+            await asyncio.wait([session])
+
+    async def first_values(self, count: int) -> tuple[dict[str, object], float]:
+        """For a check: connect, and read until `count` addresses have values or `check_wait_s` is over.
+
+        With the values come the seconds that reading them took.
+        """
+        async with self.one_try():
+            deadline = time.monotonic() + self.check_wait_s
+            while True:
+                started = time.monotonic()
+                values = await self.read()
+                ended = time.monotonic()
+                if values is not None and (len(values) == count or ended >= deadline):
+                    return values, ended - started
+                if isinstance(self._error, Unsafe):
+                    raise self._error
+                if self._error or ended >= deadline:
+                    raise UserError(f"The check failed: {self.failure}")
+                await asyncio.sleep(0.1)
+
+    @property
+    def failure(self) -> str:
+        """Why one try to connect or read failed, and what to do."""
+        if isinstance(self._error, LoginRefused):
+            return f"{self.place} says that the user name or the password is wrong ({self._error})."
+        problem = self.problem or "the source does not answer"
+        return f"{problem}. Check the address and the security settings.{self.check_advice}"
+
+
+def as_reading(value: object, states: Collection[str] = ()) -> float:
+    """A value from the plant as a number, or `BAD`. `states` are those of a text tag.
+
+    For any other tag, a Boolean or a word such as Running reads as 0 or 1, and text as the number it spells.
+    """
+    if states:
+        return state_of(value, states)
+    if isinstance(value, str):
+        value = float(value) if _DECIMAL.fullmatch(value) else SWITCH_WORDS.get(fold_tag(value))
+    return float(value) if isinstance(value, float | int) and abs(value) < LARGEST else BAD
+
+
+def in_words(error: BaseException) -> str:
+    """An error's cause for an operator, without error numbers."""
+    for cause in error, error.__context__:  # Libraries wrap the system's errors in their own.
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"its certificate is not trusted: {cause.verify_message}"
+        for kind, words in _CAUSES.items():
+            if isinstance(cause, kind):
+                return words
+    return _ERROR_NUMBER.sub("", with_flags(str(error))).rstrip(".") or "the connection ended"

@@ -17,28 +17,33 @@ from pathlib import Path
 from typing import Any
 
 import aiomqtt
-from aiomqtt import ProtocolVersion
+from aiomqtt import MqttCodeError, MqttError, ProtocolVersion
 
 from softgauge.core.errors import UserError
 from softgauge.core.settings import Duration
 from softgauge.core.times import SECOND, parse_duration
-from softgauge.live.links.link import TIMEOUT_S, Link, LinkSettings, LoginRefused, Port, Value, in_words
-from softgauge.live.links.payloads import Message
+from softgauge.live.links import TIMEOUT_S, Link, LinkSettings, LoginRefused, Port, Value, Writes, in_words
+from softgauge.live.links.payloads import Payload
 
 _KEEPALIVE_S = 5
-_ALIVE = ("online", "1", "true")
-_PER_SUBSCRIPTION = 8
-"""Some brokers take no more topics in one request."""
+_MOST_QUEUED = 10_000
+"""Messages in each direction, which is far more than one scan's."""
+_ONLINE_WORDS = ("online", "1", "true")
+_TOPICS_PER_REQUEST = 8
+"""Some brokers take no more in one subscription."""
 _REFUSED_LOGINS = (0x86, 0x87, 0x8A)
 """Reason codes of MQTT 5, 3.2.2.2, which the client also gives for version 3.1.1's."""
-_UNECHOED = 3
+_MOST_UNECHOED = 3
+"""So many publishes to a topic may be on their way back before it counts as denied."""
 _STEADY_S = 60
 """A value that came late, and is still being sent after this long, is no backlog but the present one."""
-_WESTMOST = dt.timezone(-dt.timedelta(hours=12))
+_WESTMOST = dt.timezone(dt.timedelta(hours=-12))
 """A time without an offset is read in this zone, so that it is called old only if it is so everywhere."""
 
 
 class Mqtt(LinkSettings):
+    """The table [mqtt]."""
+
     host: str
     port: Port | None = None
     tls: bool = True
@@ -46,8 +51,8 @@ class Mqtt(LinkSettings):
     certificate: Path | None = None
     private_key: Path | None = None
     client_id: str | None = None
-    status: str | None = None
-    """Where the plant's publisher leaves its birth message and its will."""
+    status: str = ""
+    """The address where the plant's publisher leaves its birth message and its will."""
     max_silence: Duration = "15min"
     max_age: Duration = "1d"
     """Of a retained value, by its own time stamp."""
@@ -55,33 +60,35 @@ class Mqtt(LinkSettings):
     good_quality: tuple[str | int, ...] = ()
     """Further codes and words that mean good in a message."""
 
-    def link(self, reads: Sequence[str], writes: Sequence[tuple[str, str]]) -> Link:
+    def link(self, reads: Sequence[str], writes: Writes) -> Link:
         return MqttLink(self, reads, writes)
 
     def source(self, address: str) -> str:
         return address.partition("#")[0]
 
 
-class _Client(aiomqtt.Client):
-    """aiomqtt drops the broker's answer to a publish, which is where version 5 denies one."""
+class _AnsweredClient(aiomqtt.Client):
+    """A client that hears a publish's answer, which aiomqtt drops. That is where version 5 denies one."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.pending_calls_threshold = 10_000
+        self.pending_calls_threshold = _MOST_QUEUED
         self._answers: dict[int, asyncio.Future[Any]] = {}
+        """By message id."""
         self._client.on_publish = self._answered
 
     async def send(self, topic: str, payload: str) -> None:
+        """Publish at QoS 1, and raise unless the broker accepts it."""
         sent = self._client.publish(topic, payload, qos=1)
         if sent.rc:
-            raise aiomqtt.MqttCodeError(sent.rc)
-        self._answers[sent.mid] = asyncio.get_running_loop().create_future()
+            raise MqttCodeError(sent.rc)
+        self._answers[sent.mid] = asyncio.Future()
         try:
             answer = await asyncio.wait_for(self._answers[sent.mid], TIMEOUT_S)
         finally:
             del self._answers[sent.mid]
         if answer.is_failure:
-            raise aiomqtt.MqttError(f"the broker refuses it: {answer}")
+            raise MqttError(f"the broker refuses it: {answer}")
 
     def _answered(self, _client: Any, _data: Any, mid: int, answer: Any, _properties: Any) -> None:
         if mid in self._answers and not self._answers[mid].done():
@@ -89,68 +96,80 @@ class _Client(aiomqtt.Client):
 
 
 class MqttLink(Link):
+    """Keeps the latest value of each address as messages come. A scan reads those."""
+
     check_wait_s = 10.0
     untried_writes = "not tried, since only a publish shows whether the broker allows it"
 
-    def __init__(self, config: Mqtt, reads: Sequence[str], writes: Sequence[tuple[str, str]]) -> None:
+    def __init__(self, config: Mqtt, reads: Sequence[str], writes: Writes) -> None:
         self.port = config.port or (8883 if config.tls else 1883)
         super().__init__(f"{config.host}:{self.port}")
-        self.config, self.tls = config, _tls_context(config)
+        self.config = config
+        self.tls = _tls_context(config) if config.tls else None
         self.password = config.password("SOFTGAUGE_MQTT_PASSWORD")
         # Every broker must take 23 letters and digits. Two clients with one id would throw each other off.
         self.id = config.client_id or f"softgauge{secrets.token_hex(7)}"
-        self.topics: dict[str, list[str]] = {}
+        self.inputs: dict[str, list[str]] = {}
+        """By topic, the addresses that are read from it."""
         for address in reads:
-            self.topics.setdefault(config.source(address), []).append(address)
-        self.status, self.outputs = config.source(config.status or ""), [address for _, address in writes]
-        for topic in [*self.topics, *self.outputs, *filter(None, [self.status])]:
+            self.inputs.setdefault(config.source(address), []).append(address)
+        self.outputs = [address for _, address in writes]
+        self.status_topic = config.source(config.status)
+        self.topics = [self.status_topic, *self.inputs] if self.status_topic else [*self.inputs]
+        for topic in self.topics + self.outputs:
             if not topic or topic.endswith("/") or set(topic) & set("+#\0"):
                 raise UserError(
-                    f"{topic!r} is not a single MQTT topic. Give its whole name, with no wildcard."
+                    f"{topic!r} is not a single MQTT topic.", "Give its whole name, with no wildcard."
                 )
-        self.silence_s, self.age_s = (
-            parse_duration(each) / SECOND for each in (config.max_silence, config.max_age)
-        )
-        self.stamped = set(config.tags.values() if config.time_stamps else ())
-        """The addresses whose age matters. A lab result is old by nature."""
+        self.tag_addresses = set(config.tags.values())
+        """All that is read but the lab results, which are old by nature and may have another publisher."""
+        self.max_silence_s = parse_duration(config.max_silence) / SECOND
+        self.max_age_s = parse_duration(config.max_age) / SECOND
         self.good = [str(code) for code in config.good_quality]
-        self.client: _Client | None = None
+        self.client: _AnsweredClient | None = None
         self._forget()
 
     def _forget(self) -> None:
         """Anything may have changed unheard, so values from another connection count for nothing."""
         self.values: dict[str, object] = {}
+        self.online = True
+        """False from the publisher's will until its birth message or its next fresh value."""
         self.before_will: dict[str, object] = {}
-        self.taken: dict[str, tuple[dt.datetime, float]] = {}
+        """The values while the publisher is offline. Only a birth message makes them count again."""
+        self.stamps: dict[str, tuple[dt.datetime, float]] = {}
         """Each address's last time stamp, and until when a value with that stamp counts as late."""
         self.connected_at = time.monotonic()
         self.heard_at: float | None = None
-        self.online, self.echoed = True, False
-        self.unechoed: Counter[str] | None = None
-        """Under version 3.1.1, which acknowledges even what it denies: publishes that have not come back."""
+        """When the publisher was last known to be alive, by `time.monotonic`."""
+        self.needs_echo = False
+        """Version 3.1.1 acknowledges even what it denies, so the link then listens for its own messages."""
+        self.unechoed = Counter[str]()
+        """By topic, the publishes since the last one that came back."""
+        self.echoed = False
 
     async def session(self) -> None:
+        self._forget()
         try:
             async with AsyncExitStack() as stack:
-                self._forget()
                 try:
                     client = await self._connect(stack, ProtocolVersion.V5)
-                except aiomqtt.MqttError as error:
+                except MqttError as error:
                     # An older broker says that it lacks the version, or just hangs up.
                     cause = error.__context__
                     if isinstance(cause, OSError) and not isinstance(cause, TimeoutError):
                         raise
-                    client, self.unechoed = await self._connect(stack, ProtocolVersion.V311), Counter()
+                    client = await self._connect(stack, ProtocolVersion.V311)
+                    self.needs_echo = True
                 await self._subscribe(client)
                 self.client = client
                 self.connected()
                 async for message in client.messages:
-                    self._hear(message.topic.value, Message(message.payload, self.good), message.retain)
+                    self._receive(message.topic.value, Payload(message.payload, self.good), message.retain)
         finally:
             self.client = None
 
-    async def _connect(self, stack: AsyncExitStack, version: ProtocolVersion) -> _Client:
-        client = _Client(
+    async def _connect(self, stack: AsyncExitStack, version: ProtocolVersion) -> _AnsweredClient:
+        client = _AnsweredClient(
             self.config.host,
             self.port,
             username=self.config.username,
@@ -160,27 +179,25 @@ class MqttLink(Link):
             tls_context=self.tls,
             timeout=TIMEOUT_S,
             keepalive=_KEEPALIVE_S,
-            max_queued_incoming_messages=10_000,
+            max_queued_incoming_messages=_MOST_QUEUED,
         )
         try:
-            await stack.enter_async_context(client)
-        except aiomqtt.MqttCodeError as error:
+            return await stack.enter_async_context(client)
+        except MqttCodeError as error:
             if getattr(error.rc, "value", None) in _REFUSED_LOGINS:
                 raise LoginRefused(error.rc) from None
             raise
-        return client
 
-    async def _subscribe(self, client: _Client) -> None:
-        echoes = () if self.unechoed is None else self.outputs
-        topics = [topic for topic in dict.fromkeys([self.status, *self.topics, *echoes]) if topic]
-        for start in range(0, len(topics), _PER_SUBSCRIPTION):
-            part = topics[start : start + _PER_SUBSCRIPTION]
-            answers: Any = await client.subscribe([(topic, 1) for topic in part])
-            for topic, answer in zip(part, answers, strict=True):
+    async def _subscribe(self, client: _AnsweredClient) -> None:
+        topics = list(dict.fromkeys(self.topics + self.outputs if self.needs_echo else self.topics))
+        for start in range(0, len(topics), _TOPICS_PER_REQUEST):
+            batch = topics[start : start + _TOPICS_PER_REQUEST]
+            answers: Any = await client.subscribe([(topic, 1) for topic in batch])
+            for topic, answer in zip(batch, answers, strict=True):
                 fault = f"the broker refuses the subscription: {answer}" if answer.is_failure else None
-                if fault and topic == self.status:
+                if fault and topic == self.status_topic:
                     raise ConnectionError(f"{topic}: {fault}")
-                for address in self.topics.get(topic, ()):
+                for address in self.inputs.get(topic, ()):
                     self.report(address, fault)
 
     async def read(self) -> dict[str, object] | None:
@@ -188,75 +205,92 @@ class MqttLink(Link):
             return None
         self.problem = None
         if not self.online:
-            self.problem = f"{self.status} says that the publisher is offline"
-        elif time.monotonic() - (self.heard_at or self.connected_at) > self.silence_s:
+            self.problem = f"{self.status_topic} says that the publisher is offline"
+        elif time.monotonic() - (self.heard_at or self.connected_at) > self.max_silence_s:
             self.problem = f"no message from {self.place} is from the last {self.config.max_silence}"
         return None if self.problem else dict(self.values)
 
     async def write(self, values: Sequence[tuple[str, Value]], time: str) -> set[str]:
         """Nothing is retained, or a dead service's last `good` would greet every new subscriber."""
-        if (client := self.client) is None:
+        client = self.client
+        if client is None:
             return set()
-        unechoed, taken = Counter[str]() if self.unechoed is None else self.unechoed, set()
-        unechoed.update(topic for topic, _ in values)
-        sends = (client.send(topic, json.dumps({"time": time, "value": value})) for topic, value in values)
-        errors = await asyncio.gather(*sends, return_exceptions=True)
-        for (topic, _), error in zip(values, errors, strict=True):
-            doubt = None
-            if unechoed[topic] > _UNECHOED:
-                doubt = "the broker does not pass it on, or this user may not read it back"
-            self.report(topic, in_words(error) if error else doubt)
-            # With no echo on any topic, the user may simply lack the right to read.
-            if not error and not (doubt and self.echoed):
-                taken.add(topic)
-        return taken
+        sends = (
+            self._send(client, topic, json.dumps({"time": time, "value": value})) for topic, value in values
+        )
+        return set(filter(None, await asyncio.gather(*sends)))
 
-    def _hear(self, topic: str, message: Message, retained: bool) -> None:
-        if self.unechoed is not None and topic in self.outputs and not retained:
-            self.unechoed[topic], self.echoed = 0, True
-        if topic == self.status and (word := message.find(_path(self.config.status or ""))):
-            self.online = str(word.value).lower() in _ALIVE
-            values, self.heard_at = self.before_will | self.values, time.monotonic()
-            self.values, self.before_will = (values, {}) if self.online else ({}, values)
+    async def _send(self, client: _AnsweredClient, topic: str, payload: str) -> str | None:
+        """Returns the topic if it took the message."""
+        self.unechoed[topic] += self.needs_echo
+        try:
+            await client.send(topic, payload)
+        except Exception as error:
+            self.report(topic, in_words(error))
+            return None
+        if self.unechoed[topic] <= _MOST_UNECHOED:
+            self.report(topic, None)
+            return topic
+        self.report(topic, "the broker does not pass it on, or this user may not read it back")
+        # With no echo on any topic, the user may simply lack the right to read.
+        return None if self.echoed else topic
+
+    def _receive(self, topic: str, payload: Payload, retained: bool) -> None:
+        if topic in self.outputs and not retained:
+            self.unechoed[topic] = 0
+            self.echoed = True
+        if topic == self.status_topic:
+            self._receive_status(payload)
+        if topic not in self.inputs:
+            return
         ages_s = []
-        for address in self.topics.get(topic, ()):
-            if (reading := message.find(_path(address))) is None:
-                continue  # By exception: this message is about other fields.
-            age_s, fault = self._age(address, reading.taken, retained)
+        for address in self.inputs[topic]:
+            tag_value = payload.find(_path(address))
+            if tag_value is None:
+                continue  # This message is about other fields.
+            value, stamp, bad_field = tag_value
+            age_s, fault = self._judge_age(address, stamp, retained)
             ages_s.append(age_s)
-            if not retained and address in self.config.tags.values() and topic != self.status:
+            if not retained and address in self.tag_addresses and topic != self.status_topic:
                 # A publisher may have a will and no birth. Only what it sends from now on counts.
                 self.online = True
-            (self.values if self.online else self.before_will)[address] = None if fault else reading.value
-            if reading.value is None and not fault:
+            if value is None and not fault:
                 fault = (
-                    f"its message's {reading.flag!r} says that it is bad"
-                    if reading.flag
+                    f"its message's {bad_field!r} says that it is bad"
+                    if bad_field
                     else "its message has no value"
                 )
+            (self.values if self.online else self.before_will)[address] = None if fault else value
             self.report(address, fault)
-        if topic in self.topics:
-            heard_at = time.monotonic() - min(ages_s, default=0)
-            self.heard_at = max(heard_at, self.heard_at or heard_at)
+        alive_at = time.monotonic() - min(ages_s, default=0)
+        self.heard_at = max(alive_at, self.heard_at or alive_at)
 
-    def _age(self, address: str, taken: dt.datetime | None, retained: bool) -> tuple[float, str | None]:
-        """How long ago the message shows the publisher to have been alive, and why it is too old to use.
+    def _receive_status(self, payload: Payload) -> None:
+        status = payload.find(_path(self.config.status))
+        if status:
+            self.online = str(status.value).lower() in _ONLINE_WORDS
+            self.heard_at = time.monotonic()
+            values = self.before_will | self.values
+            self.values = values if self.online else {}
+            self.before_will = {} if self.online else values
+
+    def _judge_age(self, address: str, stamp: dt.datetime | None, retained: bool) -> tuple[float, str | None]:
+        """How many seconds ago the message shows the publisher alive, and why it is too old, if it is.
 
         A stamp may mark the last change, so a steady value that is sent again is as good as new.
         """
-        if taken is None or address not in self.stamped:
+        if not (stamp and self.config.time_stamps and address in self.tag_addresses):
             return 0, None
-        before, late_until = self.taken.get(address, (None, -math.inf))
-        age = dt.datetime.now(dt.UTC) - taken.replace(tzinfo=taken.tzinfo or _WESTMOST)
-        age_s = max(0, age.total_seconds())
-        if taken != before:
-            came_late = before is not None and age_s > self.silence_s
+        age_s = max(0, time.time() - stamp.replace(tzinfo=stamp.tzinfo or _WESTMOST).timestamp())
+        last_stamp, late_until = self.stamps.get(address, (None, -math.inf))
+        if stamp != last_stamp:
+            came_late = last_stamp and age_s > self.max_silence_s
             late_until = time.monotonic() + _STEADY_S if came_late else -math.inf
-        self.taken[address] = taken, late_until
+        self.stamps[address] = stamp, late_until
         if time.monotonic() < late_until:
             return age_s, f"its values come over {self.config.max_silence} late, by their time stamps"
-        if retained and age_s > self.age_s:
-            return age_s, f"its value is stamped {taken:%Y-%m-%d %H:%M}, over {self.config.max_age} ago"
+        if retained and age_s > self.max_age_s:
+            return age_s, f"its value is stamped {stamp:%Y-%m-%d %H:%M}, over {self.config.max_age} ago"
         return age_s if retained else 0, None
 
 
@@ -264,9 +298,7 @@ def _path(address: str) -> str:
     return address.partition("#")[2]
 
 
-def _tls_context(config: Mqtt) -> ssl.SSLContext | None:
-    if not config.tls:
-        return None
+def _tls_context(config: Mqtt) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=config.ca_file)
         if config.ca_file:
@@ -276,6 +308,8 @@ def _tls_context(config: Mqtt) -> ssl.SSLContext | None:
             context.load_cert_chain(config.certificate, config.private_key)
     except OSError as error:
         raise UserError(
-            f"[mqtt]: cannot load ca_file, certificate or private_key ({error}). Give the paths of PEM files."
+            f"cannot load a certificate or key ({error}).",
+            "Set `.ca_file=`, `.certificate=` and `.private_key=` to the paths of PEM files.",
+            place="`mqtt=`",
         ) from None
     return context

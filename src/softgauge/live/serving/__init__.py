@@ -1,1 +1,0 @@
-"""A sensor in service, and what may be entered into it."""

@@ -1,0 +1,315 @@
+"""A served sensor as the routes answer with it. The docstrings of an `Answer` are shown in /openapi.json."""
+
+import csv
+import io
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from softgauge.clean.cleaner import Flag
+from softgauge.core.times import DAY, LONG_AGO, SECOND, format_duration
+from softgauge.core.verdict import Verdict
+from softgauge.historian.tables.words import not_formula
+from softgauge.history.reading import History
+from softgauge.history.schema import SAME_TIME_NS, EstimateRow, Event, LabRecord
+from softgauge.history.scoring import latest_track_record, totals_of
+from softgauge.history.timebase import TimeBase
+from softgauge.live.served import ServedSensor
+from softgauge.sensor.advice import sample_advice
+
+_LABS_SHOWN = 8
+_EVENTS_SHOWN = 30
+_TREND_POINTS = 600
+"""About one for each pixel of the chart."""
+_CSV_CHUNK_ROWS = 5000
+_REPLAY_AGE = DAY
+"""Rows that are older than this are a replay, and are shown on their own time, not up to the present."""
+_MILLISECOND = SECOND // 1000
+_HEALTH = {
+    Flag.LOST: "missing",
+    Flag.FROZEN: "frozen",
+    Flag.OUT_OF_RANGE: "out of range",
+    Flag.UNUSUAL: "out of step",
+    Flag.JUMP: "jumped",
+    Flag.SPIKE: "spike",
+    Flag.FILLED: "held",
+}
+"""The word for each flag of an input, the worst first."""
+
+
+class Answer(BaseModel, use_attribute_docstrings=True):
+    """The JSON of an answer. It is made from a record's fields, and ignores those that it does not have."""
+
+
+class Estimate(Answer):
+    """The estimate of one row, with its interval."""
+
+    time: str
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+    quality: Literal["good", "uncertain", "bad"]
+    reason: str
+
+
+class StoredEvent(Answer):
+    """Something that a person or the service did."""
+
+    id: int
+    kind: str
+    at: str
+    value: float | None
+    recorded_at: str
+    note: str
+    who: str
+
+
+class StoredLab(Answer):
+    """A lab result as it now stands."""
+
+    id: int
+    sampled_at: str
+    value: float
+    span: str
+    """A composite's. 0s for a grab sample."""
+    typed: float | None
+    """With `typed_unit`, as it was entered, if in another unit."""
+    typed_unit: str | None
+    status: Literal["waiting", "applied", "cleared", "rejected", "withdrawn"]
+    """`cleared`: it was applied, but a maintenance event has come since."""
+    estimate: float | None
+    """The estimate that stood at the sampling time."""
+    rejection: str | None
+    doubted: bool
+    """The sensor asks for it to be confirmed or withdrawn."""
+    trail: list[StoredEvent]
+
+
+class Tonnes(Answer):
+    """The dry tonnes of one shift or day."""
+
+    kind: Literal["shift", "day"]
+    start: str
+    end: str
+    tonnes: float | None
+    """Measured and uncertain dry tonnes. null if there were none."""
+    lower: float | None
+    """The interval of `tonnes`. null for those counted without one."""
+    upper: float | None
+    measured_tonnes: float
+    uncertain_tonnes: float
+    measured_s: float
+    """The time with a good estimate and a sound flow."""
+    uncertain_s: float
+    unmeasured_s: float
+    """The time so far with no usable estimate or flow."""
+    basis: list[str]
+    """The solids SG and the units. Several, if they were changed."""
+
+
+def estimate(row: EstimateRow, clock: TimeBase) -> Estimate:
+    """A row as it is answered."""
+    return Estimate(**row._asdict() | {"time": clock.text(row.time)})
+
+
+def stored_event(event: Event, clock: TimeBase) -> StoredEvent:
+    """An event as it is answered."""
+    recorded_at = TimeBase(clock.zone, utc=True).text(event.recorded // SECOND * SECOND)
+    return StoredEvent(**event._asdict(), at=clock.text(event.time), recorded_at=recorded_at)
+
+
+def stored_labs(served: ServedSensor, labs: Sequence[LabRecord]) -> list[StoredLab]:
+    """Lab results as they are answered."""
+    history = served.history
+    doubted = served.state.doubted
+    with served.lock:
+        return [
+            StoredLab(
+                **lab._asdict() | {"span": format_duration(lab.span), "status": status},
+                sampled_at=served.clock.text(lab.sampled),
+                doubted=lab.sampled in doubted and status != "withdrawn" and not history.is_confirmed(lab.id),
+                trail=[stored_event(event, served.clock) for event in history.trail(lab.id)],
+            )
+            for lab, status in _with_status(served, history, labs)
+        ]
+
+
+def _with_status(
+    served: ServedSensor, history: History, labs: Sequence[LabRecord]
+) -> list[tuple[LabRecord, str]]:
+    """An applied result is shown as cleared once the rows have reached a later maintenance event."""
+    reached = (time for time in history.maintenance(served.sensor) if time <= served.last_sample)
+    cleared_at = max(reached, default=LONG_AGO)
+    return [
+        (lab, "cleared" if lab.status == "applied" and lab.sampled < cleared_at else lab.status)
+        for lab in labs
+    ]
+
+
+def brief(served: ServedSensor) -> dict[str, Any]:
+    """The present estimate and every alarm. This needs neither the history nor the lock."""
+    row = served.present
+    return row._asdict() | {
+        "time": None if row.time == LONG_AGO else served.clock.text(row.time),
+        "name": served.name,
+        "target": served.sensor.target,
+        "unit": served.settings.unit or served.sensor.unit,
+        "drift": served.drift,
+        "storage": served.storage_problem,
+        "reserve": served.recorder.reserve_problem,
+        "clock": served.clock_problem,
+        "lab_tag": served.lab_tag_problem,
+        "unwritten": served.output_faults,
+        "behind_s": served.behind / SECOND,
+        "repeating_s": served.repeating / SECOND,
+    }
+
+
+def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
+    """All that the operator page shows, but the trend. Its page of lab results ends at `labs_until`."""
+    with served.lock:
+        history = served.history
+        clock = served.clock
+        sensor = served.sensor
+        tonnage = served.settings.tonnage
+        verdict = _verdict(served, served.recorder.edits)
+        labs = history.latest_labs(_LABS_SHOWN + 1, labs_until)
+        newer = [lab for lab in history.latest_labs(_LABS_SHOWN) if lab.sampled > labs_until + SAME_TIME_NS]
+        to_confirm = [lab for lab in stored_labs(served, newer) if lab.doubted]
+        newest_first = totals(served, days=1)[::-1]
+        shifts = [total for total in newest_first if total.kind == "shift"]
+        days = [total for total in newest_first if total.kind == "day"]
+        return brief(served) | {
+            "sensor": {"id": served.estimator.id, "recipe": sensor.recipe, "verdict": sensor.verdict.text},
+            "proven": verdict.grade != "no skill" and "skill" in (verdict.grade, sensor.verdict.grade),
+            "in_service": {"grade": verdict.grade, "verdict": verdict.text, "next_step": verdict.next_step},
+            "previous": history.fact("previous"),
+            "rolled_back": history.fact("rolled_back", False),
+            "challenger": served.setup.state.challenger_id not in (None, served.estimator.id),
+            "level": sensor.learner.intervals.level,
+            "typical": sensor.profile.typical,
+            "period_s": sensor.period / SECOND,
+            "now": clock.text(served.now // SECOND * SECOND),
+            "zone": clock.zone or ("UTC" if clock.utc else None),
+            "replay": served.behind > _REPLAY_AGE,
+            "density_unit": tonnage and tonnage.density_unit,
+            "lab_span": format_duration(sensor.origin.lab_span),
+            "labs": to_confirm + stored_labs(served, labs[:_LABS_SHOWN]),
+            "older_labs": clock.text(labs[-1].sampled) if len(labs) > _LABS_SHOWN else None,
+            "events": [stored_event(event, clock) for event in history.changes()[::-1][:_EVENTS_SHOWN]],
+            "sample_now": None if served.outage else sample_advice(sensor, served.state.sensor),
+            "inputs": _inputs(served),
+            "totals": shifts[:2] + days[:2],
+        }
+
+
+@lru_cache
+def _verdict(served: ServedSensor, _edits: int) -> Verdict:
+    """An open page asks every two seconds, so this is kept until a result or an event has changed."""
+    return latest_track_record(served.sensor, served.history).verdict
+
+
+def _inputs(served: ServedSensor) -> list[dict[str, Any]]:
+    """The most important first, with the values that the sensor is using: never a code for no value."""
+    sensor = served.sensor
+    values = sensor.cleaner.wiring.apply(served.state.sensor.cleaner.fill.value[None])[0][0]
+    inputs = []
+    for tag, value, flags, importance in zip(
+        sensor.inputs, values.tolist(), served.flags, sensor.influence.importance.tolist(), strict=True
+    ):
+        health = (
+            "no data" if served.outage else next((_HEALTH[flag] for flag in _HEALTH if flags & flag), "ok")
+        )
+        inputs.append(
+            {
+                "tag": tag,
+                "value": value if math.isfinite(value) and health not in ("missing", "no data") else None,
+                "unit": sensor.origin.units.get(tag, ""),
+                "health": health,
+                "fault": served.input_faults.get(tag),
+                "importance": importance,
+            }
+        )
+    return sorted(inputs, key=lambda shown: -shown["importance"])
+
+
+def totals(served: ServedSensor, days: int) -> list[Tonnes]:
+    """The shifts, and then the days, that reach into the last so many days."""
+    clock = served.clock
+    tonnage = served.settings.tonnage
+    last = _shown_until(served)
+    if not tonnage or last is None:
+        return []
+    with served.lock:
+        first = max(last - days * DAY, served.history.first_slot(default=last - 1))
+        slots = served.recorder.slots(first - 2 * DAY)  # The first day began earlier, and may have 25 hours.
+    return [
+        Tonnes(
+            **vars(total) | {"start": clock.text(total.start), "end": clock.text(total.end)},
+            measured_s=total.measured / SECOND,
+            uncertain_s=total.uncertain / SECOND,
+            unmeasured_s=total.unmeasured / SECOND,
+            basis=bases or [tonnage.basis],
+        )
+        for total, bases in totals_of(slots, tonnage.shifts, clock.zone, first, last)
+    ]
+
+
+def trend(served: ServedSensor, span: int) -> dict[str, Any]:
+    """The chart of the last `span` of time, with all times in milliseconds.
+
+    A point is as from `History.trend`. A lab result is its time, value, status and span, and an event is its
+    time and kind.
+    """
+    end = _shown_until(served)
+    if end is None:
+        return {"points": [], "labs": [], "events": []}
+    start = end - span
+    period = served.sensor.period
+    step = period * max(1, span // _TREND_POINTS // period)
+    with served.setup.state.reading() as history:
+        first = next((row.time for row in history.rows(LONG_AGO, end, 1)), end)
+        return {
+            "start": start // _MILLISECOND,
+            "first": first // _MILLISECOND,
+            "end": end // _MILLISECOND,
+            "step": step / _MILLISECOND,
+            "points": [[time // _MILLISECOND, *numbers] for time, *numbers in history.trend(start, step)],
+            "labs": [
+                [lab.sampled // _MILLISECOND, lab.value, status, lab.span // _MILLISECOND]
+                for lab, status in _with_status(served, history, history.labs(start + 1))
+            ],
+            "events": [
+                [event.time // _MILLISECOND, event.kind] for event in history.changes() if event.time > start
+            ],
+        }
+
+
+def _shown_until(served: ServedSensor) -> int | None:
+    """The latest row's time. While a source is dead or behind, it is the present, so that the gap shows."""
+    if served.latest is None:
+        return None
+    last = served.latest.time
+    now = served.now
+    return now if (served.outage or served.behind) and 0 < now - last <= _REPLAY_AGE else last
+
+
+def estimates_csv(served: ServedSensor, after: int, until: int) -> Iterator[str]:
+    """The stored estimates as CSV. They are read in chunks, so that a slow download holds nothing up."""
+    columns = [name for name in EstimateRow._fields if name != "dry_tph" or served.settings.tonnage]
+    yield "\ufeff" + ",".join(columns) + "\r\n"  # Without the byte order mark, Excel misreads tag names.
+    while True:
+        with served.setup.state.reading() as history:
+            rows = history.rows(after, until, _CSV_CHUNK_ROWS)
+        if not rows:
+            return
+        text = io.StringIO()
+        csv.DictWriter(text, columns, extrasaction="ignore").writerows(
+            row._asdict() | {"time": served.clock.text(row.time), "reason": not_formula(row.reason)}
+            for row in rows
+        )
+        yield text.getvalue()
+        after = rows[-1].time
