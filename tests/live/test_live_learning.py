@@ -52,7 +52,7 @@ def test_a_late_result_is_learned_from_the_rows_that_it_was_sampled_in(
     folder, live_sensor, plant, monkeypatch, meanwhile
 ):
     monkeypatch.setattr("softgauge.live.served._SNAPSHOT_SAMPLES", (1, 1))
-    monkeypatch.setattr("softgauge.correction.row_buffer._BLOCK_ROWS", 20)
+    monkeypatch.setattr("softgauge.correction.features._BLOCK_ROWS", 20)
     monkeypatch.setattr("softgauge.correction.correction._BUFFER_ROWS", (300, 300))
     with ExitStack() as stack:
         run(client := stack.enter_context(serving(folder)), plant, 0, 600)
@@ -81,7 +81,7 @@ def test_while_the_history_cannot_be_read_estimates_go_on(folder, live_sensor, p
         return sqlite3.SQLITE_DENY if unread else sqlite3.SQLITE_OK
 
     monkeypatch.setattr("softgauge.live.served._SNAPSHOT_SAMPLES", (1, 1))
-    monkeypatch.setattr("softgauge.correction.row_buffer._BLOCK_ROWS", 20)
+    monkeypatch.setattr("softgauge.correction.features._BLOCK_ROWS", 20)
     with serving(folder) as client:
         rows = ok(client.post(SAMPLES, json=samples(plant[:600])))
         ok(client.post(LABS, json=lab(plant, 100)))

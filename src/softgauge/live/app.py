@@ -34,7 +34,7 @@ from softgauge.live.scan import Scanner
 from softgauge.live.served import Conflict, ServedSensor, Unknown
 from softgauge.live.versions import Replacement, Retrainer
 from softgauge.live.views import Estimate, StoredEvent, StoredLab, Tonnes, stored_event, stored_labs
-from softgauge.report.page import LOOK
+from softgauge.report.page import CHART_SCRIPT, LOOK
 from softgauge.sensor.sensor import Sensor
 
 MOST_SAMPLES = 50_000
@@ -85,7 +85,7 @@ def make_app(scanner: Scanner, tokens: Sequence[Token]) -> FastAPI:
 
 def page_files(*paths: Path) -> Callable[[str], Awaitable[FileResponse]]:
     """A route for these files by name, and for the look and the icon that every page shares."""
-    files = {path.name: path for path in (LOOK, _PAGE / "icon.svg", *paths)}
+    files = {path.name: path for path in (LOOK, CHART_SCRIPT, _PAGE / "icon.svg", *paths)}
 
     async def page_file(file: str) -> FileResponse:
         if file not in files:

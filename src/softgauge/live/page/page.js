@@ -1,5 +1,5 @@
 // Keeps the page up to date, and says so loudly when it cannot.
-import { byId, dayAndTime, decimalsFor, duration, element, request, sensorPath } from "./common.js";
+import { byId, dayAndTime, duration, element, request, sensorPath } from "./common.js";
 import { setUpForms } from "./forms.js";
 import { fill, showInputs, showLabs, showNow, showTotals, showUpkeep } from "./panels.js";
 import { drawTrend } from "./trend.js";
@@ -66,7 +66,7 @@ function show(sensors, status, trend) {
   showLabs(status, forms.actions, page.labsUntil);
   for (const button of byId("spans").children) button.setAttribute("aria-pressed", +button.dataset.hours === page.hours);
   if (trend) {
-    drawTrend(trend, status, decimalsFor(status.typical));
+    drawTrend(trend, status);
     trendDue = Date.now() + (page.hours > 8 ? 30000 : 0);
   }
 }
@@ -122,5 +122,4 @@ byId("sign-out").onclick = () => {
   startAfresh();
 };
 addEventListener("hashchange", page.refresh);
-addEventListener("resize", page.refresh);
 refresh();
