@@ -103,7 +103,7 @@ class _StateRules:
     def __init__(self, state: OperatingState, sensor: Sensor, stems: dict[str, str]) -> None:
         scale = sensor.cleaner.envelope.scale
         used = [*map(sensor.inputs.index, stems)]
-        covariance = np.linalg.inv(np.diag(state.own) - state.common.T @ state.common)
+        covariance = np.linalg.inv(np.diag(state.diagonal) - state.low_rank.T @ state.low_rank)
         precision = np.linalg.inv(covariance[np.ix_(used, used)])
         self.stems = [*stems.values()]
         self.weights = precision / np.sqrt(precision.diagonal())[:, None] / scale.span[used]

@@ -119,6 +119,3 @@ def error_sentence(test: BlockTest, unit: str) -> str:
         f"{with_lab} with its lab bias. The full sensor had {full_alone} and {full_with_lab}. The terms are "
         "those that were tested; their numbers were then refitted with the test's results included."
     )
-
-
-clamp = input_limits  # RENAMED

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from numpy.lib.stride_tricks import sliding_window_view
 from onnx import ModelProto, TensorProto, helper
 
 from softgauge.clean.envelope import Envelope
@@ -46,8 +47,8 @@ _GATE_ORDER = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
 _CHECKED_BATCHES = (1, 7) * 8
 """The sizes of the check's batches. A size of 1 alone would hide a mistake in broadcasting."""
 _ROWS_BETWEEN_WINDOWS = 8
-_AUTOCORRELATION = 0.95
-"""From one made-up row to the next. A window's mean of white noise would hardly move the estimate."""
+_SMOOTHED_ROWS = 30
+"""The check's noise is smoothed over this many rows. A window's mean of white noise would hardly vary."""
 
 
 def export_onnx(sensor: Sensor, path: Path, overwrite: bool = False) -> float:
@@ -326,14 +327,14 @@ def _largest_difference(sensor: Sensor, content: bytes) -> float:
 def _likely_rows(
     wiring: Wiring, envelope: Envelope, states: Mapping[str, Sequence[str]], count: int
 ) -> Floats32:
-    """Rows [count, tags] that wander a little more widely than in training, and so reach the bounds."""
+    """Rows [count, tags] that wander 1.5 times as widely as in training, and so reach the bounds."""
     random = np.random.default_rng(0)
-    scores = random.standard_normal((count, len(wiring.inputs) + len(wiring.tags)))
-    for row in range(1, count):
-        scores[row] = _AUTOCORRELATION * scores[row - 1] + np.sqrt(1 - _AUTOCORRELATION**2) * scores[row]
-    input_scores, tag_scores = np.hsplit(scores, [len(wiring.inputs)])
+    noise = random.standard_normal((count + _SMOOTHED_ROWS - 1, len(wiring.tags)))
+    scores = sliding_window_view(noise, _SMOOTHED_ROWS, axis=0).sum(axis=2) / np.sqrt(_SMOOTHED_ROWS)
     usual = _usual_row(wiring, envelope, random)
-    rows = _with_inputs(wiring, usual * (1 + 0.03 * tag_scores), envelope.scale.invert(1.5 * input_scores))
+    # A tag that only feeds derived inputs has no saved spread, and is given 2% of its level.
+    spreads = _by_tag(wiring, envelope.scale.span, 0.02 * usual)
+    rows = usual + 1.5 * spreads * scores
     for index, tag in enumerate(wiring.tags):
         if tag in states:
             rows[:, index] = random.choice([*map(state_number, states[tag])], count)
@@ -345,21 +346,20 @@ def _likely_rows(
 def _usual_row(wiring: Wiring, envelope: Envelope, random: np.random.Generator) -> Floats:
     """Levels of the tags [tags] that give usual inputs, by a random search with shrinking steps.
 
-    A tag that only feeds derived inputs has no saved range, and in a released sensor no saved values.
+    `Origin.points` cannot serve: in older sensors it lacks the tags that only feed derived inputs.
     """
     best = np.ones(len(wiring.tags))
     for step in np.geomspace(6, 0.01, 12):
         candidates = best * np.exp(step * random.standard_normal((500, len(best))))
         candidates[::4] *= random.choice([-1, 1], candidates[::4].shape)
-        candidates = _with_inputs(wiring, np.vstack([best, candidates]), envelope.scale.offset)
+        candidates = _by_tag(wiring, envelope.scale.offset, np.vstack([best, candidates]))
         distances = np.log1p(np.abs(envelope.scale.apply(wiring.apply(candidates)[0])))
         best = candidates[np.nan_to_num(distances, nan=1e6).sum(axis=1).argmin()]
     return best
 
 
-def _with_inputs(wiring: Wiring, rows: Floats, inputs: Floats) -> Floats:
-    """`rows` [rows, tags], with each tag that is itself an input taken from `inputs` [..., inputs]."""
-    for index, name in enumerate(wiring.inputs):
-        if name in wiring.tags:
-            rows[:, wiring.tags.index(name)] = inputs[..., index]
-    return rows
+def _by_tag(wiring: Wiring, by_input: Floats, otherwise: Floats) -> Floats:
+    """A figure for each tag [..., tags]: from `by_input` [inputs] if the tag is itself an input."""
+    figures = dict(zip(wiring.inputs, by_input, strict=True))
+    known = np.array([figures.get(tag, np.nan) for tag in wiring.tags])
+    return np.where(np.isnan(known), otherwise, known)
