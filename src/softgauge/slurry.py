@@ -87,7 +87,7 @@ class Slurry(Options):
     def _solids_are_heavier(self) -> Self:
         if self.solids_sg <= self.liquid_sg:
             raise ValueError(
-                f"solids_sg ({self.solids_sg:g}) must be above liquid_sg ({self.liquid_sg:g}). "
+                f"`solids_sg={self.solids_sg:g}` must be above `liquid_sg={self.liquid_sg:g}`. "
                 "Give both as specific gravities, such as 2.7 and 1.0"
             )
         return self

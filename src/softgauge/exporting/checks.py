@@ -1,7 +1,7 @@
 """The sections of a block that check its inputs and judge its quality, with the sensor's own fitted numbers.
 
-`stems` has the end of the variables' names for each input that the equation uses. Earlier sections have
-given each input a value `Val_stem` and a flag `Lost_stem`, and the terms go on from `In_stem`.
+`stems` maps each input that the equation uses to its stem, the identifier that ends its variables' names.
+Earlier sections have given each a value `Val_stem` and a flag `Lost_stem`. The terms then read `In_stem`.
 """
 
 from collections.abc import Iterable, Sequence
@@ -98,6 +98,7 @@ class _StateRules:
         score_i = sum_j P_ij (x_j - centre_j) / sqrt(P_ii)
 
     which is its residual from a linear regression on the others, in standard deviations.
+    Each method gives a rule for the block, and `i` counts among the equation's inputs.
     """
 
     def __init__(self, state: OperatingState, sensor: Sensor, stems: dict[str, str]) -> None:

@@ -62,7 +62,7 @@ def export_onnx(sensor: Sensor, path: Path, overwrite: bool = False) -> float:
             f"{path} was not written: ONNX Runtime differs from the sensor by {difference:.2g} of the "
             f"target's spread, and the limit is {TOLERANCE:g}.",
             "Upgrade onnxruntime.",
-            "Or run the sensor with softgauge serve.",
+            "You can also run the sensor with softgauge serve.",
         )
     write_atomically(path, content)
     return difference

@@ -16,7 +16,7 @@ from softgauge.exporting.structured_text import StructuredText
 AUTHOR = "softgauge export"
 """It stands in each exported file, so that a later export knows the file as one that it may replace."""
 _MOST_CALLS = 300
-"""The rows of formulas that are written. With more, the workbook is slow to open."""
+"""The rows of formulas that are written. Each has a cell for every variable, so more would swell the file."""
 _TITLE_ROW, _MEANING_ROW, _NAME_ROW, _INITIAL_ROW, _FIRST_CALL_ROW = range(5)
 _FIRST_VARIABLE_COLUMN = 2
 """These lay out the sheet Scans. Its first columns are the count of scans and a note."""
@@ -28,6 +28,7 @@ _HOW_TO = (
     "more. An empty or text reading counts as bad. The sheet Steps lists each rule."
 )
 _STYLES = {
+    "plain": {},
     "title": {"bold": True, "font_size": 14},
     "text": {"text_wrap": True, "valign": "top"},
     "code": {"font_name": "Consolas", "text_wrap": True, "valign": "top"},
@@ -67,7 +68,7 @@ class _SheetWriter:
         sheet = self.book.add_worksheet(name)
         sheet.add_write_handler(str, Worksheet.write_string)  # A tag's name must never become a formula.
         for column, (width, style) in enumerate(columns):
-            sheet.set_column(column, column, width, self.styles.get(style))
+            sheet.set_column(column, column, width, self.styles[style])
         return sheet
 
     def write_equation(self, heading: Sequence[str]) -> None:
