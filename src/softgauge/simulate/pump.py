@@ -196,6 +196,3 @@ def simulate_pump(rows: int = 8640, seed: int = 0) -> pd.DataFrame:
     # The gauge measures SG, and shows it as percent solids for the assumed ore.
     sim.record("feed_density", slurry.percent_solids(sump.pulp_sg, SOLIDS_SG))
     return sim.frame()
-
-
-Pump = CentrifugalPump  # RENAMED
