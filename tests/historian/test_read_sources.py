@@ -15,13 +15,13 @@ import xlwt
 
 from softgauge.core.errors import UserError
 from softgauge.core.signals import BAD
+from softgauge.historian import limits
+from softgauge.historian import text as text_files
+from softgauge.historian.numerals import plain_numbers
+from softgauge.historian.opening import open_table
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
-from softgauge.historian.sources import text as text_files
-from softgauge.historian.sources.opening import open_table
-from softgauge.historian.tables import limits
-from softgauge.historian.tables.numerals import plain_numbers
-from softgauge.historian.tables.table import Reading, is_text
+from softgauge.historian.table import Column, ReadContext
 from softgauge.historian.write import to_frame, write_table
 from tests.historian.sheets import workbook
 
@@ -95,7 +95,7 @@ def test_a_file_of_many_blocks_reads_as_one(tmp_path, monkeypatch, encoding, lin
     rows = [f"{A + n * (B - A)},{','.join(row)}" for n, row in enumerate(cells)]
     lines = ["Report", "time,a (°C),b,c,d", *rows[200:], *rows[:201], "End of report"]
     (path := tmp_path / "a.csv").write_bytes(line_end.join(lines).encode(encoding))
-    monkeypatch.setattr(text_files, "_BLOCK", 1001)
+    monkeypatch.setattr(text_files, "_BLOCK_CHARS", 1001)
     np.testing.assert_array_equal(read_samples(path).block.values, values)
 
 
@@ -111,9 +111,9 @@ def test_an_outage_and_a_last_line_cut_short_leave_measurements_as_numbers(save,
     rows = [f"{A + n * (B - A)},{','.join(row)}" for n, row in enumerate(cells)]
     text = "\n".join(["time,a,b,c,c Quality,pump", *rows, "2030-01-01 00:00:00,1"])
     path = save(text if separator == "," else text.replace(",", ";").replace(".", ","))
-    monkeypatch.setattr(text_files, "_BLOCK", 1001)
-    table = open_table(path, Reading(ReadOptions(), ReadOptions()))
-    assert [*map(is_text, table.columns)] == [True, False, False, False, False, True]
+    monkeypatch.setattr(text_files, "_BLOCK_CHARS", 1001)
+    table = open_table(path, ReadContext(ReadOptions(), ReadOptions()))
+    assert [column.is_text for column in table.columns] == [True, False, False, False, False, True]
     samples = read_samples(path)
     np.testing.assert_array_equal(samples.select("abc").values, values)
     assert samples.states == {"pump": ("Flushing", "Running")}
@@ -148,7 +148,7 @@ def test_only_what_is_spelled_as_a_number_is_plain(mark):
             expected = float(cell.replace(mark, "."))
         except ValueError:
             expected = np.nan
-        values, others = plain_numbers(pa.chunked_array([[cell, None]]), mark)
+        values, others = plain_numbers(Column(pa.chunked_array([[cell, None]])), mark)
         np.testing.assert_array_equal(values, [expected, np.nan], cell)
         assert others.tolist() == [0] * math.isnan(expected)
 
@@ -202,7 +202,7 @@ def test_files_without_times_follow_one_another(save):
     ("other", "message"),
     [
         (f"time,a\n{B}Z,1\n", "`timezone="),
-        ("a,b\n1,2\n", "2.csv has no dates"),
+        ("a,b\n1,2\n", "2.csv: the table has no dates"),
         (f"time,a\n,kW\n{B},1\n", "kW"),
     ],
 )
@@ -332,7 +332,7 @@ def test_what_a_late_block_shows_holds_for_the_whole_column(separator, save, mon
     cells[20], values[20] = "I/O Timeout", BAD
     cells[190], values[190] = "Shutdown", BAD
     rows = [separator.join([str(A + n * (B - A)), cell, '"two\nlines"']) for n, cell in enumerate(cells)]
-    monkeypatch.setattr(text_files, "_BLOCK", 500)
+    monkeypatch.setattr(text_files, "_BLOCK_CHARS", 500)
     samples = read_samples(save("\n".join([separator.join(["time", "a", "Comment"]), *rows])))
     np.testing.assert_array_equal(samples.block.values[:, 0], values)
 

@@ -5,7 +5,7 @@ import pytest
 from softgauge.core.errors import UserError
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples, read_settled
-from softgauge.historian.times.zones import parse_time
+from softgauge.historian.zones import parse_time
 
 
 def rows(times, header="time;a"):

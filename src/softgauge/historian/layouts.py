@@ -1,193 +1,198 @@
-"""Turn a wide, long or time-per-tag table into series of readings."""
+"""Turn a table of plant data into tags with their times, whether it is wide, long, or has a time per tag."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, count
 
 import numpy as np
 
 from softgauge.core.errors import Question, UserError
-from softgauge.core.signals import BAD, Bools, Floats, Ints, fold_tag
-from softgauge.core.times import NO_TIME
-from softgauge.historian.tables import assays, long, quality, vendors, words
-from softgauge.historian.tables.numerals import Series, Tag, holds_numbers, holds_readings, read_numbers
-from softgauge.historian.tables.table import Indices, Table, filled, matches
-from softgauge.historian.times.columns import TimeColumn, Times, find_times, named_column, timed_rows
-from softgauge.historian.times.sampling import span_end
-from softgauge.historian.times.zones import restore_seconds, to_utc
+from softgauge.core.signals import BAD, Floats, Ints, fold_tag
+from softgauge.core.text import counted
+from softgauge.core.times import MINUTE, NO_TIME, format_duration
+from softgauge.historian.dates import newest_first
+from softgauge.historian.long import find_keys, read_long
+from softgauge.historian.numerals import Tag, TagGroup, holds_numbers, holds_readings, read_numbers
+from softgauge.historian.quality import bad_readings, wide_quality_columns
+from softgauge.historian.sampling import span_end
+from softgauge.historian.table import (
+    Column,
+    Columns,
+    Table,
+    any_of,
+    as_cells,
+    make_columns,
+    named,
+    quoted,
+    without,
+)
+from softgauge.historian.time_columns import (
+    TimeColumn,
+    TimeColumns,
+    chosen_time_column,
+    find_times,
+    finite_numbers,
+    timed_rows,
+)
+from softgauge.historian.words import (
+    COUNTER_NAMES,
+    HAS_TOTAL,
+    SHIFT_NAME,
+    STARTS_WITH_TOTAL,
+    TAG_NAMES,
+    TIME_NAMES,
+    is_event_time_name,
+    is_time_name,
+    split_words,
+    stands_for_number,
+    unescape_formula,
+    without_value_suffix,
+)
+from softgauge.historian.zones import to_utc
+
+_SAMPLE_KIND_NAME = "(qa|qc|qaqc|sample|lab)(type|kind|class|category|code|id|name|no|point|description)?"
+_LAB_CHECK = "(^|[^a-z])(blank|blk|standard|std|crm|oreas|spike|lcs|calibration|control sample)s?($|[^a-z])"
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What one table holds."""
+    """The tags in one table. `utc`, `timed`, `on_change` and `offsets_s` mean what they do in `Samples`."""
 
     place: str
-    series: list[Series]
+    groups: list[TagGroup]
     utc: bool = False
     timed: bool = True
     on_change: bool = False
-    offsets_s: frozenset[int] = frozenset()
+    offsets_s: Set[int] = frozenset()
     numbered: bool = False
-    """The series' times are row numbers, which are yet to be given a period."""
-    labels: frozenset[str] = frozenset()
-    """Columns with one word throughout, such as a site's name. Other files may give them more words."""
+    """Whether the groups' times are row numbers, which are yet to be given a period."""
+    labels: Set[str] = frozenset()
+    """The tags with one word throughout, such as a site's name. Other files may give them more words."""
     buffer: Floats | None = None
-    """The table's, if it has one series. A tag's column in it is never left of its place among the tags."""
+    """The table's buffer, if there is one group. Its nth tag lies in the nth column or to the right."""
 
     def __post_init__(self) -> None:
-        if {tag.name for series in self.series if len(series.times) for tag in series.tags} <= self.labels:
+        if {tag.name for group in self.groups if len(group.times) for tag in group.tags} <= self.labels:
             raise UserError(
-                f"{self.place} has no column of readings. Check that the export includes the values."
+                "the table has no column of readings.",
+                "Check that the export includes the values.",
+                place=self.place,
             )
 
 
 def read_contents(table: Table) -> Contents:
-    states = (*table.reading.given.states, *table.reading.hints.states, *table.attrs.get("states", ()))
-    table = assays.without_checks(vendors.plain(replace(table, attrs=table.attrs | {"states": states})))
-    times, about_time = find_times(table)
-    rest = [i for i, name in enumerate(table.names) if (name or i in table.used) and i not in about_time]
-    if not any(table.names):
+    """Work out a table's layout, and read its tags."""
+    table = without_lab_checks(_without_vendor_extras(table))
+    times, time_columns = find_times(table)
+    columns = [
+        column for column in without(table.columns, time_columns) if column.name or column.filled_count
+    ]
+    if not table.has_names:
         table.note(f"{table.place} has no header, so its columns are named by number.")
     if not times:
-        named = _distinct_names(table, [_wide(_without_footer(table, rest), rest)])
-        return Contents(table.place, named, timed=False, numbered=True, labels=_labels(table, named))
-    groups = _groups(table, times, rest)
-    paired = len(groups) > 1
-    on_change = paired or bool(table.attrs.get("on_change"))
-    placed: list[tuple[Series, bool]] = []
-    for time, columns in groups:
-        timed = timed_rows(table, time, columns)
+        part = _without_footer(table, columns)
+        groups = _with_distinct_names(table, [_read_wide(part, part.same_columns(columns))])
+        return Contents(table.place, groups, timed=False, numbered=True, labels=_labels(table, groups))
+
+    columns_by_time = _columns_by_time(table, times, columns)
+    time_per_tag = len(columns_by_time) > 1
+    on_change = time_per_tag or table.on_change
+    groups = []
+    is_utc = set()
+    for time, timed_columns in columns_by_time.items():
+        timed = timed_rows(table, time, timed_columns)
         if not timed.any():
             continue
         part = table.keep(timed)
-        keys = [] if paired else long.tag_columns(part, columns, time.wall[timed])
+        columns = part.same_columns(timed_columns)
+        keys = [] if time_per_tag else find_keys(part, columns, time.wall[timed])
         on_change |= bool(keys)
-        found = long.read_long(part, keys, columns) if keys else [_wide(part, columns, paired)]
         rows = np.flatnonzero(timed)
-        placed += [_on_clock(table, time, rows[series.times], series.tags) for series in found if series.tags]
-    if len({utc for _, utc in placed}) > 1:
+        for group in read_long(part, keys, columns) if keys else [_read_wide(part, columns, time_per_tag)]:
+            if group.tags:
+                on_clock, utc = _on_clock(table, time, rows[group.times], group.tags)
+                groups.append(on_clock)
+                is_utc.add(utc)
+    if len(is_utc) > 1:
         raise Question(
-            "only some time columns have a zone. Give the others' with `timezone=`.",
-            place=table.spot(times[0].index),
+            "only some time columns have a zone.",
+            "Give the others' with `timezone=`.",
+            place=table.excerpt(times[0].column),
         )
-    named = _distinct_names(table, [series for series, _ in placed])
+    groups = _with_distinct_names(table, groups)
     return Contents(
         table.place,
-        named,
-        utc=any(utc for _, utc in placed),
-        timed=groups[0][0].dated and bool(table.attrs.get("timed", True)),
+        groups,
+        utc=any(is_utc),
+        timed=next(iter(columns_by_time)).dated and table.timed,
         on_change=on_change,
-        offsets_s=frozenset(table.reading.offsets_s),
-        labels=frozenset() if on_change else _labels(table, named),
+        offsets_s=table.context.offsets_s,
+        labels=set() if on_change else _labels(table, groups),
         buffer=None if on_change else table.buffer,
     )
 
 
-def _labels(table: Table, series: Sequence[Series]) -> frozenset[str]:
-    tags = (tag for part in series for tag in part.tags)
-    return frozenset(tag.name for tag in tags if len(tag.states) == 1 and not table.has_states(tag.name))
+def _without_vendor_extras(table: Table) -> Table:
+    """The table without what PI Web API, InfluxDB and WinCC add to one that is otherwise plain."""
+    if table.matching("(items)*valueissystem"):
+        table = _with_pi_states_as_values(table)
+    influx_columns = named(table.columns, {"result", "table"})  # They number the query and its series.
+    if len({column.key for column in influx_columns}) == 2:
+        for column in influx_columns:
+            table = table.with_column(Column(as_cells([None] * len(table)), index=column.index))
+    markers = any_of(column.matches(r"^\$RT_\w+\$$") for column in table.columns[:3])
+    if markers.any():
+        table.note(f"{table.place}: left out {counted(markers.sum(), 'WinCC $RT_...$ row')}.")
+    return table.keep(~markers)
 
 
-def _groups(table: Table, times: Times, rest: Indices) -> Sequence[tuple[TimeColumn, Indices]]:
-    """Each time column that is in use, with the columns that it times."""
-    named = named_column(table)
-    chosen = [each for each in times if named in each.columns]
-    if chosen or len(times) == 1:
-        return [(span_end(table, times, (chosen or times)[0]), rest)]
-    readings = [index for index in rest if holds_readings(table, index)]
-    each_own = (table.options.time_column or "").casefold() == "each"
-    verdicts = {time: each_own or _times_rows(table, time) for time in times}
-    own = [time for time in times if verdicts[time] is not False]
-    unsure = [time for time in times if verdicts[time] is None]
-    starts = [min(time.columns) for time in own]
-    # A time may also come after the readings that it times.
-    trailing = bool(own and readings and readings[0] < starts[0] and readings[-1] < starts[-1])
-    owners = np.maximum(np.searchsorted(starts, rest) - (not trailing), 0)
-    groups = [(time, list(compress(rest, owners == number))) for number, time in enumerate(own)]
-    groups = [(time, columns) for time, columns in groups if set(columns) & set(readings)]
-    texts = [index for index in rest if not holds_numbers(table[index])]
-    if len(groups) > 1 and not table.among(texts, words.TAG) and not table.named_by("tag_column"):
-        in_pairs = len(groups) == len(readings) and len(unsure) == len(own)
-        doubtful = next((time for time, _ in groups[1:] if time in unsure), None)
-        if doubtful and not in_pairs:
-            first, name = table.name(own[0].index), table.name(doubtful.index)
-            raise Question(
-                f"{name!r} holds times, which may or may not be those of the next tags. "
-                f'Pass `time_column="{first}"` if that times every tag, or else `time_column=each`.',
-                place=table.spot(doubtful.index),
-                choices={
-                    f"{first} times every tag": {"time_column": first},
-                    "Each has its own": {"time_column": "each"},
-                },
-            )
-        return groups
-    own = own or [max(times, key=lambda each: len(np.unique(each.wall)))]
-    time = next((each for each in own if words.names_time(table.names[each.index])), own[0])
-    if (end := span_end(table, times, time)) is time:
-        table.note(f"{table.place}: took the times from {table.name(time.index)!r}; see `time_column=`.")
-    return [(end, rest)]
+def _with_pi_states_as_values(table: Table) -> Table:
+    """PI Web API gives a state as an object, which is flattened to `Value.Name`, `Value.Value` and so on."""
+    cells = {re.sub(r"^(Items\.)+", "", column.heading): column.cells for column in table.columns}
+    blank = as_cells([None] * len(table))
+    parts = [
+        cells.pop(name, blank).to_pylist()
+        for name in ("Value", "Value.Name", "Value.IsSystem", "Value.Value")
+    ]
+    cells["Value"] = as_cells(
+        [
+            "Bad" if str(is_system).lower() in ("true", "1.0") else state or value
+            for value, state, is_system, _ in zip(*parts, strict=True)
+        ]
+    )
+    return replace(table, columns=make_columns(cells.values(), cells), buffer=None)
 
 
-def _times_rows(table: Table, time: TimeColumn) -> bool | None:
-    """Whether a column gives its rows their times, as `Time of max` does not. None if unclear."""
-    index = time.columns[-1]
-    name, parts = table.names[index], words.tokens(table.names[index])
-    if not name or words.names_time(name):
-        return True
-    stem = "".join(part for part in parts if part not in words.TIME)
-    if any(key in (stem, f"{stem}value", f"{stem}valuey") for key in table.keys[index + 1 : index + 2]):
-        return True
-    if words.times_a_reading(name):
-        return False
-    if parts[-1:] in (["time"], ["timestamp"]) and stem != table.keys[max(0, index - 1)]:
-        return True
-    return None if 2 * len(np.unique(time.wall)) > (time.wall != NO_TIME).sum() else False
-
-
-def _wide(table: Table, columns: Indices, paired: bool = False) -> Series:
-    """A tag for each column of numbers or states."""
-    left_out = table.among(columns, {"marker", "substituted", "annotated"})
-    columns = [index for index in columns if index not in left_out]
-    flagged = quality.flags_of_wide(table, columns)
-    bad = quality.bad_readings(table, flagged)
-    tags = []
-    for index in columns:
-        if index in flagged:
-            continue
-        name = words.tag_name(table.name(index))
-        name = words.without_value_suffix(name) if paired or name.endswith("ValueY") else name
-        numbers = (
-            read_numbers(table, index) if table.has_states(name) or holds_readings(table, index) else None
+def without_lab_checks(table: Table) -> Table:
+    """Leave out the blanks and standards with which a lab checks itself, and totals that pass for a shift."""
+    checks = np.zeros(len(table), bool)
+    for column in table.matching(_SAMPLE_KIND_NAME):
+        is_check = column.matches(_LAB_CHECK)
+        if is_check.mean() <= 0.5:  # Otherwise `Standard` is the ordinary kind.
+            checks |= is_check
+    for column in table.matching(SHIFT_NAME):
+        checks |= column.matches(HAS_TOTAL)
+    if checks.any():
+        table.note(
+            f"{table.at(checks.argmax())}: left out {counted(checks.sum(), 'row')} of checks or totals."
         )
-        if numbers is None or _counts_rows(table, index, numbers.values):
-            left_out.append(index)
-            continue
-        tag = numbers.of_tag(slice(None), table, name)
-        tags.append(replace(tag, values=np.where(bad[index], BAD, tag.values)) if index in bad else tag)
-    if left_out:
-        table.note(f"{table.place}: left out text or row numbers: {table.listed(left_out)}.")
-    return Series(np.arange(len(table)), tags)
+    return table.keep(~checks)
 
 
-def _counts_rows(table: Table, index: int, values: Floats) -> bool:
-    unnamed = not table.keys[index] and index == 0 and any(table.names)
-    if not (unnamed or table.keys[index] in words.COUNTER) or len(values) < 2:
-        return False
-    return bool((values == values[0] + np.arange(len(values))).all() and values[0] < BAD)
-
-
-def _without_footer(table: Table, columns: Indices) -> Table:
+def _without_footer(table: Table, columns: Columns) -> Table:
     """Leave out totals and closing lines from a table that has no times to tell them by."""
-    if not table.typed_by_hand or not columns:
+    if not table.may_have_footer or not columns:
         return table
-    first = table[columns[0]]
-    footer: Bools = matches(first, words.SUMMARY)
-    if 2 * footer.sum() > len(footer):
+    first, *others = columns
+    footer = first.matches(STARTS_WITH_TOTAL)
+    if 2 * footer.sum() > len(table):
         footer[:] = False
-    alone = ~np.logical_or.reduce([filled(table[index]) for index in columns[1:]] or [footer])
-    labelled = matches(first, r"^[^0-9+.(−-]") & (holds_numbers(first) or alone)
-    for row in np.flatnonzero(labelled)[::-1]:
-        if not footer[row + 1 :].all() or words.is_state(table.cell(row, columns[0])):
+    has_label = first.matches(r"^[^0-9+.(−-]")
+    if not holds_numbers(first):
+        has_label &= ~any_of(column.filled for column in others)
+    for row in reversed(range(len(table))):
+        if not footer[row] and (not has_label[row] or stands_for_number(first.cell(row))):
             break
         footer[row] = True
     if footer.any():
@@ -195,33 +200,162 @@ def _without_footer(table: Table, columns: Indices) -> Table:
     return table.keep(~footer)
 
 
-def _on_clock(table: Table, time: TimeColumn, rows: Ints, tags: Sequence[Tag]) -> tuple[Series, bool]:
-    """Tags that have these rows, with their times; and whether those are UTC."""
-    times = restore_seconds(time.wall[rows], [tag.values for tag in tags], table)
+def _labels(table: Table, groups: Sequence[TagGroup]) -> set[str]:
+    tags = (tag for group in groups for tag in group.tags)
+    return {tag.name for tag in tags if len(tag.states) == 1 and not table.has_states(tag.name)}
+
+
+def _columns_by_time(table: Table, times: TimeColumns, columns: Columns) -> dict[TimeColumn, Columns]:
+    """Each time that is in use, with the columns that it times."""
+    chosen = [time for time in times if chosen_time_column(table) in time.columns]
+    if chosen or len(times) == 1:
+        return {span_end(table, times, (chosen or times)[0]): columns}
+    each_has_its_own = (table.options.time_column or "").casefold() == "each"
+    verdicts = {time: each_has_its_own or _times_its_rows(table, time) for time in times}
+    row_times = [time for time in times if verdicts[time] is not False]
+    readings = [column for column in columns if holds_readings(table, column)]
+    by_time = _nearest_columns(row_times, columns, readings)
+    is_long = table.named_by("tag_column") or not all(map(holds_numbers, named(columns, TAG_NAMES)))
+    if len(by_time) > 1 and not is_long:
+        unclear = [time for time in list(by_time)[1:] if verdicts[time] is None]
+        in_pairs = len(by_time) == len(readings) and not any(verdicts.values())
+        if unclear and not in_pairs:
+            first = row_times[0].column.heading
+            raise Question(
+                f"{unclear[0].column.heading!r} holds times, which may or may not be those of the next tags.",
+                f'If {first!r} times every tag, use `time_column="{first}"`.',
+                "Otherwise use `time_column=each`.",
+                place=table.excerpt(unclear[0].column),
+                choices={
+                    f"{first} times every tag": {"time_column": first},
+                    "Each has its own": {"time_column": "each"},
+                },
+            )
+        return by_time
+    row_times = row_times or [max(times, key=lambda time: len(np.unique(time.wall)))]
+    time = max(row_times, key=lambda time: is_time_name(time.column.name))
+    end = span_end(table, times, time)
+    if end is time:
+        table.note(f"{table.place}: took the times from {time.column.heading!r}; see `time_column=`.")
+    return {end: columns}
+
+
+def _nearest_columns(times: TimeColumns, columns: Columns, readings: Columns) -> dict[TimeColumn, Columns]:
+    """Each time with the columns up to the next time, if those include `readings`."""
+    if not times or not readings:
+        return {}
+    starts = [min(column.index for column in time.columns) for time in times]
+    owners = np.searchsorted(starts, [column.index for column in columns])
+    times_come_last = readings[0].index < starts[0] and readings[-1].index < starts[-1]
+    if not times_come_last:
+        owners = np.maximum(owners - 1, 0)
+    owned = {time: list(compress(columns, owners == number)) for number, time in enumerate(times)}
+    return {time: owned[time] for time in times if set(owned[time]) & set(readings)}
+
+
+def _times_its_rows(table: Table, time: TimeColumn) -> bool | None:
+    """Whether a column gives its rows their times, as `Time of max` does not. None if that is unclear."""
+    column = time.columns[-1]
+    if not column.name or is_time_name(column.name):
+        return True
+    words = split_words(column.name)
+    stem = "".join(word for word in words if word not in TIME_NAMES)
+    next_column = table.columns[column.index + 1 : column.index + 2]
+    if named(next_column, {stem, f"{stem}value", f"{stem}valuey"}):  # `Flow Time, Flow ValueY`
+        return True
+    if is_event_time_name(column.name):
+        return False
+    if words[-1:] in (["time"], ["timestamp"]) and stem != table.columns[max(0, column.index - 1)].key:
+        return True
+    mostly_distinct = 2 * len(np.unique(time.wall)) > time.known.sum()
+    return None if mostly_distinct else False
+
+
+def _read_wide(table: Table, columns: Columns, time_per_tag: bool = False) -> TagGroup:
+    """A tag for each column of numbers or states."""
+    left_out = named(columns, {"marker", "substituted", "annotated"})
+    columns = without(columns, left_out)
+    owners = wide_quality_columns(table, columns)
+    bad = bad_readings(table, owners)
+    tags = []
+    for column in without(columns, owners):
+        name = unescape_formula(column.heading)
+        if time_per_tag or name.endswith("ValueY"):
+            name = without_value_suffix(name)
+        if not (table.has_states(name) or holds_readings(table, column)) or _counts_rows(table, column):
+            left_out.append(column)
+            continue
+        tag = read_numbers(table, column).tag(name)
+        tags.append(replace(tag, values=np.where(bad[column], BAD, tag.values)) if column in bad else tag)
+    if left_out:
+        table.note(f"{table.place}: left out text or row numbers: {quoted(left_out)}.")
+    return TagGroup(np.arange(len(table)), tags)
+
+
+def _counts_rows(table: Table, column: Column) -> bool:
+    is_pandas_index = column.index == 0 and not column.key and table.has_names
+    if not (is_pandas_index or column.key in COUNTER_NAMES) or len(table) < 2:
+        return False
+    return bool((np.diff(finite_numbers(table, column)) == 1).all())
+
+
+def _on_clock(table: Table, time: TimeColumn, rows: Ints, tags: Sequence[Tag]) -> tuple[TagGroup, bool]:
+    """Tags that have these rows of the table, with their times; and whether those are UTC."""
+    times = _with_lost_seconds(table, time.wall[rows], [tag.values for tag in tags])
     if time.lengths is not None:
         times = times + time.lengths[rows]  # A mean over a range is not known before the range ends.
         table.note(f"{table.place}: each reading over a range of times stands at the range's end.")
-    if not time.dated or not table.attrs.get("timed", True):
-        return Series(times, tags), False
-    times, utc = to_utc(times, time.offset_s[rows], table, time.index, rows)
+    if not time.dated or not table.timed:
+        return TagGroup(times, tags), False
+    times, utc = to_utc(table, time.column, rows, times, time.offset_s[rows])
     placed = times != NO_TIME
     if not placed.all():
         tags = [replace(tag, values=tag.values[placed]) for tag in tags]
-    return Series(times[placed], tags), utc
+    return TagGroup(times[placed], tags), utc
 
 
-def _distinct_names(table: Table, found: Sequence[Series]) -> list[Series]:
-    written = {fold_tag(tag.name) for series in found for tag in series.tags}
+def _with_lost_seconds(table: Table, times: Ints, readings: Sequence[Floats]) -> Ints:
+    """Spread the rows that share a minute evenly over it, if all inner minutes have equal counts."""
+    if newest_first(times):
+        return _with_lost_seconds(table, times[::-1], [values[::-1] for values in readings])[::-1]
+    repeats = np.diff(times) == 0
+    if not repeats.any() or (times % MINUTE).any():
+        return times
+    # These are [minutes]. An inner minute has a neighbour on each side.
+    first_rows = np.flatnonzero(np.r_[True, ~repeats])
+    counts = np.diff(first_rows, append=len(times))
+    adjacent = np.diff(times[first_rows]) == MINUTE
+    has_previous = np.r_[False, adjacent]
+    has_next = np.r_[adjacent, False]
+    per_minute = counts.max()
+    if set(counts[has_previous & has_next]) != {per_minute}:
+        return times
+    if all(np.array_equal(values[1:][repeats], values[:-1][repeats], equal_nan=True) for values in readings):
+        return times  # Each row was only written twice.
+    # A stretch that starts part-way through a minute fills that minute's end.
+    first_slots = np.where(has_next & ~has_previous, per_minute - counts, 0)
+    slots = np.arange(len(times)) + np.repeat(first_slots - first_rows, counts)
+    table.note(
+        f"{table.place}: the times lost their seconds, so each minute's rows were spread "
+        f"{format_duration(int(MINUTE // per_minute))} apart."
+    )
+    return times + slots * MINUTE // per_minute
+
+
+def _with_distinct_names(table: Table, groups: Sequence[TagGroup]) -> list[TagGroup]:
+    """A name that repeats, or is `time`, gets the first suffix such as `_2` that no other tag has."""
+    written = {fold_tag(tag.name) for group in groups for tag in group.tags}
     taken = {"time"}
 
-    def named_apart(tag: Tag) -> Tag:
-        name, number = tag.name, 1
-        while fold_tag(name) in taken or (number > 1 and fold_tag(name) in written):
-            number += 1
-            name = f"{tag.name}_{number}"
-        taken.add(fold_tag(name))
-        if number > 1:
+    def renamed(tag: Tag) -> Tag:
+        name = tag.name
+        if fold_tag(name) in taken:
+            numbered = (f"{tag.name}_{number}" for number in count(2))
+            name = next(
+                other for other in numbered if fold_tag(other) not in taken and fold_tag(other) not in written
+            )
             table.note(f"{table.place}: a repeated name became {name!r}.")
+        taken.add(fold_tag(name))
         return replace(tag, name=name)
 
-    return [Series(series.times, [*map(named_apart, series.tags)]) for series in found]
+    return [TagGroup(group.times, [*map(renamed, group.tags)]) for group in groups]

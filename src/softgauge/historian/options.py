@@ -18,24 +18,25 @@ def _check_encoding(name: str) -> None:
         "a".encode(name)
     except (LookupError, ValueError):
         raise UserError(
-            f"{name!r} is not a text encoding. Give one such as utf-8, cp1250 or shift_jis."
+            f"{name!r} is not a text encoding.", "Give one such as utf-8, cp1250 or shift_jis."
         ) from None
 
 
 def _decimal_mark(word: object) -> str:
-    marks = {".": ".", "point": ".", "dot": ".", ",": ",", "comma": ","}
-    if str(word).lower() not in marks:
-        raise ValueError(f"{word!r} is not a decimal mark. Give point or comma.")
-    return marks[str(word).lower()]
+    if str(word).lower() in (".", "point", "dot"):
+        return "."
+    if str(word).lower() in (",", "comma"):
+        return ","
+    raise ValueError(f"{word!r} is not a decimal mark. Give point or comma.")
 
 
 def _check_period(text: str) -> None:
     if parse_duration(text) <= 0:
-        raise UserError(f"{text!r} is no time at all. Give one such as 10s or 1min.")
+        raise UserError(f"{text!r} is no time at all.", "Give one such as 10s or 1min.")
 
 
 def parse_offset(text: str) -> int:
-    """A duration that may have a sign."""
+    """A duration that may have a sign, in ns."""
     text = text.strip()
     return -parse_duration(text[1:]) if text.startswith("-") else parse_duration(text.removeprefix("+"))
 
@@ -44,39 +45,56 @@ def parse_lines(text: str) -> list[int]:
     """The line numbers in a text such as `1,3-4`. There are none in `none`."""
     if text.strip().casefold() in ("none", "0"):
         return []
-    spans = [re.fullmatch(r" *([1-9]\d{0,2})(?:-([1-9]\d{0,2}))? *", part) for part in text.split(",")]
-    lines = [n for each in spans if each for n in range(int(each[1]), int(each[2] or each[1]) + 1)]
-    if not lines or not all(spans):
-        raise UserError(f"{text!r} is not a list of lines. Write it like 3, 1-2 or 4,7; or none.")
+    lines: list[int] = []
+    for part in text.split(","):
+        span = re.fullmatch(r" *([1-9]\d{0,2})(?:-([1-9]\d{0,2}))? *", part)
+        numbers = span and range(int(span[1]), int(span[2] or span[1]) + 1)
+        if not numbers:
+            raise UserError(f"{text!r} is not a list of lines.", "Write it like 3, 1-2 or 4,7; or none.")
+        lines += numbers
     return lines
 
 
-class Condition(NamedTuple):
+class RowFilter(NamedTuple):
+    """One value of `lab_where=`."""
+
     column: str
     keeps: bool
+    """Whether the rows that fit are kept, or else left out."""
     pattern: str
+    """A text in which `*` is any text."""
 
 
-def parse_condition(text: str) -> Condition:
-    if not (found := re.fullmatch(r"(.+?)(!=|<>|==?)(.*)", text, re.DOTALL)):
-        raise UserError(f"{text!r} is not a condition. Write it like Point=Feed or Comments!=*spill*.")
-    return Condition(found[1].strip(), found[2][0] == "=", found[3].strip().strip("\"'"))
+def parse_condition(text: str) -> RowFilter:
+    """A text such as `Point=Feed` or `Comments!=*spill*`."""
+    match = re.fullmatch(r"(?s)(.+?)(!=|<>|==?)(.*)", text)
+    if not match:
+        raise UserError(f"{text!r} is not a condition.", "Write it like Point=Feed or Comments!=*spill*.")
+    column, operator, pattern = match.groups()
+    return RowFilter(column.strip(), operator.startswith("="), pattern.strip().strip("\"'"))
 
 
 class Shift(NamedTuple):
+    """One value of `lab_shift=`."""
+
     name: str
     start: int
-    """From the midnight that begins the row's date."""
+    """In ns from the midnight that begins the row's date."""
     length: int | None
-    """None for a shift that lasts until the next one starts."""
+    """In ns. None for a shift that lasts until the next one starts."""
 
 
 def parse_shift(text: str) -> Shift:
+    """A text such as `Day=06:00` or `Day=06:00-18:00`."""
     clock = r" *([01]?\d|2[0-4]):([0-5]\d) *"
-    if not (found := re.fullmatch(f"(.+)={clock}(?:-{clock})?", text)):
-        raise UserError(f"{text!r} is not a shift. Write it like Day=06:00 or Day=06:00-18:00.")
-    start, end = (int(found[i] or 0) * HOUR + int(found[i + 1] or 0) * MINUTE for i in (2, 4))
-    return Shift(found[1].strip(), start, ((end - start) % DAY or DAY) if found[4] else None)
+    match = re.fullmatch(f"(.+)={clock}(?:-{clock})?", text)
+    if not match:
+        raise UserError(f"{text!r} is not a shift.", "Write it like Day=06:00 or Day=06:00-18:00.")
+    start = int(match[2]) * HOUR + int(match[3]) * MINUTE
+    length = None
+    if match[4]:
+        length = (int(match[4]) * HOUR + int(match[5]) * MINUTE - start) % DAY or DAY
+    return Shift(match[1].strip(), start, length)
 
 
 def names_file(pattern: str, source: object) -> bool:
@@ -89,12 +107,12 @@ def names_file(pattern: str, source: object) -> bool:
 def _check_per_file(files: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     for file, options in files.items():
         for name in validated(ReadOptions, options).without(FILE_OPTIONS).given():
-            raise UserError(f"`{name}=` is about all the files. Do not give it for {file} alone.")
+            raise UserError(f"`{name}=` is about all the files.", f"Do not give it for {file} alone.")
     return files
 
 
 class TableOptions(Options):
-    """How to read a source; None or nothing leaves the question to the file."""
+    """How to read a source. An option that is None or empty leaves the question to the file."""
 
     sheet: str | None = option(
         None, "NAME", "The workbook's sheet by name or number, or several: Jan/Feb, Feed*."
@@ -130,7 +148,7 @@ class TableOptions(Options):
 
 
 class ReadOptions(TableOptions):
-    """With those for lab sheets.
+    """How to read plant data and lab sheets.
 
     These are saved with a sensor, so a database's URL, which may hold a password, is not among them.
     """
@@ -156,6 +174,7 @@ class ReadOptions(TableOptions):
     lab_liquid_sg: float | None = option(None, "NUMBER", "The liquor's SG, for the same (1).", gt=0, le=1.5)
 
     def given(self) -> dict[str, Any]:
+        """The options that are not left open, by name."""
         return {name: value for name, value in super().given().items() if value not in ((), {})}
 
     def over(self, saved: "ReadOptions | None") -> "ReadOptions":
@@ -163,23 +182,25 @@ class ReadOptions(TableOptions):
         return self if saved is None else saved.model_copy(update=self.given())
 
     def only(self, names: Iterable[str]) -> "ReadOptions":
+        """Only the options of these names."""
         return ReadOptions().model_copy(update={name: getattr(self, name) for name in names})
 
     def without(self, names: Iterable[str]) -> "ReadOptions":
+        """All but the options of these names."""
         return self.only(ReadOptions.model_fields.keys() - set(names))
 
     def of_file(self, source: object) -> "ReadOptions":
         """The options that `per_file` gives this source."""
-        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
         for pattern, options in self.per_file.items():
             if names_file(pattern, source):
-                own |= options
-        return ReadOptions(**own)
+                merged |= options
+        return ReadOptions(**merged)
 
-    def keeping(self, role: str, own: "ReadOptions") -> "ReadOptions":
-        """With what only the `EXPORTS`, or only the `LAB` sheets, were read with. A sensor saves that."""
-        apart = {name: value for name, value in own.given().items() if value != getattr(self, name)}
-        return self.model_copy(update={"per_file": self.per_file | {role: apart}}) if apart else self
+    def keeping(self, role: str, used: "ReadOptions") -> "ReadOptions":
+        """These options, with those that only the `EXPORTS` or the `LAB` sheets `used` as theirs alone."""
+        differing = {name: value for name, value in used.given().items() if value != getattr(self, name)}
+        return self.model_copy(update={"per_file": self.per_file | {role: differing}}) if differing else self
 
 
 EXPORTS = "<exports>"
@@ -187,3 +208,6 @@ LAB = "<lab>"
 """In saved options, these stand for the files' names, which will be others next month."""
 LAB_OPTIONS = tuple(name for name in ReadOptions.model_fields if name not in TableOptions.model_fields)
 FILE_OPTIONS = tuple(name for name in ReadOptions.model_fields if name not in ("period", "per_file"))
+"""The options that may be given for one file alone."""
+LOCALE_OPTIONS = ("day_first", "decimal", "encoding")
+"""The options that follow from the regional settings of the computer that wrote a file."""

@@ -1,4 +1,4 @@
-"""Read every source of plant data, and lay its series side by side on the union of their times."""
+"""Read every source of plant data, and lay its tags side by side on the union of their times."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,25 +15,41 @@ from softgauge.core.states import is_named_state, state_number
 from softgauge.core.text import counted, listed
 from softgauge.core.times import DAY, ORIGIN, parse_duration
 from softgauge.historian.layouts import Contents, read_contents
-from softgauge.historian.options import EXPORTS, ReadOptions
-from softgauge.historian.sources.opening import Source, is_file, list_sources, open_table
-from softgauge.historian.tables import limits, words
-from softgauge.historian.tables.numerals import Tag
-from softgauge.historian.tables.table import Reading, Unsettled
-from softgauge.historian.times.zones import parse_time
+from softgauge.historian.limits import check_cells
+from softgauge.historian.numerals import Tag
+from softgauge.historian.opening import Source, is_file, list_sources, open_table
+from softgauge.historian.options import EXPORTS, LOCALE_OPTIONS, ReadOptions
+from softgauge.historian.table import ReadContext, Unsettled
+from softgauge.historian.words import single_unit
+from softgauge.historian.zones import parse_time
 
-_OPEN = ReadOptions()
-_PROVABLE = ("day_first", "decimal")
-HABITS = (*_PROVABLE, "encoding")
-"""They differ from one system to the next, so among several files they count only where one is in doubt."""
-_LONGEST = 150 * 365 * DAY
+NO_OPTIONS = ReadOptions()
 _Result = TypeVar("_Result")
 _Parts = dict[str, list[tuple[Ints, Tag]]]
-"""By a tag's folded name: its readings in each series, and their rows in the block."""
+"""By a tag's folded name: its readings in each group that has it, and their rows in the block."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What was read for a job: the plant data, the options to save with a sensor, and any lab results."""
+
+    samples: Samples
+    reading: ReadOptions
+    lab: LabResults | None = None
+
+    def time(self, text: str, end: bool = False) -> int:
+        """A time that the user typed, on the samples' clock. An `end` is just after that time or day."""
+        return parse_time(
+            text,
+            utc=self.samples.utc,
+            timezone=self.reading.timezone,
+            offsets_s=self.samples.offsets_s,
+            end=end,
+        )
 
 
 def read_samples(
-    source: Source | Sequence[Source], options: ReadOptions = _OPEN, fallback: ReadOptions | None = None
+    source: Source | Sequence[Source], options: ReadOptions = NO_OPTIONS, fallback: ReadOptions | None = None
 ) -> Samples:
     """Read files, folders, database URLs or frames as one table.
 
@@ -45,7 +61,7 @@ def read_samples(
 
 def read_settled(
     source: Source | Sequence[Source],
-    options: ReadOptions = _OPEN,
+    options: ReadOptions = NO_OPTIONS,
     fallback: ReadOptions | None = None,
     *,
     beside_lab: bool = False,
@@ -54,180 +70,187 @@ def read_settled(
 
     With `beside_lab`, the options also serve a lab sheet.
     """
-    saved = fallback or _OPEN
-    files = read_each(
+    saved = fallback or NO_OPTIONS
+    read = read_each(
         source,
         options,
         saved.of_file(EXPORTS).over(saved),
-        lambda file, reading: read_contents(open_table(file, reading)),
-        alone=not beside_lab,
+        lambda file, context: read_contents(open_table(file, context)),
+        serve_others=beside_lab,
     )
-    tables, notes = files.results, files.notes
-    settled = options.without(["per_file"]).over(files.proved).over(files.agreed.only(["timezone"]))
-    settled = settled.keeping(EXPORTS, files.agreed)
+    settled = options.without(["per_file"]).over(read.proved).over(read.agreed.only(["timezone"]))
+    settled = settled.keeping(EXPORTS, read.agreed)
+    tables = read.results
     _check_one_clock(tables)
     if tables[0].numbered:
         period = options.over(fallback).period or "1min"
-        tables = list(_numbered(tables, parse_duration(period)))
-        notes.append(f"The data has no times, so its rows are {period} apart from 2000-01-01; see `period=`.")
-    samples = _merge(tables, notes)
+        tables = list(_with_period(tables, parse_duration(period)))
+        read.notes.append(
+            f"The data has no times, so its rows are {period} apart from 2000-01-01; see `period=`."
+        )
+    samples = _merge(tables, read.notes)
     for name in options.states:
         find_tag(name, samples.tags)
     return replace(samples, zone=settled.over(fallback).timezone), settled
 
 
 @dataclass(frozen=True)
-class Files(Generic[_Result]):
+class SourceResults(Generic[_Result]):
     """What came of reading several sources."""
 
     results: list[_Result]
+    """One for each source."""
     notes: list[str]
     proved: ReadOptions
-    """What some of them proved, and none contradicted."""
+    """What some sources proved, and none contradicted."""
     agreed: ReadOptions
-    """Likewise, with what they were told."""
+    """The same, with what they were told."""
 
 
 def read_each(
     source: Source | Sequence[Source],
     options: ReadOptions,
     fallback: ReadOptions,
-    read: Callable[[Source, Reading], _Result],
+    read: Callable[[Source, ReadContext], _Result],
     *,
-    alone: bool,
-) -> Files[_Result]:
-    """Read each source with its own options. `alone` says that the shared options serve no other files.
+    serve_others: bool,
+) -> SourceResults[_Result]:
+    """Call `read` on each source, with that source's options.
 
-    A source that leaves its day order or decimal mark open is read again with what the others proved.
+    Files may come from different systems. So if there are several, or if the options `serve_others` too, the
+    locale's options are only hints. A source that leaves its day order or decimal mark open is read again,
+    with what the others proved.
     """
     sources = list_sources(source)
     several = len(sources) > 1
-    habits = options.only(() if alone and not several else HABITS)
-    shared = options.without([*habits.given(), "per_file"])
+    locale = options.only(LOCALE_OPTIONS if several or serve_others else ())
+    shared = options.without([*locale.given(), "per_file"])
+    results = {}
+    contexts = {}
 
-    def attempt(file: Source, given: ReadOptions, hints: ReadOptions) -> tuple[_Result, Reading]:
-        reading = Reading(options.of_file(file).over(given), habits.over(hints))
+    def attempt(index: int, given: ReadOptions, hints: ReadOptions) -> None:
+        file = sources[index]
+        context = ReadContext(options.of_file(file).over(given), locale.over(hints))
         try:
-            return read(file, reading), reading
+            results[index] = read(file, context)
         except Question as question:
             question.file = str(file) if is_file(file) else None
             raise
+        contexts[index] = context
 
-    done = {}
-    for index, file in enumerate(sources):
+    indices = range(len(sources))
+    unsettled = []
+    for index in indices:
         try:
-            done[index] = attempt(file, shared, fallback.without(_PROVABLE) if several else fallback)
+            # What another of these files proves counts before what was saved.
+            attempt(index, shared, fallback.without(["day_first", "decimal"]) if several else fallback)
         except Unsettled:
-            if not several and habits.decimal is None:
+            if not several and locale.decimal is None:
                 raise
-    proved = _common(ReadOptions(**reading.proved) for _, reading in done.values())
-    for index, file in enumerate(sources):
-        if index not in done:
-            done[index] = attempt(file, habits.only(["decimal"]).over(shared), proved.over(fallback))
-    results, readings = zip(*(done[index] for index in range(len(sources))), strict=True)
-    notes = dict.fromkeys(note for reading in readings for note in reading.notes)
-    agreed = _common(reading.given.over(ReadOptions(**reading.proved)) for reading in readings)
-    return Files(list(results), list(notes), proved, agreed)
+            unsettled.append(index)
+    proved = _in_common(ReadOptions(**context.proved) for context in contexts.values())
+    for index in unsettled:
+        attempt(index, locale.only(["decimal"]).over(shared), proved.over(fallback))
+    notes = dict.fromkeys(note for index in indices for note in contexts[index].notes)
+    agreed = _in_common(context.given.over(ReadOptions(**context.proved)) for context in contexts.values())
+    return SourceResults([results[index] for index in indices], list(notes), proved, agreed)
 
 
-def _common(options: Iterable[ReadOptions]) -> ReadOptions:
-    """The settings that have one value wherever they are given."""
+def _in_common(all_options: Iterable[ReadOptions]) -> ReadOptions:
+    """The options that have one value wherever they are given."""
     values = defaultdict(set)
-    for settings in options:
-        for name, value in settings.given().items():
+    for options in all_options:
+        for name, value in options.given().items():
             values[name].add(value)
-    return ReadOptions(**{name: found.pop() for name, found in values.items() if len(found) == 1})
+    return ReadOptions(**{name: given.pop() for name, given in values.items() if len(given) == 1})
 
 
 def _check_one_clock(tables: Sequence[Contents]) -> None:
     first = tables[0]
-    for other in tables[1:]:
+    for other in tables:
         if (other.timed, other.numbered) != (first.timed, first.numbered):
-            lacking = other if first.timed or other.numbered else first
+            undated = other if first.timed or other.numbered else first
             raise UserError(
-                f"{lacking.place} has no dates, so it cannot join the other data. Add a time column."
+                "the table has no dates, so it cannot join the other data.",
+                "Add a time column.",
+                place=undated.place,
             )
         if other.utc != first.utc:
             zoned, local = (first, other) if first.utc else (other, first)
             raise Question(
-                f"its times have no zone, but those of {zoned.place} have one. "
+                f"its times have no zone, but those of {zoned.place} have one.",
                 "Give their zone with `timezone=`.",
                 place=Place(local.place),
             )
 
 
-def _numbered(tables: Sequence[Contents], period: int) -> Iterator[Contents]:
-    """Tables without times follow one another; those with other tags and as many rows lie side by side."""
-    ends: dict[str, int] = {}
+def _with_period(tables: Sequence[Contents], period: int) -> Iterator[Contents]:
+    """Give times to numbered rows. Tables follow one another, but lie side by side if their tags differ."""
+    rows_by_tag: dict[str, int] = {}
     for table in tables:
-        (series,) = table.series
-        tags = [fold_tag(tag.name) for tag in series.tags]
-        start = max(ends.get(tag, 0) for tag in tags)
-        end = start + len(series.times)
-        if start == 0 and ends and end not in ends.values():
+        (group,) = table.groups
+        tags = [fold_tag(tag.name) for tag in group.tags]
+        start = max(rows_by_tag.get(tag, 0) for tag in tags)
+        end = start + len(group.times)
+        if start == 0 and rows_by_tag and end not in rows_by_tag.values():
             raise UserError(
-                f"{table.place} has no times, other tags and another length than the data before it, "
-                "so their rows cannot be matched. Add a time column."
+                "the table has no times, other tags and another length than the data before it, so their "
+                "rows cannot be matched.",
+                "Add a time column.",
+                place=table.place,
             )
-        if end * period > _LONGEST:
+        if end * period > 150 * 365 * DAY:  # From 2000, that is as far as the reader's years go.
             raise UserError(
-                f"{table.place}: at this `period=` the rows span over 150 years. Give a shorter one."
+                "at this `period=` the rows span over 150 years.", "Give a shorter one.", place=table.place
             )
-        ends |= dict.fromkeys(tags, end)
-        yield replace(table, series=[replace(series, times=ORIGIN + (start + series.times) * period)])
-
-
-@dataclass(frozen=True)
-class Sources:
-    """What was read for a job."""
-
-    samples: Samples
-    reading: ReadOptions
-    lab: LabResults | None = None
-
-    def time(self, text: str, end: bool = False) -> int:
-        zone, offsets_s = self.reading.timezone, self.samples.offsets_s
-        return parse_time(text, utc=self.samples.utc, timezone=zone, offsets_s=offsets_s, end=end)
+        rows_by_tag |= dict.fromkeys(tags, end)
+        yield replace(table, groups=[replace(group, times=ORIGIN + (start + group.times) * period)])
 
 
 def _merge(tables: Sequence[Contents], notes: list[str]) -> Samples:
-    """The tables' series as one block. Of a tag's entries at one time, the last one written counts."""
-    place = tables[0].place if len(tables) == 1 else "The data"
-    utc = tables[0].utc
-    every = [series for table in tables for series in table.series]
-    times = np.sort(pd.unique(np.concatenate([series.times for series in every])))
+    """The tables' tags as one block. Of a tag's entries at one time, the last one written counts."""
+    first = tables[0]
+    place = first.place if len(tables) == 1 else "The data"
+    groups = [group for table in tables for group in table.groups]
+    times = np.sort(pd.unique(np.concatenate([group.times for group in groups])))
     parts: _Parts = defaultdict(list)
-    for series in every:
-        rows = times.searchsorted(series.times)
-        for tag in series.tags:
+    for group in groups:
+        rows = times.searchsorted(group.times)
+        for tag in group.tags:
             parts[fold_tag(tag.name)].append((rows, tag))
-    states = _states(parts, tables, notes)
-    limits.check_cells(place, len(times), len(parts), sum(len(part.times) * len(part.tags) for part in every))
+    states = _text_tag_states(parts, tables, notes)
+    check_cells(place, len(times), len(parts), sum(len(group.times) * len(group.tags) for group in groups))
 
-    # A lone table's own memory will do. Its tags move to the left, so none is written over unread.
-    buffer = tables[0].buffer if len(tables) == 1 else None
-    if buffer is None:
-        buffer = np.empty((len(times), len(parts)), order="F")
-    values = buffer[: len(times), : len(parts)]
-    tags = tuple(own[0][1].name for own in parts.values())
-    units: dict[str, str] = {}
-    bad, repeats, conflicts = [], 0, 0
-    for name, own, column in zip(tags, parts.values(), values.T, strict=True):
-        if unit := words.one_unit((tag.unit for _, tag in own), f"{place}: {name!r}"):
+    # A lone table's buffer is used again, so that a large file is in memory only once. Its tags move to the
+    # left, so none is overwritten before it is read.
+    if len(tables) == 1 and first.buffer is not None:
+        values = first.buffer[: len(times), : len(parts)]
+    else:
+        values = np.empty((len(times), len(parts)), order="F")
+    names, bad_counts = [], []
+    units = {}
+    repeats = conflicts = 0
+    for tag_parts, column in zip(parts.values(), values.T, strict=True):
+        all_rows, tags = zip(*tag_parts, strict=True)
+        name = tags[0].name
+        names.append(name)
+        unit = single_unit((tag.unit for tag in tags), name, place)
+        if unit:
             units[name] = unit
-        entries = np.concatenate([tag.values for _, tag in own])
-        given = ~np.isnan(entries)
-        entries = entries[given]
-        at = np.concatenate([rows for rows, _ in own])[given]
+        entries = np.concatenate([tag.values for tag in tags])
+        is_entry = ~np.isnan(entries)
+        entries = entries[is_entry]
+        rows = np.concatenate(all_rows)[is_entry]
         column[:] = np.nan
-        column[at] = entries  # NumPy assigns in order, so the last stays.
-        overruled = int((column[at] != entries).sum())
-        conflicts += overruled
-        repeats += len(entries) - overruled - int((~np.isnan(column)).sum())
-        if name not in states and any(tag.states for _, tag in own):
+        column[rows] = entries  # NumPy assigns in order, so the last stays.
+        kept = (column[rows] == entries).sum()
+        conflicts += len(entries) - kept
+        repeats += kept - (~np.isnan(column)).sum()
+        if name not in states and any(tag.states for tag in tags):
             column[is_named_state(column)] = BAD
-        if count := np.count_nonzero(np.isinf(column)):
-            bad.append(f"{name} {count:,}")
+        bad = np.count_nonzero(np.isinf(column))
+        if bad:
+            bad_counts.append(f"{name} {bad:,}")
 
     if repeats:
         notes.append(f"Merged {counted(repeats, 'identical duplicate reading')}.")
@@ -235,38 +258,49 @@ def _merge(tables: Sequence[Contents], notes: list[str]) -> Samples:
         notes.append(
             f"Dropped {counted(conflicts, 'conflicting duplicate reading')}; the last value written counts."
         )
-    if conflicts and not utc:
-        notes.append("If the times are local and cross a clock change, pass `timezone=`.")
-    if bad:
-        notes.append(f"Bad readings, now missing: {listed(bad, 100)}.")
+    if conflicts and not first.utc:
+        notes.append("If the times are local and cross a clock change, set `timezone=`.")
+    if bad_counts:
+        notes.append(f"Bad readings, now missing: {listed(bad_counts, 100)}.")
     return Samples(
         Block(times, values),
-        tags,
-        utc,
+        tuple(names),
+        first.utc,
         units=units,
         notes=tuple(notes),
-        timed=tables[0].timed,
+        timed=first.timed,
         on_change=any(table.on_change for table in tables),
-        offsets_s=frozenset().union(*(table.offsets_s for table in tables)),
+        offsets_s=frozenset(offset for table in tables for offset in table.offsets_s),
         states=states,
     )
 
 
-def _states(parts: _Parts, tables: Sequence[Contents], notes: list[str]) -> dict[str, tuple[str, ...]]:
+def _text_tag_states(
+    parts: _Parts, tables: Sequence[Contents], notes: list[str]
+) -> dict[str, tuple[str, ...]]:
     """Each text tag's states, over all the files. Labels, which have only one, are taken out of `parts`."""
     labels = {fold_tag(label) for table in tables for label in table.labels}
-    states, left_out = {}, []
-    for folded, own in list(parts.items()):
-        named = {state_number(state): state for _, tag in own for state in tag.states}
-        numbers = [tag.values[np.isfinite(tag.values)] for _, tag in own if named and not tag.states]
-        others = set(np.unique(np.concatenate([[], *numbers])).tolist())
-        if not named or not others <= {0, 1}:  # Among another file's numbers, a word is a bad reading.
+    states = {}
+    left_out = []
+    for folded, tag_parts in list(parts.items()):
+        tags = [tag for _, tag in tag_parts]
+        by_number = {state_number(state): state for tag in tags for state in tag.states}
+        if not by_number:
             continue
-        named = {number: ("Off", "On")[int(number)] for number in others} | named
-        if len(named) == 1 and folded in labels:
-            left_out.append(repr(parts.pop(folded)[0][1].name))
+        numbers = {
+            number
+            for tag in tags
+            if not tag.states
+            for number in np.unique(tag.values[np.isfinite(tag.values)])
+        }
+        if not numbers <= {0, 1}:  # Among another file's numbers, a word is a bad reading.
+            continue
+        by_number = {number: "On" if number else "Off" for number in numbers} | by_number
+        if len(by_number) == 1 and folded in labels:
+            left_out.append(repr(tags[0].name))
+            del parts[folded]
         else:
-            states[own[0][1].name] = tuple(sorted(named.values(), key=fold_tag))
+            states[tags[0].name] = tuple(sorted(by_number.values(), key=fold_tag))
     if states:
         kept = [f"{tag} ({listed(names, 6)})" for tag, names in states.items()]
         notes.append(f"Text tags, kept as states: {listed(kept)}.")

@@ -1,8 +1,14 @@
-"""Samples as frames, and frames as CSV or Parquet files."""
+"""Samples as frames, and frames as CSV or Parquet files.
+
+A tag that is logged on change holds its value through no entry, but not through a bad reading. So what we
+write keeps the two apart, while other programs see both as empty.
+"""
 
 import contextlib
+import csv
 import io
 import os
+import re
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,40 +17,63 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from softgauge.core.errors import UserError
 from softgauge.core.files import replacing
-from softgauge.core.signals import BAD, Samples
+from softgauge.core.signals import BAD, Bools, Floats, Samples
 from softgauge.core.states import state_number
 from softgauge.core.times import SECOND, offset_text, time_column
-from softgauge.historian.marks import BAD_CELL, BAD_NAN, header_line, is_bad_nan
-from softgauge.historian.tables.words import FORMULA, not_formula
+from softgauge.historian.words import FORMULA, escape_formula
 
-_PARQUET = (".parquet", ".pq")
-_BAD_WHILE_WRITING = 1.23456789e300
+_BAD_BITS = np.uint64(0x7FF8_0000_0BAD_0BAD)
+"""A bad reading in frames and Parquet: a NaN with a payload, which stays with its row as a frame is cut."""
+BAD_CELL = '""'
+"""A bad reading in CSV: an empty cell in quotes."""
+OUR_HEADER = re.compile(r'(time|(?P<on_change>"time")),(?=[^"]|"[^"]*(,|""))')
+"""How our CSV begins. A log of changes has quotes around `time`.
+
+Other programs that put quotes around empty cells do so around every name too, so they do not match.
+"""
+_BAD_PLACEHOLDER = 1.23456789e300
+"""Arrow cannot write `BAD_CELL` among numbers, so it writes this, which is then replaced."""
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+
+
+def is_bad_nan(values: Floats) -> Bools:
+    """The values that `to_frame` wrote for a bad reading."""
+    return values.view(np.uint64) == _BAD_BITS
 
 
 def to_frame(samples: Samples) -> pd.DataFrame:
-    """`time`, then a column per tag, with bad readings empty. The rest is kept in `attrs`."""
+    """`time`, then a column per tag, with bad readings empty. What else the reader learned is in `attrs`."""
     values = samples.block.values
-    frame = pd.DataFrame(np.where(np.isinf(values), BAD_NAN, values), columns=list(samples.tags), copy=False)
+    marked = np.where(np.isinf(values), _BAD_BITS.view(np.float64), values)
+    frame = pd.DataFrame(marked, columns=list(samples.tags), copy=False)
     for tag, states in samples.states.items():
         names = {state_number(state): state for state in states} | {BAD: "Bad"}
-        frame[tag] = pd.Series(samples.select([tag]).values[:, 0]).map(names).astype("str")
+        frame[tag] = pd.Series(values[:, samples.tags.index(tag)]).map(names).astype("str")
     frame.insert(0, "time", time_column(samples.block.times, samples.utc))
-    frame.attrs = {"units": dict(samples.units), "on_change": samples.on_change, "timed": samples.timed}
-    frame.attrs["states"] = list(samples.states)
+    frame.attrs = {
+        "units": dict(samples.units),
+        "on_change": samples.on_change,
+        "timed": samples.timed,
+        "states": list(samples.states),
+    }
     return frame
 
 
 def check_table_name(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", *_PARQUET):
-        raise UserError(f"{path}: tables are written as CSV or Parquet. End the name in .csv or .parquet.")
+    """Refuse a name that `write_table` has no format for."""
+    if path.suffix.lower() not in (".csv", *_PARQUET_SUFFIXES):
+        raise UserError(
+            "tables are written as CSV or Parquet.", "End the name in .csv or .parquet.", place=str(path)
+        )
 
 
 def written_columns(path: Path) -> list[str]:
     """The names in a file's header, if `write_table` could have written it."""
-    if path.suffix.lower() in _PARQUET:
+    if path.suffix.lower() in _PARQUET_SUFFIXES:
         from pyarrow import parquet
 
         with contextlib.suppress(pa.ArrowInvalid):
@@ -55,12 +84,11 @@ def written_columns(path: Path) -> list[str]:
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write CSV or Parquet, by the suffix. A failure leaves any earlier file as it was."""
-    check_table_name(path := Path(path))
+    path = Path(path)
+    check_table_name(path)
+    write = _write_parquet if path.suffix.lower() in _PARQUET_SUFFIXES else _write_csv
     with replacing(path) as file:
-        if path.suffix.lower() in _PARQUET:
-            _write_parquet(frame, file)
-        else:
-            _write_csv(frame, file)
+        write(frame, file)
 
 
 def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
@@ -68,32 +96,40 @@ def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
 
     table = pa.Table.from_pandas(frame, preserve_index=False)
     for index, (_, series) in enumerate(frame.items()):
-        if series.dtype == np.float64 and (bad := is_bad_nan(series.to_numpy())).any():
-            kept = pa.array(series.to_numpy(), mask=series.isna().to_numpy() & ~bad)
+        if series.dtype == np.float64:  # Arrow has made every NaN null, which loses its payload.
+            values = series.to_numpy()
+            kept = pa.array(values, mask=np.isnan(values) & ~is_bad_nan(values))
             table = table.set_column(index, table.field(index), kept)
     parquet.write_table(table, file)
 
 
 def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
-    names = [not_formula(str(name)) for name in frame.columns]
-    columns = [_column(frame.iloc[:, index]) for index in range(len(names))]
-    table = pa.Table.from_arrays(columns, names=names)
+    names = [escape_formula(str(name)) for name in frame.columns]
+    header = io.StringIO()
+    csv.writer(header).writerow(names)
+    line = header.getvalue().removesuffix("\r\n")
+    if frame.attrs.get("on_change"):
+        line = re.sub("^time,", '"time",', line)
+    file.write(f"{line}\n".encode())
+
+    columns = [_csv_column(series) for _, series in frame.items()]
     # Arrow quotes all text or none, so times and plain words stay bare only if no word needs quotes.
-    texts = [column for column in columns if pa.types.is_large_string(column.type)]  # Not the times.
-    quote = any(pc.any(pc.match_substring_regex(text.unique(), '[,"\r\n]')).as_py() for text in texts)
+    words = [column.unique() for column in columns if pa.types.is_large_string(column.type)]
+    quote = any(pc.any(pc.match_substring_regex(text, '[,"\r\n]')).as_py() for text in words)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quote else "none")
-    file.write(header_line(names, frame.attrs.get("on_change", False)).encode() + b"\n")
-    for batch in table.to_batches(max(1, 1_000_000 // len(names))):
-        pyarrow.csv.write_csv(batch, text := io.BytesIO(), options)
-        file.write(text.getvalue().replace(f",{_BAD_WHILE_WRITING}".encode(), f",{BAD_CELL}".encode()))
+    for batch in pa.table(columns, names).to_batches(1_000_000 // len(names)):
+        text = io.BytesIO()
+        pyarrow.csv.write_csv(batch, text, options)
+        file.write(text.getvalue().replace(f",{_BAD_PLACEHOLDER}".encode(), f",{BAD_CELL}".encode()))
 
 
-def _column(series: pd.Series) -> pa.Array:
-    if pd.api.types.is_datetime64_any_dtype(series):
+def _csv_column(series: pd.Series) -> pa.Array:
+    """A column as Arrow is to write it. Words are `large_string`, and times are `string`."""
+    if is_datetime64_any_dtype(series):
         return _time_text(pd.DatetimeIndex(series))
-    if series.dtype == np.float64 and (bad := is_bad_nan(series.to_numpy())).any():
-        series = series.mask(bad, _BAD_WHILE_WRITING)
-    if pd.api.types.is_numeric_dtype(series):
+    if series.dtype == np.float64:
+        series = series.mask(is_bad_nan(series.to_numpy()), _BAD_PLACEHOLDER)
+    if is_numeric_dtype(series):
         return pa.array(series, from_pandas=True)
     text = pa.array(series.astype("str"), type=pa.large_string(), from_pandas=True)
     return pc.replace_substring_regex(text, FORMULA, r"'\0", max_replacements=1)
@@ -102,13 +138,13 @@ def _column(series: pd.Series) -> pa.Array:
 def _time_text(times: pd.DatetimeIndex) -> pa.Array:
     """ISO times with no more decimals than they need, on their own zone's clock and with its offset."""
     wall = times.tz_localize(None).as_unit("ns")
-    given = wall.dropna().asi8
+    known = wall.dropna().asi8
     sizes = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
-    unit = next(unit for unit, size in sizes.items() if not (given % size).any())
+    unit = next(unit for unit, size in sizes.items() if not (known % size).any())
     text = pa.array(wall.as_unit(unit)).cast(pa.string())
-    if times.tz is not None:
-        codes, offsets = pd.factorize(wall.asi8 - times.as_unit("ns").asi8)
-        text = pc.binary_join_element_wise(
-            text, pa.array([*map(offset_text, offsets)], pa.string()).take(codes), ""
-        )
-    return text
+    if times.tz is None:
+        return text
+    codes, offsets = pd.factorize(wall.asi8 - times.as_unit("ns").asi8)
+    return pc.binary_join_element_wise(
+        text, pa.array([*map(offset_text, offsets)], pa.string()).take(codes), ""
+    )

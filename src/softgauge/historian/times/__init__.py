@@ -1,1 +1,0 @@
-"""From times as they were written to one clock."""
