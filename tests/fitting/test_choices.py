@@ -158,3 +158,13 @@ def test_an_unknown_key_is_refused_with_the_nearest(tmp_path):
     (tmp_path / "plant.toml").write_text('runing = "flow > 1"')
     with pytest.raises(UserError, match=r"plant.toml.*'runing'.*Did you mean 'running'"):
         make_settings(tmp_path / "plant.toml", {"target": "density"})
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("inputs", "flwo"), ("exclude", "flwo"), ("mode", "flwo"), ("valid", "flwo > 1"), ("end", "soon")],
+)
+def test_a_mistyped_value_is_placed_at_its_setting(setting, value):
+    with pytest.raises(UserError) as raised:
+        dataset(plants.plant(200), **{setting: value})
+    assert raised.value.place == f"`{setting}=`"

@@ -120,10 +120,10 @@ def test_a_model_learns_from_the_rows_that_it_gets_in_service():
     frame = plants.plant(900).assign(pump=1)
     frame.loc[100:140, "flow"], frame.loc[200:260, "level"] = np.nan, frame["level"][200]
     frame.loc[[300, 340, 380], "current"], frame.loc[130:135, "pump"] = 900, 0
-    stage = Past(own := dataset(frame.drop(range(500, 530)), running="pump"), NEVER)
-    cleaner = stage.problem(own.wiring, Cleaning("learned", "z-score"), 0.2)[0]
-    learned = cleaner.check_all(stage.filled(own.wiring))
-    served = cleaner.check(cleaner.start_checks(), stage.filled(own.wiring))[1]
+    past = Past(own := dataset(frame.drop(range(500, 530)), running="pump"), NEVER)
+    cleaner = past.problem(own.wiring, Cleaning("learned", "z-score"), 0.2)[0]
+    learned = cleaner.check_all(past.filled(own.wiring))
+    served = cleaner.check(cleaner.start_checks(), past.filled(own.wiring))[1]
     assert all(served.flagged(flag).any() for flag in (Flag.LOST, Flag.FROZEN, Flag.SPIKE))
     np.testing.assert_array_equal(learned.inputs, served.inputs)
     np.testing.assert_array_equal(learned.blind, served.blind.mean(axis=1))

@@ -112,7 +112,7 @@ def _correction(
         learn_scale(training.history[training.running_rows].astype(float), "z-score"),
         None if blend.ruled else learned.formula,  # Constants that moved in service could break a rule.
         float(typical.mean()),
-        3 * (blend.high - blend.low),
+        3 * (blend.high - blend.low),  # Only a failed tag takes the formula this far from the mean.
         training.mode,
         blend.ruled,
     )

@@ -39,6 +39,7 @@ _FORECAST_EXAMPLES = 1000
 _FORECAST_FEATURES = 100
 """These two keep the ridge regression that judges the target quick, since it is fitted for each warp."""
 _SIGNIFICANT_Z = 3.0
+"""Keeping a gross error does more harm than losing an excursion, so the evidence must be strong."""
 _WARP_GAPS = np.geomspace(1, 1e-3, 7)
 """How far a warp's limit may lie beyond the last result, as a share of that one's distance to the median."""
 _WARP_GAIN = 0.4
@@ -235,9 +236,8 @@ def _unexplained_gross_errors(training: TrainingSet) -> Bools:
     departure = departures(values)
     # The forecast's z-score in the direction in which each result departs.
     agreement = np.zeros(len(values))
-    agreement[sampled] = (
-        np.sign(departure[sampled]) * (forecast - np.median(forecast)) / (forecast.std() or 1)
-    )
+    agreement[sampled] = (forecast - np.median(forecast)) / (forecast.std() or 1)
+    agreement *= np.sign(departure)
     # Neighbouring results have the same inputs, so a run of far ones gives one z-score (Stouffer's method).
     by_run = [agreement[start:stop].mean() for start, stop in true_runs(far)]
     if sum(by_run) / np.sqrt(len(by_run)) < _SIGNIFICANT_Z:

@@ -1,7 +1,7 @@
 """What a method learns from: a history of cleaned inputs, and examples that pair results with rows of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,9 +17,10 @@ from softgauge.models.blend import Model
 from softgauge.models.windows import Spans
 
 FOLDS = 5
+"""Each fit then has four fifths of the examples, and a member costs six fits."""
 _MOST_PURGED_ROWS = 64
 """Training examples this near a validation block share its slow errors, and would flatter the model."""
-_PURGED_SHARE = 8 * FOLDS
+_EXAMPLES_PER_PURGED_ROW = 8 * FOLDS
 """The purge on each side is at most an eighth of a block, so that short data keeps most of its examples."""
 _OLDEST_WEIGHT = 0.25
 """The oldest example's weight beside the newest one's, since plants drift."""
@@ -138,7 +139,9 @@ class TrainingSet:
         """Purged cross-validation: each block of time validates in turn, and its neighbours do not train."""
         if not len(self):
             return []
-        purge = min(_MOST_PURGED_ROWS, min(self.ends[-1] - self.ends[0], len(self)) // _PURGED_SHARE)
+        purge = min(
+            _MOST_PURGED_ROWS, min(self.ends[-1] - self.ends[0], len(self)) // _EXAMPLES_PER_PURGED_ROW
+        )
         folds = []
         for valid in np.array_split(np.arange(len(self)), min(count or self.blocks, len(self))):
             first, last = self.ends[valid[[0, -1]]]
@@ -149,11 +152,20 @@ class TrainingSet:
         """Weights [examples] that rise geometrically to 1 at the newest."""
         return _OLDEST_WEIGHT ** np.linspace(1, 0, len(self))
 
+    def weights(self, examples: Selection) -> Floats:
+        """The `recency` of some examples, scaled to add up to 1."""
+        weights = self.recency()[examples]
+        return weights / weights.sum()
+
+    def out_of_block(self, models: Sequence[Model]) -> Floats:
+        """Each example's estimate by the model that left its block out, from one per `folds_and_whole`."""
+        pairs = zip(models, folds_and_whole(self), strict=True)
+        return np.concatenate([self.estimates(model, valid) for model, (_, valid) in pairs])
+
     def error(self, estimates: Floats) -> Floats:
         """The RMSE, weighted by recency, of scaled estimates [..., n] of the latest n examples."""
-        first = len(self) - estimates.shape[-1]
-        squares = (estimates - self.targets[first:]) ** 2
-        return np.sqrt(np.average(squares, axis=-1, weights=self.recency()[first:]))
+        latest = slice(-estimates.shape[-1], None)
+        return np.sqrt((estimates - self.targets[latest]) ** 2 @ self.weights(latest))
 
     def thinned(self, most: int) -> "TrainingSet":
         """The set with at most so many examples, evenly spread. Neighbours in dense data add little."""

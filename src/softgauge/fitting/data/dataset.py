@@ -64,103 +64,153 @@ class Dataset:
         results = self.grid.on_rows(self.measured)
         return results[results.sampled >= self.test_from]
 
+    def noting(self, note: str) -> "Dataset":
+        return replace(self, notes=(*self.notes, note))
+
 
 def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dataset:
     """The dataset that the settings choose, with the last `test_share` of its results as the test period."""
     from softgauge.fitting.recipes import named_recipe  # Slow to import, and an evaluation does without.
 
     recipe = named_recipe(settings.recipe)
-    lab = sources.lab
-    target = match_tag(settings.target, sources.samples.tags)
-    if not target and lab is None:
-        if not settings.has_formula:
-            with mistakes_in("target"):
-                find_tag(settings.target, sources.samples.tags)  # It raises, and offers the nearest names.
-        lab = NO_RESULTS
-    target = target or settings.target
-    wiring = make_wiring(sources.samples, target, settings, recipe.finds_mode)
-    ruled_tags(settings, wiring, sources.samples)  # A mistake in the rules is refused before any work.
+    dataset = _with_rows(sources, settings, test_share, recipe.finds_mode)
+    dataset = _with_usable_results(dataset, settings)
+    usable_count = len(dataset.measured)
+    dataset = _with_valid_results(dataset, settings, test_share)
+    target = dataset.target
+    values = dataset.measured.values
 
-    # The rows, and when the plant runs.
-    notes = [*sources.samples.notes, *(lab.notes if lab else ())]
-    samples = _chosen_samples(sources, settings, wiring, notes)
-    sources = replace(sources, samples=samples)
-    grid, fill, rows = _on_grid(samples, wiring, sources.reading.period)
-    measured = target_column(samples, target, wiring.tags, grid) if lab is None else lab
-    detected: dict[str, str] = {}
-    early = grid.on_rows(_early(measured, test_share))
-    running = settings.running or find_running(rows, wiring.inputs, early, grid.period)
-    rows = _without_inputs(rows)
-    if running and not settings.running:
-        detected["running"] = running
-        wiring = make_wiring(samples, target, settings.model_copy(update=detected), recipe.finds_mode)
-        rows = _without_inputs(fill_span(wiring, grid, fill, samples, rows.times, rows.first))
-    notes.insert(0, _running_note(rows, running, "running" in detected))
-
-    # The results that fall on a running row, within the span of the inputs' entries.
-    usable_rows = rows.running == 1
-    entry_times = grid.row_time(samples.block.times[samples.has_entry(wiring.tags)])
-    if len(entry_times):
-        usable_rows &= (rows.times >= entry_times[0]) & (rows.times <= entry_times[-1])
-    usable = grid.on_rows(measured).last_rows(rows.times, usable_rows, grid.period)[1]
-    if lab:
-        usable &= _chosen_times(lab.middles, settings, sources.time)
-        if not usable.all():
-            notes.append(
-                f"{(~usable).sum()} lab results fall outside the chosen, running rows and are not used."
-            )
-    measured = one_per_row(measured[usable], grid)
-
-    # Of those, the valid ones.
-    condition = settings.valid or find_valid(target, _early(measured, test_share).values)
-    if condition and not settings.valid:
-        detected["valid"] = condition
-    with mistakes_in("valid"):
-        valid = valid_results(condition, target, measured, samples, grid, wiring.derived)
-    if not valid.all():
-        note = (
-            f"{(~valid).sum():,} values of {target} fail {condition}, and are neither learned from nor "
-            "tested on."
-        )
-        if not settings.valid:
-            note += " They stand apart at zero, as when a meter is off."
-            note += " If they are true, give `valid=` the word always."
-        notes.append(note)
-        measured = measured[valid]
-
-    if settings.bounds and len(measured):  # Noise may put some results beyond the bounds, but not half.
-        median = np.median(measured.values)
+    if settings.bounds and len(values):  # Noise may put some results beyond the bounds, but not half.
+        median = np.median(values)
         if median != np.clip(median, *settings.bounds):
             raise UserError(
                 f"{target!r} is usually {median:g}, which is outside `bounds=`.", "Give them in its unit."
             )
-
-    test_from = NEVER
-    if len(measured) >= FEWEST_RESULTS:
-        test_from = _test_start(measured, grid, test_share)
-        in_training = grid.result_time(measured.sampled) < test_from
-        if len(np.unique(measured.values[in_training])) < 2:
-            raise UserError(
-                f"{target!r} is constant at {measured.values[0]:g} before the test period, so there is "
-                "nothing to learn.",
-                "Check the tag, or export a span in which it moves.",
-            )
-        if lab is None:
-            measured = _without_holds(measured, in_training, target, notes)
-    elif recipe.needs_results or not settings.has_formula:
-        raise UserError(
-            f"{target!r} has {len(measured)} values on usable rows: too few, as a fit needs "
-            f"{FEWEST_RESULTS}. The plant data runs {span_of(samples)}.",
-            "Give more results in that span.",
-            "Or start from `formula=` or `pump=`, with the default recipe.",
-            *([] if valid.all() else [f"Only those with {condition} count: check `valid=`."]),
+    if len(values) >= FEWEST_RESULTS:
+        return _with_test_period(dataset, test_share)
+    if settings.has_formula and not recipe.needs_results:
+        return dataset
+    remedies = [
+        "Give more results in that span.",
+        "Or start from `formula=` or `pump=`, with the default recipe.",
+    ]
+    if len(values) < usable_count:
+        remedies.append(
+            f"Only those with {settings.valid or dataset.detected['valid']} count: check `valid=`."
         )
-    return Dataset(target, sources, wiring, grid, fill, rows, measured, test_from, tuple(notes), detected)
+    raise UserError(
+        f"{target!r} has {len(values)} values on usable rows: too few, as a fit needs {FEWEST_RESULTS}. "
+        f"The plant data runs {span_of(dataset.samples)}.",
+        *remedies,
+    )
+
+
+def _with_rows(sources: Sources, settings: Settings, test_share: float, finds_mode: bool) -> Dataset:
+    """The chosen samples on their grid, with when the plant runs. It still has all results, and no test."""
+    samples = sources.samples
+    lab = sources.lab
+    target = match_tag(settings.target, samples.tags) or settings.target
+    if lab is None and target not in samples.tags:
+        if not settings.has_formula:
+            with mistakes_in("target"):
+                find_tag(target, samples.tags)  # It raises, and offers the nearest names.
+        lab = NO_RESULTS
+    wiring = make_wiring(samples, target, settings, finds_mode)
+    ruled_tags(settings, wiring, samples)  # A mistake in the rules is refused before any work.
+
+    notes = [*samples.notes, *(lab.notes if lab else ())]
+    samples = _chosen_samples(sources, settings, wiring, notes)
+    grid, fill, rows = _on_grid(samples, wiring, sources.reading.period)
+    measured = target_column(samples, target, wiring.tags, grid) if lab is None else lab
+    early = grid.on_rows(_early(measured, test_share))
+    running = settings.running or find_running(rows, wiring.inputs, early, grid.period)
+    rows = _without_inputs(rows)
+    detected = {"running": running} if running and not settings.running else {}
+    if detected:
+        wiring = make_wiring(samples, target, settings.model_copy(update=detected), finds_mode)
+        rows = _without_inputs(fill_span(wiring, grid, fill, samples, rows.times, rows.first))
+    notes.insert(0, _running_note(rows, running, bool(detected)))
+    sources = replace(sources, samples=samples)
+    return Dataset(target, sources, wiring, grid, fill, rows, measured, NEVER, tuple(notes), detected)
+
+
+def _with_usable_results(dataset: Dataset, settings: Settings) -> Dataset:
+    """Only the results that fall on a running row within the span of the inputs' entries, and one per row."""
+    grid = dataset.grid
+    rows = dataset.rows
+    measured = dataset.measured
+    usable_rows = rows.running == 1
+    entry_times = grid.row_time(dataset.samples.block.times[dataset.samples.has_entry(dataset.wiring.tags)])
+    if len(entry_times):
+        usable_rows &= (rows.times >= entry_times[0]) & (rows.times <= entry_times[-1])
+    usable = grid.on_rows(measured).last_rows(rows.times, usable_rows, grid.period)[1]
+    if dataset.sources.lab:
+        usable &= _chosen_times(measured.middles, settings, dataset.sources.time)
+        if not usable.all():
+            dataset = dataset.noting(
+                f"{(~usable).sum()} lab results fall outside the chosen, running rows and are not used."
+            )
+    return replace(dataset, measured=one_per_row(measured[usable], grid))
+
+
+def _with_valid_results(dataset: Dataset, settings: Settings, test_share: float) -> Dataset:
+    """Only the results that meet `valid=`, or else a condition that is detected for a meter that was off."""
+    target = dataset.target
+    measured = dataset.measured
+    condition = settings.valid or find_valid(target, _early(measured, test_share).values)
+    with mistakes_in("valid"):
+        valid = valid_results(
+            condition, target, measured, dataset.samples, dataset.grid, dataset.wiring.derived
+        )
+    note = (
+        f"{(~valid).sum():,} values of {target} fail {condition}, and are neither learned from nor tested on."
+    )
+    if condition and not settings.valid:
+        dataset = replace(dataset, detected=dataset.detected | {"valid": condition})
+        note += " They stand apart at zero, as when a meter is off."
+        note += " If they are true, give `valid=` the word always."
+    return dataset if valid.all() else replace(dataset.noting(note), measured=measured[valid])
+
+
+def _with_test_period(dataset: Dataset, test_share: float) -> Dataset:
+    """Set the last results apart. Gross errors do not count toward their share."""
+    measured = dataset.measured
+    sound = measured[~gross_errors(measured.values) | meter_off(measured.values)]
+    count = min(max(_FEWEST_TESTED, round(test_share * len(sound))), len(sound) // 2)
+    dataset = replace(dataset, test_from=first_row(sound[-count:], dataset.grid))
+    in_training = dataset.grid.result_time(measured.sampled) < dataset.test_from
+    if len(np.unique(measured.values[in_training])) < 2:
+        raise UserError(
+            f"{dataset.target!r} is constant at {measured.values[0]:g} before the test period, so there is "
+            "nothing to learn.",
+            "Check the tag, or export a span in which it moves.",
+        )
+    return _without_holds(dataset, in_training) if dataset.sources.lab is None else dataset
+
+
+def _without_holds(dataset: Dataset, in_training: Bools) -> Dataset:
+    """Only the real results of a logged target that was held or interpolated between them.
+
+    The training period alone decides whether it was, so that test values cannot change what is learned.
+    """
+    measured = dataset.measured
+    real, note = real_results(measured.sampled[in_training], measured.values[in_training])
+    if note is None:
+        return dataset
+    if real.sum() < _FEWEST_REAL_RESULTS:
+        return dataset.noting(
+            f"{dataset.target} looks held or interpolated between only {real.sum()} training results, too "
+            "few to train on alone. Every row is used, so the counts overstate the evidence."
+        )
+    real_in_test = real_results(measured.sampled, measured.values)[0][~in_training]
+    dataset = dataset.noting(f"{dataset.target}, in the training period: {note}")
+    return replace(dataset, measured=measured[np.r_[real, real_in_test]])
 
 
 def _on_grid(samples: Samples, wiring: Wiring, period: str | None) -> tuple[Grid, ForwardFill, Filled]:
-    """The grid, the forward fill, and all rows. The first two are learned clear of the test period."""
+    """The grid, the forward fill, and all rows. The first two are learned from the first 70% alone."""
     times = samples.block.times
+    # That is clear of the test period, whose start is not known yet.
     early = replace(samples, block=samples.block[: max(2, len(times) * 7 // 10)]).select(wiring.tags)
     grid = learn_grid(early[:_GRID_ROWS], samples.on_change, parse_duration(period) if period else None)
     fill = learn_fill(grid.rows_of(early)[0], grid.period, samples.on_change)
@@ -193,32 +243,6 @@ def _running_note(rows: Filled, condition: str | None, is_detected: bool) -> str
     return f"The plant runs when {condition}, and is stopped in {share}."
 
 
-def _test_start(measured: LabResults, grid: Grid, test_share: float) -> int:
-    """The time of the test period's first row. Gross errors do not count toward its share of the results."""
-    sound = measured[~gross_errors(measured.values) | meter_off(measured.values)]
-    count = min(max(_FEWEST_TESTED, round(test_share * len(sound))), len(sound) // 2)
-    return first_row(sound[-count:], grid)
-
-
-def _without_holds(measured: LabResults, in_training: Bools, target: str, notes: list[str]) -> LabResults:
-    """Only the real results of a logged target that was held or interpolated between them.
-
-    The training period alone decides whether it was, so that test values cannot change what is learned.
-    """
-    real, note = real_results(measured.sampled[in_training], measured.values[in_training])
-    if note is None:
-        return measured
-    if real.sum() < _FEWEST_REAL_RESULTS:
-        notes.append(
-            f"{target} looks held or interpolated between only {real.sum()} training results, too few to "
-            "train on alone. Every row is used, so the counts overstate the evidence."
-        )
-        return measured
-    notes.append(f"{target}, in the training period: {note}")
-    real_in_test = real_results(measured.sampled, measured.values)[0][~in_training]
-    return measured[np.r_[real, real_in_test]]
-
-
 def _chosen_samples(sources: Sources, settings: Settings, wiring: Wiring, notes: list[str]) -> Samples:
     """The samples that `start=`, `end=` and `skip=` leave, less those with stray timestamps."""
     samples = sources.samples
@@ -236,8 +260,10 @@ def _chosen_samples(sources: Sources, settings: Settings, wiring: Wiring, notes:
 
 
 def _chosen_times(times: Ints, settings: Settings, read: ReadTime) -> Bools:
-    with mistakes_in("start"):
-        chosen = times >= (read(settings.start, False) if settings.start else times)
+    chosen = np.ones(len(times), bool)
+    if settings.start:
+        with mistakes_in("start"):
+            chosen &= times >= read(settings.start, False)
     if settings.end:
         with mistakes_in("end"):
             chosen &= times < read(settings.end, True)

@@ -96,11 +96,8 @@ def _made_from_target_alone(tag: Floats, target: Floats) -> str | None:
     if unexplained < _LATE_FOLLOWER:
         target_moves, recent_target = _moves_and_past(target)
         target_noise = _unexplained(target_moves, target_past, recent_target)
-        return (
-            "made from the target's past values"
-            if target_noise > max(_FORESEEABLE, 2 * unexplained)
-            else None
-        )
+        has_noise = target_noise > max(_FORESEEABLE, 2 * unexplained)
+        return "made from the target's past values" if has_noise else None
     target_lags_tag = _roughness(target) < min(_NOISY, _SMOOTHER * _roughness(tag))
     if not target_lags_tag and _unexplained(moves, np.c_[target, target_past], own_past) < _FOLLOWER:
         return "made from the target, as a filter's or a controller's output is"

@@ -143,7 +143,7 @@ def _useless(training: TrainingSet, columns: list[int]) -> set[int]:
     """The `columns` whose loss raises the out-of-block error of neither a linear nor a tree model."""
     folds = training.folds()
     by_family: list[Sequence[Linear | Trees]] = [
-        cross_fit_linear(training, detrend=False).fold_models,
+        cross_fit_linear(training, detrend=False).models[:-1],
         list(fit_trees(training, folds, seed=0, rounds=40)),
     ]
     helps = np.zeros(len(columns), bool)

@@ -69,6 +69,8 @@ def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults, perio
     has_row = results.last_rows(rows.times, np.ones(len(off), bool), period)[1]
     off_results = has_row & meter_off(results.values)
     true_results = has_row & ~off_results
+    # So many tags off are most of those that ever are, and a fair part of all.
+    plant_wide = max(2, _MOST * len(limits), (1 - _MOST) * len(tags))
 
     stops = []
     for together in _off_together(sample):
@@ -78,21 +80,16 @@ def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults, perio
         in_stop = ~results.last_rows(rows.times, ~stopped, period)[1]  # For a composite, all of its span.
         results_per_row = (true_results & ~in_stop).sum() / (~stopped).sum()
         strays = (true_results & in_stop).sum()
-        results_pause = strays <= 1 + _STRAY_SHARE * min(
-            results_per_row * stopped.sum(), true_results.sum() / 2
-        )
+        results_missed = min(results_per_row * stopped.sum(), true_results.sum() / 2)
+        results_pause = strays <= 1 + _STRAY_SHARE * results_missed
         results_pause |= strays <= _FEW_STRAYS and tags_off > len(tags) / 2
         target_off = (off_results & in_stop).sum() >= _FEWEST_OFF_RESULTS
         # Sparse results prove nothing by their absence: a crusher may stand at night, when nobody samples.
-        plant_wide = results_per_row > _DENSE or tags_off >= max(
-            2, _MOST * len(limits), (1 - _MOST) * len(tags)
-        )
-        # Results need not pause if nearly all is off, since a gauge may go on reading in a standing pipe.
-        all_idle = tags_off > max(1, _MOST * len(tags))
+        is_telling = results_per_row > _DENSE or tags_off >= plant_wide
         sampled_stop = thin(stopped, _MOST_ROWS)
-        if all_idle or (
-            results_pause and (target_off or (plant_wide and not _has_standby(sample, sampled_stop)))
-        ):
+        is_stop = results_pause and (target_off or (is_telling and not _has_standby(sample, sampled_stop)))
+        # Results need not pause if nearly all is off, since a gauge may go on reading in a standing pipe.
+        if is_stop or tags_off > max(1, _MOST * len(tags)):
             stops.append(_Stop(witnesses, sampled_stop, sampled_stop.sum() * tags_off))
     whole = [stop for stop in stops if not any(stop.is_part_of(other) for other in stops)]
     if not whole:

@@ -13,7 +13,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.samples import find_tag
 from softgauge.fitting import FEW_RESULTS, LEAST_VARIANCE, PLENTY, thin
 from softgauge.fitting.data.inputs import parsed_formula
-from softgauge.fitting.families import Chosen, CrossFit, Fits
+from softgauge.fitting.families import CrossFit, Fits
 from softgauge.fitting.method import Resources
 from softgauge.fitting.settings import Pump, Settings
 from softgauge.fitting.training_set import TrainingSet, folds_and_whole
@@ -24,6 +24,7 @@ _REFUTED = 1.25
 _PRIOR_RESULTS = 3
 """The first guess of the noise counts as much as this many results."""
 _SMOOTHING_ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+"""The lengths of trailing mean that are tried for a pump's formula."""
 _NO_LOAD_OF_RATED = 0.35
 _NO_LOAD_OF_USUAL = 0.45
 """An induction motor's magnetising current, as a share of its rated current and of its usual one."""
@@ -39,7 +40,7 @@ class FormulaFit(CrossFit[Formula]):
     """The formula as refined for each of `folds_and_whole`."""
 
 
-def members(training: TrainingSet, resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
+def members(training: TrainingSet, resources: Resources, *_: object) -> Fits:
     """The member "formula", if there is one and the results do not refute it."""
     fit = cross_fit_formula(training, resources.settings)
     return {"formula": fit} if fit else {}
@@ -50,10 +51,8 @@ def cross_fit_formula(training: TrainingSet, settings: Settings) -> FormulaFit |
     prior = prior_formula(training, settings)
     if prior is None:
         return None
-    folds = folds_and_whole(training)
-    by_fold = tuple(_refined(prior, training, train) for train, _ in folds)
-    pairs = zip(by_fold, folds, strict=True)
-    estimates = np.concatenate([training.estimates(formula, valid) for formula, (_, valid) in pairs])
+    by_fold = tuple(_refined(prior, training, train) for train, _ in folds_and_whole(training))
+    estimates = training.out_of_block(by_fold)
     if len(training) >= FEW_RESULTS and training.error(estimates) > _REFUTED * training.targets.std():
         return None
     return FormulaFit(by_fold[-1], estimates, by_fold)
@@ -86,9 +85,9 @@ def _refined(prior: Formula, training: TrainingSet, train: Ints) -> Formula:
         return np.r_[np.arcsinh(errors(z) / noise / 2) * 2 * weight, z]
 
     z = np.zeros(len(prior.constants))
-    noise = prior_noise = (
-        float(prior.estimate(training.history, training.running_rows).std()) / 3 + LEAST_VARIANCE
-    )
+    # Before any result, the formula is taken to err by a third of its own spread.
+    prior_noise = float(prior.estimate(training.history, training.running_rows).std()) / 3 + LEAST_VARIANCE
+    noise = prior_noise
     for _ in range(3):
         z = least_squares(residuals, z).x
         noise = np.sqrt(

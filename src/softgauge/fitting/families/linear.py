@@ -17,8 +17,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from softgauge.core.arrays import Floats, Floats32, Ints
 from softgauge.fitting import EPSILON, PLENTY, SAMPLE_SIZE
-from softgauge.fitting.families import Chosen, CrossFit, Fits
-from softgauge.fitting.method import Resources
+from softgauge.fitting.families import CrossFit
 from softgauge.fitting.training_set import Fold, TrainingSet, folds_and_whole
 from softgauge.models.windows import Linear, Spans, widening_spans
 
@@ -29,6 +28,8 @@ _SPARSE_SIZES = (1, 2, 3, 5, 8, 12, 20, 32)
 _SPARSE_PENALTIES = (1e-3, 0.03, 0.3)
 _TEMPERATURE = 0.05
 """A candidate whose RMSE is 5% above the best one's gets 1/e of its weight."""
+_LEAST_NOISE = 1e-4
+"""A floor for the target's variance in a fold, so that a flat stretch still has a penalty."""
 
 # A regression's work grows with the square of its features, which these bound.
 _RIDGE_FEATURES = 800
@@ -42,32 +43,23 @@ _Detrending = tuple[float, float]
 It stops a slow drift of the target from being pinned on whichever input drifted too.
 """
 _NO_DETRENDING = (0.0, 1.0)
-_QUICK_DETRENDING = (0.95, 10.0)
+_QUICK_DETRENDING = (0.95, 10.0)  # Close to a regression on changes, yet it keeps a little of the level.
 
 
 @dataclass(frozen=True)
 class LinearFit(CrossFit[Linear]):
     """A linear member, with the fits that others build on."""
 
-    fold_models: tuple[Linear, ...]
+    models: list[Linear]
+    """One for each of `folds_and_whole`."""
     by_fold: Floats
-    """Every example's estimate [folds + 1, examples] by each of `fold_models`, and lastly by `model`."""
-
-
-def ridge_member(training: TrainingSet, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
-    """The member "linear"."""
-    return {"linear": cross_fit_linear(training)}
-
-
-def sparse_member(training: TrainingSet, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
-    """The member "sparse"."""
-    return {"sparse": _cross_fit_sparse(training)}
+    """Every example's estimate [folds + 1, examples] by each of `models`."""
 
 
 def cross_fit_linear(
     training: TrainingSet, detrend: bool = True, most_features: int = _RIDGE_FEATURES
 ) -> LinearFit:
-    """The average of the ridge regressions."""
+    """The member "linear": the average of the ridge regressions."""
     if training.inputs > _MOST_INPUTS:  # A ridge gives little weight to any but the leading components.
         from sklearn.utils.extmath import randomized_svd
 
@@ -81,23 +73,22 @@ def cross_fit_linear(
     prior_variances = np.log2(np.add(spans.oldest, 1) / np.add(spans.newest, 1)).repeat(training.inputs)
     slow_detrending = (0.9, len(training) / 20)
     detrendings = [_NO_DETRENDING, slow_detrending, _QUICK_DETRENDING] if detrend else [_NO_DETRENDING]
-    return _averaged(
-        training, spans, detrendings, _RIDGE_PENALTIES, partial(_ridge_weights, sizes, prior_variances)
-    )
+    solve = partial(_ridge_weights, sizes, prior_variances)
+    return _averaged(training, spans, detrendings, _RIDGE_PENALTIES, solve)
 
 
-def _cross_fit_sparse(training: TrainingSet) -> LinearFit:
+def cross_fit_sparse(training: TrainingSet) -> LinearFit:
+    """The member "sparse": the average of the forward selections."""
     if training.inputs > _MOST_INPUTS:  # Only the inputs with a mean that best matches the target go on.
         sample = training.thinned(SAMPLE_SIZE)
         means = sample.means(_finest_spans(sample, 0))
-        match = np.abs((sample.targets - sample.targets.mean()) @ means) / (means.std(axis=0) + 1e-9)
+        match = np.abs((sample.targets - sample.targets.mean()) @ means) / (means.std(axis=0) + EPSILON)
         best = np.argsort(-match.reshape(-1, training.inputs).max(axis=0), kind="stable")[:_MOST_INPUTS]
         axes = (best[:, None] == np.arange(training.inputs)).astype(np.float32)
-        return _on_axes(axes, training, _cross_fit_sparse)
+        return _on_axes(axes, training, cross_fit_sparse)
     spans = _finest_spans(training, _SPARSE_FEATURES)
-    return _averaged(
-        training, spans, [_NO_DETRENDING, _QUICK_DETRENDING], _SPARSE_PENALTIES, _forward_weights
-    )
+    detrendings = [_NO_DETRENDING, _QUICK_DETRENDING]
+    return _averaged(training, spans, detrendings, _SPARSE_PENALTIES, _forward_weights)
 
 
 def _on_axes(
@@ -105,11 +96,10 @@ def _on_axes(
 ) -> LinearFit:
     """Fit on the mixtures `axes` [fewer, inputs] of the inputs, and give filters of the inputs themselves."""
     fit = cross_fit(replace(training, history=training.history @ axes.T))
-    *fold_models, model = (
-        replace(mixed, weights=(mixed.weights.reshape(-1, len(axes)) @ axes).ravel())
-        for mixed in (*fit.fold_models, fit.model)
-    )
-    return replace(fit, model=model, fold_models=tuple(fold_models))
+    models = [
+        replace(mixed, weights=(mixed.weights.reshape(-1, len(axes)) @ axes).ravel()) for mixed in fit.models
+    ]
+    return replace(fit, model=models[-1], models=models)
 
 
 def _finest_spans(training: TrainingSet, most_features: int) -> Spans:
@@ -137,25 +127,13 @@ def _averaged(
     table = np.c_[training.means(spans), training.targets.astype(np.float32)]
     features = table[:, :-1]
     folds = folds_and_whole(training)
-    recency = training.recency()
-
-    def candidates(covariance: Floats) -> Floats:
-        return np.vstack(
-            [solve(covariance, penalty * max(covariance[-1, -1], 1e-4)) for penalty in penalties]
-        )
-
-    weights = np.hstack(  # [folds, candidates, features]
-        [
-            [
-                candidates(covariance)
-                for covariance in _covariances(_detrended(table, *detrending), recency, folds)
-            ]
-            for detrending in detrendings
-        ]
-    )
-    means = np.array(
-        [np.einsum("e,ec", recency[train] / recency[train].sum(), table[train]) for train, _ in folds]
-    )
+    solutions = []
+    for detrending in detrendings:
+        covariances = _covariances(_detrended(table, *detrending), training.recency(), folds)
+        for penalty in penalties:
+            solutions.append([solve(fold, penalty * max(fold[-1, -1], _LEAST_NOISE)) for fold in covariances])
+    weights = np.hstack(solutions)  # [folds, candidates, features]
+    means = np.array([np.einsum("e,ec", training.weights(train), table[train]) for train, _ in folds])
     biases = means[:, -1:] - np.einsum("fcd,fd->fc", weights, means[:, :-1])  # [folds, candidates]
     out_of_block = np.hstack(
         [weights[fold] @ features[valid].T + biases[fold, :, None] for fold, (_, valid) in enumerate(folds)]
@@ -167,22 +145,19 @@ def _averaged(
     weights = shares @ weights
     biases = biases @ shares
     by_fold = np.einsum("fd,ed->fe", weights, features) + biases[:, None]  # It makes no copy in double.
-    *fold_models, model = map(partial(Linear, spans), weights, biases.tolist())
-    return LinearFit(model, shares @ out_of_block, tuple(fold_models), by_fold)
-
-
-def low_pass(series: Floats | Floats32, pole: float | np.float32) -> Floats:
-    """A first-order lag along the first axis, from rest: y[t] = pole * y[t-1] + (1 - pole) * x[t]."""
-    from scipy.signal import lfilter  # Slow to import, and a survey of the tags has no need of it.
-
-    return lfilter([1 - pole], np.array([1, -pole], type(pole)), series, axis=0, zi=pole * series[:1])[0]
+    models = [Linear(spans, *fold) for fold in zip(weights, biases.tolist(), strict=True)]
+    return LinearFit(models[-1], shares @ out_of_block, models, by_fold)
 
 
 def _detrended(table: Floats32, share: float, half_life: float) -> Floats32:
-    """Each row less a share of the exponentially weighted mean of the rows before it."""
+    """Each row x[t] less a share of the level before it: level[t] = p level[t-1] + (1 - p) x[t-1]."""
     if not share:
         return table
-    levels = low_pass(np.vstack([table[:1], table[:-1]]), np.float32(0.5 ** (1 / half_life)))
+    from scipy.signal import lfilter  # Slow to import, and a survey of the tags has no need of it.
+
+    pole = np.float32(0.5 ** (1 / half_life))  # Single precision halves the memory.
+    numerator, denominator = np.array([[0, 1 - pole], [1, -pole]], np.float32)
+    levels = lfilter(numerator, denominator, table, axis=0, zi=table[:1])[0]
     levels *= share
     return np.subtract(table, levels, out=levels)
 
@@ -197,7 +172,8 @@ def _covariances(table: Floats32, weights: Floats, folds: list[Fold]) -> list[Fl
         """The weighted sums of products of the columns and a constant, from a few rows at a time."""
         sums = np.zeros((table.shape[1] + 1,) * 2)
         for rows in np.array_split(examples, 1 + len(examples) // SAMPLE_SIZE):
-            scaled = np.c_[table[rows], np.ones(len(rows))] * np.sqrt(weights[rows, None])
+            scaled = np.c_[table[rows], np.ones(len(rows))]
+            scaled *= np.sqrt(weights[rows, None])
             sums += scaled.T @ scaled
         return sums
 

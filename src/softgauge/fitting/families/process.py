@@ -7,7 +7,7 @@ lag's relevance is set by the marginal likelihood, which finds the few tags that
 import numpy as np
 
 from softgauge.core.arrays import Floats, Ints
-from softgauge.fitting.families import Chosen, Fits, joined_folds
+from softgauge.fitting.families import Chosen, CrossFit, Fits
 from softgauge.fitting.families.formula import FormulaFit
 from softgauge.fitting.method import Resources
 from softgauge.fitting.training_set import TrainingSet, folds_and_whole
@@ -43,13 +43,12 @@ def members(training: TrainingSet, _resources: Resources, earlier: Fits, _chosen
         shared_kernel = _tuned_kernel(
             training, spans, *_observed(training, spans, folds[-1][0], formulas[-1])
         )
-    fits = []
-    for (train, valid), formula in zip(folds, formulas, strict=True):
+    models = []
+    for (train, _), formula in zip(folds, formulas, strict=True):
         points, residuals = _observed(training, spans, train, formula)
         kernel = shared_kernel or _tuned_kernel(training, spans, points, residuals)
-        model = _posterior(kernel, points, residuals, spans, training.mode, formula)
-        fits.append((model, training.estimates(model, valid)))
-    return {"process": joined_folds(fits)}
+        models.append(_posterior(kernel, points, residuals, spans, training.mode, formula))
+    return {"process": CrossFit(models[-1], training.out_of_block(models))}
 
 
 def _observed(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from softgauge.fitting import PLENTY, thin
-from softgauge.fitting.families import Chosen, Fits, joined_folds
+from softgauge.fitting.families import CrossFit, Fits
 from softgauge.fitting.method import Resources
 from softgauge.fitting.training_set import Fold, TrainingSet, folds_and_whole
 from softgauge.models.trees import Trees, grow_trees
@@ -16,15 +16,15 @@ _MOST_EXAMPLES = 4000
 _STAGE = "Fitting the trees"
 
 
-def members(training: TrainingSet, resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
+def members(training: TrainingSet, resources: Resources, *_: object) -> Fits:
     """The member "trees"."""
     folds = folds_and_whole(training)
-    fits = []
+    models = []
     resources.progress(_STAGE, 0, len(folds))
-    for (_, valid), trees in zip(folds, fit_trees(training, folds, resources.settings.seed), strict=True):
-        fits.append((trees, training.estimates(trees, valid)))
-        resources.progress(_STAGE, len(fits), len(folds))
-    return {"trees": joined_folds(fits)}
+    for model in fit_trees(training, folds, resources.settings.seed):
+        models.append(model)
+        resources.progress(_STAGE, len(models), len(folds))
+    return {"trees": CrossFit(models[-1], training.out_of_block(models))}
 
 
 def fit_trees(training: TrainingSet, folds: list[Fold], seed: int, rounds: int = 90) -> Iterator[Trees]:

@@ -37,19 +37,17 @@ _CHANCE_RESULTS = 15
 """Among about this many results the members' order is mostly luck, so n results add 15 / n to the pull."""
 
 
-def _mean_member(training: TrainingSet, _resources: Resources, _earlier: Fits, _chosen: Chosen) -> Fits:
+def _mean_member(training: TrainingSet, *_: object) -> Fits:
     """The member "mean", which lets the blend shrink toward guessing the mean."""
-    recency = training.recency()
-    folds = folds_and_whole(training)
-    means = [float(np.average(training.targets[train], weights=recency[train])) for train, _ in folds]
-    out_of_block = np.repeat(means, [len(valid) for _, valid in folds])
-    return {"mean": CrossFit(constant(means[-1], training.inputs), out_of_block)}
+    means = [training.weights(train) @ training.targets[train] for train, _ in folds_and_whole(training)]
+    models = [constant(float(mean), training.inputs) for mean in means]
+    return {"mean": CrossFit(models[-1], training.out_of_block(models))}
 
 
 FAMILIES = {
     "formula": Family(formula.members),
-    "linear": Family(linear.ridge_member, FEW_RESULTS),
-    "sparse": Family(linear.sparse_member, FEW_RESULTS),
+    "linear": Family(lambda training, *_: {"linear": linear.cross_fit_linear(training)}, FEW_RESULTS),
+    "sparse": Family(lambda training, *_: {"sparse": linear.cross_fit_sparse(training)}, FEW_RESULTS),
     "process": Family(process.members, FEWEST_RESULTS, least_weight=_LEAST_WEIGHT),
     "trees": Family(trees.members, 4 * FEW_RESULTS, takes_composites=False, least_weight=_LEAST_WEIGHT),
     "recurrent": Family(recurrent.members, PLENTY // 2, takes_composites=False, least_weight=_LEAST_WEIGHT),
@@ -123,9 +121,8 @@ def _blend_weights(training: TrainingSet, estimates: Floats, shares: Floats) -> 
         # A block's mean error is a single piece of evidence, however many rows repeat it, so it counts half.
         in_block = errors[block] - errors[block].mean(axis=0) / 2
         # One upset must not choose the weights, so each block is scaled by the prior blend's error in it.
-        products += (
-            in_block.T @ (in_block * recency[block, None]) / (np.mean((in_block @ prior) ** 2) + EPSILON)
-        )
+        block_error = np.mean((in_block @ prior) ** 2) + EPSILON
+        products += in_block.T @ (in_block * recency[block, None]) / block_error
     products /= products.diagonal().min() + EPSILON
     shrinkage = _SHRINKAGE + _CHANCE_RESULTS * (1 + training.hidden_variance) / len(training)
     return stacking_weights(products, prior, shrinkage)

@@ -11,7 +11,7 @@ import numpy as np
 from softgauge.core.arrays import Floats, Floats32
 from softgauge.fitting import MOST_CELLS, SAMPLE_SIZE
 from softgauge.fitting.method import Learned, Resources
-from softgauge.fitting.training_set import TrainingSet
+from softgauge.fitting.training_set import TrainingSet, folds_and_whole
 from softgauge.models.blend import Member
 from softgauge.models.trees import Trees, grow_trees
 from softgauge.models.windows import Linear, Spans, widening_spans
@@ -46,16 +46,14 @@ class Baseline:
         sample = _thinned(training)
         spans, value = self.tuned or _tune(sample, self.name)
         features = sample.means(spans)
-        estimates = [
-            _fit(self.name, spans, value, features[train], sample.targets[train]).from_features(
-                features[valid]
-            )
-            for train, valid in sample.folds()
+        models = [
+            _fit(self.name, spans, value, features[train], sample.targets[train])
+            for train, _ in folds_and_whole(sample)
         ]
         return Learned(
-            members=(Member(self.name, 1.0, _fit(self.name, spans, value, features, sample.targets)),),
+            members=(Member(self.name, 1.0, models[-1]),),
             held_out=training.ends.searchsorted(sample.ends),
-            estimates=np.concatenate(estimates)[:, None],
+            estimates=sample.out_of_block(models)[:, None],
             chosen={self.name: {"window": spans.window, _GRIDS[self.name][0]: value}},
             refit=Baseline(self.name, (spans, value), spans.window),
         )

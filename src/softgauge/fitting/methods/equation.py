@@ -77,9 +77,9 @@ class EquationMethod:
         settings = resources.settings
         sample = training.thinned(_MOST_EXAMPLES)
         structure = self.structure or choose_structure(sample, resources, settings.most_terms)
-        *by_fold, equation = fit_equations(sample, resources, structure)
-        pairs = zip(by_fold, sample.folds(), strict=True)
-        estimates = np.concatenate([sample.estimates(of_fold, valid) for of_fold, (_, valid) in pairs])
+        equations = fit_equations(sample, resources, structure)
+        equation = equations[-1]
+        estimates = sample.out_of_block(equations)
         # Results that chose the terms would flatter them, so those keep the estimates that were made without.
         chose = sample.times <= structure.times[-1]
         estimates[chose] = sample.scale.apply(
@@ -214,13 +214,12 @@ def choose_structure(
     style_number, length = _simplest(errors**2 * training.recency()[sampled], bool(formula))
     style = styles[style_number]
 
-    held_out = training.targets.copy()
+    held_out = training.targets.copy()  # Each block's errors are added, which makes estimates of them.
     for (_, valid), of_fold, fold_targets in zip(folds, paths, targets, strict=True):
         subset = of_fold[style_number][length]
         terms = [candidates.terms[number] for number in subset.chosen]
-        held_out[valid] += (
-            subset.level + term_values(training, terms)[valid] @ subset.gains - fold_targets[valid]
-        )
+        estimates = subset.level + term_values(training, terms) @ subset.gains
+        held_out[valid] += (estimates - fold_targets)[valid]
 
     # The last terms came from every example. Among their few inputs, there is room for finer dead times.
     names = {*(term.input for term in terms), *wanted}
@@ -277,8 +276,7 @@ def fit_equations(training: TrainingSet, resources: Resources, structure: Struct
     for (train, valid), targets in zip(
         folds_and_whole(training), _beyond_formula(training, formula), strict=True
     ):
-        weights = training.recency()[train]
-        weights /= weights.sum()
+        weights = training.weights(train)
         centred = values[train] - weights @ values[train]
         weighted = centred.T * weights
         gains = signed_ridge(weighted @ centred, weighted @ targets[train], signs, structure.penalty)
@@ -324,6 +322,6 @@ def _in_plant_units(
         gain_margin = None if margins is None else float(margins[number] * target_span / input_span)
         finished.append(replace(terms[number], usual=usual, gain=gain, margin=gain_margin))
         residuals -= gain * (unscaled - usual)
-    base = rounded(np.average(residuals[train], weights=training.recency()[train]), target_span, DIGITS)
+    base = rounded(float(training.weights(train) @ residuals[train]), target_span, DIGITS)
     scales = training.input_scale, training.scale
     return Equation(base, tuple(finished), training.tags, *scales, formula.formula if formula else None)

@@ -5,6 +5,7 @@ A term is an input, or the formula, after a dead time and a first-order lag.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import compress, pairwise
 from operator import itemgetter
 from typing import NamedTuple
@@ -16,7 +17,6 @@ from softgauge.core.errors import UserError
 from softgauge.core.resampling import NORMAL_QUANTILE
 from softgauge.fitting import FEW_RESULTS, LEAST_VARIANCE, MOST_CELLS, SAMPLE_SIZE, thin
 from softgauge.fitting.families.formula import cross_fit_formula, prior_formula
-from softgauge.fitting.families.linear import low_pass
 from softgauge.fitting.rules import Allowed, allowed
 from softgauge.fitting.settings import Settings
 from softgauge.fitting.training_set import TrainingSet
@@ -99,7 +99,11 @@ def _widening_steps(stop: int, count: int) -> Ints:
 
 
 def _lagged(series: Floats | Floats32, lag_rows: int) -> Floats:
-    return low_pass(series.astype(float), 1 - Term(None, 0, lag_rows).share)
+    """A first-order lag that starts at rest: y[t] = p y[t-1] + (1 - p) x[t]."""
+    from scipy.signal import lfilter  # Slow to import, and every front end loads the recipes.
+
+    pole = 1 - Term(None, 0, lag_rows).share
+    return lfilter([1 - pole], [1, -pole], series, zi=[pole * float(series[0])])[0]
 
 
 def _delayed(series: Floats, span_rows: Ints, dead_rows: Ints) -> Floats:
@@ -177,19 +181,19 @@ class Selector:
         self.evidence = evidence
         in_train = np.isin(candidates.examples, train)
         examples = candidates.examples[in_train]
-        weights = training.recency()[examples]
-        weights /= weights.sum()
+        weights = training.weights(examples)
         # The table is centred and scaled in place, so that products of its columns are covariances.
-        self.table = candidates.values[in_train]
-        self.means = weights.astype(np.float32) @ self.table
-        self.table -= self.means
-        self.table *= np.sqrt(weights, dtype=np.float32)[:, None]
+        table = candidates.values[in_train]
+        self.means = weights.astype(np.float32) @ table
+        table -= self.means
+        table *= np.sqrt(weights, dtype=np.float32)[:, None]
         self.target_mean = weights @ targets[examples]
         centred = (targets[examples] - self.target_mean) * np.sqrt(weights)
         self.target_variance = centred @ centred
-        self.variances = np.einsum("ec,ec->c", self.table, self.table).astype(float)
-        self.with_target = (centred.astype(np.float32) @ self.table).astype(float)
-        self._known_covariances: dict[int, Floats] = {}
+        self.variances = np.einsum("ec,ec->c", table, table).astype(float)
+        self.with_target = (centred.astype(np.float32) @ table).astype(float)
+        # The whole covariance matrix would be too large, so a row is worked out when it is first asked for.
+        self._covariance_row = cache(lambda candidate: (table[:, candidate] @ table).astype(float))
 
     def path(self, style: Style, most: int) -> list[Subset]:
         """The best subsets of no terms, of one, and so on. The last repeats once no more can be added."""
@@ -215,9 +219,8 @@ class Selector:
 
         source = self.candidates.source
         has_room = (source[:, None] == source[chosen]).sum(axis=1) < style.terms_per_input
-        usable = (
-            among & has_room & (with_target * self.candidates.sign >= 0) & (self.variances > LEAST_VARIANCE)
-        )
+        has_right_sign = with_target * self.candidates.sign >= 0
+        usable = among & has_room & has_right_sign & (self.variances > LEAST_VARIANCE)
         usable[chosen] = False
         return [int(np.where(usable, losses, np.inf).argmin())] if usable.any() else []
 
@@ -226,14 +229,10 @@ class Selector:
         for _ in chosen[1:]:
             chosen = chosen[1:] + self.best(chosen[1:], style)
         covariance = self._covariances(chosen)[:, chosen]
-        gains = signed_ridge(
-            covariance, self.with_target[chosen], self.candidates.sign[chosen], style.penalty
-        )
-        return Subset(
-            list(compress(chosen, gains)),
-            gains[gains != 0],
-            float(self.target_mean - self.means[chosen] @ gains),
-        )
+        signs = self.candidates.sign[chosen]
+        gains = signed_ridge(covariance, self.with_target[chosen], signs, style.penalty)
+        level = float(self.target_mean - self.means[chosen] @ gains)
+        return Subset(list(compress(chosen, gains)), gains[gains != 0], level)
 
     def _loss(self, subset: Subset) -> float:
         explained = subset.gains @ self.with_target[subset.chosen]
@@ -243,10 +242,8 @@ class Selector:
         return self.evidence * np.log(np.maximum(self.target_variance - explained, LEAST_VARIANCE))
 
     def _covariances(self, chosen: list[int]) -> Floats:
-        """Covariances [chosen, candidates]. Only the rows that are asked for are ever worked out."""
-        for candidate in chosen - self._known_covariances.keys():
-            self._known_covariances[candidate] = (self.table[:, candidate] @ self.table).astype(float)
-        rows = [self._known_covariances[candidate] for candidate in chosen]
+        """Covariances [chosen, candidates]."""
+        rows = list(map(self._covariance_row, chosen))
         return np.reshape(rows, (len(chosen), len(self.variances)))
 
 
@@ -272,9 +269,8 @@ class FormulaTerm:
         )
         slopes -= slopes.mean(axis=1, keepdims=True)
         noise_variance = errors @ errors / max(len(errors) - len(constants) - 1, 1) + LEAST_VARIANCE
-        precision = (
-            np.eye(len(slopes)) + slopes @ slopes.T * effective_size(errors) / len(errors) / noise_variance
-        )
+        independent_share = effective_size(errors) / len(errors)
+        precision = np.eye(len(slopes)) + slopes @ slopes.T * independent_share / noise_variance
         narrowing = np.sqrt(np.linalg.inv(precision).diagonal())
         return {
             name: float(NORMAL_QUANTILE * factor * constant.spread)
@@ -301,9 +297,8 @@ def formula_term(training: TrainingSet, settings: Settings, term: Term | None = 
     history = training.history.copy()
     for column in prior.columns.values():
         history[:, column] = _lagged(history[:, column], term.lag_rows)
-    fit = cross_fit_formula(
-        replace(training, history=history, span_rows=training.span_rows - term.dead_rows), settings
-    )
+    delayed = replace(training, history=history, span_rows=training.span_rows - term.dead_rows)
+    fit = cross_fit_formula(delayed, settings)
     if fit is None:
         return None
     formulas = [_in_round_numbers(formula) for formula in fit.by_fold]
