@@ -94,11 +94,11 @@ def test_true_rules_cost_no_gain_and_false_ones_are_reported(fit):
     assert {each.dead_rows for each in terms if each.input in (None, "current", "load")} == {6}
     assert {each.dead_rows for each in terms if each.input == "level"} <= {3, 4}
     against = " ".join(each for each in fit.assessment.warnings if "disagrees" in each)
-    assert "[dead_times] on current" not in against
-    assert "[gains] on speed" not in against
+    assert "`dead_times=` on current" not in against
+    assert "`gains=` on speed" not in against
     if not fit.sensor.settings.get("formula"):
-        assert "[gains] on flow" in against
-        assert "[dead_times] on level" in against
+        assert "`gains=` on flow" in against
+        assert "`dead_times=` on level" in against
 
 
 def test_results_in_service_still_correct_the_sensor(fit):

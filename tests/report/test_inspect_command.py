@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from softgauge.cli.command import app
 from softgauge.core.errors import UserError
-from softgauge.fitting.data.inspection import Stretch, inspect_samples, inspect_target
+from softgauge.fitting.data.inspection import Episode, inspect_samples, inspect_target
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
@@ -40,7 +40,7 @@ def test_each_fault_is_found_at_its_time(tmp_path):
     found, start = inspect_samples(read_samples(tmp_path / "plant.csv")), pd.Timestamp("2024-03-14").value
 
     def minutes(first, count):
-        return [Stretch(start + first * MINUTE, count * MINUTE)]
+        return [Episode(start + first * MINUTE, count * MINUTE)]
 
     assert found.gaps == minutes(899, 180)
     assert {

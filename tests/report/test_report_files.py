@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import softgauge
-from softgauge.assessment.evaluation import evaluate_sensor
+from softgauge.assessment.assessment import evaluate_sensor
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
 from softgauge.report.files import write_report

@@ -91,7 +91,10 @@ def test_names_stay_text_and_the_trend_can_be_explored(show, awkward):
 def test_a_searched_fit_shows_every_plot_within_a_phone_s_width(show, plant_fit):
     learned = replace(plant_fit.learned, dropout_sweep={0.1: 0.3, 0.2: 0.25, 0.3: 0.4})
     page = show(
-        summarise(plant_fit.assessment.remarked(["Mind the gap."], []), replace(plant_fit, learned=learned)),
+        summarise(
+            replace(plant_fit.assessment, other_warnings=("Mind the gap.",)),
+            replace(plant_fit, learned=learned),
+        ),
         380,
     )
     expect(page.locator(".next + .warning")).to_contain_text("Mind the gap.")

@@ -1,1 +1,1 @@
-"""Sensors put to the test: scores, baselines, verdicts and comparisons."""
+"""Sensors put to the test: scores, rivals, verdicts, gains and comparisons."""

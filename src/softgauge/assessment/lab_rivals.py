@@ -1,6 +1,5 @@
-"""What a plant can do with lab results and no tags. Each estimate uses the results that had arrived."""
+"""What a plant can estimate from lab results and no tags. It uses only the results that have arrived."""
 
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -12,105 +11,106 @@ from softgauge.core.times import DAY
 
 _SLOW = 100.0
 _FAST = np.geomspace(0.5, 32, 4)
-"""Time constants, in usual times between results."""
+"""The biases' time constants, as multiples of the usual time between results."""
 _VARIANCES = np.geomspace(1 / 20, 5000, 7)
-"""Of a part, over that of the results' noise."""
+"""A part's variance over that of the results' noise: from a part that is absent to nearly exact results."""
 _FREEDOM = 12
-"""Of the Student's t that the errors are taken to follow."""
+"""The degrees of freedom of the Student's t that the noise follows. It discounts errors beyond about 3 sd."""
 _FORGETTING = 0.99
-"""Of the evidence, at each result."""
+"""The share of the evidence that is kept at each result, so that the latest hundred or so decide."""
 
 
-def last_result(results: LabResults, times: Ints, mean: float) -> Floats:
-    """At each time, the most recently sampled of the results that have arrived."""
-    order = np.argsort(results.available, kind="stable")
-    newest = np.r_[0, np.maximum.accumulate(order) + 1]
-    return np.r_[mean, results.values][newest[results.available[order].searchsorted(times, side="right")]]
+def hold_last_result(results: LabResults, times: Ints, mean: float) -> Floats:
+    """At each time, the most recently sampled of the results that have arrived, or `mean` before any has."""
+    by_arrival = np.argsort(results.available, kind="stable")
+    held = np.r_[mean, results.values[np.maximum.accumulate(by_arrival)]]
+    return held[results.available[by_arrival].searchsorted(times, side="right")]
 
 
-def correction_without_tags(results: LabResults, times: Ints, mean: float) -> Floats:
-    """At each time, what the lab correction's parts in time alone make of the results.
+def filter_results(results: LabResults, times: Ints, mean: float) -> Floats:
+    """At each time, the forecast of a bank of Kalman filters: the lab correction without its tags.
 
-    Those are a slow bias about `mean`, a fast one that is rough or smooth, a daily cycle, and noise with
-    heavy tails. A bank of Kalman filters has one for each of many sizes and speeds of them, and each counts
-    by its likelihood so far (Magill's adaptive estimator).
+        result = mean + fast bias + slow bias + a cos(2 pi t / day) + b sin(2 pi t / day) + noise
+
+    There is a filter for each of many sizes and speeds of these parts, and each is weighted by its likelihood
+    so far (Magill's multiple-model adaptive estimator, 1965). Variances are in units of the noise's, which
+    each filter estimates, so the target's unit does not matter.
     """
     results = results[np.argsort(results.available, kind="stable")]
     gaps = np.diff(np.unique(results.middles)).astype(float)
-    bank = _Bank.of(float(np.median(gaps)) if len(gaps) else DAY)
-    state, covariance = np.zeros(bank.prior.shape[:2]), bank.prior
-    squares, log_likelihood = np.zeros((2, len(state)))
+    stationary, time_constants, coupling = _filter_bank(np.median(gaps) if len(gaps) else DAY)
+    filters, states = time_constants.shape
+    state = np.zeros((filters, states))
+    covariance = stationary
+    log_likelihood = np.zeros(filters)
+    sum_of_squares = np.zeros(filters)
     count = 0.0
-    estimates = np.full(len(times), mean)
+
+    # The times [indexes] that follow each result's arrival and precede the next one's.
     arrived = results.available.searchsorted(times, side="right")
     order = np.argsort(arrived, kind="stable")
-    edges = arrived[order].searchsorted(np.arange(len(results) + 1), side="right")
-    waits = np.diff(results.middles, prepend=results.middles[:1])
-    for place, (time, wait, value) in enumerate(zip(results.middles, waits, results.values, strict=True)):
-        moved, seen = bank.transition(wait), _seen_at(time)
-        state = np.einsum("fij,fj->fi", moved, state)
-        covariance = bank.prior + moved @ (covariance - bank.prior) @ moved.mT
-        link = covariance @ seen
-        variance = link @ seen + 1
-        residual = value - mean - state @ seen
-        # Variances are in units of the noise's own, which is estimated, so the target's unit does not matter.
+    _, *times_after = np.split(order, arrived[order].searchsorted(np.arange(len(results)), side="right"))
+    waits = np.abs(np.diff(results.middles, prepend=results.middles[:1]))
+
+    estimates = np.full(len(times), mean)
+    for time, wait, value, wanted in zip(results.middles, waits, results.values, times_after, strict=True):
+        # Predict, with F = exp(-dt / T) (I + C dt / T) and the noise that keeps the covariance stationary.
+        elapsed = wait / time_constants[..., None]
+        transition = np.exp(-elapsed) * (np.eye(states) + elapsed * coupling)
+        state = np.einsum("fij,fj->fi", transition, state)
+        covariance = stationary + transition @ (covariance - stationary) @ transition.mT
+
+        # Weigh each filter by the Student's t density of its residual, whose variance is S = h P h' + 1.
+        observation = _observation(time)
+        cross_covariance = covariance @ observation
+        variance = cross_covariance @ observation + 1
+        residual = value - mean - state @ observation
         square = residual**2 / variance
-        noise = ((squares + square) / (count + 1)).clip(TINY)
-        trust = ((_FREEDOM + 1) / (_FREEDOM + square / noise)).clip(max=1)
+        noise = ((sum_of_squares + square) / (count + 1)).clip(TINY)
         log_likelihood *= _FORGETTING
         log_likelihood -= (
             np.log(noise * variance) + (_FREEDOM + 1) * np.log1p(square / noise / _FREEDOM)
         ) / 2
-        squares = _FORGETTING * squares + trust * square
-        count = _FORGETTING * count + 1
-        kalman_gain = link / (variance - 1 + 1 / trust)[:, None]
-        state = state + kalman_gain * residual[:, None]
-        covariance = covariance - kalman_gain[:, :, None] * link[:, None, :]
         weights = np.exp(log_likelihood - log_likelihood.max())
-        wanted = order[edges[place] : edges[place + 1]]
-        estimates[wanted] += bank.forecast(state * (weights / weights.sum())[:, None], time, times[wanted])
+
+        # Update. An outlier has a robust weight w below 1, and counts as if its noise were 1 / w.
+        robust_weight = ((_FREEDOM + 1) / (_FREEDOM + square / noise)).clip(max=1)
+        sum_of_squares = _FORGETTING * sum_of_squares + robust_weight * square
+        count = _FORGETTING * count + 1
+        kalman_gain = cross_covariance / (variance - 1 + 1 / robust_weight)[:, None]
+        state = state + kalman_gain * residual[:, None]
+        covariance = covariance - kalman_gain[:, :, None] * cross_covariance[:, None, :]
+
+        # Forecast h F x. A logged target has hundreds of times for each result, so F itself is not formed.
+        weighted = state * (weights / weights.sum())[:, None]
+        coupled = np.einsum("fij,fj->fi", coupling, weighted)
+        for index, later in zip(wanted.tolist(), times[wanted].tolist(), strict=True):
+            ahead = abs(later - time) / time_constants
+            estimates[index] += (np.exp(-ahead) * (weighted + ahead * coupled)).sum(axis=0) @ _observation(
+                later
+            )
     return estimates
 
 
-@dataclass(frozen=True)
-class _Bank:
-    """A filter's states are the fast bias and its slope, the slow bias, and the cycle's cosine and sine."""
+def _filter_bank(spacing: float) -> tuple[Floats, Floats, Floats]:
+    """The stationary covariances [filters, 5, 5], the time constants T [filters, 5], and C [filters, 5, 5].
 
-    prior: Floats
-    """The stationary covariance [filters, states, states]."""
-    memory: Floats
-    """Time constants [filters, states, 1]."""
-    coupling: Floats
-    """What makes a fast bias Matérn 3/2, or else zeros [filters, states, states]."""
-
-    @classmethod
-    def of(cls, spacing: float) -> "_Bank":
-        choices = product(_FAST, [0, 1], _VARIANCES, _VARIANCES[::2], [0, np.median(_VARIANCES)])
-        speed, smooth, fast, slow, cycle = np.array(list(choices)).T
-        variances = np.column_stack([fast, fast, slow, cycle, cycle])
-        memory = np.full(variances.shape, _SLOW)
-        memory[:, :2] = speed[:, None]
-        memory[:, -2:] = np.inf
-        prior = variances[..., None] * np.eye(variances.shape[1])
-        coupling = np.zeros(prior.shape)
-        coupling[smooth == 1, :2, :2] = [[1, 1], [-1, -1]]
-        return cls(prior, spacing * memory[..., None], coupling)
-
-    def transition(self, wait: int) -> Floats:
-        elapsed = abs(wait) / self.memory
-        return np.exp(-elapsed) * (np.eye(self.prior.shape[1]) + elapsed * self.coupling)
-
-    def forecast(self, state: Floats, now: int, times: Ints) -> list[float]:
-        """The sum of the filters' forecasts. This is `transition`, without making a matrix for each time."""
-        slope = np.einsum("fij,fj->fi", self.coupling, state)
-        forecasts = []
-        for time in times.tolist():
-            elapsed = abs(time - now) / self.memory[..., 0]
-            forecasts.append((np.exp(-elapsed) * (state + elapsed * slope)).sum(axis=0) @ _seen_at(time))
-        return forecasts
+    The states are the fast bias and its slope, the slow bias, and the daily cycle's a and b. C is zero for a
+    rough (Ornstein-Uhlenbeck) fast bias, and couples it to its slope for a smooth (Matérn 3/2) one.
+    """
+    choices = product(_FAST, [0, 1], _VARIANCES, _VARIANCES[::2], [0, np.median(_VARIANCES)])
+    fast_time, is_smooth, fast, slow, cycle = np.array(list(choices)).T
+    stationary = np.column_stack([fast, fast, slow, cycle, cycle])[..., None] * np.eye(5)
+    time_constants = np.column_stack(np.broadcast_arrays(fast_time, fast_time, _SLOW, np.inf, np.inf))
+    coupling = np.zeros(stationary.shape)
+    coupling[is_smooth == 1, :2, :2] = [[1, 1], [-1, -1]]
+    return stationary, spacing * time_constants, coupling
 
 
-def _seen_at(time: int) -> Floats:
-    """What a result at that time shows of each state."""
+def _observation(time: int) -> Floats:
+    """h [5]: how much of each state a result at that time holds."""
     angle = 2 * np.pi * (time % DAY) / DAY
     return np.array([1, 0, 1, np.cos(angle), np.sin(angle)])
+
+
+correction_without_tags = filter_results  # RENAMED

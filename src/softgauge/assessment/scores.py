@@ -6,20 +6,24 @@ from functools import cached_property
 
 import numpy as np
 
-from softgauge.assessment.lab_rivals import correction_without_tags, last_result
+from softgauge.assessment.lab_rivals import filter_results, hold_last_result
 from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import UserError
 from softgauge.core.resampling import TINY, bootstrap_margins, student_t
 from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.verdict import Improvement
-from softgauge.fitting.data.gross_errors import gross_errors
+from softgauge.fitting.data.results import gross_errors
 from softgauge.sensor.origin import TargetProfile
 from softgauge.sensor.sensor import Sensor
 
-SENSOR, WITH_LAB = "sensor", "with_lab"
-MEAN, LAST_LAB, FILTERED_LAB = "mean", "last_lab", "filtered_lab"
+# The names of the estimators: the sensor from its tags alone and with lab results, and its simple rivals.
+SENSOR = "sensor"
+WITH_LAB = "with_lab"
+MEAN = "mean"
+LAST_LAB = "last_lab"
+FILTERED_LAB = "filtered_lab"
 WARM_UP_RESULTS = 200
-"""How many results from before a test the sensor and its rivals are given."""
+"""How many results from before a test the sensor and its rivals are given. Both have settled by then."""
 
 
 class NothingToScore(UserError):
@@ -28,69 +32,81 @@ class NothingToScore(UserError):
 
 @dataclass(frozen=True)
 class Scores:
+    """One estimator's errors on some results. RMSE and MAE are in the target's unit."""
+
     count: int
     rmse: float
     mae: float
     mre: float | None
     """The mean of |error / measured|, as a fraction. The papers also call it ARGE."""
     mre_left_out: int
-    """Values too near zero to divide by."""
+    """How many results were too near zero to divide by."""
     r2: float | None
+    """None if the results are all equal."""
     within_tolerance: float | None
+    """The share of the errors that are within the tolerance, if one was given."""
 
 
 def rms(errors: Floats) -> float:
+    """The root of the mean square."""
     return float(np.sqrt(np.mean(errors**2)))
 
 
 def score(measured: Floats, estimates: Floats, profile: TargetProfile, tolerance: float | None) -> Scores:
+    """The scores of the estimates [results] of these results."""
     errors = np.abs(estimates - measured)
-    counted = ~profile.near_zero(measured) & (measured != 0)
+    divisible = ~profile.near_zero(measured) & (measured != 0)
     return Scores(
         count=len(errors),
         rmse=rms(errors),
         mae=float(errors.mean()),
-        mre=float(np.mean(errors[counted] / np.abs(measured[counted]))) if counted.any() else None,
-        mre_left_out=int((~counted).sum()),
+        mre=float(np.mean(errors[divisible] / np.abs(measured[divisible]))) if divisible.any() else None,
+        mre_left_out=int((~divisible).sum()),
         r2=float(1 - np.mean(errors**2) / measured.var()) if np.ptp(measured) > 0 else None,
         within_tolerance=None if tolerance is None else float(np.mean(errors <= tolerance)),
     )
 
 
 def improvement(ours: Floats, theirs: Floats) -> Improvement:
-    """From errors [results] or [seeds, results], on two results or more.
+    """1 - RMSE(ours) / RMSE(theirs), from errors [results] or [seeds, results] on two results or more.
 
-    The luck of the results and that of the seeds add as squares, on the logarithm of the RMSEs' ratio.
+    The interval is worked out for the logarithm of the ratio. Its margin from the luck of the results is a
+    block bootstrap's, that from the luck of the seeds is Student's, and the two add as squares.
     """
     squares = [np.atleast_2d(errors**2).clip(TINY) for errors in (ours, theirs)]
-    by_result = np.column_stack([own.mean(axis=0) for own in squares])
-    reach = bootstrap_margins(by_result, lambda sums: np.log(sums[..., 0] / sums[..., 1]) / 2)
-    rmse = [np.sqrt(own.mean(axis=1)) for own in squares]
-    if freedom := sum(map(len, rmse)) - 2:
-        variance = sum(np.log(own).var() / max(1, len(own) - 1) for own in rmse)
-        reach = np.hypot(reach, student_t(freedom) * np.sqrt(variance))
-    ratio, (below, above) = rmse[0].mean() / rmse[1].mean(), reach
+    by_result = np.column_stack([square.mean(axis=0) for square in squares])
+    margins = bootstrap_margins(by_result, lambda sums: np.log(sums[..., 0] / sums[..., 1]) / 2)
+    by_seed = [np.sqrt(square.mean(axis=1)) for square in squares]
+    freedom = sum(map(len, by_seed)) - 2
+    if freedom:
+        variance = sum(np.log(rmse).var() / max(1, len(rmse) - 1) for rmse in by_seed)
+        margins = np.hypot(margins, student_t(freedom) * np.sqrt(variance))
+    ratio = by_seed[0].mean() / by_seed[1].mean()
+    below, above = margins
     return Improvement(*(float(1 - ratio * np.exp(shift)) for shift in (0, above, -below)))
 
 
 @dataclass(frozen=True)
 class Scoreboard:
+    """Some results, with each estimator's estimates of them. `board[name]` gives that estimator's scores."""
+
     measured: LabResults
-    """At the times of their rows."""
+    """The results, at the times of their rows."""
     estimates: Mapping[str, Floats]
-    """By estimator [results]."""
+    """By the estimator's name [results]."""
     suspected: Bools
-    """The results that look like slips. They are scored like any other."""
+    """The suspected slips: results that look like gross errors. They are scored like any other."""
     profile: TargetProfile
     tolerance: float | None = None
     running: "Scoreboard | None" = None
-    """Where the target has an off state, the same for the results above it."""
+    """Where the target has an off state, the board of the results above it."""
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
-        values = self.measured.values
+        """Every estimator's scores, by its name."""
         return {
-            name: score(values, own, self.profile, self.tolerance) for name, own in self.estimates.items()
+            name: score(self.measured.values, estimates, self.profile, self.tolerance)
+            for name, estimates in self.estimates.items()
         }
 
     def __getitem__(self, name: str) -> Scores:
@@ -98,19 +114,23 @@ class Scoreboard:
 
     @property
     def judged(self) -> "Scoreboard":
-        """What a verdict is about, since telling stopped from running is no skill."""
+        """The results that a verdict counts: those taken while running, since telling a stop is no skill."""
         return self.running or self
 
     def errors(self, name: str) -> Floats:
+        """An estimator's estimates less the results [results]."""
         return self.estimates[name] - self.measured.values
 
-    def only(self, rows: Bools | Ints) -> "Scoreboard":
-        estimates = {name: column[rows] for name, column in self.estimates.items()}
-        return Scoreboard(self.measured[rows], estimates, self.suspected[rows], self.profile, self.tolerance)
+    def only(self, chosen: Bools | Ints) -> "Scoreboard":
+        """The board of the chosen results."""
+        estimates = {name: column[chosen] for name, column in self.estimates.items()}
+        return Scoreboard(
+            self.measured[chosen], estimates, self.suspected[chosen], self.profile, self.tolerance
+        )
 
 
 def pooled(boards: Sequence[Scoreboard]) -> Scoreboard:
-    """The judged results of successive boards as one, with the estimators that all have."""
+    """The judged results of successive boards as one, with the estimators that all of them have."""
     parts = [board.judged for board in boards]
     names = [name for name in parts[-1].estimates if all(name in part.estimates for part in parts)]
     return replace(
@@ -122,28 +142,33 @@ def pooled(boards: Sequence[Scoreboard]) -> Scoreboard:
 
 
 def beside_rivals(board: Scoreboard, lab: LabResults | None = None) -> Scoreboard:
-    """The results that all have estimated, beside guessing the mean, and holding or filtering `lab`."""
+    """The results that every estimator has estimated, with the simple rivals' estimates added.
+
+    The rivals guess the training mean and, given `lab`, hold or filter those results.
+    """
     profile = board.profile
-
-    def with_rivals(rows: Bools, mean: float, lab: LabResults | None) -> Scoreboard:
-        part = board.only(rows)
-        rivals = {MEAN: np.full(len(part.measured), mean)}
-        if lab is not None:
-            rivals[LAST_LAB] = last_result(lab, part.measured.middles, mean)
-            rivals[FILTERED_LAB] = correction_without_tags(lab, part.measured.middles, mean)
-        return replace(part, estimates={**part.estimates, **rivals})
-
-    common = np.isfinite(np.sum(list(board.estimates.values()), axis=0))
-    if not common.any():
+    estimated = np.isfinite(np.sum([*board.estimates.values()], axis=0))
+    if not estimated.any():
         raise NothingToScore(
-            "No result in the test period has an estimate to compare it with. If a tag died, leave it out "
-            "with `exclude=`, or end the data before that with `end=`."
+            "No result in the test period has an estimate to compare it with.",
+            "If a tag died, leave it out with `exclude=`.",
+            "Or end the data before that with `end=`.",
         )
-    whole, on = with_rivals(common, profile.mean, lab), common & ~profile.near_zero(board.measured.values)
-    if not (profile.has_off_state and on.any()):
+    whole = _with_rivals(board.only(estimated), profile.mean, lab)
+    running = estimated & ~profile.near_zero(board.measured.values)
+    if not (profile.has_off_state and running.any()):
         return whole
-    running = with_rivals(on, profile.running_mean, lab and lab[~profile.near_zero(lab.values)])
-    return replace(whole, running=running)
+    running_lab = lab and lab[~profile.near_zero(lab.values)]
+    return replace(whole, running=_with_rivals(board.only(running), profile.running_mean, running_lab))
+
+
+def _with_rivals(board: Scoreboard, mean: float, lab: LabResults | None) -> Scoreboard:
+    times = board.measured.middles
+    estimates = {**board.estimates, MEAN: np.full(len(times), mean)}
+    if lab is not None:
+        estimates[LAST_LAB] = hold_last_result(lab, times, mean)
+        estimates[FILTERED_LAB] = filter_results(lab, times, mean)
+    return replace(board, estimates=estimates)
 
 
 def score_sensor(
@@ -153,24 +178,30 @@ def score_sensor(
     lab: LabResults,
     tolerance: float | None = None,
 ) -> Scoreboard:
-    """The one way in which a sensor is scored, in a fit, an evaluation and in service.
+    """A sensor's estimates beside its rivals'. A fit, an evaluation and the service all score it this way.
 
     `tested` is at the times of its rows. `lab` has the results that the sensor was given, earlier ones too.
     """
-    rows = sensor.cleaner.grid.on_rows(lab).sampled
-    first = int(rows.searchsorted(tested.sampled[0])) if len(tested) else 0
-    earlier = slice(max(0, first - WARM_UP_RESULTS), first)
-    values = np.r_[lab.values[earlier], tested.values]
-    suspected = suspected_slips(sensor, values, np.r_[np.nan * lab.values[earlier], estimates[SENSOR]])
-    board = Scoreboard(tested, estimates, suspected[len(values) - len(tested) :], sensor.profile, tolerance)
-    # Nobody would hold 310 for 31.0, nor know a result in the row that it is scored on.
-    held = replace(lab, available=np.maximum(lab.available, rows + 1))[earlier.start :]
-    slipped = np.isin(rows[earlier.start :], np.r_[rows[earlier], tested.sampled][suspected])
-    return beside_rivals(board, held[~slipped])
+    row_times = sensor.cleaner.grid.on_rows(lab).sampled
+    first_tested = int(row_times.searchsorted(tested.sampled[0])) if len(tested) else 0
+    warm_up = slice(max(0, first_tested - WARM_UP_RESULTS), first_tested)
+    earlier = lab.values[warm_up]
+    suspected = suspected_slips(
+        sensor, np.r_[earlier, tested.values], np.r_[np.nan * earlier, estimates[SENSOR]]
+    )
+    board = Scoreboard(tested, estimates, suspected[len(earlier) :], sensor.profile, tolerance)
+
+    # The rivals get no result in the row that it is scored on, and no slip: nobody would hold 310 for 31.0.
+    lab = replace(lab, available=np.maximum(lab.available, row_times + 1))
+    is_slip = np.isin(row_times, np.r_[row_times[warm_up], tested.sampled][suspected])
+    return beside_rivals(board, lab[~is_slip & (np.arange(len(lab)) >= warm_up.start)])
 
 
 def suspected_slips(sensor: Sensor, values: Floats, estimates: Floats) -> Bools:
-    """The results that stand apart from the rest, unless their `estimates` from the tags bear them out."""
+    """The results that stand apart from the rest, unless they are off-state zeros or the tags bear them out.
+
+    A result is borne out if its estimate from the tags is nearer to it than half its distance to the median.
+    """
     if not len(values):
         return np.zeros(0, bool)
     borne_out = np.abs(values - estimates) <= np.abs(values - np.median(values)) / 2

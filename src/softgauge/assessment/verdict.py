@@ -1,7 +1,10 @@
-"""The one verdict: run as it will be run, does the sensor beat the best simple rival, period after period?"""
+"""Verdicts: whether a sensor beats the best simple rival, and whether one sensor beats another.
 
-from collections.abc import Sequence
-from dataclasses import replace
+docs/verdict.md states the rules for users.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,37 +20,43 @@ from softgauge.assessment.scores import (
     pooled,
     rms,
 )
+from softgauge.core.arrays import Bools, Floats
+from softgauge.core.errors import UserError
 from softgauge.core.resampling import jackknife_margin, jackknife_slopes
 from softgauge.core.text import counted
+from softgauge.core.times import LONG_AGO
 from softgauge.core.verdict import Grade, Improvement, PeriodScore, Verdict
 from softgauge.core.words import Clock, number, share
 
 FEWEST_TO_JUDGE = 8
+"""With fewer results, a bootstrap's interval means little."""
 MOST_PERIODS = 4
+"""The test and three periods before it. Each of those costs a fit."""
 RIVALS = {
     LAST_LAB: "holding the last lab result",
     FILTERED_LAB: "filtering the lab results",
     MEAN: "guessing the mean",
 }
 """What a plant with lab results can do without a sensor. One with none has only the last."""
-_ENOUGH = 24
-"""Results. Fewer seldom show that a sensor has no skill, or that it lost a period by more than luck."""
-_NEGLIGIBLE = 0.02
+_ENOUGH_RESULTS = 24
+"""Fewer seldom show that a sensor has no skill, or that it lost a period by more than luck."""
+_NEGLIGIBLE_LEAD = 0.02
+"""Nobody would keep a sensor for a smaller lead over the rival."""
 _LOSS = 0.1
 """A period is lost where the squared error exceeds the rival's by this share of the rival's usual one."""
-_SURE_TO_FOLLOW = 0.99
-"""Slow series often match by chance, and two tests are made."""
+_TRACKING_CONFIDENCE = 0.99
+"""It is high because slow series often match by chance, and two tests are made."""
 _WORTH_WAITING = 5
 """The most further results that are advised, as a multiple of those so far."""
 _BETTER_TAGS = "Add tags that the physics points to, and check the running rule and the lab's times."
 
 
-class Finding(NamedTuple):
-    """A grade, the sentence that gives its reason, and what to do about it."""
+class Judgement(NamedTuple):
+    """The sentence that gives a grade's reason, what to do about it, and the grade."""
 
-    grade: Grade
     reason: str
     next_step: str
+    grade: Grade = "not proven"
 
 
 def give_verdict(
@@ -55,104 +64,91 @@ def give_verdict(
     with_lab: bool,
     unit: str,
     clock: Clock,
-    doubts: Sequence[Finding] = (),
+    objections: Sequence[Judgement] = (),
     caveats: Sequence[str] = (),
 ) -> Verdict:
-    """On successive tests, each estimated without its own results.
+    """The verdict on successive tests, each of which was estimated without its own results.
 
-    Any of the `doubts` could make the figures false, so skill is then not proven. `caveats` are only stated.
+    An objection could make the figures false, so with any, skill is not proven. Caveats are only stated.
     """
-    off_state = bool(tests) and tests[-1].profile.has_off_state
-    boards = [test.judged for test in tests if test.running or not off_state]
-    finding = _finding(boards, with_lab)
-    verdict, figures = Verdict(finding.grade, "", with_lab=with_lab, unit=unit), []
+    has_off_state = bool(tests) and tests[-1].profile.has_off_state
+    boards = [test.judged for test in tests if test.running or not has_off_state]
+    judgement = _judge(boards, with_lab)
+    verdict = Verdict(judgement.grade, "", with_lab=with_lab, unit=unit)
+    figures = []
     if boards:
-        verdict = _with_figures(verdict, pooled(boards), _periods(boards))
-        figures = [_figures_sentence(verdict, clock, off_state)]
+        verdict = _with_figures(verdict, boards)
+        figures.append(_figures_sentence(verdict, clock, has_off_state))
     if verdict.suspected:
-        sound = [board.only(~board.suspected) for board in boards if not board.suspected.all()]
         slips = counted(verdict.suspected, "suspected slip")
         figures.append(f"Without {slips}, it is {number(verdict.rmse_without_suspected)}.")
-        if _finding(sound, with_lab).grade != finding.grade:
+        without_slips = [board.only(~board.suspected) for board in boards if not board.suspected.all()]
+        if _judge(without_slips, with_lab).grade != judgement.grade:
             remedy = "Check the suspected slips on the lab sheet, and correct or remove them."
-            finding = Finding("not proven", f"The grade rests on {slips}.", remedy)
-    reasons = [finding.reason, *(doubt.reason for doubt in doubts)]
-    if doubts and finding.grade == "skill":
-        finding, reasons = doubts[0], reasons[1:]
-    text = " ".join([*reasons, *figures, *caveats])
+            judgement = Judgement(f"The grade rests on {slips}.", remedy)
+    judgements = objections if objections and judgement.grade == "skill" else [judgement, *objections]
+    grade = judgements[0].grade
+    text = " ".join([*(stated.reason for stated in judgements), *figures, *caveats])
     return replace(
         verdict,
-        grade=finding.grade,
-        text=f"{finding.grade.capitalize()}: {text[0].lower()}{text[1:]}",
-        next_step=(doubts[0] if doubts else finding).next_step,
+        grade=grade,
+        text=f"{grade.capitalize()}: {text[0].lower()}{text[1:]}",
+        next_step=(objections or judgements)[0].next_step,
     )
 
 
-def way_of(with_lab: bool) -> str:
-    """The estimator that a verdict is about."""
-    return WITH_LAB if with_lab else SENSOR
-
-
-def way_in_words(with_lab: bool) -> str:
-    return "with lab results" if with_lab else "from the tags alone"
-
-
-def less_or_more(improved: float) -> str:
-    """An improvement, to stand before the word "error"."""
-    if improved < -1:
-        return f"{number(1 - improved, 2)} times the"
-    return f"{share(abs(improved))} {'less' if improved >= 0 else 'more'}"
+def _judge(boards: Sequence[Scoreboard], with_lab: bool) -> Judgement:
+    """The first rule that applies gives the grade. The lead is the `improvement` on the best rival."""
+    count = sum(len(board.measured) for board in boards)
+    if count < FEWEST_TO_JUDGE:
+        more = counted(FEWEST_TO_JUDGE - count, "more result")
+        return Judgement("There are too few results.", f"A verdict needs at least {more}.")
+    board = pooled(boards)
+    ours = estimator_of(with_lab)
+    rival = _best_rival(board, with_lab)
+    lead = improvement(board.errors(ours), board.errors(rival))
+    if lead.point <= _NEGLIGIBLE_LEAD:
+        reason = f"The sensor {'hardly beats' if lead.point > 0 else 'does not beat'} the best simple rival."
+        if count >= _ENOUGH_RESULTS or lead.high < 0:
+            return Judgement(reason, _BETTER_TAGS, "no skill")
+        return Judgement(reason, f"Gather {counted(_ENOUGH_RESULTS - count, 'more result')}, at least.")
+    tracks = _tracks_target(boards)
+    if not tracks and count >= _ENOUGH_RESULTS:
+        reason = "The estimate from the tags does not rise and fall with the target."
+        # With lab results, the correction may have found a use for tags that the fit did not.
+        return Judgement(reason, _BETTER_TAGS, "not proven" if with_lab else "no skill")
+    if not _is_steady(_periods(boards), ours, rival):
+        remedy = "Find what changed in the period that it lost: the report has the error by period."
+        return Judgement("The sensor's lead is not steady.", remedy)
+    if lead.low <= 0 or not tracks:
+        return Judgement("The sensor's lead could be luck.", _how_to_settle(lead, count))
+    remedy = "Check that this error is small enough for your use."
+    return Judgement("The sensor beats the best simple rival.", remedy, "skill")
 
 
 def _best_rival(board: Scoreboard, with_lab: bool) -> str:
     return min(RIVALS, key=lambda name: board[name].rmse) if with_lab else MEAN
 
 
-def _finding(boards: Sequence[Scoreboard], with_lab: bool) -> Finding:
-    count = sum(len(board.measured) for board in boards)
-    if count < FEWEST_TO_JUDGE:
-        more = counted(FEWEST_TO_JUDGE - count, "more result")
-        return Finding("not proven", "There are too few results.", f"A verdict needs at least {more}.")
-    board, way = pooled(boards), way_of(with_lab)
-    rival = _best_rival(board, with_lab)
-    lead, following = improvement(board.errors(way), board.errors(rival)), _follows(boards)
-    if lead.point <= _NEGLIGIBLE:
-        reason = f"The sensor {'hardly beats' if lead.point > 0 else 'does not beat'} the best simple rival."
-        if count >= _ENOUGH or lead.high < 0:
-            return Finding("no skill", reason, _BETTER_TAGS)
-        return Finding("not proven", reason, f"Gather {counted(_ENOUGH - count, 'more result')}, at least.")
-    if not following and count >= _ENOUGH:
-        # With lab results, the correction may have found a use for tags that the fit did not.
-        reason = "The estimate from the tags does not rise and fall with the target."
-        return Finding("not proven" if with_lab else "no skill", reason, _BETTER_TAGS)
-    if not _is_steady(_periods(boards), way, rival):
-        remedy = "Find what changed in the period that it lost: the report has the error by period."
-        return Finding("not proven", "The sensor's lead is not steady.", remedy)
-    if lead.low <= 0 or not following:
-        return Finding("not proven", "The sensor's lead could be luck.", _to_settle(lead, count))
-    remedy = "Check that this error is small enough for your use."
-    return Finding("skill", "The sensor beats the best simple rival.", remedy)
+def _tracks_target(boards: Sequence[Scoreboard]) -> bool:
+    """Whether the target's slope on the estimate from the tags is surely positive, in levels or in changes.
 
-
-def _follows(boards: Sequence[Scoreboard]) -> bool:
-    """Whether the estimate from the tags rises and falls with the target, in its level or in its changes.
-
-    A lucky offset does not count, so each test is taken about its own mean.
+    A lucky offset must not count, so each test is taken about its own mean.
     """
     pairs = [np.column_stack([board.estimates[SENSOR], board.measured.values]) for board in boards]
     levels = np.vstack([pair - pair.mean(axis=0) for pair in pairs])
     for series in levels, np.diff(levels, axis=0):
         slopes = jackknife_slopes(series[:, :1], series[:, 1])
-        if slopes.mean() > jackknife_margin(slopes, _SURE_TO_FOLLOW):
+        if slopes.mean() > jackknife_margin(slopes, _TRACKING_CONFIDENCE):
             return True
     return False
 
 
 def _periods(boards: Sequence[Scoreboard]) -> tuple[PeriodScore, ...]:
-    """One for each test. A lone long one is cut into several."""
+    """A period for each test. A lone long test is cut into several."""
     if len(boards) == 1:
         count = len(boards[0].measured)
-        parts = np.array_split(np.arange(count), np.clip(count // _ENOUGH, 1, MOST_PERIODS))
+        parts = np.array_split(np.arange(count), np.clip(count // _ENOUGH_RESULTS, 1, MOST_PERIODS))
         boards = [boards[0].only(part) for part in parts]
     return tuple(
         PeriodScore(
@@ -165,48 +161,172 @@ def _periods(boards: Sequence[Scoreboard]) -> tuple[PeriodScore, ...]:
     )
 
 
-def _is_steady(periods: Sequence[PeriodScore], way: str, rival: str) -> bool:
-    """No period is lost, and the latest is won. In a calm one any rival does well, so a small loss passes."""
-    usual = np.mean([period.rmse[rival] ** 2 for period in periods])
+def _is_steady(periods: Sequence[PeriodScore], ours: str, rival: str) -> bool:
+    """Whether the latest period is won and no other is lost.
+
+    In a calm period any rival does well, so there a small loss passes.
+    """
+    small_loss = _LOSS * np.mean([period.rmse[rival] ** 2 for period in periods])
     return not any(
-        period.rmse[way] ** 2 - period.rmse[rival] ** 2 > (0 if period is periods[-1] else _LOSS * usual)
+        period.rmse[ours] ** 2 - period.rmse[rival] ** 2 > (0 if period is periods[-1] else small_loss)
         for period in periods
-        if period.count >= _ENOUGH
+        if period.count >= _ENOUGH_RESULTS
     )
 
 
-def _to_settle(lead: Improvement, count: int) -> str:
-    """The doubt about a lead shrinks with the root of the number of results."""
-    more = max(FEWEST_TO_JUDGE, count * (((lead.point - lead.low) / lead.point) ** 2 - 1))
+def _how_to_settle(lead: Improvement, count: int) -> str:
+    """The margin shrinks as 1 / sqrt(n), so it falls to the lead at n = count (margin / lead)^2."""
+    margin = lead.point - lead.low
+    more = max(FEWEST_TO_JUDGE, count * ((margin / lead.point) ** 2 - 1))
     if more > _WORTH_WAITING * count:
         return f"More results are unlikely to settle it. {_BETTER_TAGS}"
     return f"If the lead holds, about {float(f'{more:.1g}'):,.0f} more results would settle it."
 
 
-def _with_figures(verdict: Verdict, board: Scoreboard, periods: tuple[PeriodScore, ...]) -> Verdict:
-    way, rival = way_of(verdict.with_lab), _best_rival(board, verdict.with_lab)
-    errors, sound = board.errors(way), ~board.suspected
+def _with_figures(verdict: Verdict, boards: Sequence[Scoreboard]) -> Verdict:
+    board = pooled(boards)
+    periods = _periods(boards)
+    rival = _best_rival(board, verdict.with_lab)
+    errors = board.errors(estimator_of(verdict.with_lab))
+    suspected = int(board.suspected.sum())
     return replace(
         verdict,
         count=len(errors),
         first=periods[0].first,
         last=periods[-1].last,
-        rmse=board[way].rmse,
+        rmse=rms(errors),
         rival=rival,
         rival_rmse=board[rival].rmse,
         over_rival=improvement(errors, board.errors(rival)) if len(errors) >= FEWEST_TO_JUDGE else None,
-        suspected=int(board.suspected.sum()),
-        rmse_without_suspected=rms(errors[sound]) if 0 < sound.sum() < len(sound) else None,
+        suspected=suspected,
+        rmse_without_suspected=rms(errors[~board.suspected]) if 0 < suspected < len(errors) else None,
         periods=periods,
     )
 
 
-def _figures_sentence(verdict: Verdict, clock: Clock, running: bool) -> str:
-    lead = f" ({less_or_more(verdict.over_rival.point)} error)" if verdict.over_rival else ""
-    rows = counted(verdict.count, "result") + (" while running" if running else "")
-    return (
-        f"{way_in_words(verdict.with_lab).capitalize()}, its error (RMSE) is "
-        f"{f'{number(verdict.rmse)} {verdict.unit}'.strip()}, against {number(verdict.rival_rmse)} for "
-        f"{RIVALS[str(verdict.rival)]}{lead}, on {rows} from "
-        f"{clock.span(verdict.periods[0].first, verdict.periods[-1].last)}."
+def _figures_sentence(verdict: Verdict, clock: Clock, while_running: bool) -> str:
+    rival = RIVALS[str(verdict.rival)]
+    errors = _against(verdict.rmse, verdict.unit, verdict.rival_rmse, rival, verdict.over_rival)
+    results = counted(verdict.count, "result") + (" while running" if while_running else "")
+    span = clock.span(verdict.periods[0].first, verdict.periods[-1].last)
+    way = way_in_words(verdict.with_lab).capitalize()
+    return f"{way}, its error (RMSE) is {errors}, on {results} from {span}."
+
+
+def _against(
+    ours: float | None, unit: str, theirs: float | None, other: str, lead: Improvement | None
+) -> str:
+    """Such as "1.54 %, against 2.20 for guessing the mean (30% less error)"."""
+    text = f"{number(ours)} {unit}".strip() + f", against {number(theirs)} for {other}"
+    return f"{text} ({less_or_more(lead.point)} error)" if lead else text
+
+
+def estimator_of(with_lab: bool) -> str:
+    """The name of the estimator that a verdict is about."""
+    return WITH_LAB if with_lab else SENSOR
+
+
+def way_in_words(with_lab: bool) -> str:
+    """The way that a sensor runs, for a sentence."""
+    return "with lab results" if with_lab else "from the tags alone"
+
+
+def less_or_more(lead: float) -> str:
+    """A lead in words that stand before "error": "30% less", "5% more" or "3.0 times the"."""
+    if lead < -1:
+        return f"{number(1 - lead, 2)} times the"
+    return f"{share(abs(lead))} {'less' if lead >= 0 else 'more'}"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How two sensors or recipes differ on the same results. Its fields are keys of `comparison.json`."""
+
+    best: str
+    """The name of the one with less error."""
+    other: str
+    rmse: tuple[float, float]
+    """Of `best` and of `other`."""
+    improvement: Improvement | None
+    """None where the results are too few."""
+    doubt: str
+    """Why the difference is not proven, or empty if it is."""
+
+    def sentence(self, unit: str = "") -> str:
+        """The difference in words."""
+        errors = _against(self.rmse[0], unit, self.rmse[1], self.other, self.improvement)
+        if self.doubt:
+            return f"Not proven: {self.best} has an error (RMSE) of {errors}, {self.doubt}."
+        return f"Proven: {self.best} is better, with an error (RMSE) of {errors}."
+
+
+def compare_errors(errors: Mapping[str, Floats], suspected: Bools) -> Difference:
+    """Compares two estimators by their errors, each [results] or [seeds, results].
+
+    The better one is proven so if its lead's interval is above zero, with and without the suspected slips.
+    """
+    rmse = {name: float(np.sqrt(np.mean(error**2, axis=-1)).mean()) for name, error in errors.items()}
+    best, other = sorted(rmse, key=rmse.__getitem__)
+    lead = None
+    why_unproven = "on too few results to tell them apart"
+    if (~suspected).sum() >= FEWEST_TO_JUDGE:
+        lead = improvement(errors[best], errors[other])
+        without_slips = improvement(errors[best][..., ~suspected], errors[other][..., ~suspected])
+        why_unproven = "" if min(lead.low, without_slips.low) > 0 else "which could be luck"
+        if why_unproven and suspected.any():
+            slips = counted(suspected.sum(), "suspected slip")
+            why_unproven += f". Without {slips}, it has {less_or_more(without_slips.point)} error"
+    return Difference(best, other, (rmse[best], rmse[other]), lead, why_unproven)
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Two sensors on the same results, which neither had learned from."""
+
+    test: Scoreboard
+    """Each sensor's estimates from the tags alone under its name, and corrected under "NAME, with lab"."""
+    text: str
+    """Says which is better, and whether that is proven."""
+
+
+def compare_sensors(
+    tests: Mapping[str, Scoreboard | None],
+    with_lab: bool,
+    clock: Clock,
+    since: int = LONG_AGO,
+    titles: Mapping[str, str] | None = None,
+) -> Contest:
+    """Compares two sensors, given by name, on the results that their tests share.
+
+    `since` is when the older sensor stopped learning. Where enough results are later, those alone count: they
+    say which to run now. `titles` has what a sentence calls each sensor, where that is not its name.
+    """
+    first, second = tests.values()
+    nothing_shared = UserError("The two cannot be compared, since no result is new to both.")
+    if first is None or second is None:
+        raise nothing_shared
+    times, in_first, in_second = np.intersect1d(
+        first.measured.sampled, second.measured.sampled, return_indices=True
+    )
+    shared = np.isclose(first.measured.values[in_first], second.measured.values[in_second], atol=0)
+    if not shared.any():
+        raise nothing_shared
+    later = shared & (times > since)
+    kept = later if later.sum() >= FEWEST_TO_JUDGE else shared
+    first = first.only(in_first[kept])
+    second = second.only(in_second[kept])
+
+    estimates = {}
+    errors = {}
+    for name, board in zip(tests, (first, second), strict=True):
+        estimates[name] = board.estimates[SENSOR]
+        estimates[f"{name}, with lab"] = board.estimates[WITH_LAB]
+        errors[(titles or {}).get(name, name)] = (
+            board.estimates[estimator_of(with_lab)] - first.measured.values
+        )
+    test = replace(first, estimates=estimates, suspected=first.suspected | second.suspected)
+    difference = compare_errors(errors, test.suspected).sentence(test.measured.unit)
+    results = f"{counted(kept.sum(), 'result')} from {clock.span(*times[kept][[0, -1]])}"
+    return Contest(
+        test, f"{difference} That is {way_in_words(with_lab)}, on {results} that neither had learned from."
     )

@@ -18,7 +18,7 @@ from softgauge.core.arrays import Floats, Ints
 from softgauge.core.samples import LabResults
 from softgauge.core.times import ORIGIN, SECOND
 from softgauge.core.words import Clock
-from softgauge.fitting.data.inspection import Stretch
+from softgauge.fitting.data.inspection import Episode
 
 Kind = Literal["line", "steps", "dots", "band", "shade", "marks", "levels"]
 
@@ -123,7 +123,7 @@ def gaps_between(times: Ints, period: int) -> Ints:
     return np.column_stack([times[before], times[before + 1]])
 
 
-def spans_of(episodes: Iterable[Stretch]) -> Ints:
+def spans_of(episodes: Iterable[Episode]) -> Ints:
     """The start and the end of each [episodes, 2]."""
     spans = [(episode.start, episode.start + episode.duration) for episode in episodes]
     return np.array(spans, np.int64).reshape(-1, 2)

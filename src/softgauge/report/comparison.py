@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from softgauge.assessment.comparison import Comparison, Run, Standing
+from softgauge.assessment.comparison import Comparison, RecipeRun, Standing
 from softgauge.assessment.verdict import way_in_words
 from softgauge.core.arrays import Floats
 from softgauge.core.storage import write_atomically
@@ -176,7 +176,7 @@ def _score_table(title_end: str, standings: Sequence[Standing], rmse_heading: st
                 f"{improvement:+,.1%}" if is_shown else NOTHING,
             ]
         seconds = np.array([run.learning_s for run in standing.runs])
-        rows.append([*row, _mean_and_deviation(seconds, "{:,.1f}".format)])
+        rows.append((*row, _mean_and_deviation(seconds, "{:,.1f}".format)))
 
     footnote = f"Improvement is on {reference.name}. Time is for learning, the search included."
     if len(reference.runs) > 1:
@@ -190,7 +190,7 @@ def _score_table(title_end: str, standings: Sequence[Standing], rmse_heading: st
     )
 
 
-def _chosen_text(run: Run) -> str:
+def _chosen_text(run: RecipeRun) -> str:
     return "; ".join(
         (f"{member}: " if len(run.chosen) > 1 else "") + setting_text(setting)
         for member, setting in run.chosen.items()
@@ -239,5 +239,5 @@ def _charts(comparison: Comparison) -> dict[str, Chart]:
     }
 
 
-def _with_seed(line: Series, run: Run) -> Series:
+def _with_seed(line: Series, run: RecipeRun) -> Series:
     return replace(line, notes=[f"seed {run.seed}"] * len(line.x))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from softgauge.assessment.assessment import Assessment
-from softgauge.assessment.gains import Response
+from softgauge.assessment.gains import StepResponse
 from softgauge.core.arrays import Floats
 from softgauge.core.times import SECOND, UNITS
 from softgauge.core.words import Clock, setting_text, signed, with_unit
@@ -100,7 +100,7 @@ def parity_chart(measured: Floats, estimates: Floats, unit: str) -> Chart:
     return Chart(with_unit("Measured", unit), [Lane(with_unit("Estimate", unit), [dots, perfect])])
 
 
-def step_chart(responses: Sequence[Response], clock: Clock, unit: str) -> Chart:
+def step_chart(responses: Sequence[StepResponse], clock: Clock, unit: str) -> Chart:
     """Step responses, the strongest first. The axis ends soon after the slowest has settled."""
     settling_rows = 8
     for response in responses:

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softgauge.assessment.feedback import following_sentence
-from softgauge.assessment.gains import step_responses
-from softgauge.assessment.verdict import RIVALS, less_or_more, way_in_words, way_of
+from softgauge.assessment.gains import following_sentence, step_responses
+from softgauge.assessment.verdict import RIVALS, estimator_of, less_or_more, way_in_words
 from softgauge.core.text import counted
 from softgauge.core.times import format_duration
 from softgauge.exporting.equation import (
@@ -55,7 +54,7 @@ def report_html(summary: Summary) -> str:
         sensor=sensor,
         assessment=assessment,
         learned=learned,
-        way=way_of(assessment.with_lab),
+        way=estimator_of(assessment.with_lab),
         way_in_words=way_in_words(assessment.with_lab),
         equation=equation,
         axis=axis,
@@ -77,7 +76,7 @@ def _charts(summary: Summary, axis: TimeAxis) -> dict[str, Chart]:
     charts = {
         "trend": figures.trend_chart(assessment, summary.periods, axis),
         "parity": figures.parity_chart(
-            judged.measured.values, judged.estimates[way_of(assessment.with_lab)], unit
+            judged.measured.values, judged.estimates[estimator_of(assessment.with_lab)], unit
         ),
     }
     responses = step_responses(summary.sensor)[:_SHOWN_RESPONSES]
@@ -116,7 +115,7 @@ def _worst_errors(summary: Summary, axis: TimeAxis) -> list[dict[str, Any]]:
     """The test's worst errors, the worst first, each with the range of the trend that shows it."""
     judged = summary.test.judged
     times = judged.measured.sampled
-    estimates = judged.estimates[way_of(summary.verdict.with_lab)]
+    estimates = judged.estimates[estimator_of(summary.verdict.with_lab)]
     sizes = np.abs(estimates - judged.measured.values)
     # Errors within a hundredth of the test of each other are one episode, which is listed once.
     episode = len(times) // 100

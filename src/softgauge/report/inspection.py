@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from softgauge.core.samples import Samples
 from softgauge.core.text import counted, listed
 from softgauge.core.words import NOTHING, Clock, fixed, number, with_unit
-from softgauge.fitting.data.inspection import Inspection, Stretch, TagHealth, TargetInspection
+from softgauge.fitting.data.inspection import Episode, Inspection, TagHealth, TargetInspection
 from softgauge.report.charts import TimeAxis, spans_of
 from softgauge.report.page import render_page
 from softgauge.report.terminal import Printer, TextTable
@@ -50,7 +50,7 @@ def print_inspection(inspection: Inspection) -> None:
     out.notes(samples.notes)
 
 
-def _gap_sentence(gaps: Sequence[Stretch], clock: Clock) -> str:
+def _gap_sentence(gaps: Sequence[Episode], clock: Clock) -> str:
     if len(gaps) < 2:
         return "There is one gap:" if gaps else "There are no gaps."
     total = f"There are {len(gaps):,} gaps, {clock.duration(sum(gap.duration for gap in gaps))} in all"
@@ -159,7 +159,7 @@ def _fault_table(tags: Sequence[TagHealth], clock: Clock) -> TextTable:
     return TextTable("", ["Tag", "Was", "From", "To", "Length"], rows, words=(0, 1, 2, 3), footnote=footnote)
 
 
-def _span_cells(span: Stretch, clock: Clock) -> list[str]:
+def _span_cells(span: Episode, clock: Clock) -> list[str]:
     return [clock.text(span.start), clock.text(span.start + span.duration), clock.duration(span.duration)]
 
 

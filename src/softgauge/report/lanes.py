@@ -8,7 +8,7 @@ import numpy as np
 from softgauge.core.arrays import Floats, Ints, true_runs
 from softgauge.core.times import DAY, HOUR, MINUTE, SECOND, time_column
 from softgauge.core.words import Clock, number
-from softgauge.fitting.data.inspection import Stretch
+from softgauge.fitting.data.inspection import Episode
 from softgauge.report.trends import Timeline, close_gaps
 
 WIDTH, HEIGHT = 1000, 100
@@ -41,7 +41,7 @@ class Lane:
         ]
 
 
-def spans_of(stretches: Iterable[Stretch]) -> Ints:
+def spans_of(stretches: Iterable[Episode]) -> Ints:
     return np.array([(each.start, each.start + each.duration) for each in stretches], np.int64).reshape(-1, 2)
 
 

@@ -2,7 +2,7 @@
 
 from softgauge.assessment.assessment import Assessment
 from softgauge.assessment.scores import FILTERED_LAB, LAST_LAB, MEAN, SENSOR, WITH_LAB, Scoreboard, Scores
-from softgauge.assessment.verdict import less_or_more, way_of
+from softgauge.assessment.verdict import estimator_of, less_or_more
 from softgauge.core.resampling import NORMAL_QUANTILE
 from softgauge.core.text import counted
 from softgauge.core.words import NOTHING, fixed, number, share, with_unit
@@ -63,7 +63,7 @@ def accuracy_tables(assessment: Assessment) -> list[TextTable]:
         )
 
     if len(verdict.periods) > 1 and verdict.rival:
-        way = way_of(verdict.with_lab)
+        way = estimator_of(verdict.with_lab)
         rows = []
         for period in verdict.periods:
             ours, theirs = period.rmse[way], period.rmse[verdict.rival]
