@@ -7,17 +7,33 @@ from softgauge.core.errors import UserError
 from softgauge.core.progress import Cancelled
 
 if TYPE_CHECKING:
-    from softgauge.api import compare, evaluate, export, fit, inspect, predict, read, retrain, review, whatif
-    from softgauge.python_sensor import Sensor, load
+    from softgauge.api import (
+        Sensor,
+        compare,
+        evaluate,
+        export,
+        fit,
+        inspect,
+        load,
+        predict,
+        read,
+        retrain,
+        review,
+        whatif,
+    )
     from softgauge.sklearn import SoftSensorRegressor
 
-__all__ = ["Cancelled", "Sensor", "SoftSensorRegressor", "UserError", "load"]
-__all__ += [
+__all__ = [
+    "Cancelled",
+    "Sensor",
+    "SoftSensorRegressor",
+    "UserError",
     "compare",
     "evaluate",
     "export",
     "fit",
     "inspect",
+    "load",
     "predict",
     "read",
     "retrain",
@@ -25,14 +41,13 @@ __all__ += [
     "whatif",
 ]
 
-_HOMES = {"Sensor": "python_sensor", "load": "python_sensor", "SoftSensorRegressor": "sklearn"}
-
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that the command line starts at once and a sensor loads no training code."""
     if name not in __all__:
         raise AttributeError(f"module 'softgauge' has no attribute {name!r}")
-    return getattr(import_module(f"softgauge.{_HOMES.get(name, 'api')}"), name)
+    module = "softgauge.sklearn" if name == "SoftSensorRegressor" else "softgauge.api"
+    return getattr(import_module(module), name)
 
 
 def __dir__() -> list[str]:

@@ -9,14 +9,14 @@ from pandas.api.types import is_datetime64_any_dtype
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
+from softgauge.api import Sensor
 from softgauge.core.errors import UserError
 from softgauge.core.signals import Block, Floats, Ints, Samples, match_tag
-from softgauge.core.times import ORIGIN, SECOND
+from softgauge.core.times import MINUTE, ORIGIN
 from softgauge.fitting.settings import make_settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import Sources
 from softgauge.jobs.fit import fit_in_memory
-from softgauge.python_sensor import Sensor
 
 
 class SoftSensorRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -43,15 +43,19 @@ class SoftSensorRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.options = options
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit on X [rows, tags] and y [rows]. Rows without times are taken to be a minute apart."""
         values, index = self._read(X, reset=True)
         measured = column_or_1d(y, dtype=np.float64, warn=True)
         check_consistent_length(values, measured)
-        target = name if isinstance(name := getattr(y, "name", None), str) else "target"
+        name = getattr(y, "name", None)
+        target = name if isinstance(name, str) else "target"
         if match_tag(target, self._tags):
-            raise UserError(f"X holds the target {target!r}, which is unknown in service. Drop that column.")
+            raise UserError(
+                f"X holds the target {target!r}, which is unknown in service.", "Drop that column."
+            )
         given = self.get_params(deep=False)
         settings = make_settings(None, (given.pop("options") or {}) | given | {"target": target})
-        block = _in_time_order(_times(index, len(values), 60 * SECOND), np.column_stack([values, measured]))
+        block = _in_time_order(_times(index, len(values), MINUTE), np.column_stack([values, measured]))
         utc = index is not None and index.tz is not None
         samples = Samples(block, (*self._tags, target), utc, timed=index is not None)
         self.sensor_ = Sensor.of(fit_in_memory(Sources(samples, ReadOptions()), settings))
@@ -80,23 +84,23 @@ class SoftSensorRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return tuple(getattr(self, "feature_names_in_", (f"x{n}" for n in range(self.n_features_in_))))
 
     def _read(self, X: ArrayLike, reset: bool) -> tuple[Floats, pd.DatetimeIndex | None]:
-        table, index = _without_times(X) if isinstance(X, pd.DataFrame) else (X, None)
-        return validate_data(self, table, reset=reset, dtype=np.float64, ensure_all_finite=False), index
-
-
-def _without_times(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DatetimeIndex | None]:
-    for name, dtype in frame.dtypes.items():
-        if is_datetime64_any_dtype(dtype):
-            frame = frame.set_index(name)
-            break
-    return frame, frame.index if isinstance(frame.index, pd.DatetimeIndex) else None
+        """The values [rows, tags], and the rows' times if X has any."""
+        index = None
+        if isinstance(X, pd.DataFrame):
+            time_columns = [name for name, dtype in X.dtypes.items() if is_datetime64_any_dtype(dtype)]
+            frame = X.set_index(time_columns[0]) if time_columns else X
+            if isinstance(frame.index, pd.DatetimeIndex):
+                index = frame.index
+            X = frame
+        return validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False), index
 
 
 def _times(index: pd.DatetimeIndex | None, rows: int, period: int) -> Ints:
+    """The index in nanoseconds or, without one, rows that are a `period` apart."""
     if index is None:
         return ORIGIN + period * np.arange(rows)
     if index.hasnans:
-        raise UserError(f"Row {index.isna().argmax()} of X has no time. Give it one, or drop the row.")
+        raise UserError(f"Row {index.isna().argmax()} of X has no time.", "Give it one, or drop the row.")
     return index.as_unit("ns").asi8
 
 

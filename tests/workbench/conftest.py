@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from softgauge.workbench import worker
-from softgauge.workbench.processes import Process
+from softgauge.workbench.fits import WorkerProcess
 from tests.workbench.user import User, csv, table
 
 PATIENCE_MS = 90_000
@@ -25,7 +25,7 @@ def three_fits(tmp_path_factory):
     user.adds("plant.csv", csv(table().drop(columns="density")))
     user.adds("lab.csv", csv(table()[["time", "density"]][::15]), "lab")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Process, "start", lambda _, *arguments: worker.main(*arguments))
+        patch.setattr(WorkerProcess, "start", lambda _, *arguments: worker.main(*arguments))
         for choices in (
             {
                 "target": "density",

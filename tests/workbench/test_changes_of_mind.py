@@ -12,8 +12,7 @@ from collections import defaultdict
 import pandas as pd
 import pytest
 
-from softgauge.workbench.fits import KeptFit
-from softgauge.workbench.processes import Process
+from softgauge.workbench.fits import StoredFit, WorkerProcess
 from tests.workbench.user import User, csv, table
 
 ROWS = table(240).drop(columns="density").assign(time=pd.date_range("2024-03-01", periods=240, freq="1h"))
@@ -73,7 +72,7 @@ class Visit:
             return False
         labels = ["No", "March", MEASURED_AS[self.target], "None: leave this sheet out"]
         kind, digest = next(iter(buttons.values()))["file"].split("/")
-        name = next(file.name for file in self.user.workspace.training.of(kind) if file.content == digest)
+        name = next(file.name for file in self.user.workspace.training.of(kind) if file.digest == digest)
         habits = FILES[kind][self.files[kind][name]]
         if self.answered.get((kind, name)) == {habits}:
             labels.insert(0, "Yes, read it the same way")
@@ -97,7 +96,7 @@ class Visit:
             case "put back" if removed:
                 file = rng.choice(removed)
                 self.files[kind][file.name] = file.path.read_bytes()
-                user.posts(f"/files/training/{kind}/put_back", name=file.name, content=file.content)
+                user.posts(f"/files/training/{kind}/put_back", name=file.name, digest=file.digest)
             case "target":
                 self.choose_target(rng.choice(list(MEASURED_AS)))
             case "choose":
@@ -126,7 +125,7 @@ class Visit:
         )
         asked = None
         if user.client.post("/fit/start", json={}).status_code == 204:
-            fit = KeptFit(workspace, max(int(path.name) for path in workspace.folder.glob("fits/*")))
+            fit = StoredFit(workspace, max(int(path.name) for path in workspace.folder.glob("fits/*")))
             asked = fit.request().settings, json.dumps(fit.asked["contents"])
         return [*pages, define.partition("<main>")[2], asked]
 
@@ -143,7 +142,7 @@ def fresh_like(visit, folder):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_pages_are_a_function_of_the_files_and_the_choices(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr(Process, "start", lambda *_: None)
+    monkeypatch.setattr(WorkerProcess, "start", lambda *_: None)
     rng, visit = random.Random(seed), Visit(tmp_path / "used")
     visit.choose_target("density")
     for stage in range(2):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from softgauge.workbench.forms import CHOICES
+from softgauge.workbench.controls import CHOICES
 
 
 def mistakes(user):

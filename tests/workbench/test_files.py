@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from softgauge.workbench.files import content_of
+from softgauge.workbench.files import digest_of
 from tests.workbench.user import User, csv, table
 
 
@@ -25,12 +25,12 @@ def test_an_answer_goes_with_its_file_and_comes_back_with_it(tmp_path, name):
     user = User(tmp_path)
     user.adds("us.csv", US)
     user.answers("March")
-    content = content_of(tmp_path / "exports" / "us.csv")
+    content = digest_of(tmp_path / "exports" / "us.csv")
     user.posts("/files/training/exports/take_out", name="us.csv")
     user.adds(name, DAY_FIRST)
     user.answers("March")
     assert MARCH in user.sees("/data/read")
-    user.posts("/files/training/exports/put_back", name="us.csv", content=content)
+    user.posts("/files/training/exports/put_back", name="us.csv", digest=content)
     assert MARCH in user.sees("/data/read")
 
 
@@ -98,7 +98,7 @@ def test_putting_back_a_replaced_file_swaps_the_two(user):
     user.answers("Solids")
     for highest in 312, 43:
         (removed,) = (file for file in user.workspace.training.with_removed("lab") if file.removed)
-        user.posts("/files/training/lab/put_back", name="lab.csv", content=removed.content)
+        user.posts("/files/training/lab/put_back", name="lab.csv", digest=removed.digest)
         assert f"to {highest}" in user.sees("/data/read")
 
 

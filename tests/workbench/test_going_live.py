@@ -7,8 +7,7 @@ from asyncua.sync import Server
 
 from softgauge.history.recorder import Recorder
 from softgauge.live.presence import Presence
-from softgauge.workbench.fits import KeptFit
-from softgauge.workbench.processes import Process
+from softgauge.workbench.fits import StoredFit, WorkerProcess
 from softgauge.workbench.serving import Service
 from tests.live.rig import free_port
 
@@ -39,21 +38,27 @@ def mapped(fitted, plant, monkeypatch):
     """Fit 1 is set up. A start is only noted, in `started`."""
     monkeypatch.setattr("os.environ", {})
     fitted.started = []
-    monkeypatch.setattr(Process, "start", lambda _, *arguments: fitted.started.append(arguments[-1]))
-    settings = {"opcua.url": plant, "opcua.security": "none", "opcua.timezone": "UTC"}
-    fitted.posts("/use/1/live", **settings, **INPUTS, quality="ns=2;s=quality", estimate="ns=2;s=estimate")
+    monkeypatch.setattr(WorkerProcess, "start", lambda _, *arguments: fitted.started.append(arguments[-1]))
+    settings = {"opcua.url": plant, "opcua.security": "none", ".timezone": "UTC"}
+    fitted.posts(
+        "/use/1/live", **settings, **INPUTS, **outputs(quality="ns=2;s=quality", estimate="ns=2;s=estimate")
+    )
     return fitted
 
 
+def outputs(**addresses):
+    return {f"publish.{field}": address for field, address in addresses.items()}
+
+
 def service(user, number):
-    return Service(KeptFit(user.workspace, number))
+    return Service(StoredFit(user.workspace, number))
 
 
 def run_by_itself(served):
     """As `softgauge serve` leaves the folder, with this process in its place."""
     state = served.fit.sensor_folder / "live"
     state.mkdir()
-    recorder = Recorder(state, served.name)
+    recorder = Recorder(state, served.fit.name)
     recorder.add_facts(active=served.fit.sensor_id)
     recorder.database.close()
     writes = [(field, address) for address, field in served.outputs().items()]
@@ -65,7 +70,7 @@ def test_another_fit_starts_from_the_mapping_and_leaves_its_file_alone(mapped):
     first = service(mapped, 1).config.text()
     mapped.posts("/use/2/live", **{f"tags-{b'level'.hex()}": "ns=2;s=level"})
     assert "The mapping works." in mapped.posts("/use/2/live/check", 200)
-    mapped.posts("/use/2/live", quality="", estimate="")
+    mapped.posts("/use/2/live", **outputs(quality="", estimate=""))
     assert service(mapped, 1).config.text() == first
     for number, name in (1, "live.toml"), (2, "live-2.toml"):
         assert f"--config {mapped.workspace.folder / name}" in mapped.sees(f"/use/{number}/live")
@@ -82,11 +87,11 @@ def test_outputs_do_not_pass_to_a_fit_of_another_target(mapped):
 
 def test_a_running_service_keeps_its_settings_and_its_nodes(mapped):
     run_by_itself(first := service(mapped, 1))
-    assert "Stop it to change them" in mapped.posts("/use/1/live", 422, quality="", estimate="")
+    assert "Stop it to change them" in mapped.posts("/use/1/live", 422, **outputs(quality="", estimate=""))
     assert "outputs to the plant are estimate, quality" in mapped.sees("/use/1/live/status")
     assert "is live" not in mapped.sees("/use/1/live/status")  # Its page does not answer.
     assert "Live now" in mapped.sees("/fit/list")
-    mapped.posts("/use/2/live", **INPUTS, estimate="", quality="nsu=urn:plant;s=quality")
+    mapped.posts("/use/2/live", **INPUTS, **outputs(estimate="", quality="nsu=urn:plant;s=quality"))
     assert "Fit 1 is live, and writes to ns=2;s=quality" in mapped.posts("/use/2/live/start", 422)
     assert mapped.started == []
 
@@ -97,7 +102,7 @@ def test_a_running_service_keeps_its_settings_and_its_nodes(mapped):
 
 
 def test_outputs_that_an_unknown_service_may_be_writing_need_a_second_word(mapped):
-    mapped.posts("/use/1/live", quality="ns=2;s=in use")
+    mapped.posts("/use/1/live", **outputs(quality="ns=2;s=in use"))
     assert "Nothing was started" in mapped.posts("/use/1/live/start", 200)
     assert mapped.started == []
     assert "Same unit?" in mapped.posts("/use/1/live/start", 200, anyway="yes")

@@ -14,7 +14,7 @@ from tests.workbench.user import csv, enter, press, table
 @pytest.fixture
 def url(user):
     with listen("127.0.0.1", 0) as listener:
-        server = uvicorn.Server(uvicorn.Config(make_app(user.workspace), log_config=None, ws="none"))
+        server = uvicorn.Server(uvicorn.Config(make_app(user.workspace.folder), log_config=None, ws="none"))
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         server.should_exit = server.force_exit = True

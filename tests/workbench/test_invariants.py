@@ -13,9 +13,8 @@ from softgauge.core.errors import UserError
 from softgauge.core.times import DAY, SECOND
 from softgauge.core.words import Clock
 from softgauge.report.lanes import WIDTH, View
-from softgauge.workbench.controls import Rows, enter, read_number
-from softgauge.workbench.forms import CHOICES
-from softgauge.workbench.messages import with_controls
+from softgauge.workbench.controls import CHOICES, RowsControl, enter, offered_message, read_number
+from softgauge.workbench.pages import with_links
 
 TYPED = st.lists(st.text(st.sampled_from("ab1 .,=\"'\\#[]\né-"), max_size=6), min_size=6, max_size=6)
 
@@ -31,7 +30,7 @@ def test_the_file_holds_what_was_typed_last_in_each_control(edits):
     assert tomllib.loads(text) == expected
     for control in CHOICES:
         shown = [control.text(expected)]
-        if isinstance(control, Rows):
+        if isinstance(control, RowsControl):
             shown = [cell for row in control.cells(expected) for cell in row]
         assert control.value(shown) == control.stored(expected)
 
@@ -89,21 +88,20 @@ def test_two_days_a_year_apart_share_the_width_and_a_drag_finds_its_day():
 
 
 @pytest.mark.parametrize(
-    ("message", "shown"),
+    ("sentences", "shown"),
     [
-        ("Cannot write to fits/1: it is full. Give another `out=`.", "Cannot write to fits/1: it is full."),
-        ("A fit is using it. Let it end, or give another `out=`.", "A fit is using it. Let it end."),
-        ("[pump] has no level. Add `usual_density`.", "<Pump> has no level. Add <Usual density>."),
-        ("Check --running, or give --out.", "Check <Running rule>, or give --out."),
-        ("solids_sg must be above liquid_sg", "<Solids SG> must be above <Liquid SG>"),
-        ('Set security = "sign", or plain_password = true to allow it.', "Set <Security> = sign."),
+        (["Cannot write: it is full.", "Give another `out=`."], "Cannot write: it is full."),
+        (["It is in use.", "Let it end.", "Or give another `out=`."], "It is in use. Let it end."),
         (
-            "No tag 'solids_sg' or `a [pump]`. Pass `exclude=`.",
-            "No tag 'solids_sg' or `a [pump]`. Set <Leave out>.",
+            ["`pump=` has no level.", "Add `pump.usual_density=`."],
+            "<Pump> has no level. Add <Usual density>.",
         ),
-        ('Give method = "none" under [search].', 'Give method = "none" under [search].'),
+        (['Set `opcua.security="sign"`.', "Or `opcua.plain_password=True`."], "Set <Security> = sign."),
+        (["Which?", "Set `day_first=False`."], "Which? Set <Date order> = month first."),
+        (["No tag 'solids_sg' or `a [pump]`, --mode."], "No tag 'solids_sg' or `a [pump]`, --mode."),
+        (["`network=` leaves nothing to search."], "[network] leaves nothing to search."),
     ],
 )
-def test_a_message_names_controls_and_nothing_that_the_pages_lack(message, shown):
-    linked = re.sub("<a .*?>(.*?)</a>", r"<\1>", str(with_controls(message)))
+def test_a_message_names_controls_and_offers_nothing_that_the_pages_lack(sentences, shown):
+    linked = re.sub("<a .*?>(.*?)</a>", r"<\1>", str(with_links(offered_message(UserError(*sentences)))))
     assert html.unescape(re.sub("</?code>", "", linked)) == shown

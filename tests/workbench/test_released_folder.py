@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 from softgauge.workbench import worker
-from softgauge.workbench.fits import KeptFit
-from softgauge.workbench.processes import Process
+from softgauge.workbench.fits import StoredFit, WorkerProcess
 from tests.workbench.user import User
 
 SAMPLE = Path(__file__).parents[1] / "released" / "workbench-c58a010"
@@ -44,7 +43,7 @@ def test_its_replaced_sheets_can_be_put_back(user):
     user.posts(
         "/files/training/lab/put_back",
         name="marcy.csv",
-        content=next(v for v in versions if v.removed).content,
+        digest=next(v for v in versions if v.removed).digest,
     )
     assert len(user.workspace.training.of("lab")) == 1
 
@@ -58,10 +57,10 @@ def test_its_fit_gives_the_estimates_that_it_gave(user):
 
 
 def test_its_unfinished_fit_resumes_and_its_live_command_stands(user, monkeypatch):
-    monkeypatch.setattr(Process, "start", lambda _, *arguments: worker.main(*arguments))
+    monkeypatch.setattr(WorkerProcess, "start", lambda _, *arguments: worker.main(*arguments))
     user.posts("/fit/2/resume")
-    assert KeptFit(user.workspace, 2).state == "done"
+    assert StoredFit(user.workspace, 2).state == "done"
     assert "Changed from fit 1: Recipe: ridge." in user.sees("/fit/list")
-    user.posts("/use/2/live", heartbeat="ns=2;s=Beat")
+    user.posts("/use/2/live", **{"publish.heartbeat": "ns=2;s=Beat"})
     assert "--config " + str(user.workspace.folder / "live.toml") in user.sees("/use/1/live")
     assert (user.workspace.folder / "live.toml").read_bytes() == (SAMPLE / "live.toml").read_bytes()

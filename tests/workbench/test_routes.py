@@ -17,9 +17,9 @@ from softgauge.core.words import number
 from softgauge.fitting.settings import make_settings
 from softgauge.live.web.guard import Token
 from softgauge.workbench import worker
-from softgauge.workbench.commands import command_line, fit_arguments
-from softgauge.workbench.fits import KeptFit, resume_last_run
-from softgauge.workbench.processes import Process
+from softgauge.workbench.fits import StoredFit, WorkerProcess, resume_last_run
+from softgauge.workbench.pages import command_line
+from softgauge.workbench.step_fit import fit_command
 from tests.workbench.user import User, csv, table
 
 PUMP = {"pump.current": "amps <i>", "pump.speed": "level", "pump.flow": "flow"}
@@ -202,13 +202,13 @@ def test_the_command_that_is_shown_asks_for_the_same_fit(user, softgauge_command
     user.posts("/reading/training", target="density", lab_where="Point=Mill feed", lab_offset="-2min")
     user.posts("/define", target="density", exclude=["level"], tolerance="0.5")
     asked = []
-    monkeypatch.setattr(Process, "start", lambda *_: None)
+    monkeypatch.setattr(WorkerProcess, "start", lambda *_: None)
     monkeypatch.setattr("softgauge.jobs.fit.run", lambda request, _: asked.append(request))
     monkeypatch.setattr("softgauge.cli.jobs.print_fitted", lambda *_: None)
     user.posts("/fit/start")
     monkeypatch.chdir(user.workspace.folder)
-    softgauge_command(*shlex.split(command_line(*fit_arguments(user.workspace)))[1:])
-    ours = KeptFit(user.workspace, 1).request()
+    softgauge_command(*shlex.split(command_line(*fit_command(user.workspace)))[1:])
+    ours = StoredFit(user.workspace, 1).request()
     assert (asked[0].settings, asked[0].reading) == (ours.settings, ours.reading)
     assert [user.workspace.folder / each for each in (*asked[0].data, *asked[0].lab)] == [
         *ours.data,
@@ -222,7 +222,7 @@ def test_the_command_that_is_shown_asks_for_the_same_fit(user, softgauge_command
 
 def test_a_fit_keeps_its_temporary_files_in_the_folder_and_clears_them(user, monkeypatch):
     made = []
-    monkeypatch.setattr(Process, "start", lambda _, *arguments: worker.main(*arguments))
+    monkeypatch.setattr(WorkerProcess, "start", lambda _, *arguments: worker.main(*arguments))
     monkeypatch.setattr("softgauge.jobs.fit.run", lambda *_: made.append(Path(tempfile.mkdtemp())))
     user.posts("/define", target="density")
     user.posts("/fit/start")
@@ -234,17 +234,17 @@ def test_every_fit_is_kept_with_what_changed(fitted):
     listing = fitted.sees("/fit/list")
     assert fitted.html.count('data-state="done"') == 3
     assert "Changed from fit 1: Recipe: ridge; Gain signs: the default; Leave out: amps <i>." in listing
-    assert tomllib.loads((KeptFit(fitted.workspace, 1).folder / "fit.toml").read_text())["gains"] == {
+    assert tomllib.loads((StoredFit(fitted.workspace, 1).folder / "fit.toml").read_text())["gains"] == {
         "flow": "-"
     }
 
 
 def test_an_equation_is_fitted_to_an_old_fits_files_and_choices(fitted, monkeypatch):
-    monkeypatch.setattr(Process, "start", lambda *_: None)
+    monkeypatch.setattr(WorkerProcess, "start", lambda *_: None)
     fitted.posts("/define", target="level", seed="5")
     fitted.adds("more.csv", csv(table(10)))
     fitted.posts("/fit/2/equation")
-    old, new = (KeptFit(fitted.workspace, number).request() for number in (2, 4))
+    old, new = (StoredFit(fitted.workspace, number).request() for number in (2, 4))
     assert (new.data, new.lab) == (old.data, old.lab)
     assert new.settings == old.settings.model_copy(update={"recipe": "equation"})
     fitted.posts("/files/training/lab/take_out", name="lab.csv")
@@ -252,7 +252,7 @@ def test_an_equation_is_fitted_to_an_old_fits_files_and_choices(fitted, monkeypa
 
 
 def test_a_fit_of_other_data_is_not_called_the_same(fitted, monkeypatch):
-    monkeypatch.setattr(Process, "start", lambda *_: None)
+    monkeypatch.setattr(WorkerProcess, "start", lambda *_: None)
     for step in 15, 10:
         fitted.adds("lab.csv", csv(table()[["time", "density"]][::step]), "lab")
         fitted.posts("/fit/start")
@@ -265,10 +265,10 @@ def test_the_fit_that_ran_last_is_resumed_even_if_it_is_not_the_newest(user, mon
 
     def start_and_die(process, *arguments):
         runs.append(arguments[-1])
-        process.say()
+        process.set_status()
         (process.folder / "process.json").write_text(json.dumps({"pid": os.getpid(), "started": len(runs)}))
 
-    monkeypatch.setattr(Process, "start", start_and_die)
+    monkeypatch.setattr(WorkerProcess, "start", start_and_die)
     user.posts("/define", target="density")
     for action in "start", "start", "1/resume":
         user.posts(f"/fit/{action}")
@@ -277,14 +277,14 @@ def test_the_fit_that_ran_last_is_resumed_even_if_it_is_not_the_newest(user, mon
 
 
 def test_fits_are_compared_on_results_that_neither_learned_from(fitted):
-    verdict, seen = KeptFit(fitted.workspace, 1).sensor.verdict, fitted.sees("/fit/compare", one=2, other=1)
+    verdict, seen = StoredFit(fitted.workspace, 1).sensor.verdict, fitted.sees("/fit/compare", one=2, other=1)
     assert verdict.text in fitted.sees("/fit/list")
     assert f"fit 1 is better, with an error (RMSE) of {number(verdict.rmse)}," in seen
     assert f"on {verdict.count} results" in seen
     later = fitted.sees("/fit/compare", one=2, other=3)
     assert "fit 3 is better" in later
     since = pd.Timestamp(re.search(r"results from (.{16})", later)[1])
-    assert since.value > KeptFit(fitted.workspace, 3).sensor.learner.trained[1]
+    assert since.value > StoredFit(fitted.workspace, 3).sensor.learner.trained[1]
 
 
 def test_an_older_fit_is_compared_on_the_means_that_composites_are(tmp_path, monkeypatch):
@@ -293,7 +293,7 @@ def test_an_older_fit_is_compared_on_the_means_that_composites_are(tmp_path, mon
     user.adds("plant.csv", csv(frame.drop(columns="density")))
     user.adds("lab.csv", csv(lab), "lab")
     user.posts("/reading/training", composite="10min")
-    monkeypatch.setattr(Process, "start", lambda _, *arguments: worker.main(*arguments))
+    monkeypatch.setattr(WorkerProcess, "start", lambda _, *arguments: worker.main(*arguments))
     for end in "2024-03-14 05:00", "":
         user.posts("/define", target="density", recipe="ridge", workers="1", end=end)
         user.posts("/fit/start")
@@ -315,7 +315,7 @@ def test_an_equation_is_downloaded_in_every_form_and_others_say_how_to_get_one(f
     assert "<project" in download("plcopen").text
     assert "<AddOnInstructionDefinition" in download("l5x").text
     assert "-selftest.st" in download("selftest").headers["content-disposition"]
-    assert KeptFit(fitted.workspace, 1).sensor_id in block
+    assert StoredFit(fitted.workspace, 1).sensor_id in block
     assert download("xlsx").content.startswith(b"PK")
     assert "need a fit with Recipe = equation" in fitted.sees("/use/2/download")
     assert "Download the workbook" not in fitted.html

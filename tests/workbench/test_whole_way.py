@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from softgauge.live.links.certificates import application_uri, make_certificate
 from softgauge.simulate.station import simulate_station
-from softgauge.workbench.fits import KeptFit
+from softgauge.workbench.fits import StoredFit
 from softgauge.workbench.workspace import Workspace
 from tests.live.rig import free_port, until
 from tests.workbench.user import enter, press
@@ -192,7 +192,7 @@ def go_live(page, files, url, nodes, tags):
 
 
 def test_from_messy_files_to_the_operator_page(page, files, tmp_path, address_space):
-    fit = KeptFit(Workspace(folder := tmp_path / "work"), 1)
+    fit = StoredFit(Workspace(folder := tmp_path / "work"), 1)
     with workbench(folder) as (process, url):
         page.goto(url)
         bring_data(page, tmp_path)

@@ -16,7 +16,7 @@ from softgauge.workbench.workspace import Workspace
 class User:
     def __init__(self, folder, tokens=()):
         self.workspace = Workspace(folder)
-        self.client = TestClient(make_app(self.workspace, tokens), base_url="http://127.0.0.1")
+        self.client = TestClient(make_app(folder, tokens), base_url="http://127.0.0.1")
 
     def sees(self, url, status=200, **query):
         return self._text(self.client.get(url, params=query), status)

@@ -1,37 +1,64 @@
-"""The commands that run a job and print its result. Each imports its machinery only when it is chosen."""
+"""The commands. Each runs its job and prints the result, and its docstring is its help."""
 
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from softgauge.cli.command import command
-from softgauge.cli.progress import watched
+from softgauge.core.errors import import_extra
 
 if TYPE_CHECKING:
-    from softgauge.jobs import requests
     from softgauge.jobs.fit import Fitted
+    from softgauge.jobs.folder import JobFolder
+    from softgauge.jobs.requests import (
+        CompareRequest,
+        ConvertRequest,
+        DemoRequest,
+        EvaluateRequest,
+        ExportRequest,
+        FitRequest,
+        InspectRequest,
+        PredictRequest,
+        RetrainRequest,
+        ReviewRequest,
+        ServeRequest,
+        SimulateRequest,
+        WhatIfRequest,
+        WorkbenchRequest,
+    )
+
+Result = TypeVar("Result")
 
 
-@command("jobs.requests.ConvertRequest")
-def convert(request: "requests.ConvertRequest") -> None:
+@command()
+def convert(request: "ConvertRequest") -> None:
     """Write the data as read: time, then a column per tag, with bad readings empty.
 
     Example: softgauge convert export.xlsx --sheet Pump --out pump.csv
     """
+    from softgauge.core.files import refuse_to_replace
+    from softgauge.historian.write import check_table_name, write_table
     from softgauge.jobs.read import run
     from softgauge.report.console import Printer
 
-    frame, out = run(request), Printer()
+    out = request.out
+    check_table_name(out)
+    refuse_to_replace(out, "out", request.overwrite, inputs=request.data)
+    frame = run(request)
+    notes = frame.attrs.pop("notes")  # Or a Parquet file would hold them.
+    write_table(frame, out)
+    printer = Printer()
     first, last = frame["time"].iloc[[0, -1]]
-    out.line(
-        f"Wrote {request.out}: {len(frame):,} rows of {frame.shape[1] - 1:,} tags, from {first} to {last}."
-    )
+    printer.line(f"Wrote {out}: {len(frame):,} rows of {frame.shape[1] - 1:,} tags, from {first} to {last}.")
     if units := frame.attrs["units"]:
-        out.line("Units: " + ", ".join(f"{tag} [{unit}]" for tag, unit in units.items()))
-    out.notes(frame.attrs["notes"])
+        printer.line("Units: " + ", ".join(f"{tag} [{unit}]" for tag, unit in units.items()))
+    printer.notes(notes)
 
 
-@command("jobs.requests.InspectRequest")
-def inspect(request: "requests.InspectRequest") -> None:
+@command()
+def inspect(request: "InspectRequest") -> None:
     """Show the data's gaps and tag health and, for a target, each tag's dead time and relevance.
 
     Example: softgauge inspect plant.csv --target feed_density
@@ -39,36 +66,35 @@ def inspect(request: "requests.InspectRequest") -> None:
     from softgauge.jobs.inspect import run
     from softgauge.report.inspection import print_inspection, print_target
 
-    found = run(request)
-    print_inspection(found.data)
-    if found.refusal:
-        raise found.refusal
-    if found.target:
-        print_target(found.target, found.data)
-    print(
-        f"\nReport: {request.out}"
-        if request.out
-        else "\n--out FILE.html writes a page with trends and every stretch."
-    )
+    inspected = run(request)
+    print_inspection(inspected.data)
+    if inspected.refusal:
+        raise inspected.refusal
+    if inspected.target:
+        print_target(inspected.target, inspected.data)
+    hint = "\n--out FILE.html writes a page with trends and every stretch."
+    print(f"\nReport: {request.out}" if request.out else hint)
 
 
-@command("jobs.requests.FitRequest", "out")
-def fit(request: "requests.FitRequest") -> None:
+@command(required="out")
+def fit(request: "FitRequest") -> None:
     """Fit a sensor, test it on the latest data, and write its report.
 
     Example: softgauge fit plant.csv --target feed_density --running "flow > 20" --out density
     """
     from softgauge.jobs.fit import run
 
-    assert request.out
-    print_fitted(watched(run, request, resumable=True), request.out)
+    print_fitted(_with_progress(run, request, resumable=True))
 
 
-def print_fitted(fitted: "Fitted", out: Path) -> None:
+def print_fitted(fitted: "Fitted") -> None:
+    """Print the verdict of a fit into a folder, and where its files are."""
     from softgauge.core.text import counted
     from softgauge.report.console import Printer
     from softgauge.report.terminal import print_summary, print_verdict, running_line
 
+    assert fitted.folder
+    out = fitted.folder.path
     if fitted.summary:
         print_summary(fitted.summary)
     else:
@@ -76,40 +102,42 @@ def print_fitted(fitted: "Fitted", out: Path) -> None:
         Printer().line(running_line(fitted.sensor))
     if fitted.notes:
         print(f"The report has {counted(len(fitted.notes), 'note')}.")
-    elif fitted.notes is None and not fitted.summary:
-        print(f"{out} already holds this fit, finished. --overwrite does it again.")
     if fitted.resumed:
         print("The search resumed from its journal.")
-    _print_set_aside(fitted.set_aside)
+    _print_earlier_work(fitted.folder, "already holds this fit")
     print(f"Sensor: {out}\nReport: {out / 'report.html'}")
 
 
-def _print_set_aside(folder: Path | None) -> None:
-    if folder:
-        print(f"Another version had begun this job, so it started anew. That work is kept in {folder}.")
+def _print_earlier_work(folder: "JobFolder", holds_it: str) -> None:
+    if folder.was_finished:
+        print(f"{folder.path} {holds_it}, finished. --overwrite does it again.")
+    if folder.set_aside:
+        print(
+            f"Another version had begun this job, so it started anew. "
+            f"That work is kept in {folder.set_aside}."
+        )
 
 
-@command("jobs.requests.PredictRequest", "out")
-def predict(request: "requests.PredictRequest") -> None:
+@command(required="out")
+def predict(request: "PredictRequest") -> None:
     """Estimate the target for each period with data: time, estimate, lower, upper, quality, reason.
 
     Example: softgauge predict density june.csv --lab june-lab.csv --lab-delay 30min --out estimates.csv
     """
-    from softgauge.core.signals import Quality
     from softgauge.jobs.predict import run
     from softgauge.report.console import Printer
     from softgauge.report.totals import print_totals
 
-    made = watched(run, request)
-    counts = ", ".join(f"{(made.estimates['quality'] == quality).sum():,} {quality}" for quality in Quality)
-    print(f"Wrote {len(made.estimates):,} rows to {request.out}: {counts}.")
-    if made.totals is not None:
-        print_totals(made.totals)
-    Printer().notes(made.notes)
+    prediction = _with_progress(run, request)
+    counts = ", ".join(f"{count:,} {quality}" for quality, count in prediction.count_qualities().items())
+    print(f"Wrote {len(prediction.estimates):,} rows to {request.out}: {counts}.")
+    if prediction.totals is not None:
+        print_totals(prediction.totals)
+    Printer().notes(prediction.notes)
 
 
-@command("jobs.requests.EvaluateRequest")
-def evaluate(request: "requests.EvaluateRequest") -> None:
+@command()
+def evaluate(request: "EvaluateRequest") -> None:
     """Score a saved sensor on new data, and write a report.
 
     Example: softgauge evaluate density june.csv --lab june-lab.csv
@@ -117,13 +145,13 @@ def evaluate(request: "requests.EvaluateRequest") -> None:
     from softgauge.jobs.evaluate import run
     from softgauge.report.terminal import print_summary
 
-    evaluated = watched(run, request)
+    evaluated = _with_progress(run, request)
     print_summary(evaluated.summary)
     print(f"Report: {evaluated.report}")
 
 
-@command("jobs.requests.WhatIfRequest", "set")
-def whatif(request: "requests.WhatIfRequest") -> None:
+@command(required="set")
+def whatif(request: "WhatIfRequest") -> None:
     """Give the settled estimate after a lasting change in some tags, with the others held.
 
     Example: softgauge whatif density --set "pump_frequency=+5%"
@@ -133,25 +161,26 @@ def whatif(request: "requests.WhatIfRequest") -> None:
     from softgauge.report.console import Printer
     from softgauge.report.words import signed, with_unit
 
-    found, out = run(request), Printer()
+    answer = run(request)
 
-    def moved(name: str, *ends: float | str) -> str:
-        before, after = (each if isinstance(each, str) else number(each, 4) for each in ends)
-        return f"{with_unit(name, found.units.get(name, ''))}: from {before} to {after}"
+    def move(name: str, *ends: float | str) -> str:
+        before, after = (end if isinstance(end, str) else number(end, 4) for end in ends)
+        return f"{with_unit(name, answer.units.get(name, ''))}: from {before} to {after}"
 
-    out.line(
-        f"The estimate of {moved(found.target, found.before, found.estimate)} ({signed(found.change)}).",
+    printer = Printer()
+    printer.line(
+        f"The estimate of {move(answer.target, answer.before, answer.estimate)} ({signed(answer.change)}).",
         "bold",
     )
-    out.warnings(found.warnings)
-    for tag, values in found.tags.items():
-        out.line(f"  {moved(tag, *values)}")
-    for sentence in found.sentences:
-        out.line(sentence)
+    printer.warnings(answer.warnings)
+    for tag, ends in answer.tags.items():
+        printer.line(f"  {move(tag, *ends)}")
+    for sentence in answer.sentences:
+        printer.line(sentence)
 
 
-@command("jobs.requests.CompareRequest")
-def compare(request: "requests.CompareRequest") -> None:
+@command()
+def compare(request: "CompareRequest") -> None:
     """Test recipes side by side on one split, over several seeds, beside the baselines.
 
     Example: softgauge compare pump.csv --target feed_density --recipe lstm --recipe hga-lstm --out papers
@@ -159,16 +188,93 @@ def compare(request: "requests.CompareRequest") -> None:
     from softgauge.jobs.compare import run
     from softgauge.report.comparison import print_comparison
 
-    compared = watched(run, request, resumable=True)
+    compared = _with_progress(run, request, resumable=True)
     print_comparison(compared.comparison)
-    if compared.was_finished:
-        print(f"{request.out} already held this comparison, finished. --overwrite does it again.")
-    _print_set_aside(compared.set_aside)
+    _print_earlier_work(compared.folder, "already held this comparison")
     print(f"Report: {compared.report}")
 
 
-@command("jobs.requests.RetrainRequest")
-def retrain(request: "requests.RetrainRequest") -> None:
+@command()
+def export(request: "ExportRequest") -> None:
+    """Write an equation as a function block or a workbook, or any sensor's model as an ONNX graph.
+
+    Example: softgauge export density --st density.st --xlsx density.xlsx
+    """
+    from softgauge.core.times import format_duration
+    from softgauge.exporting.equation import NOT_IN_THE_BLOCK, NOT_TRIED, error_sentence
+    from softgauge.jobs.export import run
+    from softgauge.report.console import Printer
+
+    exported = run(request)
+    sensor = exported.sensor
+    period = format_duration(sensor.period)
+    if exported.test:
+        printer = Printer()
+        files = ", ".join(str(path) for path in exported.files if path != request.onnx)
+        printer.line(f"Wrote {files}. One scan is {period}.")
+        printer.line(error_sentence(exported.test, sensor.unit))
+        printer.line(NOT_IN_THE_BLOCK)
+        if request.st or request.plcopen or request.l5x:
+            printer.line(NOT_TRIED)
+    if request.onnx:
+        print(
+            f"Wrote {request.onnx}. ONNX Runtime differs from the sensor by {exported.difference:.1g} of the "
+            "target's spread.\n"
+            f"Input:  [batch, {sensor.blend.window}, {len(exported.tags)}], "
+            f"rows {period} apart, the oldest first\n"
+            f"Tags:   {', '.join(exported.tags)}\n"
+            f"Output: [batch], {sensor.target}\n"
+            "Not in the graph: gap filling, spike removal, stops, lab correction, intervals and quality."
+        )
+
+
+@command()
+def workbench(request: "WorkbenchRequest") -> None:
+    """Go from an export to a live sensor in a browser. All the work is kept in FOLDER (workbench).
+
+    Example: softgauge workbench thickener
+    """
+    _require_live_extra("tomlkit")
+    from softgauge.workbench.app import run_workbench
+
+    run_workbench(request.folder, request.port, not request.no_browser)
+
+
+@command()
+def serve(request: "ServeRequest") -> None:
+    """Run sensors live, over HTTP, OPC UA or MQTT, with an operator page. A sensor's name is its folder's.
+
+    Example: softgauge serve density --config live.toml
+    """
+    _require_live_extra()
+    from softgauge.history.timebase import Pace
+    from softgauge.live import service
+    from softgauge.live.check import check
+    from softgauge.live.config import read_config
+
+    setups = service.make_setups(request.folders, read_config(request.config), request.state, Pace())
+    service.start_logging(quiet=request.check)
+    service.run_loop(check(setups, print) if request.check else service.serve(setups, request.port))
+
+
+@command()
+def review(request: "ReviewRequest") -> None:
+    """Report on a served sensor's history: error against the lab, time good, tonnes and every change.
+
+    The service may keep running.
+
+    Example: softgauge review density --last 30d
+    """
+    from softgauge.jobs.review import run
+    from softgauge.report.review import print_review
+
+    reviewed = run(request)
+    print_review(reviewed.review)
+    print(f"\nReport: {reviewed.report}")
+
+
+@command()
+def retrain(request: "RetrainRequest") -> None:
     """Fit a challenger on the history that serve has stored, and compare it with the sensor in service.
 
     The service may keep running, and nothing is swapped. Settings default to those of the sensor in service.
@@ -180,42 +286,128 @@ def retrain(request: "requests.RetrainRequest") -> None:
     from softgauge.report.console import Printer
     from softgauge.report.tables import score_table
 
-    done, out, name = watched(run, request, resumable=True), Printer(), sensor_name(Path(request.sensor))
-    out.line(done.verdict, "bold")
-    out.tables([score_table(done.test)] if done.test else [])
-    out.line()
-    out.line(f"The challenger's own test. {done.challenger.verdict}")
-    print(f"The challenger and its report: {done.folder}")
+    retrained = _with_progress(run, request, resumable=True)
+    printer = Printer()
+    printer.line(retrained.verdict, "bold")
+    if retrained.test:
+        printer.tables([score_table(retrained.test)])
+    printer.line()
+    printer.line(f"The challenger's own test. {retrained.challenger.verdict}")
+    name = sensor_name(Path(request.sensor))
+    print(f"The challenger and its report: {retrained.folder}")
     print(f'To put it in, use the page, or POST {{"to": "challenger"}} to /sensors/{name}/swap.')
 
 
-@command("jobs.requests.ExportRequest")
-def export(request: "requests.ExportRequest") -> None:
-    """Write an equation as a function block or a workbook, or any sensor's model as an ONNX graph.
+@command()
+def demo(request: "DemoRequest") -> None:
+    """Simulate a day of a thickener's feed pump, fit a density sensor, and write its report.
 
-    Example: softgauge export density --st density.st --xlsx density.xlsx
+    Example: softgauge demo --out demo
     """
-    from softgauge.core.times import format_duration
-    from softgauge.exporting.equation import NOT_IN_THE_BLOCK, NOT_TRIED, error_sentence
-    from softgauge.jobs.export import run
-    from softgauge.report.console import Printer
+    from dataclasses import replace
 
-    done = run(request)
-    window, period = done.sensor.blend.window, format_duration(done.sensor.period)
-    if done.test:
-        out, files = Printer(), ", ".join(str(path) for path in done.files if path != request.onnx)
-        out.line(f"Wrote {files}. One scan is {period}.")
-        out.line(error_sentence(done.test, done.sensor.unit))
-        out.line(NOT_IN_THE_BLOCK)
-        if request.st or request.plcopen or request.l5x:
-            out.line(NOT_TRIED)
-    if not request.onnx:
-        return
-    print(
-        f"Wrote {request.onnx}. ONNX Runtime differs from the sensor by {done.difference:.1g} of the "
-        "target's spread."
+    from softgauge.fitting.settings import Settings
+    from softgauge.historian.read import Sources, read_settled
+    from softgauge.historian.write import write_table
+    from softgauge.jobs.fit import fit_into
+    from softgauge.simulate.pump import simulate_pump
+
+    if request.live:
+        _require_live_extra("asyncua")
+    frame = simulate_pump()
+    samples, reading = read_settled(frame)
+    units = {"pump_current": "A", "pump_frequency": "Hz", "flow_rate": "m³/h", "feed_density": "% solids"}
+    sources = Sources(replace(samples, units=units, notes=("The data is simulated.",)), reading)
+    settings = Settings(target="feed_density")
+    print_fitted(_with_progress(fit_into, request.out, sources, settings, request.overwrite, resumable=True))
+    data_file = request.out / "pump.csv"
+    if request.overwrite or not data_file.exists():
+        write_table(frame, data_file)
+    print(f"Simulated data: {data_file}")
+    if request.live:
+        from softgauge.live.demo import run_demo
+        from softgauge.live.service import run_loop, start_logging
+
+        start_logging()
+        run_loop(run_demo(request.out, request.port))
+
+
+@command()
+def simulate(request: "SimulateRequest") -> None:
+    """Write simulated plant data.
+
+    pump: a feed pump, every 10 s. circuit: 58 tags of a concentrator, every 5 s. station: duty and standby
+    pumps, every minute, with Marcy readings in NAME-lab.csv.
+
+    Example: softgauge simulate pump --out pump.csv
+    """
+    from softgauge.core.files import refuse_to_replace
+    from softgauge.historian.write import check_table_name, write_table
+    from softgauge.simulate.circuit import simulate_circuit
+    from softgauge.simulate.dynamics import check_rows
+    from softgauge.simulate.pump import simulate_pump
+    from softgauge.simulate.station import ROWS_PER_DAY, simulate_station
+
+    plant, out, rows, seed = request.plant, request.out, request.rows, request.seed
+    check_table_name(out)
+    refuse_to_replace(out, "out", request.overwrite)
+    if rows is not None:
+        check_rows(rows)
+    if plant == "station":
+        lab_file = out.with_name(f"{out.stem}-lab.csv")
+        refuse_to_replace(lab_file, "out", request.overwrite)
+        station = simulate_station(rows / ROWS_PER_DAY, seed) if rows else simulate_station(seed=seed)
+        frame = station.tags
+        write_table(station.lab, lab_file)
+        remarks = [f"Wrote {len(station.lab):,} simulated Marcy readings to {lab_file}."]
+        remarks += [
+            f"A new impeller takes duty at {time:%Y-%m-%d %H:%M}." for time in station.events.impeller_changes
+        ]
+        running = "pump_a_running + pump_b_running > 0"
+        options = f'--target feed_density --lab "{lab_file}" --lab-delay 30min --running "{running}"'
+    else:
+        simulator = simulate_pump if plant == "pump" else simulate_circuit
+        frame = simulator(rows, seed) if rows else simulator(seed=seed)
+        remarks = []
+        options = f"--target {frame.columns[-1]}"
+    write_table(frame, out)
+    print(f"Wrote {len(frame):,} rows of simulated {plant} data to {out}.", *remarks, sep="\n")
+    print(f'To fit a sensor: softgauge fit "{out}" {options} --out {plant}-sensor')
+
+
+def _require_live_extra(*more_modules: str) -> None:
+    for module in "fastapi", "uvicorn", "prometheus_client", "cryptography", *more_modules:
+        import_extra(module, "live")
+
+
+def _with_progress(job: Callable[..., Result], *arguments: object, resumable: bool = False) -> Result:
+    """Run a job, whose last parameter is its `Progress`, with a bar for each stage.
+
+    The bars go to standard error, so the verdict stays the output's first line. A pipe gets none.
+    """
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    bars = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=Console(stderr=True),
+        transient=True,
     )
-    print(f"Input:  [batch, {window}, {len(done.tags)}], rows {period} apart, the oldest first")
-    print(f"Tags:   {', '.join(done.tags)}")
-    print(f"Output: [batch], {done.sensor.target}")
-    print("Not in the graph: gap filling, spike removal, stops, lab correction, intervals and quality.")
+    tasks: dict[str, TaskID] = {}
+
+    def update(stage: str, done: int, total: int) -> None:
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage, total=total)
+        bars.update(tasks[stage], completed=done, total=total)
+
+    with bars if bars.console.is_terminal else nullcontext():
+        try:
+            return job(*arguments, update)
+        except KeyboardInterrupt:
+            print(
+                "Stopped. Run the same command again to resume." if resumable else "Stopped.", file=sys.stderr
+            )
+            sys.exit(130)

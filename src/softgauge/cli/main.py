@@ -1,4 +1,4 @@
-"""The `softgauge` command. Each command imports its machinery when chosen, so `--help` answers at once."""
+"""The entry point of the `softgauge` command."""
 
 import atexit
 import gc
@@ -6,16 +6,19 @@ import io
 import os
 import sys
 
-from softgauge.cli import jobs, live, simulate  # noqa: F401  They add their commands.
+from softgauge.cli import jobs  # noqa: F401  It adds the commands to the app.
 from softgauge.cli.command import app
 from softgauge.core.errors import UserError
 
 
 def main() -> None:
+    """Run the command. A user's mistake gives one message and exit code 2."""
     # Jobs hold BLAS to one thread, so its others would only spin as they start, one on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)  # Else it searches the libraries for garbage again and again as they load.
-    atexit.register(gc.freeze)  # And again on the way out, for a sixth of a short command's time.
+    # The garbage collector would search the libraries again and again as they load, and once more on the
+    # way out, which alone is a sixth of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A Windows pipe cannot hold every tag name.
     try:

@@ -133,11 +133,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not TOML in UTF-8: {error}.") from None
 
 
-def validated(model: type[Model], values: Mapping[str, Any], file: object = None, table: str = "") -> Model:
+def validated(model: type[Model], values: Mapping[str, Any], file: object = None, prefix: str = "") -> Model:
     """The values as a model, or a `UserError` that gives the first mistake in a user's words.
 
     `file` is where the values were typed, if they came from one. Its keys are then named as it has them.
-    Otherwise they are marked as settings, and as keys of `table` if the model is one.
+    Otherwise they are marked as settings, after any `prefix`, such as "opcua." for that table's model.
     """
     try:
         return model.model_validate(values)
@@ -150,7 +150,7 @@ def validated(model: type[Model], values: Mapping[str, Any], file: object = None
         keys = [key for key in location if isinstance(key, str)]
         if keys[1:] and get_origin(model.model_fields[keys[0]].annotation) is dict:
             return f"{name(location[:1])} {keys[1]}"  # The user chose the name of this key.
-        return f"`{'.'.join(filter(None, [table, *keys]))}=`"
+        return f"`{prefix}{'.'.join(keys)}=`"
 
     # A mistyped key comes before the required one that it leaves out.
     first = min(mistakes, key=lambda mistake: mistake["type"] != "extra_forbidden")

@@ -1,4 +1,4 @@
-"""A sensor as files for a control system, a spreadsheet or another runtime."""
+"""Write a sensor as files for a control system, a spreadsheet or another runtime."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,13 @@ from softgauge.models.equation import BlockTest
 from softgauge.sensor.sensor import Sensor
 from softgauge.sensor.storage import StoredSensor, read_stored
 
-_FORMATS = ("st", "plcopen", "l5x", "xlsx", "onnx")
+_FORMATS = {"st", "plcopen", "l5x", "xlsx", "onnx"}
 
 
 @dataclass(frozen=True)
 class Exported:
+    """What was written: a function block in its several formats, an ONNX graph, or both."""
+
     sensor: Sensor
     files: tuple[Path, ...]
     tags: tuple[str, ...]
@@ -27,30 +29,38 @@ class Exported:
 
 
 def run(request: ExportRequest, _progress: Progress = silent) -> Exported:
-    """Whatever can be refused is refused before any file is written."""
-    paths = {setting: path for setting in _FORMATS if (path := getattr(request, setting))}
+    """Write each format that is asked for. Whatever can be refused is refused before any file is written."""
+    paths = request.model_dump(include=_FORMATS, exclude_none=True)
     if not paths:
         raise UserError(
             "Say what to write: `st=FILE`, `plcopen=FILE`, `l5x=FILE` or `xlsx=FILE` for an equation, or "
             "`onnx=FILE`."
         )
     if len({path.resolve() for path in paths.values()}) < len(paths):
-        raise UserError("Two formats cannot share one file. Give each its own name.")
-    for module in ("onnx", "onnxruntime") if paths.pop("onnx", None) else ():
-        import_extra(module, "onnx")
-    sensor, files, difference, test = request.opened(), {}, None, None
+        raise UserError("Two formats cannot share one file.", "Give each its own name.")
+    graph_path = paths.pop("onnx", None)
+    if graph_path:
+        import_extra("onnx", "onnx")
+        import_extra("onnxruntime", "onnx")
+    sensor = request.load_sensor()
+    block_files = {}
+    difference = test = None
     if paths:
         from softgauge.exporting.block.export import BlockExport
 
         stored = StoredSensor.of(sensor) if sensor is request.sensor else read_stored(Path(request.sensor))
         export = BlockExport(sensor, stored.id)
-        files = export.files(paths, request.overwrite)
-        tags, test = tuple(export.block.pins), export.test
-    if request.onnx:
+        block_files = export.files(paths, request.overwrite)
+        tags = tuple(export.block.pins)
+        test = export.test
+    written = tuple(block_files)
+    if graph_path:
         from softgauge.exporting.onnx.export import export_onnx
         from softgauge.exporting.onnx.model import graph_wiring
 
-        tags, difference = graph_wiring(sensor).tags, export_onnx(sensor, request.onnx, request.overwrite)
-    for path, content in files.items():
+        tags = graph_wiring(sensor).tags
+        difference = export_onnx(sensor, graph_path, request.overwrite)
+        written += (graph_path,)
+    for path, content in block_files.items():
         write_atomically(path, content)
-    return Exported(sensor, (*files, *filter(None, [request.onnx])), tags, difference, test)
+    return Exported(sensor, written, tags, difference, test)

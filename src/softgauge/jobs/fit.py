@@ -1,4 +1,8 @@
-"""Fit and test a sensor, and save it with its report."""
+"""Fit and test a sensor, and save it with its report.
+
+With a formula but too few results for a test, a dataset has no test period. The sensor then comes from
+`first_fit`, and has a short report with no scores.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +16,8 @@ from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.historian.read import Sources
-from softgauge.jobs.folder import Folder, claim, describe_job
-from softgauge.jobs.read import read_sources
+from softgauge.jobs.folder import JobFolder, claim, fingerprint_of
+from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import FitRequest
 from softgauge.report.files import EARLIER, METRICS, REPORT, TEST, refuse_to_lose_data, write_report
 from softgauge.report.first_fit import first_fit_html
@@ -24,24 +28,28 @@ from softgauge.sensor.storage import DESCRIPTION
 
 @dataclass(frozen=True)
 class Fitted:
+    """A sensor, and what the terminal says of its fit."""
+
     sensor: Sensor
+    folder: JobFolder | None = None
     summary: Summary | None = None
-    """None without a folder, or when it already held this fit, finished."""
+    """Of the test. None if there was no test, no folder, or a folder that held the finished fit already."""
     resumed: bool = False
-    notes: tuple[str, ...] | None = None
-    """Of a fit with too few results for a test, which has no summary."""
-    set_aside: Path | None = None
-    """As in `Folder`."""
+    """The search went on from its journal."""
+    notes: tuple[str, ...] = ()
+    """Of a fit without a test."""
 
 
-def run(request: FitRequest, progress: Progress = silent) -> Fitted:
-    sources = read_sources(request.data, request.lab, request.settings.target, request.reading)
-    if request.out is not None:
+def run(request: FitRequest, progress: Progress) -> Fitted:
+    """Read the data and fit a sensor, into a folder if one is given."""
+    sources = read_requested(request, request.settings.target)
+    if request.out:
         return fit_into(request.out, sources, request.settings, request.overwrite, progress)
     return Fitted(fit_in_memory(sources, request.settings, progress))
 
 
 def fit_in_memory(sources: Sources, settings: Settings, progress: Progress = silent) -> Sensor:
+    """Fit a sensor, and write no files."""
     recipe = recipe_for(settings)
     dataset = make_dataset(sources, settings, recipe.split.test)
     if dataset.test_from == NEVER:
@@ -50,31 +58,31 @@ def fit_in_memory(sources: Sources, settings: Settings, progress: Progress = sil
 
 
 def fit_into(out: Path, sources: Sources, settings: Settings, overwrite: bool, progress: Progress) -> Fitted:
+    """Fit a sensor into a folder, going on from what the same fit left there."""
     recipe = recipe_for(settings)
     refuse_to_lose_data(out)
     # Made first, so that a mistake is found before the folder is touched.
     dataset = make_dataset(sources, settings, recipe.split.test)
-    with claim(out, describe_job(sources, settings), overwrite, DESCRIPTION, REPORT) as folder:
-        if folder.finished:
-            return Fitted(load(out))
+    with claim(out, fingerprint_of(sources, settings), overwrite, DESCRIPTION, REPORT) as folder:
+        if folder.was_finished:
+            return Fitted(load(out), folder)
         if dataset.test_from == NEVER:
-            return _keep_first_fit(first_fit(dataset, settings, recipe), dataset.notes, folder)
+            sensor = first_fit(dataset, settings, recipe)
+            sensor.save(out)
+            write_atomically(out / REPORT, first_fit_html(sensor, dataset.notes).encode())
+            for name in METRICS, TEST, EARLIER:  # Those of a tested fit that this one overwrites.
+                (out / name).unlink(missing_ok=True)
+            folder.record(finished=True)
+            return Fitted(sensor, folder, notes=dataset.notes)
         fit = folder.resume(lambda: fit_dataset(dataset, settings, recipe, folder.journal, progress))
-        resumed = bool(fit.learned.search and fit.learned.search.resumed)
-        return Fitted(fit.sensor, keep_fit(fit, folder), resumed, set_aside=folder.set_aside)
+        search = fit.learned.search
+        return Fitted(fit.sensor, folder, save_fit(fit, folder), resumed=bool(search and search.resumed))
 
 
-def _keep_first_fit(sensor: Sensor, notes: tuple[str, ...], folder: Folder) -> Fitted:
-    sensor.save(folder.path)
-    write_atomically(folder.path / REPORT, first_fit_html(sensor, notes).encode())
-    for name in METRICS, TEST, EARLIER:  # Of a fit that this one overwrites.
-        (folder.path / name).unlink(missing_ok=True)
-    folder.record(finished=True)
-    return Fitted(sensor, notes=notes)
-
-
-def keep_fit(fit: Fit, folder: Folder) -> Summary:
+def save_fit(fit: Fit, folder: JobFolder) -> Summary:
+    """Write a tested fit's sensor and report, and mark the folder as finished."""
     fit.sensor.save(folder.path)
-    write_report(summary := summarise(fit.assessment, fit), folder.path)
+    summary = summarise(fit.assessment, fit)
+    write_report(summary, folder.path)
     folder.record(finished=True)
     return summary

@@ -1,4 +1,8 @@
-"""A fit's folder: one fit at a time, resumed if it is the same one, never mixed with another."""
+"""The folder of a fit or a comparison: one job at a time, resumed if it is the same, and never mixed.
+
+`run.json` holds the job's fingerprint, softgauge's version, and whether the job finished. Searches write
+journals beside it, from which an unfinished job goes on.
+"""
 
 import hashlib
 import json
@@ -6,7 +10,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -25,14 +29,19 @@ RUN = "run.json"
 _JOURNAL = re.compile(r"(.+-seed\d+-|baselines-)?journal(-dropout|-result)?\.log")
 """The names of a fit's and a comparison's journals, and of no file that a user would keep here."""
 
+Record = dict[str, Any]
+"""The content of a small JSON file."""
 
-@dataclass(frozen=True)
-class Folder:
+
+@dataclass
+class JobFolder:
+    """A folder that `claim` has locked for a job."""
+
     path: Path
-    job: dict[str, Any]
-    finished: bool
-    """It already holds this very job's results."""
+    fingerprint: Record
     overwrite: bool
+    was_finished: bool = False
+    """It held this very job's results already."""
     set_aside: Path | None = None
     """Where another version's unfinished work on this job was moved to."""
 
@@ -41,7 +50,7 @@ class Folder:
         return self.path / "journal.log"
 
     def resume(self, work: Callable[[], Value]) -> Value:
-        """Work that reads the journals. With leave to overwrite, it starts afresh if they do not fit it."""
+        """Do work that reads the journals. With `overwrite`, it starts afresh if they do not suit it."""
         from softgauge.search.journal import WrongJournal  # Here, since an evaluation needs no Optuna.
 
         try:
@@ -49,94 +58,115 @@ class Folder:
         except WrongJournal:
             if not self.overwrite:
                 raise
-        self.drop_journals()
+        _delete_journals(self.path)
         return work()
 
-    def drop_journals(self) -> None:
-        for path in _journals(self.path):
-            path.unlink()
-
     def record(self, finished: bool) -> None:
-        run = self.job | {"version": version("softgauge"), "finished": finished}
-        write_atomically(self.path / RUN, json.dumps(run, indent=1).encode())
+        """Write `run.json`."""
+        write_record(
+            self.path / RUN, self.fingerprint | {"version": version("softgauge"), "finished": finished}
+        )
 
 
-def describe_job(sources: Sources, settings: Settings, **more: Any) -> dict[str, Any]:
-    """All that decides the results."""
-    samples, lab = sources.samples, sources.lab
-    digest = hashlib.sha256(json.dumps([samples.tags, samples.utc, samples.on_change]).encode())
+def read_record(path: Path) -> Record:
+    """A JSON file's content. A file that is missing or damaged counts as empty."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def write_record(path: Path, record: Record) -> None:
+    """Replace a JSON file, atomically."""
+    write_atomically(path, json.dumps(record, indent=1).encode())
+
+
+def fingerprint_of(sources: Sources, settings: Settings, **more_settings: Any) -> Record:
+    """All that decides a job's results: a hash of the `data`, and the `settings`."""
+    samples = sources.samples
     arrays = [samples.block.times, *samples.block.values.T]
-    if lab:
-        arrays += [lab.sampled, lab.values, *([lab.available] if (lab.available != NO_TIME).any() else [])]
-        arrays += [lab.spans] if lab.spans.any() else []
+    if lab := sources.lab:
+        arrays += [lab.sampled, lab.values]
+        # These two count only where they say something, so earlier versions' hashes still match.
+        if (lab.available != NO_TIME).any():
+            arrays.append(lab.available)
+        if lab.spans.any():
+            arrays.append(lab.spans)
+    digest = hashlib.sha256(json.dumps([samples.tags, samples.utc, samples.on_change]).encode())
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
-    period = {"period": sources.reading.period, "timezone": sources.reading.timezone}
-    return {"data": digest.hexdigest(), "settings": settings.of_the_sensor() | period | more}
+    reading = sources.reading.model_dump(include={"period", "timezone"})
+    return {"data": digest.hexdigest(), "settings": settings.of_the_sensor() | reading | more_settings}
 
 
 @contextmanager
-def claim(path: Path, job: dict[str, Any], overwrite: bool, *results: str) -> Iterator[Folder]:
-    """Lock the folder for the job, which writes the files `results`. Old ones stay until replaced."""
+def claim(path: Path, fingerprint: Record, overwrite: bool, *results: str) -> Iterator[JobFolder]:
+    """Lock a folder for the job that writes the files named in `results`. Old ones stay until replaced."""
     with locked(path, "fit", "out"):
-        earlier = _earlier_run(path)
-        finished = bool(earlier.get("finished")) and all((path / name).exists() for name in results)
-        difference = _difference(earlier, job)
-        folder = Folder(path, job, finished and not (difference or overwrite), overwrite)
-        if not folder.finished:
-            if difference or finished:
+        folder = JobFolder(path, fingerprint, overwrite)
+        earlier = read_record(path / RUN)
+        has_results = earlier.get("finished") and all((path / name).exists() for name in results)
+        conflict = _conflict(earlier, fingerprint)
+        if has_results and not (conflict or overwrite):
+            folder.was_finished = True
+        else:
+            if conflict or has_results:
                 # A fit that stopped at a mistake, before any training, leaves nothing worth keeping.
-                if not overwrite and any(each.name not in (LOCK, RUN) for each in path.iterdir()):
+                if not overwrite and any(file.name not in (LOCK, RUN) for file in path.iterdir()):
                     raise UserError(
-                        f"{path} {difference}. Give another `out=`, or `overwrite=True` to replace it."
+                        f"{path} {conflict}.", "Give another `out=`, or `overwrite=True` to replace it."
                     )
-                folder.drop_journals()
+                _delete_journals(path)
             elif earlier.get("version") != version("softgauge") and _journals(path):
-                folder = replace(folder, set_aside=_set_aside(path))
+                folder.set_aside = _set_aside(path)
             folder.record(finished=False)
         yield folder
+
+
+def _conflict(earlier: Record, fingerprint: Record) -> str | None:
+    """What the folder holds, in words, if that is another job's."""
+    if "settings" not in earlier:
+        return "already holds other files"
+    fit = "a fit" if earlier.get("finished") else "an unfinished fit"
+    old = earlier["settings"]
+    new = fingerprint["settings"]
+    changes = [
+        f"{key} was {old.get(key)!r}"
+        for key in old | new
+        if _none_if_empty(old.get(key)) != _none_if_empty(new.get(key))
+    ]
+    if changes:
+        return f"holds {fit} with other settings ({', '.join(changes)})"
+    return None if earlier.get("data") == fingerprint["data"] else f"holds {fit} of other data"
+
+
+def _none_if_empty(value: object) -> object:
+    """A setting that only one version has makes no difference while it is empty. Zero is not empty."""
+    return None if value in ([], {}) else value
 
 
 def _journals(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if _JOURNAL.fullmatch(path.name)]
 
 
+def _delete_journals(folder: Path) -> None:
+    for path in _journals(folder):
+        path.unlink()
+
+
 def _set_aside(folder: Path) -> Path:
-    """Another version's scores do not compare with ours. That version can go on in the folder returned."""
-    kept = next(path for number in count(1) if not (path := folder / f"unfinished-{number}").exists())
+    """Move another version's journals, whose scores do not compare with ours, to where it can go on."""
+    candidates = (folder / f"unfinished-{number}" for number in count(1))
+    subfolder = next(path for path in candidates if not path.exists())
     try:
-        kept.mkdir()
-        shutil.copyfile(folder / RUN, kept / RUN)
+        subfolder.mkdir()
+        shutil.copyfile(folder / RUN, subfolder / RUN)
         for path in _journals(folder):
-            path.rename(kept / path.name)
+            path.rename(subfolder / path.name)
     except OSError as error:
         raise UserError(
-            f"{folder} holds another version's unfinished work, which cannot be moved: {error.strerror}. "
-            "Close what has its files open, or give another `out=`."
+            f"{folder} holds another version's unfinished work, which cannot be moved: {error.strerror}.",
+            "Close what has its files open.",
+            "Or give another `out=`.",
         ) from None
-    return kept
-
-
-def _difference(earlier: dict[str, Any], job: dict[str, Any]) -> str | None:
-    """A setting that only one version has makes no difference while it is empty."""
-    if "settings" not in earlier:
-        return "already holds other files"
-    fit = "a fit" if earlier.get("finished") else "an unfinished fit"
-    old, new = earlier["settings"], job["settings"]
-    if changed := [key for key in old | new if _unless_empty(old.get(key)) != _unless_empty(new.get(key))]:
-        return (
-            f"holds {fit} with other settings ({', '.join(f'{key} was {old.get(key)!r}' for key in changed)})"
-        )
-    return None if earlier.get("data") == job["data"] else f"holds {fit} of other data"
-
-
-def _unless_empty(value: object) -> object:
-    """Zero is not empty: `max_correction=0` differs from no limit."""
-    return None if value in ([], {}) else value
-
-
-def _earlier_run(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((path / RUN).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return {}
+    return subfolder

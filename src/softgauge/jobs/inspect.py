@@ -1,4 +1,4 @@
-"""A look at the data before any fit."""
+"""Look at the data before any fit."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
 from softgauge.core.progress import Progress, silent
 from softgauge.fitting.data.inspection import Inspection, TargetInspection, inspect_samples, inspect_target
-from softgauge.jobs.read import read_sources
+from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import InspectRequest
 from softgauge.report.inspection import inspection_html
 from softgauge.report.page import check_page_output
@@ -14,25 +14,29 @@ from softgauge.report.page import check_page_output
 
 @dataclass(frozen=True)
 class Inspected:
+    """The data's gaps and tag health and, if a target was given, what bears on it."""
+
     data: Inspection
-    target: TargetInspection | None = None
-    refusal: UserError | None = None
-    """Why the target cannot be used, which `data` often explains."""
+    target: TargetInspection | None
+    refusal: UserError | None
+    """Why the target cannot be used. It is not raised here, since `data` often explains it."""
 
 
 def run(request: InspectRequest, _progress: Progress = silent) -> Inspected:
-    settings, reading = request.settings, request.reading
+    """Inspect the data, and write the page if one is asked for."""
+    settings = request.settings
     if request.lab and not settings:
-        raise UserError("Lab results are read for a target. Add `target=`, or leave `lab=` out.")
-    if out := request.out:
-        check_page_output(out, "A look at the data", request.overwrite)
-    sources = read_sources(request.data, request.lab, settings.target if settings else "", reading)
-    data = inspect_samples(sources.samples, reading.period)
+        raise UserError("Lab results are read for a target.", "Add `target=`, or leave `lab=` out.")
+    if request.out:
+        check_page_output(request.out, "A look at the data", request.overwrite)
+    sources = read_requested(request, settings.target if settings else "")
+    data = inspect_samples(sources.samples, request.reading.period)
+    target = refusal = None
     try:
-        found = Inspected(data, inspect_target(sources, settings) if settings else None)
-    except UserError as refusal:
-        found = Inspected(data, refusal=refusal)
-    if out:
-        page = inspection_html(data, found.target, str(found.refusal) if found.refusal else None)
-        write_atomically(out, page.encode())
-    return found
+        if settings:
+            target = inspect_target(sources, settings)
+    except UserError as error:
+        refusal = error
+    if request.out:
+        write_atomically(request.out, inspection_html(data, target, str(refusal or "")).encode())
+    return Inspected(data, target, refusal)

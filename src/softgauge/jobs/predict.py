@@ -1,5 +1,6 @@
-"""A sensor's estimates for an export, with tonnes if they are asked for."""
+"""Run a sensor over an export, with tonnes if they are asked for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,80 +13,98 @@ from softgauge.core.files import refuse_to_replace
 from softgauge.core.labs import NO_RESULTS
 from softgauge.core.progress import Progress, silent
 from softgauge.core.settings import validated
-from softgauge.core.signals import Ints
+from softgauge.core.signals import Quality
 from softgauge.core.times import HOUR, time_column
 from softgauge.historian.write import check_table_name, write_table, written_columns
-from softgauge.jobs.read import read_sources
+from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import PredictRequest
 from softgauge.sensor.weigher import weigh
-from softgauge.tonnage import Rates, Tonnage, tally, totals
+from softgauge.tonnage import Tonnage, Total, tally, totals
 
-_COLUMNS = {
-    "out": ["time", "estimate", "lower", "upper", "quality", "reason", "dry_tph"],
-    "totals": [
-        *("kind", "start", "end", "tonnes", "measured_h", "unmeasured_h", "basis", "uncertain_h"),
-        *("measured_tonnes", "uncertain_tonnes", "lower", "upper", "grade"),
-    ],
-}
+_ESTIMATE_COLUMNS = ["time", "estimate", "lower", "upper", "quality", "reason", "dry_tph"]
+_TOTAL_COLUMNS = [
+    *("kind", "start", "end", "tonnes", "measured_h", "unmeasured_h", "basis", "uncertain_h"),
+    *("measured_tonnes", "uncertain_tonnes", "lower", "upper", "grade"),
+]
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """A sensor's output for an export."""
+
     estimates: pd.DataFrame
+    """A row for each period with data."""
     totals: pd.DataFrame | None
     """Dry tonnes of each shift, then of each day."""
     notes: tuple[str, ...]
+    """What the reader inferred, how the data differs from training, and how the results were used."""
+
+    def count_qualities(self) -> dict[str, int]:
+        """The number of rows of each quality."""
+        return {quality.value: int((self.estimates["quality"] == quality).sum()) for quality in Quality}
 
 
 def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
+    """Estimate every period. A lab result corrects the estimates from the time at which it was reported."""
     tonnage = request.tonnage
-    if request.totals and not tonnage:
-        validated(Tonnage, {})  # Names what is missing.
     _check_outputs(request)
-    sensor = request.opened().limited_to(request.max_correction)
-    sources = read_sources(request.data, request.lab, sensor.target, request.reading, sensor.reading)
+    sensor = request.load_sensor().limited_to(request.max_correction)
+    sources = read_requested(request, sensor.target, sensor.reading)
     sensor = sensor.maintained_at(map(sources.time, request.maintenance))
     samples = sensor.origin.completed(sources.samples, sensor.tags)
     if tonnage and not samples.timed:
-        raise UserError("The data has no times, so it has no shifts to total. Add a time column.")
-    lab = (sources.lab or NO_RESULTS).arriving(
-        request.timing.delay if request.timing.lab_delay else sensor.lab_delay
-    )
-    confirmed = [sources.time(text) for text in request.confirm]
-    for text, time in zip(request.confirm, confirmed, strict=True):
-        if time not in lab.sampled:
+        raise UserError("The data has no times, so it has no shifts to total.", "Add a time column.")
+    lab_delay = request.timing.delay if request.timing.lab_delay else sensor.lab_delay
+    lab = (sources.lab or NO_RESULTS).arriving(lab_delay)
+    confirmed = []
+    for text in request.confirm:
+        confirmed.append(sources.time(text))
+        if confirmed[-1] not in lab.sampled:
             raise UserError(
-                f"`confirm=` {text}: no lab result was sampled then. Give its time as the notes do."
+                "no lab result was sampled then.",
+                "Give its time as the notes do.",
+                place=f"`confirm=` {text}",
             )
-    rows, utc, zone = len(samples.block), samples.utc, samples.zone
+
+    rows = len(samples.block)
     estimates = sensor.replay(
         samples, lab, lambda done: progress("Estimating", done, rows), confirmed, with_flags=bool(tonnage)
     )
+    rates = tonnage and weigh(sensor, tonnage, samples, estimates)
     notes = [*samples.notes, *sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes]
-    rates = weigh(sensor, tonnage, samples, estimates) if tonnage else None
+    utc, zone = samples.utc, samples.zone
     del sources, samples  # A large export's memory then serves the writing.
-    frame, totals = estimates.frame(utc, zone), None
-    if tonnage and rates is not None:
+
+    frame = estimates.frame(utc, zone)
+    totals_frame = None
+    if tonnage and rates:
         frame["dry_tph"] = rates.dry_tph
-        totals = _totals(tonnage, estimates.times, rates, sensor.period, utc, zone if utc else None)
-        totals["grade"] = sensor.verdict.grade
+        times = estimates.times
+        slots = tally(times, sensor.period, rates)
+        start = int(times[0]) - sensor.period  # The first row may reach back into the shift before.
+        shifts_and_days = totals(slots, tonnage.shifts, zone if utc else None, start, int(times[-1]))
+        totals_frame = _totals_frame(shifts_and_days, utc, zone)
+        totals_frame = totals_frame.assign(basis=tonnage.basis, grade=sensor.verdict.grade)[_TOTAL_COLUMNS]
         if utc and not zone:
             notes.append("Shifts are in UTC. For plant time, give `timezone=`.")
-    for table, file in (frame, request.out), (totals, request.totals):
-        if file and table is not None:
-            write_table(table, file)
-    frame.attrs["notes"] = notes = [*notes, *estimates.lab_notes(len(lab), utc, zone)]
-    return Prediction(frame, totals, tuple(notes))
+    for table, path in (frame, request.out), (totals_frame, request.totals):
+        if path:
+            write_table(table, path)
+    notes += estimates.lab_notes(len(lab), utc, zone)
+    frame.attrs["notes"] = notes
+    return Prediction(frame, totals_frame, tuple(notes))
 
 
 def _check_outputs(request: PredictRequest) -> None:
+    if request.totals and not request.tonnage:
+        validated(Tonnage, {})  # Names the settings that are missing.
     if request.out and request.totals and request.out.resolve() == request.totals.resolve():
-        raise UserError(f"`out=` and `totals=` are both {request.out}. Give each its own file.")
-    for setting, path in ("out", request.out), ("totals", request.totals):
-        if path:
+        raise UserError(f"`out=` and `totals=` are both {request.out}.", "Give each its own file.")
+    for setting, columns in ("out", _ESTIMATE_COLUMNS), ("totals", _TOTAL_COLUMNS):
+        if path := getattr(request, setting):
             check_table_name(path)
-            is_ours = partial(_has_only, _COLUMNS[setting])
-            refuse_to_replace(path, setting, request.overwrite, is_ours, [*request.data, *request.lab])
+            is_ours = partial(_has_only, columns)
+            refuse_to_replace(path, setting, request.overwrite, is_ours, request.data + request.lab)
 
 
 def _has_only(columns: list[str], path: Path) -> bool:
@@ -93,29 +112,11 @@ def _has_only(columns: list[str], path: Path) -> bool:
     return written_columns(path) in (columns, columns[:-1])
 
 
-def _totals(
-    tonnage: Tonnage, times: Ints, rates: Rates, period: int, utc: bool, zone: str | None
-) -> pd.DataFrame:
-    """Times are text in plant time, as a shift report has them."""
-    # The first row reaches back one period, and so may touch the shift before.
-    found = totals(tally(times, period, rates), tonnage.shifts, zone, int(times[0]) - period, int(times[-1]))
-
-    def text(times: list[int]) -> list[str]:
-        return [str(each) for each in time_column(np.array(times, np.int64), utc, zone)]
-
-    return pd.DataFrame(
-        {
-            "kind": [each.kind for each in found],
-            "start": text([each.start for each in found]),
-            "end": text([each.end for each in found]),
-            "tonnes": np.array([each.tonnes for each in found], float),
-            "measured_h": [each.measured / HOUR for each in found],
-            "unmeasured_h": [each.unmeasured / HOUR for each in found],
-            "basis": tonnage.basis,
-            "uncertain_h": [each.uncertain / HOUR for each in found],
-            "measured_tonnes": [each.measured_tonnes for each in found],
-            "uncertain_tonnes": [each.uncertain_tonnes for each in found],
-            "lower": np.array([each.lower for each in found], float),
-            "upper": np.array([each.upper for each in found], float),
-        }
-    )
+def _totals_frame(shifts_and_days: Sequence[Total], utc: bool, zone: str | None) -> pd.DataFrame:
+    """A row for each total. Times are text in plant time, as a shift report has them."""
+    frame = pd.DataFrame(shifts_and_days).astype(dict.fromkeys(["tonnes", "lower", "upper"], float))
+    for name in "start", "end":
+        frame[name] = list(map(str, time_column(np.array(frame[name]), utc, zone)))
+    for name in "measured", "unmeasured", "uncertain":
+        frame[f"{name}_h"] = frame[name] / HOUR
+    return frame

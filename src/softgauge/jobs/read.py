@@ -1,11 +1,10 @@
-"""Reading: plant data and lab results for the other jobs, and the data as a table."""
+"""Read plant data and lab results for the other jobs, or the plant data alone as a table."""
 
 from pathlib import Path
 
 import pandas as pd
 
 from softgauge.core.errors import UserError, nearest_names
-from softgauge.core.files import refuse_to_replace
 from softgauge.core.progress import Progress, silent
 from softgauge.core.signals import match_tag, require_times
 from softgauge.core.times import DAY
@@ -13,24 +12,41 @@ from softgauge.historian.lab import read_lab
 from softgauge.historian.options import FILE_OPTIONS, LAB, LAB_OPTIONS, ReadOptions, names_file
 from softgauge.historian.read import Sources, read_settled
 from softgauge.historian.sources.opening import is_file, list_sources
-from softgauge.historian.write import check_table_name, to_frame, write_table
-from softgauge.jobs.requests import ConvertRequest, Data, ReadRequest
+from softgauge.historian.write import to_frame
+from softgauge.jobs.requests import Data, ReadRequest, SourcesRequest
+
+
+def run(request: ReadRequest, _progress: Progress = silent) -> pd.DataFrame:
+    """`time`, then a column for each tag. What the reader inferred is in `attrs["notes"]`."""
+    samples = read_sources(request.data, (), "", request.reading).samples
+    frame = to_frame(samples)
+    frame.attrs["notes"] = list(samples.notes)
+    return frame
+
+
+def read_requested(request: SourcesRequest, target: str, saved: ReadOptions | None = None) -> Sources:
+    """`read_sources`, for a request."""
+    return read_sources(request.data, request.lab, target, request.reading, saved)
 
 
 def read_sources(
     data: Data, lab: Data, target: str, reading: ReadOptions, saved: ReadOptions | None = None
 ) -> Sources:
-    """`saved` holds the options that a sensor's own data was read with."""
+    """The exports, with the target's results from the lab sheets.
+
+    `saved` holds the options that a sensor's training data was read with. They answer what a new file
+    leaves in doubt.
+    """
     files = list_sources([*data, *lab])
     for pattern in reading.per_file:
         if not any(names_file(pattern, file) for file in files):
             offer = nearest_names(pattern, (Path(file).name for file in files if is_file(file)))
-            raise UserError(f"`per_file=` names {pattern!r}, which is none of the files. {offer}")
+            raise UserError(f"`per_file=` names {pattern!r}, which is none of the files.", offer)
     try:
         exports = Sources(*read_settled(data, reading, saved, beside_lab=bool(lab)))
         return with_lab(exports, lab, target, reading, saved)
     except UserError as error:
-        if len(files) > 1 and set(error.settings) & (set(FILE_OPTIONS) - set(LAB_OPTIONS)):
+        if len(files) > 1 and set(error.settings) & set(FILE_OPTIONS) - set(LAB_OPTIONS):
             error.remedies += ("To answer for one file alone, name it with `per_file=`.",)
         raise
 
@@ -38,32 +54,24 @@ def read_sources(
 def with_lab(
     exports: Sources, lab: Data, target: str, reading: ReadOptions, saved: ReadOptions | None = None
 ) -> Sources:
-    samples, settled = exports.samples, exports.reading
+    """Exports that have been read, with the target's results from the lab sheets."""
     if not lab:
         for name in reading.only(LAB_OPTIONS).given():
-            raise UserError(f"`{name}=` is about a lab sheet, but there is none. Give it with `lab=`.")
+            raise UserError(f"`{name}=` is about a lab sheet, but there is none.", "Give it with `lab=`.")
         return exports
+    samples = exports.samples
     require_times(samples)
-    unit = samples.units.get(match_tag(target, samples.tags) or "", "")
-    results, agreed = read_lab(
+    first_day, last_day = samples.block.times[[0, -1]] // DAY
+    results, lab_reading = read_lab(
         lab,
         target,
         reading,
         utc=samples.utc,
-        fallback=(saved or reading).over(settled.only(["day_first", "decimal"])),
-        unit=unit,
-        during=(samples.block.times[0] // DAY, samples.block.times[-1] // DAY),
+        # A sheet that leaves its dates or decimals in doubt is taken to be written like the exports.
+        fallback=(saved or reading).over(exports.reading.only(["day_first", "decimal"])),
+        unit=samples.units.get(match_tag(target, samples.tags) or "", ""),
+        during=(first_day, last_day),
     )
-    return Sources(samples, settled.over(agreed.only(LAB_OPTIONS)).keeping(LAB, agreed), results)
-
-
-def run(request: ReadRequest | ConvertRequest, _progress: Progress = silent) -> pd.DataFrame:
-    if isinstance(request, ConvertRequest):
-        check_table_name(request.out)
-        refuse_to_replace(request.out, "out", request.overwrite, inputs=request.data)
-    samples = read_sources(request.data, (), "", request.reading).samples
-    frame = to_frame(samples)
-    if isinstance(request, ConvertRequest):
-        write_table(frame, request.out)
-    frame.attrs["notes"] = list(samples.notes)
-    return frame
+    return Sources(
+        samples, exports.reading.over(lab_reading.only(LAB_OPTIONS)).keeping(LAB, lab_reading), results
+    )

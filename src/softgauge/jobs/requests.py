@@ -1,8 +1,11 @@
-"""What each job is asked. Front ends make their flags and keywords from these, so little is imported."""
+"""What each job and command is asked. Front ends make their flags and keywords from these classes.
+
+`--help` loads this module, so it imports none of the jobs' machinery.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
@@ -27,20 +30,22 @@ if TYPE_CHECKING:
 ARGUMENT = ""
 """In place of a flag, for a value that is given by position."""
 
-
-def _several(value: object) -> object:
-    return value if isinstance(value, list | tuple) else (value,)
-
-
-Data = Annotated[tuple[Any, ...], BeforeValidator(_several)]
-"""Paths, database URLs or frames."""
+Data = Annotated[
+    tuple[Any, ...], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
+"""Paths, database URLs or frames. One may be given alone."""
 
 
 class Request(Options):
-    """A field whose type is `Options` is a group. Front ends offer its settings beside the request's own."""
+    """The base of all requests.
+
+    A field whose type is `Options` is a group, and users give its settings beside the request's own.
+    A group that is annotated with a list of classes has flags only for the settings that those declare.
+    """
 
     @classmethod
     def groups(cls) -> dict[str, type[Options]]:
+        """Each group's class, by the name of its field."""
         return {
             name: kind
             for name, field in cls.model_fields.items()
@@ -50,46 +55,53 @@ class Request(Options):
 
     @classmethod
     def offered(cls) -> dict[str, FieldInfo]:
-        """Of a group that is annotated with a list of classes, only the settings that those declare."""
+        """The settings that the command line offers, by name."""
         fields = dict(cls.model_fields)
         for name, group in cls.groups().items():
-            for part in next(iter(cls.model_fields[name].metadata), [group]):
+            for part in next(iter(fields[name].metadata), [group]):
                 fields |= part.model_fields
         return {name: field for name, field in fields.items() if field.description}
 
     @classmethod
     def of(cls, **given: Any) -> Self:
-        """From settings side by side. One that is None counts as not given."""
+        """The request for settings that are given side by side. One that is None counts as not given."""
         given = {name: value for name, value in given.items() if value is not None}
         groups = cls.groups()
-        grouped = {key for group in groups.values() for key in group.model_fields}
-        known = (cls.model_fields.keys() | grouped) - groups.keys()
+        known = (
+            set(cls.model_fields).union(*(group.model_fields for group in groups.values())) - groups.keys()
+        )
         for name in given.keys() - known:
-            raise UserError(f"There is no setting {name!r}. {nearest_names(name, sorted(known))}")
+            raise UserError(f"There is no setting {name!r}.", nearest_names(name, sorted(known)))
         for name, group in groups.items():
-            own = {key: given.pop(key) for key in group.model_fields if key in given}
+            values = {key: given.pop(key) for key in group.model_fields if key in given}
             if group is Settings and given.get("config"):
-                given[name] = make_settings(Path(given["config"]), own)
-            elif own or cls.model_fields[name].is_required():
-                given[name] = validated(group, own)
+                given[name] = make_settings(Path(given["config"]), values)
+            elif values or cls.model_fields[name].is_required():
+                given[name] = validated(group, values)
         return validated(cls, given)
 
 
-class Writing(Request):
+class _Writing(Request):
+    """Of a job that writes files."""
+
     overwrite: bool = option(False, None, "Replace what is there already.")
 
 
 class _OfSensor(Request):
+    """Of a job that starts from a fitted sensor."""
+
     sensor: Any = option(..., "DIR", "The folder that fit wrote.", ARGUMENT)
 
-    def opened(self) -> "Sensor":
-        """Python may give the sensor itself."""
+    def load_sensor(self) -> "Sensor":
+        """The sensor in the folder. Python may give the sensor itself."""
         from softgauge.sensor.sensor import Sensor, load
 
         return self.sensor if isinstance(self.sensor, Sensor) else load(self.sensor)
 
 
 class ReadRequest(Request):
+    """Read historian exports."""
+
     data: Data = option(
         ...,
         "DATA...",
@@ -99,30 +111,42 @@ class ReadRequest(Request):
     reading: Annotated[ReadOptions, [TableOptions]]
 
 
-class ConvertRequest(Writing, ReadRequest):
+class ConvertRequest(_Writing, ReadRequest):
+    """Write historian exports as they were read."""
+
     out: Path = option(..., "FILE", "The table to write: .csv or .parquet.")
 
 
-class _WithLab(ReadRequest):
+class SourcesRequest(ReadRequest):
+    """Read historian exports and lab sheets."""
+
     lab: Data = option((), "FILE", "Lab results, with their sampling times.")
     reading: ReadOptions
 
 
-class _Configured(Writing, _WithLab):
+class _Configured(_Writing, SourcesRequest):
+    """Of a job that takes a fit's TOML file."""
+
     config: Path | None = option(None, "FILE.toml", "Settings and plant knowledge; flags win.")
 
 
 class InspectRequest(_Configured):
+    """Look at the data, for a target or without one."""
+
     out: Path | None = option(None, "FILE.html", "Write a page with trends, and every gap and stretch.")
     settings: Annotated[Settings | None, [DataChoice]] = None
 
 
 class FitRequest(_Configured):
+    """Fit and test a sensor."""
+
     out: Path | None = option(None, "DIR", "The folder for the sensor and its report.")
     settings: Settings
 
 
 class CompareRequest(_Configured):
+    """Test recipes side by side."""
+
     out: Path = option(..., "DIR", "The folder for the tables and the page.")
     recipes: Names = option(
         ..., "NAME|FILE.toml", "A recipe, or a file that varies one. The first gives the split.", "--recipe"
@@ -131,11 +155,15 @@ class CompareRequest(_Configured):
     settings: Annotated[Settings, [DataChoice, Effort]]
 
 
-class _Replaying(Writing, _WithLab, _OfSensor):
+class _Replaying(_Writing, SourcesRequest, _OfSensor):
+    """Of a job that runs a sensor over an export."""
+
     maintenance: TypedTimes = option((), "TIME", "An event, such as a new impeller, beside the fit's.")
 
 
 class PredictRequest(_Replaying):
+    """Estimate the target for an export."""
+
     out: Path | None = option(None, "FILE", "The CSV or Parquet file to write.")
     totals: Path | None = option(None, "FILE", "Write each shift's and day's tonnes here.")
     timing: LabTiming
@@ -147,30 +175,33 @@ class PredictRequest(_Replaying):
 
 
 class EvaluateRequest(_Replaying):
+    """Score a sensor on new data."""
+
     out: Path | None = option(None, "DIR", "The folder for the report (DIR/evaluation).")
     scoring: Scoring
-    """What is given replaces the setting of the sensor's fit."""
+    """What is given here replaces the setting of the sensor's fit."""
 
 
-def _assignments(value: object) -> object:
-    """From Python, a number is a value and text may be a change."""
-    if isinstance(value, Mapping):
-        return [f"{tag}={each if isinstance(each, str) else f'({each})'}" for tag, each in value.items()]
-    return value
+def _as_assignments(changes: object) -> object:
+    """Python gives a mapping, in which a number is a value and text may be a change."""
+    if isinstance(changes, Mapping):
+        return [f"{tag}={new if isinstance(new, str) else f'({new})'}" for tag, new in changes.items()]
+    return changes
 
 
 class WhatIfRequest(_OfSensor):
-    set: Annotated[Names, BeforeValidator(_assignments)] = option(
-        ...,
-        "TAG=VALUE",
-        "A value such as 45, a change such as +2 or -5%, or a state.",
-        min_length=1,
+    """Give the settled estimate after a change in some tags."""
+
+    set: Annotated[Names, BeforeValidator(_as_assignments)] = option(
+        ..., "TAG=VALUE", "A value such as 45, a change such as +2 or -5%, or a state.", min_length=1
     )
     at: Data = option((), "FILE", "Start from this export's last running row, not the usual points.")
     reading: Annotated[ReadOptions, [TableOptions]]
 
 
-class ExportRequest(Writing, _OfSensor):
+class ExportRequest(_Writing, _OfSensor):
+    """Write a sensor for a control system, a spreadsheet or another runtime."""
+
     st: Path | None = option(
         None, "FILE", "An equation as a Structured Text block, with test vectors and a self-test beside it."
     )
@@ -180,17 +211,66 @@ class ExportRequest(Writing, _OfSensor):
     onnx: Path | None = option(None, "FILE", "Any sensor's model as an ONNX graph.")
 
 
-class WithState(Request):
+class _WithHistory(Request):
+    """Of a job that reads or writes a served sensor's history."""
+
     state: Path | None = option(
         None, "DIR", "Where histories are kept. Default: `live` in each sensor's folder."
     )
 
 
-class RetrainRequest(WithState, _OfSensor):
+class RetrainRequest(_WithHistory, _OfSensor):
+    """Fit a challenger on a served sensor's history."""
+
     training: Training
-    """What is given replaces the setting of the sensor in service."""
+    """What is given here replaces the setting of the sensor in service."""
 
 
-class ReviewRequest(Writing, WithState, _OfSensor):
+class ReviewRequest(_Writing, _WithHistory, _OfSensor):
+    """Report on a served sensor's history."""
+
     last: Duration = option("30d", "DURATION", "How far back from the newest estimate to look.")
     out: Path | None = option(None, "FILE.html", "The report to write (review.html, beside the history).")
+
+
+# The rest are for the command line alone.
+
+
+class _Listening(Request):
+    """Of a command that serves the operator page."""
+
+    port: int | None = option(None, "N", "Of HTTP and the page (8000).", ge=0, le=65535)
+
+
+class ServeRequest(_Listening, _WithHistory):
+    """Run sensors live."""
+
+    folders: tuple[Path, ...] = option(..., "DIR...", "The folders that fit wrote.", ARGUMENT)
+    config: Path | None = option(None, "FILE.toml", "The link to the plant, outputs and tonnage.")
+    check: bool = option(False, None, "Test the configuration against the plant, write nothing, and exit.")
+
+
+class DemoRequest(_Writing, _Listening):
+    """Fit a sensor on a simulated pump."""
+
+    out: Path = option(Path("demo"), "DIR", "The folder for the data, sensor and report (demo).")
+    live: bool = option(False, None, "Then run the pump as an OPC UA server, with the operator page.")
+
+
+class WorkbenchRequest(Request):
+    """Start the workbench."""
+
+    folder: Path = option(Path("workbench"), "[FOLDER]", "Where the files and fits are kept.", ARGUMENT)
+    port: int = option(0, "N", "Of the page; 0 is any that is free.", ge=0, le=65535)
+    no_browser: bool = option(False, None, "Only print the page's address.")
+
+
+class SimulateRequest(_Writing):
+    """Write simulated plant data."""
+
+    plant: Literal["pump", "circuit", "station"] = option(..., "pump|circuit|station", "The plant.", ARGUMENT)
+    out: Path = option(..., "FILE", "The .csv or .parquet file to write.")
+    rows: int | None = option(
+        None, "N", "1 to 2,000,000. Default: pump 8,640 (a day), circuit 200,000, station 129,600 (90 days)."
+    )
+    seed: int = option(0, "N", "The same seed gives the same data.")

@@ -1,4 +1,4 @@
-"""A challenger fitted on the stored history, and compared with the sensor in service."""
+"""Fit a challenger on a served sensor's history, and compare it with the sensor in service, the champion."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from softgauge.assessment.scores import Scoreboard
 from softgauge.assessment.tested_fit import fit_sensor
 from softgauge.clean.expression import parse_expression
 from softgauge.core.errors import UserError
-from softgauge.core.progress import Progress, silent
+from softgauge.core.progress import Progress
 from softgauge.core.signals import Block, Samples, match_tag
 from softgauge.core.times import LONG_AGO, format_duration
 from softgauge.fitting.data.dataset import FEWEST_RESULTS
@@ -23,8 +23,8 @@ from softgauge.historian.read import Sources
 from softgauge.history.reader import History, StateFolder, results_of
 from softgauge.history.scoring import clock_of, latest_record
 from softgauge.history.timebase import TimeBase
-from softgauge.jobs.fit import keep_fit
-from softgauge.jobs.folder import claim, describe_job
+from softgauge.jobs.fit import save_fit
+from softgauge.jobs.folder import claim, fingerprint_of
 from softgauge.jobs.requests import RetrainRequest
 from softgauge.report.files import TEST, read_scored
 from softgauge.report.tables import score_table
@@ -32,108 +32,131 @@ from softgauge.sensor.sensor import Sensor
 from softgauge.sensor.storage import StoredSensor, read_stored
 
 _COMPARED_SAMPLES = 50_000
-_IN_SERVICE = "in service"
+"""A comparison replays only so many of the latest samples, since the operator page waits for it."""
 
 
 @dataclass(frozen=True)
 class Retrained:
+    """A challenger, and how it compares with the sensor in service."""
+
     verdict: str
-    """How the challenger compares with the sensor in service."""
     test: Scoreboard | None
-    """Of both sensors, on lab results that neither learned from, if there are any."""
+    """Both sensors' estimates of the lab results that neither learned from, if there are any."""
     since: str | None
+    """The time of the first of those results."""
     folder: Path
+    """Where the challenger and its report are."""
     challenger: Sensor
 
 
-def run(request: RetrainRequest, progress: Progress = silent) -> Retrained:
-    folder = StateFolder.of(Path(request.sensor), request.state)
-    with folder.served_history() as (history, clock, champion):
-        sources = _sources(history, champion, clock)
-        maintenance = history.maintenance(champion)
-    if (count := len(sources.lab or ())) < FEWEST_RESULTS:
+def run(request: RetrainRequest, progress: Progress) -> Retrained:
+    """Fit the challenger in the state folder, in place of any earlier one. Nothing is swapped."""
+    state = StateFolder.of(Path(request.sensor), request.state)
+    with state.served_history() as (history, clock, champion):
+        sources = _stored_sources(history, champion, clock)
+        maintenance = list(map(clock.text, history.maintenance(champion)))
+    count = len(sources.lab or ())
+    if count < FEWEST_RESULTS:
         raise UserError(
-            f"The history has {count} lab results among its samples, and a fit needs {FEWEST_RESULTS}. "
-            "Enter more, or fit on a historian export."
+            f"The history has {count} lab results among its samples, and a fit needs {FEWEST_RESULTS}.",
+            "Enter more, or fit on a historian export.",
         )
     given = request.training.model_dump(exclude_unset=True)
-    settings = _settings(champion, sources, [*map(clock.text, maintenance)], given)
-    with claim(folder.challenger, describe_job(sources, settings), overwrite=True) as claimed:
-        fit = claimed.resume(lambda: fit_sensor(sources, settings, claimed.journal, progress))
-        keep_fit(fit, claimed)
-        compared = _compared(folder, read_stored(claimed.path), "challenger")
-    return Retrained(*compared, claimed.path, fit.sensor)
+    settings = _settings_for_history(champion, sources, maintenance=maintenance, **given)
+    with claim(state.challenger, fingerprint_of(sources, settings), overwrite=True) as folder:
+        fit = folder.resume(lambda: fit_sensor(sources, settings, folder.journal, progress))
+        save_fit(fit, folder)
+        outcome = _compare_with_champion(state, read_stored(folder.path), "challenger")
+    return Retrained(*outcome, folder.path, fit.sensor)
 
 
-def comparison(folder: StateFolder, other: StoredSensor, name: str) -> dict[str, Any]:
-    """For the operator page. It is worked out afresh, since results come and are withdrawn."""
-    text, test, since = _compared(folder, other, name)
-    return {"verdict": text, "since": since, "table": test and asdict(score_table(test))}
+def comparison(state: StateFolder, candidate: StoredSensor, name: str) -> dict[str, Any]:
+    """A candidate against the champion, for the operator page.
+
+    It is worked out afresh each time, since results come and are withdrawn.
+    """
+    verdict, test, since = _compare_with_champion(state, candidate, name)
+    return {"verdict": verdict, "since": since, "table": test and asdict(score_table(test))}
 
 
-def _compared(
-    folder: StateFolder, stored: StoredSensor, name: str
+def _compare_with_champion(
+    state: StateFolder, stored: StoredSensor, name: str
 ) -> tuple[str, Scoreboard | None, str | None]:
-    """Another sensor against what the one in service estimated. Gives the first fields of `Retrained`."""
-    with folder.served_history() as (history, clock, champion):
-        record, shown = latest_record(champion, history), clock_of(history, champion)
-        sources = _sources(history, champion, clock, history.sample_time(_COMPARED_SAMPLES))
-        other = clock.adopt(stored.unpack(Sensor))
-        other = replace(other, maintenance=history.maintenance(other))
+    """The `verdict`, `test` and `since` of `Retrained`.
+
+    The candidate is replayed over the history. The champion is scored on what it estimated at the time.
+    """
+    with state.served_history() as (history, clock, champion):
+        record = latest_record(champion, history)
+        display_clock = clock_of(history, champion)
+        sources = _stored_sources(history, champion, clock, history.sample_time(_COMPARED_SAMPLES))
+        candidate = clock.adopt(stored.unpack(Sensor))
+        candidate = replace(candidate, maintenance=history.maintenance(candidate))
+    for tag in candidate.tags:
+        if not match_tag(tag, sources.samples.tags):
+            return f"The two cannot be compared, since the history does not hold {tag}.", None, None
     try:
-        if missing := [tag for tag in other.tags if not match_tag(tag, sources.samples.tags)]:
-            raise UserError(f"The two cannot be compared, since the history does not hold {missing[0]}.")
-        other = replace(other, settings=_settings(other, sources, [], {}).of_the_sensor())
-        # Not its fit's earlier periods: their sensors had only a part of a history that is short anyway.
-        theirs = unseen_results(other, read_scored(stored.path.parent, other, TEST), sources)
-        ours = record.test and record.test.judged
-        ours = ours and ours.only(ours.measured.sampled > learned_until(champion))
-        tests, titles = {_IN_SERVICE: ours, name: theirs}, {_IN_SERVICE: "the sensor in service"}
+        settings = _settings_for_history(candidate, sources, maintenance=[])
+        candidate = replace(candidate, settings=settings.of_the_sensor())
+        # Its fit's earlier test periods are left out: their sensors had only a part of a short history.
+        candidate_test = unseen_results(candidate, read_scored(stored.path.parent, candidate, TEST), sources)
+        served = record.test and record.test.judged
+        champion_test = served and served.only(served.measured.sampled > learned_until(champion))
         contest = compare_sensors(
-            tests, record.verdict.with_lab, shown, titles=titles | {name: f"the {name}"}
+            {"in service": champion_test, name: candidate_test},
+            record.verdict.with_lab,
+            display_clock,
+            titles={"in service": "the sensor in service", name: f"the {name}"},
         )
     except UserError as error:
         return str(error), None, None
     return contest.text, contest.test, clock.text(int(contest.test.measured.sampled[0]))
 
 
-def _sources(history: History, champion: Sensor, clock: TimeBase, after: int = LONG_AGO) -> Sources:
-    blocks = list(history.samples(after))
-    first, last = (int(blocks[0].times[0]), int(blocks[-1].times[-1])) if blocks else (0, 0)
-    # A result that was rejected as far from a drifted estimate may be true. The fit screens slips itself.
-    lab = results_of(history.labs(first, last), champion.unit)
-    origin, tags = champion.origin, tuple(history.fact("tags"))
-    blocks = blocks or [Block(np.zeros(0, np.int64), np.zeros((0, len(tags))))]
-    block = Block(
-        np.concatenate([each.times for each in blocks]), np.vstack([each.values for each in blocks])
-    )
-    states = {tag: names for tag, names in origin.states.items() if tag in tags}
+def _stored_sources(history: History, champion: Sensor, clock: TimeBase, after: int = LONG_AGO) -> Sources:
+    """The history's samples after a time, and the lab results among them, as if read from an export."""
+    tags = tuple(history.fact("tags"))
+    pieces = [Block(np.zeros(0, np.int64), np.zeros((0, len(tags)))), *history.samples(after)]
+    times = np.concatenate([piece.times for piece in pieces])
+    values = np.vstack([piece.values for piece in pieces])
+    origin = champion.origin
     samples = Samples(
-        block,
+        Block(times, values),
         tags,
         bool(clock.utc),
         zone=clock.zone,
         on_change=origin.on_change,
         units=origin.units,
-        states=states,
+        states={tag: names for tag, names in origin.states.items() if tag in tags},
     )
-    period, span = map(format_duration, (champion.period, origin.lab_span))
-    return Sources(samples, ReadOptions(timezone=clock.zone, period=period, composite=span), lab)
+    reading = ReadOptions(
+        timezone=clock.zone,
+        period=format_duration(champion.period),
+        composite=format_duration(origin.lab_span),
+    )
+    # Rejected results are among these: one that was far from a drifted estimate may be true, and a fit
+    # screens for gross errors itself.
+    labs = history.labs(int(times[0]), int(times[-1])) if len(times) else []
+    return Sources(samples, reading, results_of(labs, champion.unit))
 
 
-def _settings(champion: Sensor, sources: Sources, maintenance: list[str], given: dict[str, Any]) -> Settings:
-    """As for the sensor in service, less what refers to its training data or to tags that are not stored."""
-    old, derived = champion.settings, champion.cleaner.wiring.derived
-    kept = {key: value for key, value in old.items() if key not in ("start", "end", "skip")}
-    kept["derived"] = {name: text for name, text in old.get("derived", {}).items() if name in derived}
-    known = [*sources.samples.tags, *kept["derived"]]
+def _settings_for_history(sensor: Sensor, sources: Sources, **changes: Any) -> Settings:
+    """A sensor's settings, less those that refer to its training data or to tags that are not stored."""
+    values = {key: value for key, value in sensor.settings.items() if key not in ("start", "end", "skip")}
+    values["derived"] = {
+        name: text
+        for name, text in values.get("derived", {}).items()
+        if name in sensor.cleaner.wiring.derived
+    }
+    tags = [*sources.samples.tags, *values["derived"]]
     for key in "inputs", "exclude":
-        kept[key] = [name for name in old.get(key, ()) if match_tag(name, known)]
-    if "pump" in old and not all(match_tag(old["pump"][key], known) for key in ("current", "speed", "flow")):
-        del kept["pump"]
+        values[key] = [name for name in values.get(key, ()) if match_tag(name, tags)]
+    pump = values.get("pump")
+    if pump and not all(match_tag(pump[key], tags) for key in ("current", "speed", "flow")):
+        del values["pump"]
     try:
-        parse_expression(kept.get("valid", ""), [*known, champion.target], sources.samples.states)
+        parse_expression(values.get("valid", ""), [*tags, sensor.target], sources.samples.states)
     except UserError:
-        kept.pop("valid", None)
-    settings = make_settings(None, kept | {"maintenance": maintenance} | given)
-    return without_idle_rules(settings, make_wiring(sources.samples, champion.target, settings))
+        values.pop("valid", None)
+    settings = make_settings(None, values | changes)
+    return without_idle_rules(settings, make_wiring(sources.samples, sensor.target, settings))

@@ -1,96 +1,185 @@
-"""How a sensor has done in service, from what it stored at the time. Only its gains need a replay."""
+"""Report on how a sensor has done in service, from what it stored at the time.
+
+Only the trend of its gains needs a replay. At each of a few times, one stretch of good rows is estimated
+with a tag raised and then lowered (a central difference). The plant's own moves cancel, so only what the
+sensor has learned from lab results differs between the times.
+"""
 
 import datetime as dt
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from softgauge.assessment.gains import Response, step_responses
 from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
+from softgauge.core.labs import NO_RESULTS
 from softgauge.core.progress import Progress, silent
+from softgauge.core.signals import Block, find_tag
 from softgauge.core.times import HOUR, LONG_AGO, NEVER, format_duration, parse_duration
 from softgauge.history.reader import Event, History, StateFolder, results_of, sensor_name, totals_of
 from softgauge.history.scoring import score_service
 from softgauge.history.timebase import TimeBase
-from softgauge.jobs.gain_trend import gain_trends
 from softgauge.jobs.requests import ReviewRequest
 from softgauge.report.page import check_page_output
-from softgauge.report.review import Change, Review, review_html
-from softgauge.sensor.sensor import Sensor
+from softgauge.report.review import Change, GainTrend, Review, review_html
+from softgauge.sensor.sensor import Sensor, State
 from softgauge.tonnage import Tonnage, Total
 
 _TREND_POINTS = 1500
+"""About one for each pixel of a wide page."""
+_LONGEST_DAY = 26 * HOUR
+"""Longer than any production day, even one with a change of clocks."""
+_GAIN_TIMES = 10
+_GAIN_TAGS = 6
+"""The gains of so many tags are found at so many times. Each costs two short replays."""
+_WARM_UP_ROWS = 50_000
+"""Replayed before the span, so that the sensor enters it with what it had learned."""
+_SETTLING_ROWS = 60
+"""Beyond the model's window, for the correction's features to settle on the probe."""
+_AVERAGED_ROWS = 10
+"""The probe's last rows, over which the correction is averaged against noise."""
+_STEP_SHARE = 0.25
+"""A tag is moved by this share of its spread in training: too little to take it anywhere new."""
 
 
 @dataclass(frozen=True)
 class Reviewed:
+    """A served sensor's record, and the page that it was written to."""
+
     review: Review
     report: Path
 
 
-def run(request: ReviewRequest, progress: Progress = silent) -> Reviewed:
-    folder = StateFolder.of(Path(request.sensor), request.state)
-    out = request.out or folder.path / "review.html"
+def run(request: ReviewRequest, _progress: Progress = silent) -> Reviewed:
+    """Review the sensor and write the page. The service may keep running."""
+    folder = Path(request.sensor)
+    state = StateFolder.of(folder, request.state)
+    out = request.out or state.path / "review.html"
     check_page_output(out, ": review", request.overwrite)
-    review = review_of(folder, sensor_name(Path(request.sensor)), parse_duration(request.last))
+    review = review_of(state, sensor_name(folder), parse_duration(request.last))
     write_atomically(out, review_html(review).encode())
     return Reviewed(review, out)
 
 
-def review_of(folder: StateFolder, name: str, span: int) -> Review:
-    with folder.served_history() as (history, clock, sensor):
-        if not (latest := history.latest_row()):
-            raise UserError(f"{name} has made no estimates yet. Review it once it has had samples.")
-        previous = history.fact("previous")
-        period = max(sensor.period, folder.read_copy(previous).unpack(Sensor).period if previous else 0)
-        last = latest.time
-        start = max(last - max(span, period), history.rows(LONG_AGO, NEVER, 1)[0].time - period)
-        step = period * max(1, (last - start) // _TREND_POINTS // period)
-        labs, reasons = history.labs(start + 1, last), history.reasons(start, period)
+def review_of(state: StateFolder, name: str, span: int) -> Review:
+    """The record of the `span` (ns) that ends with the newest estimate."""
+    with state.served_history() as (history, clock, sensor):
+        latest = history.latest_row()
+        if not latest:
+            raise UserError(f"{name} has made no estimates yet.", "Review it once it has had samples.")
+        period = sensor.period
+        if previous_id := history.fact("previous"):  # The rows from before a swap may be further apart.
+            period = max(period, state.read_copy(previous_id).unpack(Sensor).period)
+        end = latest.time
+        first_estimate = history.rows(LONG_AGO, NEVER, 1)[0]
+        start = max(end - max(span, period), first_estimate.time - period)
+
+        labs = history.labs(start + 1, end)
         record = score_service(sensor, history, labs)
-        time = Counter({"good": 0, "uncertain": 0, "bad": 0})
+        reasons = history.reasons(start, period)
+        time_by_quality = Counter(good=0, uncertain=0, bad=0)
         for quality, _, duration in reasons:
-            time[quality] += duration
+            time_by_quality[quality] += duration
+        step = period * max(1, (end - start) // _TREND_POINTS // period)
         trend = history.trend(start, step)
-        good_at = max((point[0] for point in trend if not point[-1]), default=None)
+        good_times = [time for time, *_, worst_quality in trend if not worst_quality]
         return Review(
             name=name,
             target=sensor.target,
             unit=history.fact("unit") or sensor.unit,
-            local=lambda at: clock.text(at)[:19].replace("T", " "),
+            local=lambda time: clock.text(time)[:19].replace("T", " "),
             zone=clock.zone or ("UTC" if clock.utc else "plant time"),
             start=start,
-            end=last,
+            end=end,
             test=record.test,
             verdict=record.verdict,
             level=sensor.learner.intervals.level,
             coverage=record.coverage,
             results=results_of(labs),
             rejected=np.array([lab.status == "rejected" for lab in labs], bool),
-            time={**time, "no data": last - start - time.total()},
-            reasons=[each for each in reasons if each[0] != "good"],
+            time={**time_by_quality, "no data": end - start - time_by_quality.total()},
+            reasons=[reason for reason in reasons if reason[0] != "good"],
             step=step,
             trend=trend,
-            gains=gain_trends(history, sensor, start, last, good_at) if record.test and good_at else [],
-            days=[pair for pair in _totals(history, clock, start, last) if pair[0].kind == "day"],
-            changes=[_change(each, clock) for each in history.events_since(start)],
+            gains=_gain_trends(history, sensor, start, end, good_times[-1])
+            if record.test and good_times
+            else [],
+            days=_daily_tonnes(history, clock, start, end),
+            changes=[_change(event, clock) for event in history.events_since(start)],
         )
 
 
-def _totals(history: History, clock: TimeBase, start: int, last: int) -> list[tuple[Total, list[str]]]:
-    """Of whole days, so the first may begin before `start`."""
-    shifts = (
-        tuple(map(dt.time.fromisoformat, history.fact("shifts") or ()))
-        or Tonnage.model_fields["shifts"].default
-    )
-    slots = history.slots(start - 26 * HOUR)
-    return totals_of(slots, shifts, clock.zone, start, last) if slots else []
+def _daily_tonnes(history: History, clock: TimeBase, start: int, end: int) -> list[tuple[Total, list[str]]]:
+    """Each whole day's total, with the bases that it was counted on. The first may begin before `start`."""
+    slots = history.slots(start - _LONGEST_DAY)
+    if not slots:
+        return []
+    shifts = tuple(map(dt.time.fromisoformat, history.fact("shifts") or ()))
+    totals = totals_of(slots, shifts or Tonnage.model_fields["shifts"].default, clock.zone, start, end)
+    return [(total, bases) for total, bases in totals if total.kind == "day"]
 
 
 def _change(event: Event, clock: TimeBase) -> Change:
+    """An event as a line of the review's log."""
     recorded = TimeBase(clock.zone, utc=True).text(event.recorded)[:16].replace("T", " ")
     composite = f"composite over {format_duration(event.span)}" if event.span else ""
     note = "; ".join(filter(None, [composite, event.note]))
     return Change(event.kind, event.time, event.lab, event.value, note, event.who, recorded)
+
+
+def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_time: int) -> list[GainTrend]:
+    """How lab results changed the main tags' gains. The rows up to `good_time` are the probe."""
+    period = sensor.period
+    stored_tags = history.fact("tags")
+    columns = [stored_tags.index(find_tag(tag, stored_tags)) for tag in sensor.tags]
+
+    def stored_rows(after: int, until: int) -> Iterator[Block]:
+        for block in history.samples(after, until):
+            yield Block(block.times, block.values[:, columns])
+
+    probes = list(stored_rows(good_time - (sensor.blend.window + _SETTLING_ROWS) * period, good_time))
+    responses = step_responses(sensor)[:_GAIN_TAGS]
+    if not (probes and responses):
+        return []
+    probe = probes[-1]
+
+    sensor = replace(sensor, maintenance=history.maintenance(sensor))
+    replayed_to = start - _WARM_UP_ROWS * period
+    labs = history.labs(replayed_to, end)
+    state = sensor.receive(sensor.start(), results_of(labs))
+    for lab in labs:
+        if history.is_confirmed(lab.id):
+            state = sensor.confirm(state, lab.sampled)
+
+    times = np.linspace(start, end, _GAIN_TIMES + 1).astype(np.int64)[1:]
+    learned = []  # [times, tags]
+    for time in times.tolist():
+        for block in stored_rows(replayed_to, time):
+            state = sensor.run(state, block)[0]
+        replayed_to = time
+        periods_later = (time - probe.times[0]) // period + 2  # So that the probe follows the replay.
+        later_probe = Block(probe.times + periods_later * period, probe.values)
+        learned.append([_learned_gain(sensor, state, later_probe, response) for response in responses])
+    units = sensor.origin.units
+    return [
+        GainTrend(fitted.tag, units.get(fitted.tag, ""), fitted.step, fitted.gain, times, fitted.gain + added)
+        for fitted, added in zip(responses, np.transpose(learned), strict=True)
+        if np.isfinite(added).all()
+    ]
+
+
+def _learned_gain(sensor: Sensor, state: State, probe: Block, response: Response) -> float:
+    """What the lab correction c adds to a tag's gain: (c(x + h) - c(x - h)) / 2h."""
+    state = replace(sensor.start(), correction=replace(state.correction, waiting=NO_RESULTS))
+    is_moved = np.array(sensor.tags) == response.tag
+
+    def correction(change: float) -> float:
+        rows = sensor.run(state, Block(probe.times, probe.values + change * is_moved))[1]
+        return (rows.estimate - rows.uncorrected)[-_AVERAGED_ROWS:].mean()
+
+    step = _STEP_SHARE * response.step
+    return (correction(step) - correction(-step)) / (2 * step)

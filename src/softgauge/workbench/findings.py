@@ -1,138 +1,239 @@
-"""What the jobs find in the folder's data. Each result is kept until its files or settings change."""
+"""What the jobs find in the workspace's data, and what is wrong in its choices."""
 
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from softgauge.assessment.first_fit import first_fit
+from softgauge.clean.expression import Expression, parse_expression
 from softgauge.core.errors import UserError
 from softgauge.core.runs import true_runs
-from softgauge.core.settings import validated
-from softgauge.core.signals import Ints
-from softgauge.core.times import NEVER
+from softgauge.core.signals import Ints, Samples, find_tag, match_tag
+from softgauge.core.times import NEVER, parse_duration
 from softgauge.core.words import Clock
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.data.inspection import Inspection, TargetInspection, inspect_samples, inspect_target
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Effort, Settings
-from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import Sources, read_settled
 from softgauge.jobs import predict
 from softgauge.jobs.read import with_lab
 from softgauge.jobs.requests import PredictRequest
 from softgauge.report.inspection import clock_of
-from softgauge.workbench.dataset import DataSet
-from softgauge.workbench.files import Kind
-from softgauge.workbench.fits import KeptFit
-from softgauge.workbench.forms import CHOICES
-from softgauge.workbench.messages import blamed
-from softgauge.workbench.mistakes import mistakes_in
+from softgauge.workbench.controls import CHOICES, DERIVED, Control, blamed, read_number
+from softgauge.workbench.data_files import DataFiles
+from softgauge.workbench.files import UserFile
+from softgauge.workbench.fits import StoredFit
 from softgauge.workbench.workspace import Workspace
 
 Result = TypeVar("Result")
 _DECIDE_STOPS = {"target", "running", "derived", "inputs", "exclude", "formula", "constants", "pump"}
+"""The settings that bear on when the plant counts as stopped."""
 
 
-class Findings:
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
-        self._kept: dict[str, tuple[object, Any]] = {}
+class Workbench(Workspace):
+    """The workspace of a running workbench. Each finding is cached until its files or settings change."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._cache: dict[str, tuple[object, Any]] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def exports(self) -> Sources:
-        files = self.workspace.training
-        if not (exports := files.of("exports")):
-            raise UserError("There is no data yet. Add a file under `data=`.")
-
-        def read() -> Sources:
-            return Sources(*read_settled([file.path for file in exports], files.reading(exports)))
-
-        return self._once("exports", _key(files, ["exports"]), read)
+        """The training exports, without lab results."""
+        files = self.training.of("exports")
+        if not files:
+            raise UserError("There is no data yet.", "Add a file under `data=`.")
+        paths = [file.path for file in files]
+        return self._cached(
+            "exports",
+            self._exports_key(),
+            lambda: Sources(*read_settled(paths, self.training.reading(files))),
+        )
 
     def inspection(self) -> Inspection:
-        key, found = _key(self.workspace.training, ["exports"]), self.exports()
-        return self._once("inspection", key, lambda: inspect_samples(found.samples, found.reading.period))
+        """The exports' period, gaps and tag health."""
+
+        def inspect() -> Inspection:
+            exports = self.exports()
+            return inspect_samples(exports.samples, exports.reading.period)
+
+        return self._cached("inspection", self._exports_key(), inspect)
 
     def clock(self) -> Clock:
         return clock_of(self.inspection())
 
     def sources(self) -> Sources:
-        """With the lab's results, which are read for a target."""
-        key, found, target = self._sources_key(), self.exports(), self.workspace.target
+        """The exports, with the lab's results for the target."""
 
         def read() -> Sources:
-            job = self.workspace.training.for_a_job(target)
-            reading = {name: value for name, value in job.items() if name not in ("data", "lab")}
-            return with_lab(found, job["lab"], target, validated(ReadOptions, reading))
+            exports = self.exports()
+            target = self.target
+            request = self.training.request(target)
+            return with_lab(exports, request.lab, target, request.reading)
 
-        return self._once("sources", key, read)
+        return self._cached("sources", self._sources_key(), read)
 
-    def of_target(self) -> TargetInspection:
-        key, sources, choices = self._sources_key(), self.sources(), self.workspace.choices()
-        for mistake in mistakes_in(choices, sources.samples):
-            row = "" if mistake.row is None else f", row {mistake.row + 1}"
-            raise UserError(f"`{mistake.control}=`{row}: {mistake.text}")
-        settings = self.workspace.settings()
+    def check_choices(self) -> TargetInspection:
+        """What a fit would make of the target. Raises the first mistake that a fit would meet."""
+        key = self._sources_key()
+        sources = self.sources()
+        for (name, row), text in self.mistakes().items():
+            raise UserError(text, place=f"`{name}=`" if row is None else f"`{name}=`, row {row + 1}")
+        settings = self.settings()
 
         def inspect() -> TargetInspection:
-            found, recipe = inspect_target(sources, settings), recipe_for(settings)
-            if found.test_from == NEVER:  # It has nothing to search, so trying it is the quickest check.
+            inspection = inspect_target(sources, settings)
+            recipe = recipe_for(settings)
+            if (
+                inspection.test_from == NEVER
+            ):  # Such a fit searches nothing, so trying it is the quickest check.
                 first_fit(make_dataset(sources, settings, recipe.split.test), settings, recipe)
-            return found
+            return inspection
 
         try:
-            return self._once(
+            return self._cached(
                 "target", (key, settings.model_dump_json(exclude={*Effort.model_fields})), inspect
             )
         except UserError as error:
-            raise blamed(error, CHOICES, choices) from None
+            raise blamed(error, CHOICES, self.choices()) from None
 
     def stops(self) -> Ints:
-        """Starts and ends [stops, 2], over all the rows: leaving a span out then costs no new search."""
-        key, sources = self._sources_key(), self.sources()
-        whole = Settings(**self.workspace.settings().model_dump(include=_DECIDE_STOPS))
+        """Starts and ends [stops, 2], found over all rows so that leaving a span out costs no new search."""
+        key = self._sources_key()
+        sources = self.sources()
+        settings = Settings(**self.settings().model_dump(include=_DECIDE_STOPS))
 
         def find() -> Ints:
-            rows = make_dataset(sources, whole, recipe_for(whole).split.test).rows
-            starts, stops = true_runs(rows.stopped).T
-            return np.column_stack([rows.times[starts], rows.times[stops - 1] + self.inspection().period])
+            rows = make_dataset(sources, settings, recipe_for(settings).split.test).rows
+            starts, ends = true_runs(rows.stopped).T
+            return np.column_stack([rows.times[starts], rows.times[ends - 1] + self.inspection().period])
 
-        return self._once("stops", (key, whole), find)
+        return self._cached("stops", (key, settings), find)
 
-    def estimates(self, fit: KeptFit) -> predict.Prediction:
-        """For the new export."""
-        files, sensor, target = self.workspace.new, fit.sensor, fit.asked["target"]
-        if not files.of("exports"):
+    def estimates(self, fit: StoredFit) -> predict.Prediction:
+        """A fit's estimates for the new export."""
+        if not self.new.of("exports"):
             raise UserError("Add a file under `data=` first.")
 
         def estimate() -> predict.Prediction:
-            job = files.for_a_job(target, sensor.reading)
-            return predict.run(PredictRequest.of(sensor=sensor, **job))
+            files = self.new.request(fit.target, fit.sensor.reading)
+            return predict.run(
+                PredictRequest.of(sensor=fit.sensor, data=files.data, lab=files.lab, **files.reading.given())
+            )
 
-        return self._once("estimates", (fit.sensor_id, _key(files, ["exports", "lab"], target)), estimate)
+        return self._cached("estimates", (fit.sensor_id, _key(self.new, self.new.all, fit.target)), estimate)
+
+    def mistakes(self) -> dict[tuple[str, int | None], str]:
+        """What is wrong in Define's numbers and rows, by the control's name and the row."""
+        choices = self.choices()
+        samples = self.exports().samples
+        tags = [*samples.tags, *(name for name, _ in DERIVED.cells(choices))]
+        mistakes = {}
+        for control in CHOICES:
+            rows: dict[int | None, list[str]] = {}
+            if control.columns:
+                rows.update(enumerate(control.cells(choices)))
+            elif control.kind == "number" and control.text(choices):
+                rows[None] = [control.text(choices)]
+            for row, cells in rows.items():
+                try:
+                    for field, text in zip(control.columns or [control], cells, strict=True):
+                        _check_field(field, text, tags)
+                    # A derived tag may use only those above it.
+                    usable = tags[: len(samples.tags) + (row or 0)] if control is DERIVED else tags
+                    _check_row(control.name, cells, usable, samples)
+                except UserError as error:
+                    mistakes[control.name, row] = str(error)
+        return mistakes
+
+    def derived_tags(self) -> dict[str, Expression]:
+        """The derived tags that have no mistake, in order."""
+        samples = self.exports().samples
+        derived: dict[str, Expression] = {}
+        for name, text in DERIVED.cells(self.choices()):
+            tags = [*samples.tags, *derived]
+            with suppress(UserError):
+                _check_name(name, tags)
+                derived[name] = parse_expression(text, tags, samples.states)
+        return derived
+
+    def _exports_key(self) -> object:
+        return _key(self.training, self.training.of("exports"))
 
     def _sources_key(self) -> object:
-        return _key(self.workspace.training, ["exports", "lab"], self.workspace.target)
+        return _key(self.training, self.training.all, self.target)
 
-    def _once(self, name: str, key: object, work: Callable[[], Result]) -> Result:
-        """Requests that want the same thing at once wait for the first."""
+    def _cached(self, name: str, key: object, work: Callable[[], Result]) -> Result:
+        """The work's result or its `UserError`, done anew if the key differs from the last one of that name.
+
+        Requests that want the same thing at once wait for the first. The key must be taken before anything
+        that the work uses, so that a change in between makes the work be done again.
+        """
         with self._locks[name]:
-            if name not in self._kept or self._kept[name][0] != key:
-                self._kept.pop(name, None)  # Two large tables may not fit in memory.
+            if name not in self._cache or self._cache[name][0] != key:
+                self._cache.pop(name, None)  # Two large tables may not fit in memory.
                 try:
-                    self._kept[name] = key, work()
+                    self._cache[name] = key, work()
                 except UserError as error:  # It took as long to find, and each zoom would ask again.
-                    self._kept[name] = key, error.with_traceback(None)
-            if isinstance(found := self._kept[name][1], UserError):
-                raise copy(found)
-            return found
+                    self._cache[name] = key, error.with_traceback(None)
+            outcome = self._cache[name][1]
+        if isinstance(outcome, UserError):
+            raise copy(outcome)
+        return outcome
 
 
-def _key(files: DataSet, kinds: Sequence[Kind], target: str = "") -> object:
-    """All that reading these kinds of file depends on."""
-    present = [file for kind in kinds for file in files.of(kind)]
-    return target, files.reading(present, target), files.file_answers(present, target)
+def _key(area: DataFiles, files: list[UserFile], target: str = "") -> object:
+    """All that reading these files depends on."""
+    return target, area.reading(files, target), area.file_answers(files, target)
+
+
+def _check_field(field: Control, text: str, tags: Sequence[str]) -> None:
+    if field.choices and text not in field.choices:
+        raise UserError(f"Choose {' or '.join(field.choices)}.")
+    if not text:
+        if not field.default:
+            raise UserError(f"Fill in the {field.label.lower()}.")
+    elif field.kind == "number":
+        read_number(text)
+    elif field.kind == "duration":
+        parse_duration(text)
+    elif field.kind == "tag":
+        find_tag(text, tags)
+
+
+def _check_row(setting: str, cells: Sequence[str], tags: Sequence[str], samples: Samples) -> None:
+    """Check what a row's fields mean together, once each is sound by itself."""
+    match setting, *cells:
+        case "derived", name, calculation:
+            _check_name(name, tags)
+            try:
+                parse_expression(calculation, tags, samples.states)
+            except UserError:
+                # This raises again, unless decimal commas were all that was wrong.
+                parse_expression(re.sub(r"(?<=\d),(?=\d)", ".", calculation), tags, samples.states)
+                raise UserError("In a calculation, write decimals with a point, like 2.7.") from None
+        case "constants", name, _, spread:
+            _check_name(name, tags)
+            if spread and read_number(spread) < 0:
+                raise UserError("Give or take cannot be below zero.")
+        case "dead_times", _, shortest, longest:
+            if longest and parse_duration(longest) < parse_duration(shortest):
+                raise UserError("Put the shorter time first.")
+
+
+def _check_name(name: str, tags: Sequence[str]) -> None:
+    """Check the name of a new derived tag or constant."""
+    if not name:
+        raise UserError("Fill in the name.")
+    if match_tag(name, tags):
+        raise UserError(f"There is a tag {name!r} already.", "Choose another name.")
+    if name in Settings.model_fields:
+        raise UserError(f"{name!r} is the name of a setting.", "Choose another.")

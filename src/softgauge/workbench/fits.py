@@ -1,83 +1,163 @@
-"""Every fit that was started, each in a numbered folder with what it was asked."""
+"""Every fit that was started, each in a numbered folder, and the processes that fit and serve it."""
 
-import json
 import re
+import subprocess
+import sys
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+import psutil
 import tomlkit
 
 from softgauge.core.errors import UserError
 from softgauge.core.files import write_atomically
-from softgauge.jobs.folder import RUN
+from softgauge.jobs.folder import RUN, Record, read_record, write_record
 from softgauge.jobs.requests import FitRequest
+from softgauge.live.presence import running_process
 from softgauge.report.files import METRICS
 from softgauge.sensor.sensor import Sensor, load
 from softgauge.sensor.storage import read_stored
-from softgauge.workbench.files import content_of
-from softgauge.workbench.processes import STARTING, Process
-from softgauge.workbench.toml_file import EDITING, TomlFile
+from softgauge.workbench.files import EDITING, TomlFile, digest_of
 from softgauge.workbench.workspace import Workspace
 
+STARTING = threading.Lock()
+"""Held from the look at what is running until the start, so that a double click starts one process."""
 ASKED = "asked.json"
-"""Its keys are `target`, `started`, the paths of `data` and `lab`, their `contents`, and the `reading`."""
+"""What a fit was asked, beside its choices: the `target`, when it `started`, the paths of `data` and `lab`,
+their digests as `contents`, and the `reading` options."""
+_KILL_WAIT_S = 5
 
 
 @dataclass(frozen=True)
-class KeptFit:
+class WorkerProcess:
+    """A fit or a service in a process of its own. It is known by its files, so a new workbench finds it."""
+
+    folder: Path
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    @property
+    def stop_file(self) -> Path:
+        """A file whose presence asks for an orderly end. Windows has no signal for that."""
+        return self.folder / "stop"
+
+    @property
+    def status(self) -> Record:
+        """Its `stage`, `done` and `total`; or its `error`; or that it was `cancelled`."""
+        return read_record(self.folder / "status.json")
+
+    def set_status(self, **status: Any) -> None:
+        write_record(self.folder / "status.json", status)
+
+    @property
+    def identity(self) -> Record:
+        """Its `pid`, and when it `started` in seconds since 1970. Empty if it never has."""
+        return read_record(self.folder / "process.json")
+
+    @property
+    def running(self) -> psutil.Process | None:
+        identity = self.identity
+        return running_process(**identity) if identity else None
+
+    def start(self, *arguments: str) -> None:
+        """Start it with the arguments of `worker.main`."""
+        self.set_status()
+        self.stop_file.unlink(missing_ok=True)
+        command = [sys.executable, "-P", "-X", "utf8", "-m", "softgauge.workbench.worker", *arguments]
+        with self.log.open("wb") as log:
+            child = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log)
+        write_record(self.folder / "process.json", {"pid": child.pid, "started": child.create_time()})
+        threading.Thread(target=child.wait, daemon=True).start()  # Or it would end as a zombie.
+
+    def stop(self, grace_s: float = 0) -> None:
+        """Ask it to end within `grace_s`, if that is given. Then kill it, with its own workers."""
+        if grace_s and self.running:
+            self.stop_file.touch()
+            self._wait(grace_s)
+        if process := self.running:
+            with suppress(psutil.Error):
+                for member in [process, *process.children(recursive=True)]:
+                    with suppress(psutil.Error):
+                        member.kill()
+            self._wait(_KILL_WAIT_S)
+
+    def _wait(self, timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        while self.running and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+
+@dataclass(frozen=True)
+class StoredFit:
+    """The folder `fits/NUMBER`: a copy of the choices, `ASKED`, and the sensor's own folder."""
+
     workspace: Workspace
     number: int
 
     @property
     def folder(self) -> Path:
-        return self.workspace.folder / "fits" / str(self.number)
+        return self.workspace.folder / f"fits/{self.number}"
 
     @property
-    def process(self) -> Process:
-        return Process(self.folder)
+    def process(self) -> WorkerProcess:
+        return WorkerProcess(self.folder)
 
     @property
-    def service_process(self) -> Process:
-        return Process(self.folder / "service")
+    def service_process(self) -> WorkerProcess:
+        """The live service, if the workbench starts it."""
+        return WorkerProcess(self.folder / "service")
 
     @property
     def config(self) -> TomlFile:
         return TomlFile(self.folder / "fit.toml")
 
     @cached_property
-    def asked(self) -> dict[str, Any]:
-        if not (self.folder / ASKED).exists():
-            raise UserError(f"There is no fit {self.number}. Choose one under Fit.")
-        return json.loads((self.folder / ASKED).read_bytes())
+    def asked(self) -> Record:
+        asked = read_record(self.folder / ASKED)
+        if not asked:
+            raise UserError(f"There is no fit {self.number}.", "Choose one under Fit.")
+        return asked
+
+    @property
+    def target(self) -> str:
+        return self.asked["target"]
+
+    @property
+    def name(self) -> str:
+        """That of the sensor's folder, and so the sensor's on the operator page."""
+        stem = re.sub(r"\W+", "_", self.target)[:40].strip("_")
+        return f"{stem or 'sensor'}-{self.number}"
 
     @property
     def sensor_folder(self) -> Path:
-        """Its name is the sensor's on the operator page."""
-        stem = re.sub(r"\W+", "_", self.asked["target"])[:40].strip("_")
-        return self.folder / f"{stem or 'sensor'}-{self.number}"
+        return self.folder / self.name
 
     @property
     def tested(self) -> bool:
-        """A start from a formula may have too few results for a test."""
+        """A fit that starts from a formula may have too few results for a test."""
         return (self.sensor_folder / METRICS).exists()
 
     @property
     def sensor(self) -> Sensor:
-        return self._saved()[0]
+        return self._sensor_and_id()[0]
 
     @property
     def sensor_id(self) -> str:
-        return self._saved()[1]
+        return self._sensor_and_id()[1]
 
     @cached_property
     def state(self) -> Literal["done", "running", "failed", "cancelled", "interrupted"]:
-        running, run = self.process.running, self.sensor_folder / RUN  # In this order, as it may end now.
-        if run.exists() and json.loads(run.read_bytes())["finished"]:
+        was_running = self.process.running  # Asked first, since it may finish at any moment.
+        if read_record(self.sensor_folder / RUN).get("finished"):
             return "done"
-        if running:
+        if was_running:
             return "running"
         status = self.process.status
         return "failed" if "error" in status else "cancelled" if "cancelled" in status else "interrupted"
@@ -87,8 +167,9 @@ class KeptFit:
         paths = {
             kind: [self.workspace.folder / path for path in self.asked[kind]] for kind in ("data", "lab")
         }
-        given = paths | self.asked["reading"]
-        return FitRequest.of(config=self.config.path, out=self.sensor_folder, overwrite=True, **given)
+        return FitRequest.of(
+            config=self.config.path, out=self.sensor_folder, overwrite=True, **paths, **self.asked["reading"]
+        )
 
     def resume(self) -> None:
         self._require_files()
@@ -97,69 +178,76 @@ class KeptFit:
             self.process.start("fit", str(self.workspace.folder), str(self.number))
 
     def cancel(self) -> None:
-        """A fit's files are safe from a kill, and its journal lets it go on."""
+        """Kill it. Its files are safe from that, and its journal lets it go on."""
         self.process.stop()
-        self.process.say(cancelled=True)
+        self.process.set_status(cancelled=True)
 
     def repeat_with(self, recipe: str) -> None:
-        """Starts a fit of this one's files and choices, whatever has been chosen since."""
+        """Start a fit of this one's files and choices, whatever has been chosen since."""
         self._require_files()
         choices = tomlkit.parse(self.config.text())
         choices["recipe"] = recipe
         _start(self.workspace, self.asked, tomlkit.dumps(choices))
 
     def _require_files(self) -> None:
-        for name, content in self.asked["contents"].items():
+        for name, digest in self.asked["contents"].items():
             path = self.workspace.folder / name
-            if not path.is_file() or content_of(path) != content:
+            if not path.is_file() or digest_of(path) != digest:
                 raise UserError(
-                    f"{path.name} has been changed or removed since fit {self.number} began. "
-                    "Put it back under Data, or start a new fit from Define."
+                    f"{path.name} has been changed or removed since fit {self.number} began.",
+                    "Put it back under Data, or start a new fit from Define.",
                 )
 
-    def _saved(self) -> tuple[Sensor, str]:
-        return _loaded(self.sensor_folder, (self.sensor_folder / RUN).stat().st_mtime_ns)
+    def _sensor_and_id(self) -> tuple[Sensor, str]:
+        return _load(self.sensor_folder, (self.sensor_folder / RUN).stat().st_mtime_ns)
 
 
 @lru_cache(64)
-def _loaded(folder: Path, _written: int) -> tuple[Sensor, str]:
+def _load(folder: Path, _written_at: int) -> tuple[Sensor, str]:
     return load(folder), read_stored(folder).id
 
 
-def kept_fits(workspace: Workspace) -> list[KeptFit]:
-    """The newest first."""
+def stored_fits(workspace: Workspace) -> list[StoredFit]:
+    """All the fits, the newest first."""
     names = (path.parent.name for path in workspace.folder.glob(f"fits/*/{ASKED}"))
-    return [KeptFit(workspace, n) for n in sorted(map(int, filter(str.isdecimal, names)), reverse=True)]
+    numbers = sorted(map(int, filter(str.isdecimal, names)), reverse=True)
+    return [StoredFit(workspace, number) for number in numbers]
 
 
 def start_fit(workspace: Workspace) -> None:
-    """With a copy of the choices, so that they may change while it runs."""
+    """Start a fit of the present files and choices. It takes a copy, so they may change while it runs."""
     with EDITING:
-        target, choices = workspace.settings().target, workspace.config.text()
-        reading = workspace.training.for_a_job(target)
-        paths = {kind: [workspace.short_path(path) for path in reading.pop(kind)] for kind in ("data", "lab")}
-        contents = {path: content_of(workspace.folder / path) for path in (*paths["data"], *paths["lab"])}
-    _start(workspace, {"target": target, **paths, "contents": contents, "reading": reading}, choices)
+        target = workspace.settings().target
+        choices = workspace.config.text()
+        request = workspace.training.request(target)
+        asked = {
+            "target": target,
+            "data": list(map(workspace.short_path, request.data)),
+            "lab": list(map(workspace.short_path, request.lab)),
+            "contents": {workspace.short_path(path): digest_of(path) for path in request.data + request.lab},
+            "reading": request.reading.given(),
+        }
+    _start(workspace, asked, choices)
 
 
 def resume_last_run(workspace: Workspace) -> None:
-    """Of the fit that ran last, which need not be the newest, if it was cut short."""
-    last = max(kept_fits(workspace), key=lambda fit: fit.process.started, default=None)
+    """Resume the fit that ran last, which need not be the newest, if it was cut short."""
+    last = max(stored_fits(workspace), key=lambda fit: fit.process.identity.get("started", 0), default=None)
     if last and last.state == "interrupted":
         last.resume()
 
 
-def _start(workspace: Workspace, asked: dict[str, Any], choices: str) -> None:
-    asked = asked | {"started": time.strftime("%Y-%m-%d %H:%M")}
+def _start(workspace: Workspace, asked: Record, choices: str) -> None:
     with STARTING:
         _refuse_a_second(workspace)
-        fit = KeptFit(workspace, 1 + max((fit.number for fit in kept_fits(workspace)), default=0))
+        fits = stored_fits(workspace)
+        fit = StoredFit(workspace, fits[0].number + 1 if fits else 1)
         write_atomically(fit.config.path, choices.encode())
-        write_atomically(fit.folder / ASKED, json.dumps(asked, indent=1).encode())
+        write_record(fit.folder / ASKED, asked | {"started": time.strftime("%Y-%m-%d %H:%M")})
         fit.process.start("fit", str(workspace.folder), str(fit.number))
 
 
 def _refuse_a_second(workspace: Workspace) -> None:
-    for fit in kept_fits(workspace):
+    for fit in stored_fits(workspace):
         if fit.state == "running":
-            raise UserError(f"Fit {fit.number} is still running. Let it end, or cancel it.")
+            raise UserError(f"Fit {fit.number} is still running.", "Let it end, or cancel it.")

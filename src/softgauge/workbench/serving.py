@@ -6,7 +6,6 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 import tomlkit
 
@@ -19,39 +18,31 @@ from softgauge.live.config import Http, read_config
 from softgauge.live.presence import Presence
 from softgauge.live.service import make_setups
 from softgauge.live.serving.served import Setup
-from softgauge.workbench.controls import put
-from softgauge.workbench.fits import KeptFit, kept_fits
-from softgauge.workbench.forms import PORT
-from softgauge.workbench.processes import Process
-from softgauge.workbench.toml_file import EDITING, TomlFile
+from softgauge.workbench.controls import CONTROLS, Table, put
+from softgauge.workbench.files import EDITING, TomlFile
+from softgauge.workbench.fits import StoredFit, stored_fits
 
 SIGN_OFF_S = 15
-"""Time for the service to tell the plant that its estimate is bad from now on."""
-_TABLES = ("opcua.tags", "http", "sensors.*.publish")
+"""Time for a service that is stopping to tell the plant that its estimate is bad from now on."""
+PORT = CONTROLS["http.port"]
 _PORTS_TRIED = 200
+_TABLES = "opcua.tags", "http", "sensors.*.publish"
 
 
 @dataclass(frozen=True)
 class Service:
-    fit: KeptFit
+    """`softgauge serve` for one fit, whether the workbench started it, the user did, or nobody has yet."""
 
-    @property
-    def name(self) -> str:
-        return self.fit.sensor_folder.name
-
-    @property
-    def process(self) -> Process:
-        """Of a service that the workbench started."""
-        return self.fit.service_process
+    fit: StoredFit
 
     @property
     def presence(self) -> Presence | None:
-        """Of a service that is up, whoever started it."""
+        """The mark of a service that is up, whoever started it."""
         return Presence.found_in(self._state.path)
 
     @property
     def running(self) -> bool:
-        return bool(self.process.running or self.presence)
+        return bool(self.fit.service_process.running or self.presence)
 
     @property
     def has_run(self) -> bool:
@@ -59,47 +50,58 @@ class Service:
 
     @property
     def config(self) -> TomlFile:
-        """`live.toml` is the file of the first fit to be set up, which it names. The others have numbers."""
+        """`live.toml` belongs to the first fit to be set up, which it names. Others have `live-N.toml`."""
         numbered = self._file(f"live-{self.fit.number}.toml")
         first = self._file("live.toml")
-        taken = first.path.exists() and self.name not in first.read().get("sensors", ())
-        return numbered if taken or numbered.path.exists() else first
+        is_taken = first.path.exists() and self.fit.name not in first.read().get("sensors", ())
+        return numbered if is_taken or numbered.path.exists() else first
 
     def others(self) -> list["Service"]:
-        return [Service(fit) for fit in kept_fits(self.fit.workspace) if fit != self.fit]
+        """The services of the other fits."""
+        return [Service(fit) for fit in stored_fits(self.fit.workspace) if fit != self.fit]
 
-    def values(self) -> dict[str, Any]:
+    def values(self) -> Table:
+        """Its configuration or, until it has one, what it would start from."""
         return self.config.read() if self.config.path.exists() else self._inherited().unwrap()
 
+    @property
+    def server_url(self) -> str:
+        return CONTROLS["opcua.url"].text(self.values())
+
     @contextmanager
-    def editing(self) -> Iterator[dict[str, Any]]:
+    def editing(self) -> Iterator[Table]:
+        """Its configuration, to change. Comments and keys that were written by hand stay."""
         if self.running:
-            raise UserError(f"Fit {self.fit.number} is live with these settings. Stop it to change them.")
+            raise UserError(f"Fit {self.fit.number} is live with these settings.", "Stop it to change them.")
         with EDITING:
             config = self.config
             document = tomlkit.parse(config.text()) if config.read() else self._inherited()
             yield document
-            document.setdefault("sensors", tomlkit.table(True)).setdefault(self.name, {})
+            document.setdefault("sensors", tomlkit.table(True)).setdefault(self.fit.name, {})
             config.write(document)
 
     def setups(self) -> list[Setup]:
         return make_setups([self.fit.sensor_folder], read_config(self.config.path), None, Pace())
 
     def outputs(self) -> dict[str, str]:
-        """By address, the fields that it writes while it runs."""
+        """The fields that it writes to the plant while it runs, by address."""
         if presence := self.presence:
             return presence.outputs
-        published = self.values().get("sensors", {}).get(self.name, {}).get("publish", {})
-        return {str(address): field for field, address in published.items()}
+        return {str(address): field for field, address in self.published().items()}
+
+    def published(self) -> Table:
+        """The addresses that its configuration gives, by field."""
+        return self.values().get("sensors", {}).get(self.fit.name, {}).get("publish", {})
 
     def free_port(self) -> int:
-        """The first from the usual one on that no program listens on, and no other fit's file has."""
+        """The first port from the usual one on that no program listens on, and no other fit's file has."""
         reserved = [PORT.stored(other.config.read()) for other in self.others()]
-        for port in range(Http().port, Http().port + _PORTS_TRIED):
+        usual = Http().port
+        for port in range(usual, usual + _PORTS_TRIED):
             with suppress(OSError), socket.create_server(("127.0.0.1", port)):
                 if port not in reserved:
                     return port
-        raise UserError("Fill in `port=` with one that is free.")
+        raise UserError("Fill in `http.port=` with one that is free.")
 
     def health(self) -> str | None:
         """`ok` or `degraded`, as the service says. None if it is not up, or cannot be asked from here."""
@@ -113,7 +115,7 @@ class Service:
         return None
 
     def sensor_in_service(self) -> str:
-        """Its id. That is not the fit's, once a retrained one has been swapped in."""
+        """The id of the sensor that it runs. That is not the fit's, once a retrained one is swapped in."""
         with self._state.reading() as history:
             return history.fact("active")
 
@@ -125,17 +127,25 @@ class Service:
         return TomlFile(self.fit.workspace.folder / name, _TABLES)
 
     def _inherited(self) -> tomlkit.TOMLDocument:
-        """The server and inputs that were set last. Outputs and port pass only to the same target."""
-        set_up = [other for other in self.others() if other.config.path.exists()]
-        set_up.sort(key=lambda other: other.config.path.stat().st_mtime_ns, reverse=True)
-        target = fold_tag(self.fit.asked["target"])
-        alike = [other for other in set_up if fold_tag(other.fit.asked["target"]) == target]
-        source = next((other.config for other in (*alike, *set_up)), self._file("live.toml"))
+        """A start from the service that was set up last, preferring one for the same target.
+
+        The server and the inputs are always taken over. The outputs and the port need the same target.
+        """
+
+        def has_same_target(other: Service) -> bool:
+            return fold_tag(other.fit.target) == fold_tag(self.fit.target)
+
+        model = max(
+            (other for other in self.others() if other.config.path.exists()),
+            key=lambda other: (has_same_target(other), other.config.path.stat().st_mtime_ns),
+            default=None,
+        )
+        source = model.config if model else self._file("live.toml")
         sensors = source.read().get("sensors", {})
         document = tomlkit.parse(source.text())
         document.pop("sensors", None)
-        if alike:
-            document["sensors"] = {self.name: sensors.get(alike[0].name, {})}
+        if model and has_same_target(model):
+            document["sensors"] = {self.fit.name: sensors.get(model.fit.name, {})}
         else:
             put(document, PORT.path, None)
         return document

@@ -11,27 +11,33 @@ from contextlib import suppress
 from pathlib import Path
 
 from softgauge.core.errors import UserError
-from softgauge.workbench.fits import KeptFit
+from softgauge.workbench.controls import offered_message
+from softgauge.workbench.fits import StoredFit
 from softgauge.workbench.workspace import Workspace
 
-_EVERY_S = 0.3
+_POLL_S = 0.3
+"""How often progress is written, and a request to stop is looked for. Pages ask once a second."""
 
 
-def _fit(fit: KeptFit) -> None:
+def _fit(fit: StoredFit) -> None:
     from softgauge.jobs.fit import run
 
-    last_stage, last_time = "", 0.0
+    last_stage = ""
+    next_write = 0.0
 
     def progress(stage: str, done: int, total: int) -> None:
-        nonlocal last_stage, last_time
-        if stage != last_stage or time.monotonic() > last_time + _EVERY_S:
-            last_stage, last_time = stage, time.monotonic()
+        nonlocal last_stage, next_write
+        if stage != last_stage or time.monotonic() > next_write:
+            last_stage = stage
+            next_write = time.monotonic() + _POLL_S
             with suppress(UserError):  # Windows refuses to replace a file while a page is reading it.
-                fit.process.say(stage=stage, done=done, total=total)
+                fit.process.set_status(stage=stage, done=done, total=total)
 
     progress("Reading the data", 0, 1)
-    # Workers are handed the data in temporary files, which belong in the folder too. A kill leaves some.
-    (scratch := fit.folder.resolve() / "temporary").mkdir(exist_ok=True)
+    # The fit's own workers get the data in temporary files. Those belong in the folder too, and a kill
+    # leaves some, which the next run clears.
+    scratch = fit.folder.resolve() / "temporary"
+    scratch.mkdir(exist_ok=True)
     tempfile.tempdir = str(scratch)
     try:
         run(fit.request(), progress)
@@ -40,30 +46,31 @@ def _fit(fit: KeptFit) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _serve(fit: KeptFit) -> None:
+def _serve(fit: StoredFit) -> None:
     from softgauge.live.service import run_loop, serve, start_logging
     from softgauge.workbench.serving import Service
 
-    def watch() -> None:
+    def wait_for_stop() -> None:
         while not fit.service_process.stop_file.exists():
-            time.sleep(_EVERY_S)
+            time.sleep(_POLL_S)
         signal.raise_signal(signal.SIGTERM)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=wait_for_stop, daemon=True).start()
     setups = Service(fit).setups()
     start_logging()
     run_loop(serve(setups, None))
 
 
 def main(job: str, folder: str, number: str) -> None:
-    fit = KeptFit(Workspace(Path(folder)), int(number))
-    process = fit.process if job == "fit" else fit.service_process
+    """Run the job, and leave any error in the process's status for the pages."""
+    fit = StoredFit(Workspace(Path(folder)), int(number))
+    run, process = (_fit, fit.process) if job == "fit" else (_serve, fit.service_process)
     try:
-        {"fit": _fit, "serve": _serve}[job](fit)
+        run(fit)
     except UserError as error:
-        process.say(error=str(error))
+        process.set_status(error=offered_message(error))
     except Exception as error:
-        process.say(error=f"softgauge failed with {error!r:.200}. The details are in {process.log}.")
+        process.set_status(error=f"softgauge failed with {error!r:.200}. The details are in {process.log}.")
         raise
 
 

@@ -60,7 +60,7 @@ on("click", "#alike", () => {
 });
 on("change", "#c-opcua\\.url", () => {
   trail.length = 0;
-  const zone = $("#c-opcua\\.timezone");
+  const zone = $("#c-\\.timezone");
   if (!zone.value) fill(zone, Intl.DateTimeFormat().resolvedOptions().timeZone);
 });
 
