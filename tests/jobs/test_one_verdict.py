@@ -13,7 +13,7 @@ import softgauge
 from softgauge.assessment.contest import unseen_results
 from softgauge.core.words import number
 from softgauge.historian.options import ReadOptions
-from softgauge.history.reader import StateFolder
+from softgauge.history.reading import StateFolder
 from softgauge.jobs.read import read_sources
 from softgauge.jobs.retrain import comparison
 from softgauge.sensor.storage import read_stored

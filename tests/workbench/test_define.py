@@ -5,6 +5,7 @@ import re
 import pytest
 
 from softgauge.workbench.controls import CHOICES
+from tests.report.drawn import charts_in, named
 
 
 def mistakes(user):
@@ -80,7 +81,8 @@ def test_a_derived_tag_can_be_ticked_and_trended(user):
     user.posts("/define", target="density", derived=["one", "flow / flow", "three", "3 * one"])
     user.sees("/define")
     assert 'name="exclude" value="three"' in user.html
-    assert "three 3.000" in user.sees("/look/trend", tag="three")
+    user.sees("/look/trend", tag="three")
+    assert set(named(*charts_in(user.html), "")["y"]) == {3}
     user.posts("/define", derived=["ratio", "flow / level"])
     user.sees("/look/relevance")
     assert 'data-trend="ratio"' in user.html

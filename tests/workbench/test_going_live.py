@@ -5,8 +5,8 @@ from asyncua.crypto.permission_rules import User as Account
 from asyncua.crypto.permission_rules import UserRole
 from asyncua.sync import Server
 
+from softgauge.history.reading import Presence
 from softgauge.history.recorder import Recorder
-from softgauge.live.presence import Presence
 from softgauge.workbench.fits import StoredFit, WorkerProcess
 from softgauge.workbench.serving import Service
 from tests.live.rig import free_port

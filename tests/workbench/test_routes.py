@@ -10,16 +10,18 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from softgauge.core.words import number
 from softgauge.fitting.settings import make_settings
-from softgauge.live.web.guard import Token
+from softgauge.live.guard import Token
 from softgauge.workbench import worker
 from softgauge.workbench.fits import StoredFit, WorkerProcess, resume_last_run
 from softgauge.workbench.pages import command_line
 from softgauge.workbench.step_fit import fit_command
+from tests.report.drawn import charts_in, named
 from tests.workbench.user import User, csv, table
 
 PUMP = {"pump.current": "amps <i>", "pump.speed": "level", "pump.flow": "flow"}
@@ -164,10 +166,11 @@ def test_spans_are_left_out_in_plant_time_and_put_back(user):
     user.posts("/look/leave_out", start="2024-03-14 02:00", end="2024-03-14 06:00", left="0.25", right="0.5")
     span = "2024-03-14 03:00:00+08:00/2024-03-14 04:00:00+08:00"
     assert user.workspace.choices()["skip"] == [span]
-    assert "14 Mar 03:00" in user.sees(
-        "/look/trend", tag="flow", start="2024-03-14 02:00", end="2024-03-14 06:00"
-    )
-    assert 'class="out" d="M250 0H501' in user.html
+    user.sees("/look/trend", tag="flow", start="2024-03-14 02:00", end="2024-03-14 06:00")
+    (chart,) = charts_in(user.html)
+    shade = named(chart, "left out")
+    assert (chart["time"]["zone"], chart["range"]) == ("Australia/Perth", [2 * 3_600_000, 6 * 3_600_000])
+    assert [*shade["start"], *shade["x"]] == pytest.approx([3 * 3_600_000, 4 * 3_600_000], abs=60_000)
     user.posts("/look/put_back", span=span)
     assert user.workspace.choices() == {}
 
@@ -191,7 +194,7 @@ def test_a_running_rule_is_made_from_a_tag_and_a_limit(user):
         assert words in user.posts("/look/running", 422, tag="flow", limit=limit)
     assert "Running rule: `amps <i>` > 51.5" in user.sees("/look")
     user.sees("/look/trend", tag="amps <i>")
-    assert 'class="stopped"' in user.html
+    assert len(named(*charts_in(user.html), "stopped")["x"])
     assert "<i>" not in user.html
 
 
@@ -345,7 +348,7 @@ def test_a_new_export_has_answers_of_its_own_and_its_estimates_stay(fitted):
     for user in fitted, User(fitted.workspace.folder):
         assert "60 estimates" in user.sees("/use/1/estimate/chart")
         assert "\n2024-05-04" in user.client.get("/use/1/estimates.csv").text
-    assert re.search('class="trend" d="([^"]*)', user.html)[1].count("M") == 1
+    assert np.isfinite(named(*charts_in(user.html), "")["y"]).tolist() == [True] * 60
     assert not fitted.workspace.training.answers.read()
 
     fitted.adds("sizes.csv", b"time,P80\n2024-05-04 02:00,150\n", "lab", "new")

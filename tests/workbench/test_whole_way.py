@@ -99,14 +99,14 @@ def bring_data(page, files):
 
 def look(page, folder):
     expect(page.locator(".lane b")).to_have_text(["Lab: Solids", "flow <b>", "amps", "hertz"])
-    expect(page.locator(".lane .frozen")).to_have_count(1)
-    expect(page.locator(".lane .stopped")).to_have_count(4)
+    expect(page.locator(".lane [data-name=frozen]")).to_have_count(1)
+    expect(page.locator(".lane [data-name=stopped]")).to_have_count(4)
     expect(page.locator("#relevance")).to_contain_text("amps")
     drag(page, 0, 0.2)
     expect(page.get_by_label("To", exact=True)).to_have_value(re.compile("2024-03-0[45]"))
     page.get_by_label("Drag to leave out").check()
     drag(page, 0.4, 0.6)
-    expect(page.locator(".lane .out")).to_have_count(4)
+    expect(page.locator(".lane [data-name='left out']")).to_have_count(4)
     (span,) = tomllib.loads((folder / "fit.toml").read_text())["skip"]
     wanted = pd.to_datetime(["2024-03-04 09:36", "2024-03-04 14:24"])
     assert abs(pd.to_datetime(span.split("/")) - wanted).max() < pd.Timedelta("15min")

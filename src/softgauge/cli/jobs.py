@@ -38,10 +38,10 @@ def convert(request: "ConvertRequest") -> None:
 
     Example: softgauge convert export.xlsx --sheet Pump --out pump.csv
     """
-    from softgauge.core.files import refuse_to_replace
+    from softgauge.core.storage import refuse_to_replace
     from softgauge.historian.write import check_table_name, write_table
     from softgauge.jobs.read import run
-    from softgauge.report.console import Printer
+    from softgauge.report.terminal import Printer
 
     out = request.out
     check_table_name(out)
@@ -90,8 +90,7 @@ def fit(request: "FitRequest") -> None:
 def print_fitted(fitted: "Fitted") -> None:
     """Print the verdict of a fit into a folder, and where its files are."""
     from softgauge.core.text import counted
-    from softgauge.report.console import Printer
-    from softgauge.report.terminal import print_summary, print_verdict, running_line
+    from softgauge.report.terminal import Printer, print_summary, print_verdict, running_line
 
     assert fitted.folder
     out = fitted.folder.path
@@ -125,8 +124,7 @@ def predict(request: "PredictRequest") -> None:
     Example: softgauge predict density june.csv --lab june-lab.csv --lab-delay 30min --out estimates.csv
     """
     from softgauge.jobs.predict import run
-    from softgauge.report.console import Printer
-    from softgauge.report.totals import print_totals
+    from softgauge.report.terminal import Printer, print_totals
 
     prediction = _with_progress(run, request)
     counts = ", ".join(f"{count:,} {quality}" for quality, count in prediction.count_qualities().items())
@@ -156,10 +154,9 @@ def whatif(request: "WhatIfRequest") -> None:
 
     Example: softgauge whatif density --set "pump_frequency=+5%"
     """
-    from softgauge.core.words import number
+    from softgauge.core.words import number, signed, with_unit
     from softgauge.jobs.whatif import run
-    from softgauge.report.console import Printer
-    from softgauge.report.words import signed, with_unit
+    from softgauge.report.terminal import Printer
 
     answer = run(request)
 
@@ -203,7 +200,7 @@ def export(request: "ExportRequest") -> None:
     from softgauge.core.times import format_duration
     from softgauge.exporting.equation import NOT_IN_THE_BLOCK, NOT_TRIED, error_sentence
     from softgauge.jobs.export import run
-    from softgauge.report.console import Printer
+    from softgauge.report.terminal import Printer
 
     exported = run(request)
     sensor = exported.sensor
@@ -249,8 +246,8 @@ def serve(request: "ServeRequest") -> None:
     _require_live_extra()
     from softgauge.history.timebase import Pace
     from softgauge.live import service
-    from softgauge.live.check import check
     from softgauge.live.config import read_config
+    from softgauge.live.service import check
 
     setups = service.make_setups(request.folders, read_config(request.config), request.state, Pace())
     service.start_logging(quiet=request.check)
@@ -281,10 +278,10 @@ def retrain(request: "RetrainRequest") -> None:
 
     Example: softgauge retrain density
     """
-    from softgauge.history.reader import sensor_name
+    from softgauge.history.reading import sensor_name
     from softgauge.jobs.retrain import run
-    from softgauge.report.console import Printer
     from softgauge.report.tables import score_table
+    from softgauge.report.terminal import Printer
 
     retrained = _with_progress(run, request, resumable=True)
     printer = Printer()
@@ -341,7 +338,7 @@ def simulate(request: "SimulateRequest") -> None:
 
     Example: softgauge simulate pump --out pump.csv
     """
-    from softgauge.core.files import refuse_to_replace
+    from softgauge.core.storage import refuse_to_replace
     from softgauge.historian.write import check_table_name, write_table
     from softgauge.simulate.circuit import simulate_circuit
     from softgauge.simulate.dynamics import check_rows

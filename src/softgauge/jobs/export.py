@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from softgauge.core.errors import UserError, import_extra
-from softgauge.core.files import write_atomically
 from softgauge.core.progress import Progress, silent
+from softgauge.core.storage import write_atomically
 from softgauge.jobs.requests import ExportRequest
 from softgauge.models.equation import BlockTest
 from softgauge.sensor.sensor import Sensor
@@ -46,7 +46,7 @@ def run(request: ExportRequest, _progress: Progress = silent) -> Exported:
     block_files = {}
     difference = test = None
     if paths:
-        from softgauge.exporting.block.export import BlockExport
+        from softgauge.exporting.block_export import BlockExport
 
         stored = StoredSensor.of(sensor) if sensor is request.sensor else read_stored(Path(request.sensor))
         export = BlockExport(sensor, stored.id)
@@ -55,8 +55,7 @@ def run(request: ExportRequest, _progress: Progress = silent) -> Exported:
         test = export.test
     written = tuple(block_files)
     if graph_path:
-        from softgauge.exporting.onnx.export import export_onnx
-        from softgauge.exporting.onnx.model import graph_wiring
+        from softgauge.exporting.onnx_model import export_onnx, graph_wiring
 
         tags = graph_wiring(sensor).tags
         difference = export_onnx(sensor, graph_path, request.overwrite)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from softgauge.assessment.first_fit import first_fit
 from softgauge.assessment.tested_fit import Fit, fit_dataset
-from softgauge.core.files import write_atomically
 from softgauge.core.progress import Progress, silent
+from softgauge.core.storage import write_atomically
 from softgauge.core.times import NEVER
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.recipes import recipe_for
@@ -20,7 +20,7 @@ from softgauge.jobs.folder import JobFolder, claim, fingerprint_of
 from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import FitRequest
 from softgauge.report.files import EARLIER, METRICS, REPORT, TEST, refuse_to_lose_data, write_report
-from softgauge.report.first_fit import first_fit_html
+from softgauge.report.fit_page import first_fit_html
 from softgauge.report.summary import Summary, summarise
 from softgauge.sensor.sensor import Sensor, load
 from softgauge.sensor.storage import DESCRIPTION

@@ -19,8 +19,7 @@ from typing import Any
 import numpy as np
 
 from softgauge.core.errors import UserError
-from softgauge.core.files import LOCK, locked, write_atomically
-from softgauge.core.packing import Value
+from softgauge.core.storage import LOCK, Value, locked, write_atomically
 from softgauge.core.times import NO_TIME
 from softgauge.fitting.settings import Settings
 from softgauge.historian.read import Sources

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from softgauge.core.errors import UserError
-from softgauge.core.files import write_atomically
 from softgauge.core.progress import Progress, silent
+from softgauge.core.storage import write_atomically
 from softgauge.fitting.data.inspection import Inspection, TargetInspection, inspect_samples, inspect_target
 from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import InspectRequest

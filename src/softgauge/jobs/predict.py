@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 
 from softgauge.core.errors import UserError
-from softgauge.core.files import refuse_to_replace
-from softgauge.core.labs import NO_RESULTS
 from softgauge.core.progress import Progress, silent
+from softgauge.core.samples import NO_RESULTS, Quality
 from softgauge.core.settings import validated
-from softgauge.core.signals import Quality
+from softgauge.core.storage import refuse_to_replace
 from softgauge.core.times import HOUR, time_column
 from softgauge.historian.write import check_table_name, write_table, written_columns
 from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import PredictRequest
-from softgauge.sensor.weigher import weigh
+from softgauge.sensor.dry_tonnes import dry_rates
 from softgauge.tonnage import Tonnage, Total, tally, totals
 
 _ESTIMATE_COLUMNS = ["time", "estimate", "lower", "upper", "quality", "reason", "dry_tph"]
@@ -70,7 +69,7 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     estimates = sensor.replay(
         samples, lab, lambda done: progress("Estimating", done, rows), confirmed, with_flags=bool(tonnage)
     )
-    rates = tonnage and weigh(sensor, tonnage, samples, estimates)
+    rates = tonnage and dry_rates(sensor, tonnage, samples, estimates)
     notes = [*samples.notes, *sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes]
     utc, zone = samples.utc, samples.zone
     del sources, samples  # A large export's memory then serves the writing.

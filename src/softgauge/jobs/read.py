@@ -6,12 +6,12 @@ import pandas as pd
 
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.progress import Progress, silent
-from softgauge.core.signals import match_tag, require_times
+from softgauge.core.samples import match_tag, require_times
 from softgauge.core.times import DAY
 from softgauge.historian.lab import read_lab
+from softgauge.historian.opening import is_file, list_sources
 from softgauge.historian.options import FILE_OPTIONS, LAB, LAB_OPTIONS, ReadOptions, names_file
 from softgauge.historian.read import Sources, read_settled
-from softgauge.historian.sources.opening import is_file, list_sources
 from softgauge.historian.write import to_frame
 from softgauge.jobs.requests import Data, ReadRequest, SourcesRequest
 

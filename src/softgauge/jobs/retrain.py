@@ -12,16 +12,16 @@ from softgauge.assessment.tested_fit import fit_sensor
 from softgauge.clean.expression import parse_expression
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress
-from softgauge.core.signals import Block, Samples, match_tag
+from softgauge.core.samples import Block, Samples, match_tag
 from softgauge.core.times import LONG_AGO, format_duration
-from softgauge.fitting.data.dataset import FEWEST_RESULTS
-from softgauge.fitting.data.wiring import make_wiring
+from softgauge.fitting import FEWEST_RESULTS
+from softgauge.fitting.data.inputs import make_wiring
 from softgauge.fitting.rules import without_idle_rules
 from softgauge.fitting.settings import Settings, make_settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import Sources
-from softgauge.history.reader import History, StateFolder, results_of
-from softgauge.history.scoring import clock_of, latest_record
+from softgauge.history.reading import History, StateFolder
+from softgauge.history.scoring import clock_of, latest_track_record, results_of
 from softgauge.history.timebase import TimeBase
 from softgauge.jobs.fit import save_fit
 from softgauge.jobs.folder import claim, fingerprint_of
@@ -87,7 +87,7 @@ def _compare_with_champion(
     The candidate is replayed over the history. The champion is scored on what it estimated at the time.
     """
     with state.served_history() as (history, clock, champion):
-        record = latest_record(champion, history)
+        record = latest_track_record(champion, history)
         display_clock = clock_of(history, champion)
         sources = _stored_sources(history, champion, clock, history.sample_time(_COMPARED_SAMPLES))
         candidate = clock.adopt(stored.unpack(Sensor))

@@ -15,17 +15,18 @@ import numpy as np
 
 from softgauge.assessment.gains import Response, step_responses
 from softgauge.core.errors import UserError
-from softgauge.core.files import write_atomically
-from softgauge.core.labs import NO_RESULTS
 from softgauge.core.progress import Progress, silent
-from softgauge.core.signals import Block, find_tag
+from softgauge.core.samples import NO_RESULTS, Block, find_tag
+from softgauge.core.storage import write_atomically
 from softgauge.core.times import HOUR, LONG_AGO, NEVER, format_duration, parse_duration
-from softgauge.history.reader import Event, History, StateFolder, results_of, sensor_name, totals_of
-from softgauge.history.scoring import score_service
+from softgauge.core.words import Clock
+from softgauge.history.reading import History, StateFolder, sensor_name
+from softgauge.history.schema import Event
+from softgauge.history.scoring import results_of, totals_of, track_record
 from softgauge.history.timebase import TimeBase
 from softgauge.jobs.requests import ReviewRequest
 from softgauge.report.page import check_page_output
-from softgauge.report.review import Change, GainTrend, Review, review_html
+from softgauge.report.review import GainTrend, LoggedChange, Review, review_html
 from softgauge.sensor.sensor import Sensor, State
 from softgauge.tonnage import Tonnage, Total
 
@@ -79,7 +80,7 @@ def review_of(state: StateFolder, name: str, span: int) -> Review:
         start = max(end - max(span, period), first_estimate.time - period)
 
         labs = history.labs(start + 1, end)
-        record = score_service(sensor, history, labs)
+        record = track_record(sensor, history, labs)
         reasons = history.reasons(start, period)
         time_by_quality = Counter(good=0, uncertain=0, bad=0)
         for quality, _, duration in reasons:
@@ -91,8 +92,8 @@ def review_of(state: StateFolder, name: str, span: int) -> Review:
             name=name,
             target=sensor.target,
             unit=history.fact("unit") or sensor.unit,
-            local=lambda time: clock.text(time)[:19].replace("T", " "),
-            zone=clock.zone or ("UTC" if clock.utc else "plant time"),
+            clock=Clock(bool(clock.utc), period, zone=clock.zone),
+            events=[(event.time, event.kind) for event in history.changes() if event.time > start],
             start=start,
             end=end,
             test=record.test,
@@ -123,12 +124,12 @@ def _daily_tonnes(history: History, clock: TimeBase, start: int, end: int) -> li
     return [(total, bases) for total, bases in totals if total.kind == "day"]
 
 
-def _change(event: Event, clock: TimeBase) -> Change:
+def _change(event: Event, clock: TimeBase) -> LoggedChange:
     """An event as a line of the review's log."""
     recorded = TimeBase(clock.zone, utc=True).text(event.recorded)[:16].replace("T", " ")
     composite = f"composite over {format_duration(event.span)}" if event.span else ""
     note = "; ".join(filter(None, [composite, event.note]))
-    return Change(event.kind, event.time, event.lab, event.value, note, event.who, recorded)
+    return LoggedChange(event.kind, event.time, event.lab, event.value, note, event.who, recorded)
 
 
 def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_time: int) -> list[GainTrend]:

@@ -9,16 +9,17 @@ import numpy as np
 from softgauge.assessment.feedback import following_sentence
 from softgauge.assessment.gains import in_service
 from softgauge.clean.cleaner import Flag
+from softgauge.core.arrays import Floats
+from softgauge.core.codes import state_number
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.progress import Progress, silent
-from softgauge.core.signals import Block, Floats, Samples, match_tag
-from softgauge.core.states import state_number
+from softgauge.core.samples import Block, Samples, match_tag
 from softgauge.core.text import listed
 from softgauge.core.times import ORIGIN
 from softgauge.core.verdict import Verdict
+from softgauge.core.words import signed
 from softgauge.jobs.read import read_sources
 from softgauge.jobs.requests import WhatIfRequest
-from softgauge.report.words import signed
 from softgauge.sensor.estimates import Estimates, joined
 from softgauge.sensor.sensor import Sensor
 

@@ -16,11 +16,11 @@ from starlette.datastructures import MutableHeaders
 from starlette.middleware.base import RequestResponseEndpoint
 
 from softgauge.core.errors import UserError
-from softgauge.core.files import locked
+from softgauge.core.storage import locked
+from softgauge.live.app import page_files
 from softgauge.live.config import Http
+from softgauge.live.guard import Guard, Token, read_tokens
 from softgauge.live.service import listen
-from softgauge.live.web.app import page_files
-from softgauge.live.web.guard import Guard, Token, read_tokens
 from softgauge.report.page import LOOK
 from softgauge.workbench import step_data, step_fit, step_live, step_look, step_use  # noqa: F401
 from softgauge.workbench.findings import Workbench
@@ -45,7 +45,9 @@ def make_app(folder: Path, tokens: Sequence[Token] = ()) -> FastAPI:
     if tokens:
         _add_sign_in(app, tokens)
     app.include_router(router)
-    static_files = page_files(LOOK.with_name("page.css"), _HERE / "templates/bars.css", *_HERE.glob("page/*"))
+    static_files = page_files(
+        LOOK.with_name("page.css"), _HERE / "templates/bars.css", *_HERE.glob("page/*")
+    )
     app.add_api_route("/page/{file}", static_files)
 
     @app.exception_handler(UserError)

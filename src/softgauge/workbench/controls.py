@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from softgauge.core.errors import SETTING, UserError
+from softgauge.core.samples import fold_tag
 from softgauge.core.settings import read_toml
-from softgauge.core.signals import fold_tag
 from softgauge.fitting.recipes import RECIPES
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import LAB_OPTIONS, ReadOptions, TableOptions
@@ -203,18 +203,6 @@ def offered_message(error: UserError, with_remedies: bool = True) -> str:
         if with_remedies and all(name in CONTROLS for name, _ in SETTING.findall(remedy))
     ]
     return str(UserError(error.finding, *remedies, place=error.place))
-
-
-def blamed(error: UserError, controls: Iterable[Control], values: Table) -> UserError:
-    """An error that marks no setting, such as for an unknown tag, placed at the controls that it quotes."""
-    places = [
-        f"`{control.name}=`" if control.name in CONTROLS else control.label
-        for control in controls
-        if any(repr(line) in error.finding for line in control.text(values).splitlines())
-    ]
-    if error.settings or not places:
-        return error
-    return UserError(error.finding, *error.remedies, place=" or ".join(places))
 
 
 _ROW_KINDS = {"rows": RowsControl, "table": TableControl, "span": SpansControl, "spans": SpansControl}

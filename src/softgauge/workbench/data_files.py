@@ -16,11 +16,11 @@ from copy import deepcopy
 from typing import Any
 
 from softgauge.core.errors import Question, UserError
+from softgauge.core.samples import fold_tag, match_tag
 from softgauge.core.settings import validated
-from softgauge.core.signals import fold_tag, match_tag
 from softgauge.historian.lab import offered_results
 from softgauge.historian.options import LAB, ReadOptions, parse_condition
-from softgauge.historian.tables.assays import is_target
+from softgauge.historian.words import is_target
 from softgauge.jobs.requests import SourcesRequest
 from softgauge.workbench.controls import FILE_READING, OF_THE_PLANT, Table, describe, put
 from softgauge.workbench.files import FileKind, FileStore, TomlFile, UserFile

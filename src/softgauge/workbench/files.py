@@ -15,9 +15,9 @@ import tomlkit
 from pydantic import Base64Bytes, BaseModel, NonNegativeInt
 
 from softgauge.core.errors import UserError
-from softgauge.core.files import write_atomically
 from softgauge.core.settings import read_toml
-from softgauge.historian.tables.limits import check_bytes
+from softgauge.core.storage import write_atomically
+from softgauge.historian.limits import check_bytes
 from softgauge.workbench.controls import Table
 
 EDITING = threading.RLock()

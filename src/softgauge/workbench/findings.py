@@ -13,9 +13,9 @@ import numpy as np
 
 from softgauge.assessment.first_fit import first_fit
 from softgauge.clean.expression import Expression, parse_expression
+from softgauge.core.arrays import Ints, true_runs
 from softgauge.core.errors import UserError
-from softgauge.core.runs import true_runs
-from softgauge.core.signals import Ints, Samples, find_tag, match_tag
+from softgauge.core.samples import Samples, find_tag, match_tag
 from softgauge.core.times import NEVER, parse_duration
 from softgauge.core.words import Clock
 from softgauge.fitting.data.dataset import make_dataset
@@ -27,7 +27,7 @@ from softgauge.jobs import predict
 from softgauge.jobs.read import with_lab
 from softgauge.jobs.requests import PredictRequest
 from softgauge.report.inspection import clock_of
-from softgauge.workbench.controls import CHOICES, DERIVED, Control, blamed, read_number
+from softgauge.workbench.controls import CHOICES, DERIVED, Control, read_number
 from softgauge.workbench.data_files import DataFiles
 from softgauge.workbench.files import UserFile
 from softgauge.workbench.fits import StoredFit
@@ -98,12 +98,10 @@ class Workbench(Workspace):
                 first_fit(make_dataset(sources, settings, recipe.split.test), settings, recipe)
             return inspection
 
-        try:
-            return self._cached(
-                "target", (key, settings.model_dump_json(exclude={*Effort.model_fields})), inspect
-            )
-        except UserError as error:
-            raise blamed(error, CHOICES, self.choices()) from None
+        # How hard a fit searches makes no difference here.
+        return self._cached(
+            "target", (key, settings.model_dump_json(exclude={*Effort.model_fields})), inspect
+        )
 
     def stops(self) -> Ints:
         """Starts and ends [stops, 2], found over all rows so that leaving a span out costs no new search."""

@@ -15,10 +15,10 @@ import psutil
 import tomlkit
 
 from softgauge.core.errors import UserError
-from softgauge.core.files import write_atomically
+from softgauge.core.storage import write_atomically
+from softgauge.history.reading import running_process
 from softgauge.jobs.folder import RUN, Record, read_record, write_record
 from softgauge.jobs.requests import FitRequest
-from softgauge.live.presence import running_process
 from softgauge.report.files import METRICS
 from softgauge.sensor.sensor import Sensor, load
 from softgauge.sensor.storage import read_stored

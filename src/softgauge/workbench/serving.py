@@ -10,14 +10,12 @@ from dataclasses import dataclass
 import tomlkit
 
 from softgauge.core.errors import UserError
-from softgauge.core.signals import fold_tag
-from softgauge.history.reader import StateFolder
+from softgauge.core.samples import fold_tag
+from softgauge.history.reading import Presence, StateFolder
 from softgauge.history.schema import FILE
 from softgauge.history.timebase import Pace
-from softgauge.live.config import Http, read_config
-from softgauge.live.presence import Presence
+from softgauge.live.config import Http, Setup, read_config
 from softgauge.live.service import make_setups
-from softgauge.live.serving.served import Setup
 from softgauge.workbench.controls import CONTROLS, Table, put
 from softgauge.workbench.files import EDITING, TomlFile
 from softgauge.workbench.fits import StoredFit, stored_fits

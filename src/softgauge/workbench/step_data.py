@@ -6,7 +6,7 @@ from typing import Literal
 from fastapi.responses import Response
 
 from softgauge.core.errors import UserError
-from softgauge.fitting.data.gross_errors import gross_errors
+from softgauge.fitting.data.results import gross_errors
 from softgauge.historian.options import LAB_OPTIONS
 from softgauge.report.inspection import health_table, size_sentence
 from softgauge.workbench.controls import OF_THE_PLANT, READING, Form, Table

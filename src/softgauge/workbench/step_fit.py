@@ -12,11 +12,10 @@ from softgauge.core.errors import Question, UserError
 from softgauge.core.settings import flag_of
 from softgauge.core.text import listed
 from softgauge.core.times import NEVER
-from softgauge.core.words import Clock
+from softgauge.core.words import Clock, value_text
 from softgauge.jobs.read import read_requested
 from softgauge.report.files import EARLIER, TEST, read_scored
 from softgauge.report.tables import score_table
-from softgauge.report.words import value_text
 from softgauge.workbench.controls import CHOICES, DERIVED, TAG_LISTS, Table, enter, label_of
 from softgauge.workbench.files import EDITING
 from softgauge.workbench.fits import STARTING, StoredFit, start_fit, stored_fits

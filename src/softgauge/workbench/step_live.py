@@ -6,7 +6,6 @@ The OPC UA password is never saved. It is kept in this process's environment, wh
 together with the address of the one server that it may be sent to.
 """
 
-import asyncio
 import os
 import sys
 import threading
@@ -22,11 +21,10 @@ from fastapi.responses import Response
 from softgauge.core.errors import UserError, import_extra
 from softgauge.core.settings import validated
 from softgauge.core.text import listed
-from softgauge.live.check import Finding, check
 from softgauge.live.config import Config
-from softgauge.live.links.link import in_words
-from softgauge.live.service import run_loop
-from softgauge.workbench.controls import CONNECTING, OUTPUTS, Control, blamed, enter, put
+from softgauge.live.links import in_words
+from softgauge.live.service import CheckLine, check, run_loop
+from softgauge.workbench.controls import CONNECTING, OUTPUTS, Control, enter, put
 from softgauge.workbench.files import FileStore
 from softgauge.workbench.pages import Bench, Posted, command_line, field, get, post, render
 from softgauge.workbench.serving import PORT, SIGN_OFF_S, Service
@@ -131,12 +129,12 @@ def check_or_start(
         if action == "start" and service.running:
             raise UserError(f"Fit {service.fit.number} is live already.")
         _complete_config(service)
-        findings: list[Finding] = []
+        findings: list[CheckLine] = []
         failure = None
         try:
             run_loop(check(service.setups(), findings.append))
         except UserError as error:
-            failure = blamed(error, _all_controls(service), service.values())
+            failure = error
         if failure or action == "check":
             # The first finding is a heading, which names the sensor.
             return render(
@@ -290,18 +288,13 @@ class BrowsedNode:
 async def browse(settings: Any, node_id: str, wanted: str) -> tuple[list[BrowsedNode], int]:
     """The first of a node's children whose names hold `wanted`, and how many those are in all."""
     link = settings.link([], [])
-    session = asyncio.create_task(link.run(3600))  # That is the wait before a retry, so there is none.
-    try:
-        await link.attempted.wait()
+    async with link.one_try():
         if link.client is None:
             raise UserError(f"Browsing failed: {link.failure}")
         try:
             return await _children(link, node_id, wanted)
         except Exception as error:
             raise UserError(f"The server did not list {node_id}: {in_words(error)}.", "Try again.") from None
-    finally:
-        session.cancel()
-        await asyncio.wait([session])
 
 
 async def _children(link: Any, node_id: str, wanted: str) -> tuple[list[BrowsedNode], int]:

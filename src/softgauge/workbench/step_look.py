@@ -10,15 +10,16 @@ from fastapi import Query
 from fastapi.responses import Response
 
 from softgauge.clean.wiring import Wiring
+from softgauge.core.arrays import Ints
+from softgauge.core.codes import state_number
 from softgauge.core.errors import UserError
-from softgauge.core.signals import Ints, find_tag, match_tag
-from softgauge.core.states import state_number
+from softgauge.core.samples import find_tag, match_tag
 from softgauge.core.times import LONG_AGO, NEVER, SECOND, time_column
-from softgauge.fitting.data.chosen_rows import span_of, span_times, strays
+from softgauge.core.words import with_unit
+from softgauge.fitting.data.dataset import span_of, span_times, strays
 from softgauge.fitting.data.stops import quoted
+from softgauge.report.charts import Kind, Lane, TimeAxis, spans_of
 from softgauge.report.inspection import relevance_table
-from softgauge.report.lanes import Lane, View, spans_of
-from softgauge.report.words import with_unit
 from softgauge.workbench.controls import CONTROLS, put, read_number
 from softgauge.workbench.findings import Workbench
 from softgauge.workbench.pages import Bench, Posted, field, get, post, render
@@ -55,7 +56,7 @@ def trend(
     view = _view(bench, start, end).moved(left, right, _FEWEST_ROWS * inspection.period)
     # Spans are shaded in this order: those under a tag's faults, its faults, and those over them.
     under = {"gap": spans_of(inspection.gaps)}
-    over = {"out": _left_out(bench)}
+    over = {"left out": _left_out(bench)}
     lanes = []
     # The tags can be looked at before the lab sheet and the target are settled. `relevance` shows the error.
     with suppress(UserError):
@@ -69,15 +70,13 @@ def trend(
         if health.tag in tag:
             faults = {kind: spans_of(stretches) for kind, stretches in health.stretches.items()}
             states = {state_number(state): state for state in samples.states.get(health.tag, ())}
-            style = "steps" if samples.on_change or states else "trend"
+            style: Kind = "steps" if samples.on_change or states else "line"
             name = with_unit(health.tag, health.unit)
             lanes.append(view.lane(name, samples.block.times, column, under | faults | over, style, states))
     return render(
         bench,
         "look.html#trend",
-        lanes=lanes,
-        tags={with_unit(name, samples.units.get(name, "")): name for name in tag},
-        view=view,
+        chart=view.chart(lanes, bench.clock()),
         ends=_typed_ends(bench, view),
         spans=_skipped(bench),
     )
@@ -127,7 +126,11 @@ def _trendable(bench: Workbench) -> list[str]:
 
 
 def _derived_lanes(
-    bench: Workbench, wanted: Sequence[str], view: View, under: Mapping[str, Ints], over: Mapping[str, Ints]
+    bench: Workbench,
+    wanted: Sequence[str],
+    view: TimeAxis,
+    under: Mapping[str, Ints],
+    over: Mapping[str, Ints],
 ) -> Iterator[Lane]:
     """Derived tags, from their plant tags' last good readings, and shaded wherever one of those is lost."""
     inspection = bench.inspection()
@@ -144,7 +147,7 @@ def _derived_lanes(
         yield view.lane(name, times, values, {**under, "missing": lost, **over})
 
 
-def _view(bench: Workbench, start: str, end: str) -> View:
+def _view(bench: Workbench, start: str, end: str) -> TimeAxis:
     """The view between two typed times, at whole seconds. An empty one stands for the data's own end."""
     exports = bench.exports()
     times = exports.samples.block.times
@@ -157,11 +160,11 @@ def _view(bench: Workbench, start: str, end: str) -> View:
         raise UserError("From must come before To.")
     if until <= first or since >= last:
         raise UserError(f"There is no data in that span. It runs {span_of(exports.samples)}.")
-    whole = View.over(first, last, spans_of(bench.inspection().gaps))
+    whole = TimeAxis.over(first, last, spans_of(bench.inspection().gaps))
     return replace(whole, start=max(since, first), end=min(until, last))
 
 
-def _typed_ends(bench: Workbench, view: View) -> list[str]:
+def _typed_ends(bench: Workbench, view: TimeAxis) -> list[str]:
     """A view's ends as they would be typed, in plant time."""
     samples = bench.exports().samples
     return [

@@ -12,9 +12,9 @@ from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse, Resp
 
 from softgauge.assessment.gains import in_service
 from softgauge.core.errors import Question, UserError
-from softgauge.core.files import write_atomically
 from softgauge.core.settings import flag_of
-from softgauge.core.words import Clock
+from softgauge.core.storage import write_atomically
+from softgauge.core.words import Clock, with_unit
 from softgauge.exporting.equation import (
     NOT_IN_THE_BLOCK,
     NOT_TRIED,
@@ -26,10 +26,8 @@ from softgauge.exporting.equation import (
 from softgauge.historian.write import write_table
 from softgauge.jobs import export, whatif
 from softgauge.jobs.requests import ExportRequest, WhatIfRequest
+from softgauge.report.charts import TimeAxis, gaps_between
 from softgauge.report.files import REPORT
-from softgauge.report.lanes import View
-from softgauge.report.trends import gaps_between
-from softgauge.report.words import with_unit
 from softgauge.sensor.sensor import Sensor
 from softgauge.workbench.controls import CONTROLS, label_of
 from softgauge.workbench.fits import StoredFit, stored_fits
@@ -182,17 +180,13 @@ def estimate_chart(bench: Bench, fit: Finished) -> Response:
     for quality in "uncertain", "bad":
         ends = times[rows["quality"] == quality]
         shades[quality] = np.column_stack([ends - spacing, ends])
-    view = View.over(int(times[0]) - spacing, int(times[-1]), shades["gap"])
-    return render(
-        bench,
-        "use.html#estimates",
-        fit=fit,
-        prediction=prediction,
-        lane=view.lane(with_unit(sensor.target, sensor.unit), times, rows["estimate"].to_numpy(), shades),
-        view=view,
-        clock=Clock(index.tz is not None, sensor.period, zone=str(index.tz or "UTC")),
-        reasons=rows["reason"][rows["quality"] != "good"].astype(str).value_counts(),
+    axis = TimeAxis.over(int(times[0]) - spacing, int(times[-1]), shades["gap"])
+    lane = axis.lane(
+        with_unit(sensor.target, sensor.unit), times, rows["estimate"].to_numpy(), shades, height=220
     )
+    chart = axis.chart([lane], Clock(index.tz is not None, sensor.period, zone=str(index.tz or "UTC")))
+    reasons = rows["reason"][rows["quality"] != "good"].astype(str).value_counts()
+    return render(bench, "use.html#estimates", fit=fit, prediction=prediction, chart=chart, reasons=reasons)
 
 
 @get("/use/{number}/download")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from softgauge.core.errors import UserError
+from softgauge.core.samples import fold_tag
 from softgauge.core.settings import validated
-from softgauge.core.signals import fold_tag
 from softgauge.fitting.settings import ALIASES, Settings
 from softgauge.historian.write import write_table
 from softgauge.simulate.station import simulate_station

@@ -3,7 +3,6 @@ import { afterChange, inTurn, post } from "./forms.js";
 import { $, $$, ask, on, show } from "./parts.js";
 
 const form = $("#view"), trend = $("#trend"), { start, end, drag } = form.elements;
-const LEAST_DRAG = 8;
 let newest = 0;
 
 // `left` and `right` are the new ends, in shares of the span between From and To.
@@ -36,7 +35,9 @@ const leaveOut = (dragged) => change("leave_out", { start: start.value, end: end
 async function showTag(tag) {
   $$("#shown input").find((box) => box.value === tag).checked = true;
   await draw();
-  const lane = $$(".lane").find((lane) => lane.dataset.tag === tag) ?? $("#refused");
+  await $("softgauge-chart")?.drawn;
+  const isOfTag = ({ textContent: title }) => title === tag || title.startsWith(`${tag} (`);
+  const lane = $$(".lane > b").find(isOfTag)?.parentElement ?? $("#refused");
   lane.scrollIntoView({ block: "center" });
   lane.focus({ preventScroll: true });
 }
@@ -55,28 +56,10 @@ on("change", "#shown input", () => draw());
 on("click", "[data-trend]", (button) => showTag(button.dataset.trend));
 document.addEventListener("redrawn", () => draw());
 
-// The pointer is held by what stays, since a view that arrives during a drag replaces the lanes.
-on("pointerdown", ".lanes", (lanes, down) => {
-  if (down.button || !$(".lane", lanes)) return;
-  const area = $(".lane svg", lanes).getBoundingClientRect(), mark = Object.assign(document.createElement("div"), { className: "chosen" });
-  const ends = (event) => [down.clientX, event.clientX].map((x) => Math.min(Math.max(x, area.left), area.right)).sort((a, b) => a - b);
-  const inset = lanes.getBoundingClientRect().left;
-  trend.setPointerCapture(down.pointerId);
-  trend.onpointermove = (event) => {
-    const [from, to] = ends(event);
-    Object.assign(mark.style, { left: `${from - inset}px`, width: `${to - from}px` });
-    $(".lanes").append(mark);
-  };
-  trend.onpointerup = trend.onpointercancel = (event) => {
-    trend.onpointermove = trend.onpointerup = trend.onpointercancel = null;
-    mark.remove();
-    const [from, to] = ends(event);
-    if (event.type !== "pointerup" || to - from < LEAST_DRAG) return;
-    typeDrawnEnds();
-    const [left, right] = [from, to].map((x) => (x - area.left) / area.width);
-    if (drag.value === "zoom") draw(left, right);
-    else leaveOut({ left, right });
-  };
+on("dragged", "#trend", (_, { detail: [left, right] }) => {
+  typeDrawnEnds();
+  if (drag.value === "zoom") draw(left, right);
+  else leaveOut({ left, right });
 });
 
 const kept = new URLSearchParams(location.search);

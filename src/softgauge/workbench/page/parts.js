@@ -1,6 +1,7 @@
 // The server draws every page from its folder. After any change, the page is drawn again and patched.
 //   data-load    fill this element from that address; again and again while it holds a data-again
 //   data-filter  hide those elements, unless they hold this box's text
+import "./chart.js";
 import { patchChildren } from "./patch.js";
 
 export const $ = (selector, within = document) => within.querySelector(selector);
@@ -77,14 +78,3 @@ function filter(box) {
   for (const row of $$(box.dataset.filter)) row.hidden = !row.textContent.toLowerCase().includes(box.value.toLowerCase());
 }
 on("input", "[data-filter]", filter);
-
-// Each trend shows its reading under the pointer.
-on("pointermove", ".lanes", (lanes, event) => {
-  const area = $(".lane svg", lanes)?.getBoundingClientRect();
-  const place = area && (1000 * (event.clientX - area.left)) / area.width;
-  const distance = ([at]) => Math.abs(at - place);
-  for (const lane of $$(".lane", lanes)) {
-    const [nearest] = JSON.parse(lane.dataset.readings).filter((point) => distance(point) < 20).sort((a, b) => distance(a) - distance(b));
-    $("output", lane).value = nearest?.[1] ?? "";
-  }
-});

@@ -1,7 +1,7 @@
 // Makes an element like a new drawing of it, and keeps what is the user's: the focus, the scroll, an open
 // section, and text that is not yet saved. A control with `edited` set holds such text.
 const SET_BY_SCRIPTS = ["open", "hidden", "aria-busy", "aria-invalid"];
-const FILLED_BY_SCRIPTS = ".outcome, [data-load], [data-own], dialog";
+const FILLED_BY_SCRIPTS = ".outcome, [data-load], [data-own], dialog, softgauge-chart";
 
 const keyOf = (element) => `${element.tagName} ${element.id} ${element.matches(FILLED_BY_SCRIPTS)}`;
 
