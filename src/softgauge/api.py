@@ -57,7 +57,7 @@ class Sensor(core.Sensor):
         return predict(self, data, lab=lab, lab_delay=lab_delay, **options).estimates
 
     def _repr_html_(self) -> str:
-        from softgauge.report.notebook import summary_html
+        from softgauge.report.fit_page import summary_html
 
         return summary_html(self)
 

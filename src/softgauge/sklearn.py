@@ -9,6 +9,7 @@ from pandas.api.types import is_datetime64_any_dtype
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
+from softgauge.api import Sensor
 from softgauge.core.arrays import Floats, Ints
 from softgauge.core.errors import UserError
 from softgauge.core.samples import Block, Samples, match_tag
@@ -17,7 +18,6 @@ from softgauge.fitting.settings import make_settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import Sources
 from softgauge.jobs.fit import fit_in_memory
-from softgauge.api import Sensor
 
 
 class SoftSensorRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]

@@ -45,9 +45,7 @@ def make_app(folder: Path, tokens: Sequence[Token] = ()) -> FastAPI:
     if tokens:
         _add_sign_in(app, tokens)
     app.include_router(router)
-    static_files = page_files(
-        LOOK.with_name("page.css"), _HERE / "templates/bars.css", *_HERE.glob("page/*")
-    )
+    static_files = page_files(LOOK.with_name("page.css"), _HERE / "templates/bars.css", *_HERE.glob("page/*"))
     app.add_api_route("/page/{file}", static_files)
 
     @app.exception_handler(UserError)
