@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from softgauge.core.errors import UserError
-from softgauge.core.signals import BAD
+from softgauge.core.samples import BAD
 from softgauge.historian.lab import read_lab
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples

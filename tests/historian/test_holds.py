@@ -3,7 +3,8 @@ import pytest
 from scipy.ndimage import gaussian_filter1d
 
 from softgauge.core.times import SECOND
-from softgauge.fitting.data.holds import looks_interpolated, real_results
+from softgauge.fitting.data.lines import looks_interpolated
+from softgauge.fitting.data.results import real_results
 
 ROWS = np.arange(6000)
 TIMES = ROWS * 60 * SECOND

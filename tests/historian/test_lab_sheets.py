@@ -90,6 +90,7 @@ def test_the_plant_files_options_count_only_where_they_apply(lab, shown):
     ("text", "message"),
     [
         (f"time,pH,feed densty\n{A},7,31\n", "Did you mean 'feed densty'"),
+        (f"time\n{A}\n{B}\n", "no columns of numbers. There are no names to choose from"),
         ("feed_density\n31\n32\n", "no sampling dates"),
         ("time,feed_density\n08:00,31\n", "no sampling dates"),
         (f"time,feed_density\n{A},lost\n", "only cells such as 'lost'"),

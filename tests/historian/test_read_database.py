@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from softgauge.core.errors import UserError
-from softgauge.core.signals import BAD
+from softgauge.core.samples import BAD
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples, read_settled
 from tests.parts import needed

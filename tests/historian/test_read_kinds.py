@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 from softgauge.core.errors import Question, UserError
-from softgauge.core.signals import BAD
+from softgauge.core.samples import BAD
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples, read_settled
 from softgauge.historian.write import to_frame, write_table

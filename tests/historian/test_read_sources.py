@@ -14,7 +14,7 @@ import pytest
 import xlwt
 
 from softgauge.core.errors import UserError
-from softgauge.core.signals import BAD
+from softgauge.core.samples import BAD
 from softgauge.historian import limits
 from softgauge.historian import text as text_files
 from softgauge.historian.numerals import plain_numbers

@@ -2,9 +2,9 @@
 
 import pytest
 
+from softgauge.core.codes import state_number
 from softgauge.core.errors import UserError
-from softgauge.core.signals import BAD
-from softgauge.core.states import state_number
+from softgauge.core.samples import BAD
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from softgauge.core.errors import UserError
+from softgauge.core.errors import Question, UserError
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples, read_settled
 from softgauge.historian.zones import parse_time
@@ -216,3 +216,14 @@ def test_typed_times():
     for text in ("", "soon", "08:00", "04/03/2024", "2024-03-14T08:00Z", "9999-01-01", "2024-13-01"):
         with pytest.raises(UserError):
             parse_time(text, utc=False, timezone=None)
+
+
+def test_a_question_keeps_its_place_finding_and_remedy_apart(save):
+    path = save(rows(["04/03/2024 08:00"]))
+    with pytest.raises(Question) as asked:
+        read_samples(path)
+    question = asked.value
+    assert (str(question.place), question.place.column) == (f"{path} line 2", "time")
+    assert question.finding == "04/03/2024 08:00 could be in March or April."
+    assert question.remedies == ("Use `day_first=True` or `day_first=False`.",)
+    assert str(question) == f"{question.place}: {question.finding} {question.remedies[0]}"

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 import softgauge
 from softgauge.clean.expression import parse_expression
-from softgauge.core.codes import without_codes
+from softgauge.core.codes import state_number, state_of, without_codes
 from softgauge.core.errors import UserError
-from softgauge.core.signals import BAD
-from softgauge.core.states import state_number, state_of
+from softgauge.core.samples import BAD
 from softgauge.historian.read import read_samples
 
 STATES = {"State": ("FLUSHING", "RUNNING", "STOPPED"), "Ore": ("Fresh", "Oxide 2")}

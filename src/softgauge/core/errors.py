@@ -83,6 +83,8 @@ class Question(UserError):
 def nearest_names(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names closest to a mistyped one."""
     by_folded = {other.casefold(): other for other in known}
+    if not by_folded:
+        return "There are no names to choose from."
     close = difflib.get_close_matches(name.casefold(), by_folded, n=3, cutoff=0.5)
     if close:
         return "Did you mean " + " or ".join(repr(by_folded[match]) for match in close) + "?"

@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from softgauge.core.signals import Bools, Floats, Ints
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.text import plain_text
 from softgauge.core.times import DAY, HOUR, MINUTE, NO_TIME, SECOND
 from softgauge.historian.numerals import as_floats
@@ -80,6 +80,7 @@ MONTHS = {
 _FILLER = (
     r"\b(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|de|of|at|uhr|hrs?|h|г)\b|(?<=\d)(?:st|nd|rd|th|t)\b|[年月日]"
 )
+"""Weekdays, and the small words and signs between a date's fields."""
 _AM_PM = re.compile(
     r"(?<![a-z])(?:a\.? ?m\b\.?)|上午|午前|오전|(?P<pm>(?<![a-z])p\.? ?m\b\.?|下午|午後|오후)"
 )
@@ -117,6 +118,7 @@ class DayOrders(NamedTuple):
     """The cells whose spelling leaves the order open, as a spreadsheet's true dates do not."""
 
     def days(self, day_first: bool) -> Floats:
+        """The days under one of the two usual orders."""
         return self.day_first if day_first else self.month_first
 
 
@@ -143,6 +145,7 @@ class Stamps:
 
     @property
     def dated(self) -> bool:
+        """Whether any cell gives a date."""
         return bool(self.orders) or not np.isnan(self.days).all()
 
 
@@ -203,7 +206,8 @@ def parse_date(before: str, after: str = "") -> Date | None:
             return None
     fields = date_fields(f"{before} {re.sub(ZONE_NAME, ' ', after)}")
     date = _date_of(fields) if fields else Date()
-    return date and date._replace(afternoon=bool(am_pm["pm"]) if am_pm else None, offset_s=offset_s)
+    afternoon = bool(am_pm["pm"]) if am_pm else None
+    return date._replace(afternoon=afternoon, offset_s=offset_s) if date else None
 
 
 def date_fields(text: str) -> list[str]:
@@ -218,6 +222,7 @@ def offset_seconds(match: re.Match[str]) -> int:
 
 
 def _date_of(fields: list[str]) -> Date | None:
+    """The date in three fields, of which one may be a month's name; or in one field such as 20240314."""
     packed = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", " ".join(fields))
     fields = list(packed.groups()) if packed else fields
     numbers = [field for field in fields if field.isdecimal()]
@@ -251,7 +256,7 @@ def read_stamps(column: Column) -> Stamps:
     if pa.types.is_timestamp(column.cells.type):
         return stamps_of_timestamps(column.cells.to_pandas())
     if re.fullmatch(r"\d{4}-\d\d-\d\d[T ][\d:.]+", "".join(column.sample(1))):
-        with contextlib.suppress(pa.ArrowInvalid):  # Arrow reads ISO times ten times as fast.
+        with contextlib.suppress(pa.ArrowInvalid):  # Arrow reads plain ISO times several times as fast.
             return stamps_of_timestamps(column.cells.cast(pa.timestamp("ns")).to_pandas())
     return _stamps_of_ranges(column) or _stamps_of_text(column)
 
@@ -291,9 +296,10 @@ def day_fractions_ns(fractions: Floats) -> Floats:
 
     So 0.62986, which is 15:06:59.9, becomes 15:07.
     """
-    errors = {digits: np.abs(np.round(fractions, digits) - fractions) for digits in range(5, 10)}
-    decimals = next((digits for digits, error in errors.items() if not (error >= 2e-11).any()), 10)
-    tolerance_ns = max(0.51 * DAY / 10**decimals, 1e6)
+    for decimals in range(5, 11):
+        if not (np.abs(np.round(fractions, decimals) - fractions) >= 2e-11).any():  # A serial's precision.
+            break
+    tolerance_ns = max(0.51 * DAY / 10**decimals, 1e6)  # Half the last decimal, but at least 1 ms.
     exact = fractions * DAY
     for step in (MINUTE, SECOND, 1e8, 1e7, 1e6):
         rounded = np.round(exact / step) * step
@@ -327,13 +333,15 @@ def _stamps_of_ranges(column: Column) -> Stamps | None:
 
 
 def _stamps_of_text(column: Column) -> Stamps:
+    """The times in cells that each hold a date, a clock time or both."""
     text = column.cells
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = text_cells(column.map(plain_text))
     for pattern, rewrite in _CLOCK_REWRITES.items():
         has_colon = pc.match_substring(text, ":")
-        if not pc.all(has_colon, min_count=0).as_py():
-            text = pc.if_else(has_colon, text, pc.replace_substring_regex(text, pattern, rewrite))
+        if pc.all(has_colon, min_count=0).as_py():
+            break
+        text = pc.if_else(has_colon, text, pc.replace_substring_regex(text, pattern, rewrite))
     before, clock, fraction, after = pc.extract_regex(text, _CLOCK).flatten()
     # In a cell without a clock time, all the text is before it.
     around = Column(pc.binary_join_element_wise(pc.coalesce(before, text), after.fill_null(""), "|"))

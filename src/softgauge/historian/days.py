@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import Place, UserError
-from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.text import counted
 from softgauge.core.times import DAY, HOUR, SECOND
 from softgauge.historian.dates import NOON, DayOrders, Stamps, newest_first
@@ -67,9 +67,10 @@ def _proved_order(table: Table, open_orders: Mapping[Column, DayOrders]) -> bool
     given = table.context.given.day_first
     if not proofs:
         return given
-    order = max(proofs)
-    place, proof = proofs.pop(order)
-    for other_place, other_proof in proofs.values():
+    order = True in proofs
+    place, proof = proofs[order]
+    if len(proofs) == 2:
+        other_place, other_proof = proofs[False]
         raise UserError(
             f"{proof}, but in {other_place}, {other_proof}.", "Write all dates in one order.", place=place
         )

@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from softgauge.core.arrays import Bools
 from softgauge.core.errors import Place, Question, UserError
-from softgauge.core.signals import Bools
 from softgauge.core.text import fold_word
 from softgauge.historian.dates import date_fields, is_time, resembles_date
 from softgauge.historian.numerals import is_number
@@ -40,7 +40,8 @@ HEAD_ROWS = 300
 """The data must begin within this many rows."""
 _MOST_DETAILS = 60
 """The most rows of export details that may pass for data."""
-_NAMES_NO_TAG = TIME_NAMES | VALUE_NAMES | QUALITY_NAMES | {""}
+_GENERIC_NAMES = TIME_NAMES | VALUE_NAMES | QUALITY_NAMES | {""}
+"""Headings that do not say which tag a table holds."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,17 @@ class HeadRow:
 
     @property
     def values(self) -> set[int]:
+        """The positions of the numbers and times."""
         return self.numbers | self.times
 
     @property
+    def untimed(self) -> set[int]:
+        """The positions of the numbers and words. In a typical row, these are the tags."""
+        return self.numbers | self.words
+
+    @property
     def filled(self) -> set[int]:
+        """The positions of the cells that are not blank."""
         return self.values | self.words
 
     def at(self, positions: Iterable[int]) -> list[str]:
@@ -97,7 +105,7 @@ class Header:
         if all(column.cells.null_count for column in table.columns):
             keep = any_of(column.filled for column in table.columns)
         keys = {column.key for column in table.columns}
-        tag_is_in_title = len(self.above) > 1 and keys & VALUE_NAMES and keys <= _NAMES_NO_TAG
+        tag_is_in_title = len(self.above) > 1 and keys & VALUE_NAMES and keys <= _GENERIC_NAMES
         for cells in self.above:
             repeats = _rows_equal_to(table, cells)
             keep &= ~repeats
@@ -136,7 +144,7 @@ def is_value(cell: str) -> bool:
 
 
 def find_header(head: Mapping[int, Sequence[str]], place: str, context: ReadContext) -> Header:
-    """`head` has the first rows by line number, with their cells trimmed."""
+    """Find where the data begins, and its names and units. `head` has the first rows' cells by line."""
     width = max(map(len, head.values()), default=0)
     rows = [_classified(cells, line, width) for line, cells in head.items()]
     told = _told_rows(rows, place, context)
@@ -160,7 +168,7 @@ def find_header(head: Mapping[int, Sequence[str]], place: str, context: ReadCont
     upper_rows = _with_names_over_values(rows[:start], typical)
     headings = [row for row in upper_rows if not _gives_counts(row)]
     name_rows = [upper_rows[index] for index in told]
-    if not told and not context.given.header_rows:
+    if not told and not context.given.header_rows:  # The user may have said that there are none.
         name_rows = _best_name_row(headings, typical)
     if not name_rows:
         return Header(first, typical, above, [""] * width, {})
@@ -245,14 +253,13 @@ def _first_data_row(rows: HeadRows, below_names: bool) -> int | None:
     first = data[0]
     last_possible = min(first + _MOST_DETAILS, data[-1])
     name_rows = [index for index in range(last_possible) if _holds_names(rows[index], typical)]
-    for names in (index for index in name_rows if index > data[0]):
-        before = [rows[index] for index in data if first <= index < names]
-        after = min(index for index in data if index > names)
+    for name_row in name_rows:
+        before = [rows[index] for index in data if first <= index < name_row]
+        after = min(index for index in data if index > name_row)
         timed_readings = [row for row in before if row.times & typical.times and row.numbers]
-        is_first_header = name_rows[0] >= first and any(map(is_time_name, rows[names].cells))
-        if len(timed_readings) < 2 and (
-            is_first_header or not any(_alike(row, rows[after]) for row in before)
-        ):
+        is_first_header = name_rows[0] >= first and any(map(is_time_name, rows[name_row].cells))
+        are_details = is_first_header or not any(_alike(row, rows[after]) for row in before)
+        if before and len(timed_readings) < 2 and are_details:
             first = after
     return first
 
@@ -263,12 +270,14 @@ def _count_labels(row: HeadRow, columns: set[int]) -> int:
 
 
 def _holds_readings(row: HeadRow, typical: HeadRow) -> bool:
+    """Whether a row without a time has more numbers than labels where the data has its values."""
     if _count_labels(row, typical.times) or any(map(is_time_name, row.at(row.words & typical.values))):
         return False
     return len(row.numbers & typical.values) > _count_labels(row, typical.values)
 
 
 def _holds_names(row: HeadRow, typical: HeadRow) -> bool:
+    """Whether a row has mostly labels where the data has its values, and does not begin with a value."""
     return 2 * _count_labels(row, typical.values) > len(typical.values) and not row.values & {0, 1}
 
 
@@ -298,7 +307,7 @@ def _gives_counts(row: HeadRow) -> bool:
 def _with_names_over_values(above: HeadRows, typical: HeadRow) -> list[HeadRow]:
     """The rows, with a tag's name moved from over its times to over the values beside them."""
     rows = list(above)
-    if not {index + 1 for index in typical.times} <= typical.numbers | typical.words:
+    if not {index + 1 for index in typical.times} <= typical.untimed:
         return rows
     count_lines = [row.line for row in above if _gives_counts(row)]
     for position, row in enumerate(above):
@@ -328,8 +337,8 @@ class _Rank(NamedTuple):
 
 
 def _best_name_row(headings: HeadRows, typical: HeadRow) -> list[HeadRow]:
-    """The row that best names the columns, among titles, groups, descriptions and units; or none."""
-    tags = typical.numbers | typical.words
+    """The one row that best names the columns, among titles, groups, descriptions and units, if any does."""
+    tags = typical.untimed
     first_column = min(typical.filled)
     times_come_first = first_column in typical.times
     by_rank = {}
@@ -338,7 +347,7 @@ def _best_name_row(headings: HeadRows, typical: HeadRow) -> list[HeadRow]:
     tags_are_named = tags_are_surely_named = False
     for row in headings:
         blank_rows += not row.filled
-        names = tags & (row.numbers | row.words)
+        names = tags & row.untimed
         filled = row.filled & typical.filled
         label = row.cells[first_column]
         key = fold_word(label)
@@ -416,7 +425,7 @@ def _completed(name_row: HeadRow, headings: HeadRows, typical: HeadRow) -> Seque
 
     def unclear(names: Sequence[str]) -> set[int]:
         counts = Counter(names)
-        return {i for i in typical.numbers | typical.words if not names[i] or counts[names[i]] > 1}
+        return {i for i in typical.untimed if not names[i] or counts[names[i]] > 1}
 
     names = name_row.cells
     position = headings.index(name_row)
@@ -447,7 +456,7 @@ def _stacked(
     With `only`, just the groups of those columns are joined, and the others keep their `default` names.
     """
     group_of = np.maximum.accumulate([index if cell else 0 for index, cell in enumerate(upper)])
-    tags = typical.numbers | typical.words
+    tags = typical.untimed
     groups = {group_of[index] for index in (tags if only is None else only)}
     names = list(default or lower)
     for index in typical.filled:

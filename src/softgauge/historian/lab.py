@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import Place, Question, UserError, nearest_names
-from softgauge.core.labs import NO_RESULTS, LabResults
-from softgauge.core.signals import BAD, Bools, Floats, Ints, fold_tag, match_tag
+from softgauge.core.samples import BAD, NO_RESULTS, LabResults, fold_tag, match_tag
 from softgauge.core.text import counted, fold_word, listed
 from softgauge.historian.layouts import without_lab_checks
 from softgauge.historian.long import tells_apart, unit_of_rows
@@ -23,7 +23,7 @@ from softgauge.historian.options import LAB, LAB_OPTIONS, LOCALE_OPTIONS, ReadOp
 from softgauge.historian.quality import bad_readings, is_quality
 from softgauge.historian.read import NO_OPTIONS, read_each
 from softgauge.historian.sampling import ARRIVAL_NAME, END_NAME, START_NAME, timed_results
-from softgauge.historian.table import ALL_DAYS, Column, Columns, ReadContext, Table, named, without
+from softgauge.historian.table import ALL_DAYS, Column, ColumnList, ReadContext, Table, named, without
 from softgauge.historian.time_columns import find_times, likely_time_columns
 from softgauge.historian.words import (
     COUNTER_NAMES,
@@ -158,7 +158,7 @@ def _other_columns(table: Table, time_columns: Iterable[Column]) -> list[Column]
     return without(table.columns, [*time_columns, *about_sampling])
 
 
-def _rows_where(table: Table) -> tuple[Bools, Columns]:
+def _rows_where(table: Table) -> tuple[Bools, ColumnList]:
     """The rows that `lab_where=` keeps, and the columns in which it names the cells to keep."""
     kept = np.ones(len(table), bool)
     alternatives: dict[Column, Bools] = {}
@@ -181,7 +181,7 @@ def _rows_where(table: Table) -> tuple[Bools, Columns]:
     return kept, list(alternatives)
 
 
-def _find_results(table: Table, columns: Columns, target: str, wanted: Bools) -> tuple[Column, Bools]:
+def _find_results(table: Table, columns: ColumnList, target: str, wanted: Bools) -> tuple[Column, Bools]:
     """The column of results, and those of the `wanted` rows that are about the target."""
     told = table.named_by("lab_column")
     exactly = [column for column in columns if match_tag(target, [unescape_formula(column.name)])]
@@ -208,7 +208,7 @@ def _find_results(table: Table, columns: Columns, target: str, wanted: Bools) ->
     return candidates[0], wanted if test_rows is None else test_rows
 
 
-def _rows_of_test(table: Table, columns: Columns, target: str, wanted: Bools) -> Bools | None:
+def _rows_of_test(table: Table, columns: ColumnList, target: str, wanted: Bools) -> Bools | None:
     """The `wanted` rows in which a cell names the target. None if none does, and they are all of one test."""
     for column in columns:
         rows = wanted & column.map(partial(is_target, target=target), False)
@@ -225,13 +225,13 @@ def _count_names(column: Column) -> int:
     return len(set(map(fold_word, column.distinct)))
 
 
-def _test_columns(table: Table, columns: Columns) -> list[Column]:
+def _test_columns(table: Table, columns: ColumnList) -> list[Column]:
     """The columns that say what each row's result is a measure of."""
     candidates = named(columns, TAG_NAMES - {"name", "point", "pointname"}) + table.matching(_TEST_NAME)
     return [column for column in candidates if not holds_numbers(_bare_numbers(column))]
 
 
-def _number_columns(columns: Columns) -> list[Column]:
+def _number_columns(columns: ColumnList) -> list[Column]:
     """The columns that may hold results."""
     return [
         column
@@ -248,7 +248,7 @@ def _bare_numbers(column: Column) -> Column:
     return replace(column, cells=pc.replace_substring_regex(cells, "^[<>≤≥]=? *", ""))
 
 
-def _ask_which_column(table: Table, columns: Columns, finding: str) -> Question:
+def _ask_which_column(table: Table, columns: ColumnList, finding: str) -> Question:
     return Question(
         finding,
         "Name the column of results with `lab_column=`.",
@@ -257,7 +257,7 @@ def _ask_which_column(table: Table, columns: Columns, finding: str) -> Question:
     )
 
 
-def _column_choices(columns: Columns) -> Choices:
+def _column_choices(columns: ColumnList) -> Choices:
     return {column.heading: {"lab_column": column.heading} for column in columns}
 
 
@@ -362,7 +362,7 @@ def _usable_rows(table: Table, column: Column, values: Floats) -> Bools:
     return usable
 
 
-def _check_one_stream(table: Table, columns: Columns, times: Ints) -> None:
+def _check_one_stream(table: Table, columns: ColumnList, times: Ints) -> None:
     """Ask which rows to use if a column shows that the results are from several sample points."""
     for column in columns:
         names = _count_names(column)

@@ -7,8 +7,9 @@ from itertools import compress, count
 
 import numpy as np
 
+from softgauge.core.arrays import Floats, Ints
 from softgauge.core.errors import Question, UserError
-from softgauge.core.signals import BAD, Floats, Ints, fold_tag
+from softgauge.core.samples import BAD, fold_tag
 from softgauge.core.text import counted
 from softgauge.core.times import MINUTE, NO_TIME, format_duration
 from softgauge.historian.dates import newest_first
@@ -18,7 +19,7 @@ from softgauge.historian.quality import bad_readings, wide_quality_columns
 from softgauge.historian.sampling import span_end
 from softgauge.historian.table import (
     Column,
-    Columns,
+    ColumnList,
     Table,
     any_of,
     as_cells,
@@ -180,7 +181,7 @@ def without_lab_checks(table: Table) -> Table:
     return table.keep(~checks)
 
 
-def _without_footer(table: Table, columns: Columns) -> Table:
+def _without_footer(table: Table, columns: ColumnList) -> Table:
     """Leave out totals and closing lines from a table that has no times to tell them by."""
     if not table.may_have_footer or not columns:
         return table
@@ -205,9 +206,10 @@ def _labels(table: Table, groups: Sequence[TagGroup]) -> set[str]:
     return {tag.name for tag in tags if len(tag.states) == 1 and not table.has_states(tag.name)}
 
 
-def _columns_by_time(table: Table, times: TimeColumns, columns: Columns) -> dict[TimeColumn, Columns]:
+def _columns_by_time(table: Table, times: TimeColumns, columns: ColumnList) -> dict[TimeColumn, ColumnList]:
     """Each time that is in use, with the columns that it times."""
-    chosen = [time for time in times if chosen_time_column(table) in time.columns]
+    chosen_column = chosen_time_column(table)
+    chosen = [time for time in times if chosen_column in time.columns]
     if chosen or len(times) == 1:
         return {span_end(table, times, (chosen or times)[0]): columns}
     each_has_its_own = (table.options.time_column or "").casefold() == "each"
@@ -240,7 +242,9 @@ def _columns_by_time(table: Table, times: TimeColumns, columns: Columns) -> dict
     return {end: columns}
 
 
-def _nearest_columns(times: TimeColumns, columns: Columns, readings: Columns) -> dict[TimeColumn, Columns]:
+def _nearest_columns(
+    times: TimeColumns, columns: ColumnList, readings: ColumnList
+) -> dict[TimeColumn, ColumnList]:
     """Each time with the columns up to the next time, if those include `readings`."""
     if not times or not readings:
         return {}
@@ -271,7 +275,7 @@ def _times_its_rows(table: Table, time: TimeColumn) -> bool | None:
     return None if mostly_distinct else False
 
 
-def _read_wide(table: Table, columns: Columns, time_per_tag: bool = False) -> TagGroup:
+def _read_wide(table: Table, columns: ColumnList, time_per_tag: bool = False) -> TagGroup:
     """A tag for each column of numbers or states."""
     left_out = named(columns, {"marker", "substituted", "annotated"})
     columns = without(columns, left_out)

@@ -11,9 +11,10 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
+from softgauge.core.arrays import Ints
+from softgauge.core.codes import MOST_STATES
 from softgauge.core.errors import Question, UserError
-from softgauge.core.signals import BAD, Ints, fold_tag
-from softgauge.core.states import MOST_STATES
+from softgauge.core.samples import BAD, fold_tag
 from softgauge.core.text import listed
 from softgauge.historian.limits import check_cells
 from softgauge.historian.numerals import (
@@ -31,7 +32,7 @@ from softgauge.historian.quality import (
     split_quality_name,
     wide_quality_columns,
 )
-from softgauge.historian.table import Column, Columns, Table, named, quoted, without
+from softgauge.historian.table import Column, ColumnList, Table, named, quoted, without
 from softgauge.historian.words import (
     ASSET_NAMES,
     EXTRA_NAMES,
@@ -47,14 +48,14 @@ from softgauge.historian.words import (
 )
 
 
-def _value_columns(table: Table, columns: Columns) -> list[Column]:
+def _value_columns(table: Table, columns: ColumnList) -> list[Column]:
     """The columns of readings. There may be one for each type, like `intvalue` and `floatvalue`."""
     return table.named_by("value_column") or [
         column for column in named(columns, VALUE_NAMES) if column.filled_count
     ]
 
 
-def find_keys(table: Table, columns: Columns, times: Ints) -> list[Column]:
+def find_keys(table: Table, columns: ColumnList, times: Ints) -> list[Column]:
     """Those of the columns that together name each row's tag. There are none in a wide table."""
     told = table.named_by("tag_column")
     if told is not None:
@@ -84,7 +85,10 @@ def find_keys(table: Table, columns: Columns, times: Ints) -> list[Column]:
 
 
 def _holds_labels(column: Column, has_value: bool) -> bool:
-    """Whether a column holds names, or whole numbers that could be. The table `has_value` column or not."""
+    """Whether a column holds names, or whole numbers that could be.
+
+    `has_value` says that the table has a column such as `Value`, which makes a long table likely.
+    """
     if has_value and column.key in TAG_NAMES | ASSET_NAMES:
         return True
     if has_value and re.search(REMARK_NAME, column.key):
@@ -98,7 +102,7 @@ def _holds_labels(column: Column, has_value: bool) -> bool:
 
 
 def _first_key(
-    table: Table, columns: Columns, labels: Columns, has_value: bool, times: Ints
+    table: Table, columns: ColumnList, labels: ColumnList, has_value: bool, times: Ints
 ) -> Column | None:
     """The likeliest of the `labels` to name each row's tag, if any does."""
     if not labels:
@@ -123,7 +127,7 @@ def _first_key(
     return None
 
 
-def _check_no_hidden_key(table: Table, columns: Columns, labels: Columns, times: Ints) -> None:
+def _check_no_hidden_key(table: Table, columns: ColumnList, labels: ColumnList, times: Ints) -> None:
     """Before a table counts as wide, ask about a column that may name each row's asset."""
     steps = np.diff(times)
     times_repeat = len(times) > 3 and (np.mean(steps == 0) > 0.3 or (steps < 0).any())
@@ -163,7 +167,7 @@ def _numbers_assets(column: Column, times: Ints) -> bool:
     )
 
 
-def _group_numbers(keys: Columns, times: Ints | int = 0) -> Ints:
+def _group_numbers(keys: ColumnList, times: Ints | int = 0) -> Ints:
     """[rows], a number from 0 that rows share if they have the same keys and the same time."""
     groups = pd.factorize(np.atleast_1d(times))[0]
     for key in keys:
@@ -172,11 +176,11 @@ def _group_numbers(keys: Columns, times: Ints | int = 0) -> Ints:
     return groups
 
 
-def _count_groups(keys: Columns, times: Ints | int = 0) -> int:
+def _count_groups(keys: ColumnList, times: Ints | int = 0) -> int:
     return int(_group_numbers(keys, times).max()) + 1
 
 
-def tells_apart(column: Column, times: Ints, keys: Columns = ()) -> bool:
+def tells_apart(column: Column, times: Ints, keys: ColumnList = ()) -> bool:
     """Whether many rows share their time and their `keys`, and differ in this column's few names."""
     rows = len(times)
     groups = _count_groups(keys, times)
@@ -186,7 +190,7 @@ def tells_apart(column: Column, times: Ints, keys: Columns = ()) -> bool:
     return _count_groups([*keys, column], times) >= min(0.9 * rows, 1.9 * groups)
 
 
-def _is_another_key(table: Table, column: Column, keys: Columns, times: Ints, has_value: bool) -> bool:
+def _is_another_key(table: Table, column: Column, keys: ColumnList, times: Ints, has_value: bool) -> bool:
     """A column that changes among one tag's rows may split that tag, as a pump's name splits `amps`."""
     if column.distinct_count < 2:
         return False
@@ -213,7 +217,7 @@ def _is_another_key(table: Table, column: Column, keys: Columns, times: Ints, ha
     )
 
 
-def read_long(table: Table, keys: Columns, columns: Columns) -> Iterator[TagGroup]:
+def read_long(table: Table, keys: ColumnList, columns: ColumnList) -> Iterator[TagGroup]:
     """Each tag with its rows, in order of first appearance."""
     unit_columns = named(columns, UNIT_NAMES)[:1]
     columns = without(columns, [*keys, *unit_columns])
@@ -265,7 +269,7 @@ def unit_of_rows(table: Table, units: Column, rows: Ints, tag: str) -> str | Non
     return single_unit(Column(units.cells.take(rows)).distinct, tag, table.place)
 
 
-def _tag_name(table: Table, keys: Columns, row: int) -> str:
+def _tag_name(table: Table, keys: ColumnList, row: int) -> str:
     name = tidy_name(" ".join(key.cell(row, longest=None) for key in keys))
     if not name:
         raise UserError(

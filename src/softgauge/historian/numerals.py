@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from softgauge.core.codes import without_codes
-from softgauge.core.signals import BAD, Floats, Ints
-from softgauge.core.states import MOST_STATES, state_number
+from softgauge.core.arrays import Floats, Ints
+from softgauge.core.codes import MOST_STATES, state_number, without_codes
+from softgauge.core.samples import BAD
 from softgauge.core.text import plain_text
 from softgauge.historian.table import Cells, Column, RowIndex, Table, Unsettled, as_mask, as_shown
 from softgauge.historian.words import (
@@ -30,7 +30,6 @@ from softgauge.historian.words import (
     without_value_suffix,
 )
 
-_DECIMAL = re.compile(r"-?\d+([.,]\d+)?")
 _PARTS = re.compile(r"([+-]?) ?([\d.,](?:[\d.,'’ ]*[\d.,])?)([eE][+-]?\d+)?(-?) ?(.*)")
 """A number's sign, digits with their marks, exponent, trailing minus and suffix."""
 _DIGITS = {
@@ -89,7 +88,7 @@ class ParsedColumn:
     values: Floats
     """[rows], with NaN for no entry and `BAD` for any word."""
     texts: np.ndarray | None = None
-    """[rows], the cells that are not plain numbers, and an empty text for the others. None if all are."""
+    """[rows], each cell that is not a plain number, or else an empty text. None if all are plain."""
 
     def tag(self, name: str, rows: Ints | slice = slice(None), *, numbers_only: bool = False) -> Tag:
         """The readings in these rows, as one tag.
@@ -175,7 +174,8 @@ def parse_numeral(cell: str) -> Numeral | None:
 
 def is_number(cell: str) -> bool:
     """Whether a cell reads as a number. Nearly all are plain decimals, which need no parsing."""
-    return bool(_DECIMAL.fullmatch(cell) or parse_numeral(cell))
+    digits = cell.removeprefix("-").replace(",", ".").replace(".", "", 1)
+    return digits.isdecimal() or bool(parse_numeral(cell))
 
 
 def proved_marks(cells: Iterable[str]) -> set[str]:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from pandas.api.types import is_complex_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
 from softgauge.core.errors import UserError, nearest_names
-from softgauge.core.signals import BAD
+from softgauge.core.samples import BAD
 from softgauge.historian.limits import check_bytes, check_cells
 from softgauge.historian.table import Cells, Column, ReadContext, Table, as_cells, float_cells, trimmed
 from softgauge.historian.text import read_text

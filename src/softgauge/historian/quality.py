@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from softgauge.core.arrays import Bools
 from softgauge.core.errors import Question
 from softgauge.core.quality_codes import ALSO_TAGS, SCHEMES, code_of, is_unmistakable, scheme_of, word_is_good
-from softgauge.core.signals import Bools
 from softgauge.core.text import fold_word, listed
 from softgauge.historian.numerals import holds_numbers, holds_readings, is_number
-from softgauge.historian.table import Column, Columns, Table, named, without
+from softgauge.historian.table import Column, ColumnList, Table, named, without
 from softgauge.historian.words import (
     BAD_WORD,
     VALUE_NAMES,
@@ -55,7 +55,7 @@ def _flags(column: Column) -> list[str]:
     return [cell for cell in column.distinct if not is_blank(cell)]
 
 
-def long_quality_columns(table: Table, columns: Columns) -> list[Column]:
+def long_quality_columns(table: Table, columns: ColumnList) -> list[Column]:
     """The quality columns of a table that has one reading in each row."""
     told = table.named_by("quality_column")
     if told is None:
@@ -63,7 +63,7 @@ def long_quality_columns(table: Table, columns: Columns) -> list[Column]:
     return [column for column in columns if column in told or is_quality(column)]
 
 
-def wide_quality_columns(table: Table, columns: Columns) -> dict[Column, list[Column]]:
+def wide_quality_columns(table: Table, columns: ColumnList) -> dict[Column, list[Column]]:
     """The quality columns of a table with a column for each tag, each with the columns that it speaks for."""
     told = table.named_by("quality_column")
     candidates = {}
@@ -97,7 +97,8 @@ def wide_quality_columns(table: Table, columns: Columns) -> dict[Column, list[Co
         if told is not None:
             marks = column in told or (bool(kind) and is_quality(column))
         elif stem and not owner:
-            marks = is_quality(column) and (None if kind in ALSO_TAGS else True)
+            # It names a tag that is not here, so only its cells can tell; and `Pump Status` may be a tag.
+            marks = None if kind in ALSO_TAGS and is_quality(column) else is_quality(column)
         else:
             marks = _marks_readings(
                 column, name, owners, every_tag_has_one=1 < len(tags) == len(by_kind[kind])
@@ -134,7 +135,9 @@ def _bare_key(name: str) -> str:
     return fold_word(re.sub(r"(?i)[ ._](pv|v|val)$", "", without_value_suffix(split_unit(name)[0])))
 
 
-def _owners_by_position(column: Column, alike: Columns, tags: Columns, about_one_tag: bool) -> list[Column]:
+def _owners_by_position(
+    column: Column, alike: ColumnList, tags: ColumnList, about_one_tag: bool
+) -> list[Column]:
     """The tags that a column speaks for, going by its place. `alike` has all the columns of its kind."""
     if len(alike) == len(tags):
         return [tags[alike.index(column)]]
@@ -144,7 +147,7 @@ def _owners_by_position(column: Column, alike: Columns, tags: Columns, about_one
 
 
 def _marks_readings(
-    column: Column, name: QualityName, owners: Columns, every_tag_has_one: bool
+    column: Column, name: QualityName, owners: ColumnList, every_tag_has_one: bool
 ) -> bool | None:
     """Whether a column marks its owners' readings, or is a tag such as `Pump Status`. None if unclear."""
     kind, stem = name
@@ -178,7 +181,7 @@ def _marks_readings(
     return None if len(flags) > 1 and (stem or every_tag_has_one) else False
 
 
-def bad_readings(table: Table, owners: Mapping[Column, Columns]) -> dict[Column, Bools]:
+def bad_readings(table: Table, owners: Mapping[Column, ColumnList]) -> dict[Column, Bools]:
     """For each column that a quality column speaks for, the rows marked as not good. A blank marks nothing.
 
     Columns of one kind come from one system, so a tag that is bad throughout is judged beside the rest.

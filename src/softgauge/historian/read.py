@@ -8,10 +8,10 @@ from typing import Generic, TypeVar
 import numpy as np
 import pandas as pd
 
+from softgauge.core.arrays import Ints
+from softgauge.core.codes import is_named_state, state_number
 from softgauge.core.errors import Place, Question, UserError
-from softgauge.core.labs import LabResults
-from softgauge.core.signals import BAD, Block, Ints, Samples, find_tag, fold_tag
-from softgauge.core.states import is_named_state, state_number
+from softgauge.core.samples import BAD, Block, LabResults, Samples, find_tag, fold_tag
 from softgauge.core.text import counted, listed
 from softgauge.core.times import DAY, ORIGIN, parse_duration
 from softgauge.historian.layouts import Contents, read_contents

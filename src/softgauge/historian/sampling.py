@@ -7,16 +7,16 @@ from itertools import compress
 
 import numpy as np
 
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import Question, UserError
-from softgauge.core.labs import LabResults
-from softgauge.core.signals import Bools, Floats, Ints
+from softgauge.core.samples import LabResults
 from softgauge.core.text import fold_word, listed
 from softgauge.core.times import DAY, NO_TIME, parse_duration
 from softgauge.historian.dates import NOON, read_stamps, whole_numbers
 from softgauge.historian.days import latest_row
 from softgauge.historian.numerals import holds_numbers
 from softgauge.historian.options import Shift, parse_offset, parse_shift
-from softgauge.historian.table import Column, Columns, RowIndex, Table
+from softgauge.historian.table import Column, ColumnList, RowIndex, Table
 from softgauge.historian.time_columns import (
     TimeColumn,
     TimeColumns,
@@ -48,13 +48,15 @@ def timed_results(
     began = _on_plant_clock(table, start, rows, utc)
     sampled = _on_plant_clock(table, end, rows, utc)
     placed = (began != NO_TIME) & (sampled != NO_TIME)
-    rows, began, sampled = rows[placed], began[placed], sampled[placed]
+    spans = (sampled - began)[placed]
+    sampled = sampled[placed]
+    rows = rows[placed]
     offset = parse_offset(table.options.lab_offset or "0")
     available = np.full(len(rows), NO_TIME)
     if arrival_columns:
         available = _arrivals(table, _next_times(table, times, arrival_columns, end), rows, sampled, utc)
         available[available != NO_TIME] += offset
-    return LabResults.of(sampled + offset, values[rows], available, spans=sampled - began), rows
+    return LabResults.of(sampled + offset, values[rows], available, spans=spans), rows
 
 
 def _span(table: Table, times: TimeColumns, results: Column, wanted: Bools) -> _Span:
@@ -137,7 +139,7 @@ def _has_only_dates(time: TimeColumn) -> bool:
     return not (time.wall[time.known] % DAY).any()
 
 
-def _next_times(table: Table, times: TimeColumns, columns: Columns, since: TimeColumn) -> TimeColumn:
+def _next_times(table: Table, times: TimeColumns, columns: ColumnList, since: TimeColumn) -> TimeColumn:
     """The times in these columns. A clock time without a date is the first such time from `since` on."""
     for time in times:
         if time.dated and time.column in columns:
@@ -157,7 +159,7 @@ def _shift_span(table: Table, time: TimeColumn, wanted: Bools) -> _Span | None:
     columns = table.matching(SHIFT_NAME) or [
         column
         for column in table.columns
-        if column.is_text and shifts.keys() & map(_shift_key, column.distinct)
+        if shifts and column.is_text and shifts.keys() & map(_shift_key, column.distinct)
     ]
     if not columns and table.context.given.lab_shift:
         raise UserError("no column names the shifts of `lab_shift=`.", "Call it Shift.", place=table.place)
@@ -281,5 +283,6 @@ def _arrivals(table: Table, arrival: TimeColumn, rows: Ints, sampled: Ints, utc:
 
 def _refuse_any(table: Table, column: Column, rows: Ints, fault: str, remedy: str) -> None:
     """Refuse the first of a column's faulty `rows`, if there is one."""
-    for row in rows:
-        raise UserError(f"{column.cell(row)!r} under {column.heading!r} {fault}", remedy, place=table.at(row))
+    if len(rows):
+        cell = column.cell(rows[0])
+        raise UserError(f"{cell!r} under {column.heading!r} {fault}", remedy, place=table.at(rows[0]))

@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import Place, Question, UserError, nearest_names
-from softgauge.core.signals import Bools, Floats, Ints, match_tag
+from softgauge.core.samples import match_tag
 from softgauge.core.text import fold_word, listed
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.words import PADDING, outage_value
@@ -77,14 +78,17 @@ class Column:
 
     @property
     def is_text(self) -> bool:
+        """Whether the cells are text, and not numbers or timestamps."""
         return is_text(self.cells)
 
     @property
     def filled_count(self) -> int:
+        """The number of cells that are not blank."""
         return len(self.cells) - self.cells.null_count
 
     @property
     def filled(self) -> Bools:
+        """The cells that are not blank."""
         return self.cells.is_valid().to_numpy()
 
     @property
@@ -104,6 +108,7 @@ class Column:
 
     @property
     def distinct_count(self) -> int:
+        """The length of `distinct`, without the cost of listing it."""
         return len(self._encoded.dictionary)
 
     @property
@@ -137,7 +142,7 @@ class Column:
         return replace(self, cells=self.cells.filter(pa.array(rows)))
 
 
-Columns: TypeAlias = Sequence[Column]
+ColumnList: TypeAlias = Sequence[Column]
 
 
 @dataclass(frozen=True)
@@ -147,7 +152,7 @@ class Table:
     place: str
     """The source, as messages name it."""
     context: ReadContext
-    columns: Columns
+    columns: ColumnList
     lines: Ints
     """[rows], each row's number in the source."""
     line_word: str = "row"
@@ -178,10 +183,12 @@ class Table:
 
     @property
     def options(self) -> ReadOptions:
+        """The given options, with the hints where they are silent."""
         return self.context.options
 
     @property
     def has_names(self) -> bool:
+        """Whether the source has a header."""
         return any(column.name for column in self.columns)
 
     def note(self, sentence: str) -> None:
@@ -252,7 +259,7 @@ class Table:
         sheets = None if self.sheets is None else self.sheets[rows]
         return replace(self, columns=columns, lines=self.lines[rows], sheets=sheets, buffer=None)
 
-    def same_columns(self, columns: Columns) -> list[Column]:
+    def same_columns(self, columns: ColumnList) -> list[Column]:
         """This table's version of columns of the table that it was kept from."""
         return [self.columns[column.index] for column in columns]
 
@@ -268,18 +275,18 @@ def make_columns(cells: Iterable[Cells], names: Iterable[str]) -> list[Column]:
     return [*map(Column, cells, names, itertools.count())]
 
 
-def named(columns: Columns, names: Set[str]) -> list[Column]:
+def named(columns: ColumnList, names: Set[str]) -> list[Column]:
     """Those of the columns whose key is one of these names."""
     return [column for column in columns if column.key in names]
 
 
-def without(columns: Columns, others: Iterable[Column]) -> list[Column]:
+def without(columns: ColumnList, others: Iterable[Column]) -> list[Column]:
     """The columns that are not among the others."""
     excluded = set(others)
     return [column for column in columns if column not in excluded]
 
 
-def quoted(columns: Columns) -> str:
+def quoted(columns: ColumnList) -> str:
     """The columns' headings, for a message."""
     return listed([repr(column.heading) for column in columns])
 

@@ -1,7 +1,7 @@
 """A text file as a table. It is read a block of lines at a time, so its text is never in memory as a whole.
 
 Arrow reads a block whose rows are all of one length. Any other block goes through the `csv` module, which
-takes ten times as long but can say what is wrong with each line.
+is much slower but can say what is wrong with each line.
 """
 
 import contextlib
@@ -19,8 +19,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from softgauge.core.arrays import Floats, Ints
 from softgauge.core.errors import Place, Question, UserError
-from softgauge.core.signals import Floats, Ints
 from softgauge.core.text import counted
 from softgauge.historian.header import HEAD_ROWS, Header, find_header, is_value
 from softgauge.historian.limits import MAX_LINE_CHARS, check_cells

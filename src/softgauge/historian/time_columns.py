@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import Question, UserError
-from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.text import counted, fold_word
 from softgauge.core.times import DAY, HOUR, NO_TIME, ORIGIN, SECOND
 from softgauge.historian.dates import (
@@ -26,7 +26,7 @@ from softgauge.historian.dates import (
 )
 from softgauge.historian.days import calendar_days, settle_day_order
 from softgauge.historian.numerals import holds_numbers, read_numbers
-from softgauge.historian.table import Column, Columns, Table, any_of, quoted, without
+from softgauge.historian.table import Column, ColumnList, Table, any_of, quoted, without
 from softgauge.historian.words import (
     HAS_TOTAL,
     is_event_time_name,
@@ -63,7 +63,7 @@ _MOST_UNTIMED = 0.01
 class TimeColumn:
     """A time for each row of a table, read from one column or several."""
 
-    columns: Columns
+    columns: ColumnList
     """The columns that it was read from, with the dates first."""
     wall: Ints
     """[rows], ns since 1970 on the clock as written, with `NO_TIME` for a row without a time."""
@@ -160,7 +160,7 @@ def finite_numbers(table: Table, column: Column) -> Floats:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def timed_rows(table: Table, time: TimeColumn, readings: Columns, wanted: Bools | bool = True) -> Bools:
+def timed_rows(table: Table, time: TimeColumn, readings: ColumnList, wanted: Bools | bool = True) -> Bools:
     """The `wanted` rows that have a time. Footers are left out, but many untimed readings are an error."""
     timed = time.known & wanted
     if time.known.all():
@@ -186,7 +186,7 @@ def timed_rows(table: Table, time: TimeColumn, readings: Columns, wanted: Bools 
     return timed
 
 
-def _check_no_dates(table: Table, columns: Columns, has_times: bool) -> None:
+def _check_no_dates(table: Table, columns: ColumnList, has_times: bool) -> None:
     """Before data counts as undated, stop at a column or a header row that seems to give its dates."""
     for column in columns:
         cells = column.sample()
@@ -236,12 +236,14 @@ def _holds_times(column: Column, is_chosen: bool = False) -> bool:
 
 
 def _may_be_numeric_time(column: Column, has_dates: bool) -> bool:
+    """Going by its name and place. Beside written dates, only a name such as `Time` will do."""
     if _is_clock_name(column.name) or column.key in _MILLISECOND_NAMES:
         return True
     return not has_dates and (column.index == 0 or _hints_at_time(column.name))
 
 
 def _hints_at_time(name: str) -> bool:
+    """True for names such as `Log date` and `created_at`."""
     return mentions_time(name) or split_words(name)[-1:] == ["at"]
 
 
@@ -257,7 +259,7 @@ def _numeric_dates(column: Column, values: Floats, is_chosen: bool) -> Stamps | 
     # Under any other name it could be a flow or a totaliser, so it must also move like a clock.
     steps = np.diff(stamps.nanoseconds()[~np.isnan(values)])
     steps = steps[steps != 0]
-    if not len(steps) or 0.1 < np.mean(steps > 0) < 0.9:
+    if not len(steps) or 0.1 < np.mean(steps > 0) < 0.9:  # It goes both ways.
         return None
     is_regular = len(steps) > 2 and np.mean(steps == np.median(steps)) > 0.5
     return stamps if is_regular or len(column.name) < 2 or _hints_at_time(column.name) else None
@@ -302,8 +304,8 @@ def _with_clock(
     """A column of dates, with any milliseconds and the nearest of the `clocks`, which it uses up."""
     columns = [column]
     if clocks and not (stamps.clock_ns > 0).any():
-        # Of two neighbours, the one on the right is nearer.
-        nearest = min(clocks, key=lambda other: abs(other.index - column.index - 0.1))
+        # Of two neighbours, the one on the right wins.
+        nearest = min(clocks, key=lambda other: (abs(other.index - column.index), -other.index))
         if abs(nearest.index - column.index) == 1 or is_only_date:
             columns.append(nearest)
             clock = clocks.pop(nearest)
@@ -343,7 +345,7 @@ def numeric_clock_ns(values: Floats) -> Floats:
     """Clock times from fractions of a day, hours, or numbers such as 6.30, 0630 or 063000. Otherwise NaN."""
     values = np.where(values >= 0, values, np.nan)
     largest = np.fmax.reduce(values, initial=np.nan)
-    if not largest <= 240_000:
+    if np.isnan(largest) or largest > 240_000:
         return values * np.nan
     is_serial = np.nanmin(values) > 2400 and (values % 1 > 0).any()
     if largest <= 1 or is_serial:

@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from softgauge.core.codes import NO_STATE, SWITCH_WORDS
 from softgauge.core.errors import UserError
 from softgauge.core.quality_codes import SCHEMES
-from softgauge.core.signals import BAD, fold_tag, same_unit
-from softgauge.core.states import NO_STATE, SWITCH_WORDS
+from softgauge.core.samples import BAD, fold_tag, same_unit
 from softgauge.core.text import fold_word, plain_text
 
 PADDING = " \t\r\n\0\x1a\xa0\u200b\u202f\u3000\ufeff"

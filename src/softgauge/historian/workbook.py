@@ -16,7 +16,7 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from softgauge.core.errors import Place, Question, UserError, nearest_names
-from softgauge.core.signals import fold_tag
+from softgauge.core.samples import fold_tag
 from softgauge.core.text import listed
 from softgauge.core.times import DAY
 from softgauge.historian.header import HEAD_ROWS, Header, find_header

@@ -19,10 +19,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
+from softgauge.core.arrays import Bools, Floats
+from softgauge.core.codes import state_number
 from softgauge.core.errors import UserError
-from softgauge.core.files import replacing
-from softgauge.core.signals import BAD, Bools, Floats, Samples
-from softgauge.core.states import state_number
+from softgauge.core.samples import BAD, Samples
+from softgauge.core.storage import atomic_writer
 from softgauge.core.times import SECOND, offset_text, time_column
 from softgauge.historian.words import FORMULA, escape_formula
 
@@ -87,8 +88,12 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     check_table_name(path)
     write = _write_parquet if path.suffix.lower() in _PARQUET_SUFFIXES else _write_csv
-    with replacing(path) as file:
+    with atomic_writer(path) as file:
         write(frame, file)
+
+
+def _has_bad_readings(series: pd.Series) -> bool:
+    return series.dtype == np.float64 and bool(is_bad_nan(series.to_numpy()).any())
 
 
 def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
@@ -96,7 +101,7 @@ def _write_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
 
     table = pa.Table.from_pandas(frame, preserve_index=False)
     for index, (_, series) in enumerate(frame.items()):
-        if series.dtype == np.float64:  # Arrow has made every NaN null, which loses its payload.
+        if _has_bad_readings(series):  # Arrow has made every NaN null, which loses its payload.
             values = series.to_numpy()
             kept = pa.array(values, mask=np.isnan(values) & ~is_bad_nan(values))
             table = table.set_column(index, table.field(index), kept)
@@ -127,7 +132,7 @@ def _csv_column(series: pd.Series) -> pa.Array:
     """A column as Arrow is to write it. Words are `large_string`, and times are `string`."""
     if is_datetime64_any_dtype(series):
         return _time_text(pd.DatetimeIndex(series))
-    if series.dtype == np.float64:
+    if _has_bad_readings(series):
         series = series.mask(is_bad_nan(series.to_numpy()), _BAD_PLACEHOLDER)
     if is_numeric_dtype(series):
         return pa.array(series, from_pandas=True)

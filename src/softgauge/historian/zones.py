@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import Question, UserError
-from softgauge.core.signals import Bools, Floats, Ints
 from softgauge.core.text import counted
 from softgauge.core.times import DAY, NO_TIME, SECOND
 from softgauge.historian.dates import (
@@ -24,7 +24,7 @@ from softgauge.historian.dates import (
     read_stamps,
     whole_numbers,
 )
-from softgauge.historian.table import Column, Columns, Table, text_cells
+from softgauge.historian.table import Column, ColumnList, Table, text_cells
 
 _UTC = re.compile(rf"(?:UTC|GMT|Utc|(?<![a-z])utc)(?![a-z]) ?(?:{OFFSET})?")
 """`UTC` or `GMT+2`, also in a name such as `TimeUtc`."""
@@ -40,7 +40,7 @@ def zone_columns(table: Table) -> list[Column]:
     ]
 
 
-def row_offsets_s(table: Table, columns: Columns, stamps: Stamps) -> Floats:
+def row_offsets_s(table: Table, columns: ColumnList, stamps: Stamps) -> Floats:
     """[rows], the offsets from UTC of the times that were read from these columns, or NaN for a local time.
 
     An offset in a cell counts first, then a zone in a column of its own, in the cell, and in the heading.
@@ -75,7 +75,7 @@ def _zone_offset_s(table: Table, column: Column, name: str) -> float:
         return seasons.get(name, np.nan)
     offsets = meanings.intersection(seasons.values()) or meanings
     if len(offsets) == 1:
-        return min(offsets)
+        return next(iter(offsets))
     raise Question(
         f"the times under {column.heading!r} are in {name}, which "
         f"{'stands for several zones' if meanings else 'is not a known zone'}.",
