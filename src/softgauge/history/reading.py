@@ -156,12 +156,6 @@ class History:
         clause = "labs WHERE sampled <= ? ORDER BY sampled DESC, id DESC LIMIT ?"
         return self._records(LabRecord, clause, until + SAME_TIME_NS, count)
 
-    def compared_labs(self, after: int, count: int) -> list[LabRecord]:
-        """The latest results that were compared with an estimate, rejected ones included, newest first."""
-        clause = """labs WHERE estimate NOTNULL AND status != 'withdrawn' AND sampled > ?
-                    ORDER BY sampled DESC LIMIT ?"""
-        return self._records(LabRecord, clause, after, count)
-
     def ever_entered(self, time: int, value: float, span: int) -> bool:
         """Whether that sample has had a result, even if it has since been moved or withdrawn."""
         query = (

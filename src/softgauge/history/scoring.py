@@ -47,9 +47,7 @@ def clock_of(history: History, sensor: Sensor) -> Clock:
 
 def latest_track_record(sensor: Sensor, history: History) -> TrackRecord:
     """The track record on the latest results since the last swap."""
-    since = _last_swap(history)
-    labs = _standing(history, _LATEST_RESULTS, NEVER)
-    return track_record(sensor, history, [lab for lab in labs if lab.sampled > since])
+    return track_record(sensor, history, _standing(history, _LATEST_RESULTS, after=_last_swap(history)))
 
 
 def track_record(sensor: Sensor, history: History, labs: Sequence[LabRecord]) -> TrackRecord:
@@ -74,7 +72,7 @@ def track_record(sensor: Sensor, history: History, labs: Sequence[LabRecord]) ->
     estimate, lower, upper, uncorrected = np.array(rows).T
     tested = sensor.cleaner.grid.on_rows(results_of(scored, sensor.unit))
     # The simple rivals, such as the last result held, start from the results before those that are scored.
-    earlier = _standing(history, 2 * WARM_UP_RESULTS, scored[0].sampled)
+    earlier = _standing(history, 2 * WARM_UP_RESULTS, before=scored[0].sampled)
     test = score_sensor(
         sensor, tested, {SENSOR: uncorrected, WITH_LAB: estimate}, results_of(earlier + scored)
     )
@@ -87,7 +85,7 @@ def drift_of(sensor: Sensor, history: History, now: int) -> Drift | None:
     """Test the applied results for drift, since the last swap, maintenance or acknowledgement up to `now`."""
     restarts = history.changes("swap", "maintenance", "acknowledgement")
     since = max((event.time for event in restarts if event.time <= now), default=LONG_AGO)
-    applied = [lab for lab in history.compared_labs(since, _LATEST_RESULTS)[::-1] if lab.status == "applied"]
+    applied = [lab for lab in _standing(history, _LATEST_RESULTS, after=since) if lab.status == "applied"]
     pairs = list(_with_estimates(sensor, history, applied))
     results = results_of([lab for lab, _, _ in pairs])
     uncorrected = np.array([row[-1] for _, _, row in pairs])
@@ -122,10 +120,10 @@ def _last_swap(history: History) -> int:
     return max((event.time for event in history.changes("swap")), default=LONG_AGO)
 
 
-def _standing(history: History, count: int, before: int) -> list[LabRecord]:
-    """Those of the latest `count` results that were not withdrawn, in order of sampling."""
+def _standing(history: History, count: int, after: int = LONG_AGO, before: int = NEVER) -> list[LabRecord]:
+    """Of the last `count` results between those times, the ones not withdrawn, in order of sampling."""
     labs = reversed(history.latest_labs(count, before))
-    return [lab for lab in labs if lab.status != "withdrawn" and lab.sampled < before]
+    return [lab for lab in labs if lab.status != "withdrawn" and after < lab.sampled < before]
 
 
 latest_record = latest_track_record  # RENAMED

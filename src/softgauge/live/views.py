@@ -124,8 +124,8 @@ def stored_event(event: Event, clock: TimeBase) -> StoredEvent:
 def stored_labs(served: ServedSensor, labs: Sequence[LabRecord]) -> list[StoredLab]:
     """Lab results as they are answered."""
     history = served.history
-    doubted = served.state.doubted
     with served.lock:
+        doubted = served.state.doubted
         return [
             StoredLab(
                 **lab._asdict() | {"span": format_duration(lab.span), "status": status},

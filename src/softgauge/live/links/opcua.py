@@ -265,7 +265,7 @@ class OpcUaLink(Link):
         elif index < len(namespaces):
             uri = self.memory.setdefault(memory_key, namespaces[index])
             if uri == namespaces[index]:
-                return given
+                return NodeId(given.Identifier, index)
             raise Unsafe(
                 f"On the server, ns={index} was {uri} and is now {namespaces[index]}, so nothing is read "
                 "or written.",

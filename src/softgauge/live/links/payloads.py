@@ -96,8 +96,10 @@ class Payload:
         stamp = part.stamp or stamp
         # Each way on is a field's name, its content, and the rest of the path.
         ways = [(key(name), content[name], rest) for name, rest in _splits(path) if name in content]
-        implied = _WRAPPER_FIELDS if path else [part.value_field or ""]
-        ways += [(name, part.fields[name], path) for name in implied if name and name in part.fields]
+        if path:
+            ways += [(name, part.fields[name], path) for name in _WRAPPER_FIELDS if name in part.fields]
+        elif part.value_field:
+            ways = [(part.value_field, part.fields[part.value_field], "")]
         for name, inner, rest in ways:
             tag_value = self._find(inner, rest, stamp)
             if tag_value:
