@@ -43,6 +43,8 @@ ROUTES = {"": "list", "/s0": "status", "/s0/trend": "trend", "/s0/labs": "labs",
 
 @dataclass(frozen=True)
 class Plant:
+    """A simulated plant, `pump` or `circuit`, with its service's configuration."""
+
     name: str
 
     @cached_property
@@ -118,6 +120,8 @@ def plant_server(folder, url, plant, names):
 
 @dataclass(frozen=True)
 class Service:
+    """A running `softgauge serve`."""
+
     process: psutil.Process
     client: httpx.Client
 
@@ -134,7 +138,7 @@ class Service:
 
     def metric(self, name):
         lines = self.get("/metrics").text.splitlines()
-        return sum(float(each.split()[-1]) for each in lines if each.startswith(f"softgauge_{name}"))
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"softgauge_{name}"))
 
     def post(self, plant, start_s, rows, result=False):
         """These rows, and perhaps a lab result from the first of them."""
@@ -152,6 +156,8 @@ class Service:
 
 @dataclass(frozen=True)
 class Version:
+    """An installed version of softgauge."""
+
     python: Path
     kept: Path
     """Where its fitted sensor is."""
@@ -174,7 +180,7 @@ class Version:
             assert self.kept.exists(), (folder / "log.txt").read_text()
         shutil.copytree(self.kept, folder / "s0")
         blend = json.loads((self.kept / "sensor.json").read_bytes())["sensor"]["blend"]
-        print(f"{self.python}: {', '.join(each['name'] for each in blend['members'])}.")
+        print(f"{self.python}: {', '.join(member['name'] for member in blend['members'])}.")
 
     @contextmanager
     def serving(self, folder, names, configuration):
@@ -193,11 +199,11 @@ class Version:
 
 def mean_ms(services, request, rows):
     """Each one's CPU time for a request. They take turns, so that other work slows all alike."""
-    started = np.array([each.cpu_ms for each in services])
+    started = np.array([service.cpu_ms for service in services])
     for row in rows:
-        for each in services:
-            request(each, row)
-    return ([each.cpu_ms for each in services] - started) / len(rows)
+        for service in services:
+            request(service, row)
+    return ([service.cpu_ms for service in services] - started) / len(rows)
 
 
 def fill_and_ask(folders, plant):
@@ -216,8 +222,8 @@ def fill_and_ask(folders, plant):
     with ExitStack() as stack:
         configuration = plant.configuration(["s0"])
         services = [
-            stack.enter_context(each.serving(folder, ["s0"], configuration))
-            for each, folder in folders.items()
+            stack.enter_context(version.serving(folder, ["s0"], configuration))
+            for version, folder in folders.items()
         ]
         for service in services:
             for row in range(0, rows[0], ROWS_A_RESULT):
@@ -244,12 +250,14 @@ def scanned(folders, plant, names, url, scans):
         marks = []
         for wait in 3, scans:
             time.sleep(wait * SCAN_S - (time.time() + 1) % SCAN_S)
-            marks.append(np.array([each.cpu_ms for each in services]))
-        for each in services:
-            assert each.get("/health").json() == {"status": "ok"}, "Something is unread or unwritten."
-            assert not each.metric("scan_overruns_total"), "A scan overran."
-            assert all(sensor["estimate"] is not None for sensor in each.get("/sensors").json())
-        return np.array([starts_ms, (marks[1] - marks[0]) / scans, [each.megabytes for each in services]])
+            marks.append(np.array([service.cpu_ms for service in services]))
+        for service in services:
+            assert service.get("/health").json() == {"status": "ok"}, "Something is unread or unwritten."
+            assert not service.metric("scan_overruns_total"), "A scan overran."
+            assert all(sensor["estimate"] is not None for sensor in service.get("/sensors").json())
+        return np.array(
+            [starts_ms, (marks[1] - marks[0]) / scans, [service.megabytes for service in services]]
+        )
 
 
 def load(place, folders, plant, count, scans):

@@ -26,6 +26,7 @@ FAULTY = {
 
 
 def shifts(made: "softgauge.Prediction", truth: pd.Series) -> pd.DataFrame:
+    """Each whole shift's total, with the true tonnes of the rows that it counted."""
     counted = truth[made.estimates["time"][made.estimates["dry_tph"].notna()]] / 60
     totals = made.totals.query("kind == 'shift'")[1:-1].dropna(subset="tonnes")
     start, end = (pd.to_datetime(totals[name]) for name in ("start", "end"))
@@ -36,16 +37,16 @@ def shifts(made: "softgauge.Prediction", truth: pd.Series) -> pd.DataFrame:
 
 
 def cases(seed: int, folder: Path | None) -> Iterator[pd.DataFrame]:
-    plant, truth = (
-        station(seed, running=RUNNING),
-        simulate_station(60, seed).truth.set_index("time")["dry_tph"],
-    )
+    """The scored shifts of each case: healthy, and then with each fault."""
+    plant = station(seed, running=RUNNING)
+    truth = simulate_station(60, seed).truth.set_index("time")["dry_tph"]
     sensor = kept_sensor(plant, folder and folder / f"station-{seed}")
     tags = plant.tags[plant.cut :].reset_index(drop=True).assign(meter=lambda tags: tags["flow_rate"])
     for case, lab in {"healthy": None, "healthy, with lab results": plant.lab}.items():
         made = softgauge.predict(sensor, tags, lab=lab, lab_delay=plant.lab_delay, flow="flow_rate", **SLURRY)
         yield shifts(made, truth).assign(case=case, fault="")
-    starts, whole = tags.index[tags["time"].dt.strftime("%H:%M") == "08:00"][1::2], tags.ffill()
+    starts = tags.index[tags["time"].dt.strftime("%H:%M") == "08:00"][1::2]
+    whole = tags.ffill()
     for case, (flow, faulty) in FAULTY.items():
         for name, fault in ONE_TAG.items():
             changed = tags.copy()
@@ -63,7 +64,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, action="append")
     parser.add_argument("--sensors", type=Path, help="as in faults.py")
     arguments = parser.parse_args()
-    table = pd.concat(each for seed in arguments.seed or [1] for each in cases(seed, arguments.sensors))
+    table = pd.concat(case for seed in arguments.seed or [1] for case in cases(seed, arguments.sensors))
     table = table.assign(
         held=100 * table["true"].between(table["lower"], table["upper"]),
         half_width=50 * (table["upper"] - table["lower"]) / table["true"],

@@ -152,7 +152,7 @@ def test_the_same_swap_asked_for_twice_at_once_is_done_once(folder, other_sensor
     other_sensor.save(folder / "live" / "challenger")
     with serving(folder) as client, ThreadPoolExecutor(4) as pool:
         ok(client.post(SAMPLES, json=samples(plant[:50])))
-        asked = {"to": "challenger", "id": client.served.setup.state.challenger_id}
+        asked = {"to": "challenger", "id": client.served.setup.state_folder.challenger_id}
         answers = pool.map(lambda _: ok(client.post(SWAP, json=asked))["id"], range(4))
         assert list(answers) == [asked["id"]] * 4
         assert len(ok(client.get(STATUS))["events"]) == 1

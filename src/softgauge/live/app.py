@@ -305,7 +305,7 @@ def download_review(served: Served, last: Annotated[str, Query(max_length=40)] =
     )
     from softgauge.report.review import review_html
 
-    review = review_of(served.setup.state, served.name, parse_duration(last))
+    review = review_of(served.setup.state_folder, served.name, parse_duration(last))
     return HTMLResponse(review_html(review), headers=_attachment("review.html"))
 
 
@@ -322,7 +322,7 @@ def compare_candidate(served: Served, to: Replacement) -> dict[str, Any]:
 
     stored = versions.candidate(served, to)
     sensor = stored.unpack(Sensor)
-    compared = comparison(served.setup.state, stored, _CANDIDATE_NAMES[to])
+    compared = comparison(served.setup.state_folder, stored, _CANDIDATE_NAMES[to])
     return {"id": stored.id, "recipe": sensor.recipe, "verdict": sensor.verdict.text, "comparison": compared}
 
 

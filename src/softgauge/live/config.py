@@ -128,7 +128,7 @@ class Setup:
 
     name: str
     sensor_folder: Path
-    state: StateFolder
+    state_folder: StateFolder
     config: Config
     pace: Pace
 

@@ -65,6 +65,7 @@ class Scanner:
         ]
         self.scans = 0
         self.overruns = 0
+        """The number of scans that outlasted the period."""
         self.last_scan_s = 0.0
         self._logged_quality = dict.fromkeys(sensors, "bad")
         self._publishing: asyncio.Task[None] | None = None

@@ -86,7 +86,7 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
         scanner = Scanner(config, sensors, link, setups[0].pace)
         app = make_app(scanner, tokens)
         stack.callback(app.state.retrainer.stop)
-        http = _with_certificate(config.http, [setup.state.path for setup in setups])
+        http = _with_certificate(config.http, [setup.state_folder.path for setup in setups])
         server = _server(app, http)
         stack.enter_context(threadpool_limits(1))
 
@@ -94,7 +94,7 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
         url = f"{'https' if http.certificate else 'http'}://{host}:{listener.getsockname()[1]}/"
         for served in sensors:
             with suppress(UserError):  # A full disk must not keep the sensors from serving.
-                Presence.of_this_process(url, config.writes).leave_in(served.setup.state.path)
+                Presence.of_this_process(url, config.writes).leave_in(served.setup.state_folder.path)
             if served.sensor.verdict.grade != "skill":
                 served.log.warning(f"This sensor has no proven skill. {served.sensor.verdict.text}")
         if http.certificate:
@@ -129,8 +129,10 @@ def _with_certificate(http: Http, folders: Sequence[Path]) -> Http:
 
     Where the user gave none, one is made for the host, and kept in one of the histories' `folders`.
     """
-    wanted = http.certificate or not is_loopback(http.host) if http.tls is None else http.tls
-    if not wanted:
+    encrypted = http.tls
+    if encrypted is None:
+        encrypted = bool(http.certificate) or not is_loopback(http.host)
+    if not encrypted:
         return Http(host=http.host)
     if http.certificate:
         return http
@@ -258,8 +260,8 @@ async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> No
     scanned = [(setup, sensor) for setup, sensor in sensors if setup.link]
     link.scan_s = scan_period(config, (sensor for _, sensor in scanned)) / SECOND
     for setup, _ in scanned:
-        if (setup.state.path / FILE).exists():
-            with setup.state.reading() as history:
+        if (setup.state_folder.path / FILE).exists():
+            with setup.state_folder.reading() as history:
                 link.memory |= history.fact("link", {})
     values, read_s = await link.first_values(len(config.reads))
 

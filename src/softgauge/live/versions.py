@@ -39,8 +39,8 @@ log = logging.getLogger(__name__)
 def in_service(setup: Setup) -> Iterator[ServedSensor]:
     """Lock the sensor's history, resume it, and at the end save it."""
     in_folder = read_stored(setup.sensor_folder)
-    with locked(setup.state.path, "service", "state"):
-        recorder = Recorder(setup.state.path, setup.name)
+    with locked(setup.state_folder.path, "service", "state"):
+        recorder = Recorder(setup.state_folder.path, setup.name)
         with closing(recorder.database):
             served = _resume(setup, recorder, in_folder)
             del in_folder  # This frame lasts as long as the service.
@@ -55,15 +55,15 @@ def _resume(setup: Setup, recorder: Recorder, in_folder: StoredSensor) -> Served
     history = recorder.history
     active = history.fact("active", in_folder.id)
     refitted = in_folder.id not in (history.fact("folder"), active)
-    stored = in_folder if active == in_folder.id else setup.state.read_copy(active)
+    stored = in_folder if active == in_folder.id else setup.state_folder.read_copy(active)
     sensor = stored.unpack(Sensor)
 
     clock = setup.time_base(sensor if stored is in_folder else in_folder.unpack(Sensor), history.fact("utc"))
     zone_is_new = clock.zone and history.fact("utc") is False
     if zone_is_new and history.sample_time() > LONG_AGO:
         raise UserError(
-            f"The history in {setup.state.path} has times without a zone, which cannot be mixed with times "
-            f"in {clock.zone}.",
+            f"The history in {setup.state_folder.path} has times without a zone, which cannot be mixed with "
+            f"times in {clock.zone}.",
             "Use another `state=`.",
             "Or leave out `.timezone=`.",
         )
@@ -71,7 +71,7 @@ def _resume(setup: Setup, recorder: Recorder, in_folder: StoredSensor) -> Served
         setup.check_can_feed(sensor)
         recorder.add_facts(folder=in_folder.id)
     estimator = Estimator.of(setup, active, clock.adopt(sensor), history.fact("tags", ()))
-    setup.state.keep_copy(stored)
+    setup.state_folder.keep_copy(stored)
     if zone_is_new:  # There are only entries so far, and they keep the time of day that was typed.
         latest = max((event.time for event in history.events_since(LONG_AGO)), default=0)
         offset = offset_of(clock.text(latest))
@@ -95,7 +95,7 @@ def _resume(setup: Setup, recorder: Recorder, in_folder: StoredSensor) -> Served
 
 def candidate(served: ServedSensor, to: Replacement, wanted: str | None = None) -> StoredSensor:
     """The sensor that a swap would put in. If an id is `wanted`, any other is refused."""
-    folder = served.setup.state
+    folder = served.setup.state_folder
     if to == "folder":
         stored = read_stored(served.setup.sensor_folder)
     elif to == "challenger":
@@ -134,9 +134,9 @@ def swap(served: ServedSensor, to: Replacement, wanted: str | None, reason: str,
         sensor = stored.unpack(Sensor)
         _check_same_quantity(setup, old.sensor, sensor)
         setup.check_can_feed(sensor)
-        setup.state.keep_copy(stored)
+        setup.state_folder.keep_copy(stored)
         new = Estimator.of(setup, stored.id, served.clock.adopt(sensor), old.tags)
-        with setup.state.reading() as history:
+        with setup.state_folder.reading() as history:
             state, _ = new.replay(history, None)
 
         note = f"Sensor {new.id} ({to}) replaced {old.id}. {reason}".strip()
@@ -162,7 +162,7 @@ def _check_same_quantity(setup: Setup, old: Sensor, new: Sensor) -> None:
     for was, now in (old.target, new.target), (old.unit, new.unit):
         if was and now and fold_tag(was) != fold_tag(now):
             raise Conflict(
-                f"The history in {setup.state.path} is of {was!r}, but the new sensor gives {now!r}.",
+                f"The history in {setup.state_folder.path} is of {was!r}, but the new sensor gives {now!r}.",
                 "Serve it under another name.",
                 "Or use another `state=`.",
             )
@@ -197,8 +197,8 @@ class Retrainer:
         setup = served.setup
         command = [sys.executable, "-P", "-m", "softgauge", "retrain", "--workers", "1"]
         command.append(str(setup.sensor_folder.absolute()))
-        if setup.state != StateFolder.of(setup.sensor_folder, None):
-            command += ["--state", str(setup.state.path.parent.absolute())]
+        if setup.state_folder != StateFolder.of(setup.sensor_folder, None):
+            command += ["--state", str(setup.state_folder.path.parent.absolute())]
         running = {"state": "running", "message": ""}
         with self._lock:
             for name, run in self._runs.items():

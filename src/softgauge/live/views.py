@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from softgauge.clean.cleaner import Flag
 from softgauge.core.times import DAY, LONG_AGO, SECOND, format_duration
 from softgauge.core.verdict import Verdict
-from softgauge.historian.tables.words import not_formula
+from softgauge.historian.words import escape_formula
 from softgauge.history.reading import History
 from softgauge.history.schema import SAME_TIME_NS, EstimateRow, Event, LabRecord
 from softgauge.history.scoring import latest_track_record, totals_of
@@ -188,7 +188,7 @@ def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
             "in_service": {"grade": verdict.grade, "verdict": verdict.text, "next_step": verdict.next_step},
             "previous": history.fact("previous"),
             "rolled_back": history.fact("rolled_back", False),
-            "challenger": served.setup.state.challenger_id not in (None, served.estimator.id),
+            "challenger": served.setup.state_folder.challenger_id not in (None, served.estimator.id),
             "level": sensor.learner.intervals.level,
             "typical": sensor.profile.typical,
             "period_s": sensor.period / SECOND,
@@ -270,7 +270,7 @@ def trend(served: ServedSensor, span: int) -> dict[str, Any]:
     start = end - span
     period = served.sensor.period
     step = period * max(1, span // _TREND_POINTS // period)
-    with served.setup.state.reading() as history:
+    with served.setup.state_folder.reading() as history:
         first = next((row.time for row in history.rows(LONG_AGO, end, 1)), end)
         return {
             "start": start // _MILLISECOND,
@@ -302,13 +302,13 @@ def estimates_csv(served: ServedSensor, after: int, until: int) -> Iterator[str]
     columns = [name for name in EstimateRow._fields if name != "dry_tph" or served.settings.tonnage]
     yield "\ufeff" + ",".join(columns) + "\r\n"  # Without the byte order mark, Excel misreads tag names.
     while True:
-        with served.setup.state.reading() as history:
+        with served.setup.state_folder.reading() as history:
             rows = history.rows(after, until, _CSV_CHUNK_ROWS)
         if not rows:
             return
         text = io.StringIO()
         csv.DictWriter(text, columns, extrasaction="ignore").writerows(
-            row._asdict() | {"time": served.clock.text(row.time), "reason": not_formula(row.reason)}
+            row._asdict() | {"time": served.clock.text(row.time), "reason": escape_formula(row.reason)}
             for row in rows
         )
         yield text.getvalue()

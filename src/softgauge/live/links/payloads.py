@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from softgauge.core.quality_codes import ALSO_TAGS, code_of, marks_bad
-from softgauge.core.text import key
+from softgauge.core.text import fold_word
 
 _MOST_JSON_BYTES = 1_000_000
 _MOST_TEXT_BYTES = 100
@@ -41,7 +41,7 @@ class _JsonObject:
     """An object in a message, with what it says about all that it holds."""
 
     def __init__(self, content: dict[str, Any], good: Collection[str]) -> None:
-        self.fields = {key(name): value for name, value in content.items()}
+        self.fields = {fold_word(name): value for name, value in content.items()}
         self.value_field = next((name for name in _VALUE_FIELDS if name in self.fields), None)
         # Away from a value, `t` may be a temperature.
         stamps = (self.fields.get(name) for name in _STAMP_FIELDS if self.value_field or name != "t")
@@ -95,7 +95,7 @@ class Payload:
         part: _JsonObject = self._index(content)
         stamp = part.stamp or stamp
         # Each way on is a field's name, its content, and the rest of the path.
-        ways = [(key(name), content[name], rest) for name, rest in _splits(path) if name in content]
+        ways = [(fold_word(name), content[name], rest) for name, rest in _splits(path) if name in content]
         if path:
             ways += [(name, part.fields[name], path) for name in _WRAPPER_FIELDS if name in part.fields]
         elif part.value_field:
@@ -123,7 +123,7 @@ def _by_name(items: list[Any]) -> tuple[dict[str, Any], list[Any]]:
     unnamed = []
     for item in items:
         if isinstance(item, dict):
-            names = [str(value) for field, value in item.items() if key(field) in _NAME_FIELDS]
+            names = [str(value) for field, value in item.items() if fold_word(field) in _NAME_FIELDS]
             named |= dict.fromkeys(names, item)
             if not names:
                 unnamed.append(item)
@@ -142,7 +142,7 @@ def _is_listed(status: object, listed: Collection[str]) -> bool:
         return any(_is_listed(part, listed) for part in status.values())
     if code_of(status) is not None:
         return code_of(status) in map(code_of, listed)
-    return key(str(status)) in map(key, listed)
+    return fold_word(str(status)) in map(fold_word, listed)
 
 
 def parse_stamp(stamp: Any) -> dt.datetime | None:
