@@ -109,6 +109,12 @@ def test_one_wild_value_spoils_none_after_it():
     np.testing.assert_allclose(read[11:], values[11:], atol=1e-4)
 
 
+def test_a_slip_among_few_results_costs_the_others_no_figures():
+    values = np.array([31.25, 999_999, 30.5, 32.75, 29.0])
+    chart = Chart("", [Lane("", [Series("dots", "", "ink", np.arange(5), values)])])
+    np.testing.assert_array_equal(named(*charts_in(draw(chart, "")), "")["y"], values)
+
+
 def test_a_lost_tag_is_no_stop_whatever_its_name(awkward):
     rows = awkward.assessment.estimates
     lost = replace(rows, estimate=np.nan * rows.estimate, reason=np.full(len(rows), "missing: pump stopped"))

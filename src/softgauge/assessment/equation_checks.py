@@ -14,6 +14,7 @@ from softgauge.core.times import HOUR, NEVER, format_duration, values_at
 from softgauge.exporting.calls import recorded_calls
 from softgauge.exporting.equation import equation_of, whole_equation
 from softgauge.exporting.function_block import FunctionBlock
+from softgauge.fitting import SAMPLE_SIZE
 from softgauge.fitting.method import Resources
 from softgauge.fitting.methods.equation import Structure, choose_structure, fit_equations
 from softgauge.fitting.rules import Rule, allowed
@@ -28,8 +29,6 @@ _RESULTS_TO_CHOOSE_A_SHARE = 10
 _LAB_MEMORY = 8 * HOUR
 _LAB_ROWS = (24, 3000)
 """The block keeps a shift of estimates to match late results with, in an array that a PLC has room for."""
-_MOST_EXAMPLES = 2000
-"""An equation is fitted for each rule, so the training set is thinned to keep that quick."""
 _WORTH_SAYING = 0.03
 """A rule that adds less than this share to the error earns no warning."""
 
@@ -98,7 +97,7 @@ def disagreements(training: TrainingSet, resources: Resources) -> list[str]:
     """
     if not training.rules:
         return []
-    training = training.thinned(_MOST_EXAMPLES)
+    training = training.thinned(SAMPLE_SIZE)  # An equation is fitted for each rule.
     measured = training.scale.invert(training.targets)
     most_terms = resources.settings.most_terms
     errors_with_rules = choose_structure(training, resources, most_terms).estimates - measured

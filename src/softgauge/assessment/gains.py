@@ -16,6 +16,7 @@ from softgauge.core.resampling import BLOCKS, TINY, jackknife_margin, jackknife_
 from softgauge.core.samples import LabResults, Samples
 from softgauge.core.text import listed
 from softgauge.core.verdict import TagGain
+from softgauge.fitting import SAMPLE_SIZE, thin
 from softgauge.sensor.sensor import Sensor
 
 _MOST_STEPS = 600
@@ -24,8 +25,6 @@ _MOST_INPUTS = 400
 """Of more inputs, only the most important get a gain: the work grows as the square of their number."""
 _LAGS = 28
 """How many lags of a response are measured. They are spaced evenly in their logarithm."""
-_MOST_RESULTS = 2000
-"""More would hardly narrow a margin that comes from ten blocks of time."""
 _RESULTS_PER_TAG = 4
 """The regression for the margins takes only as many tags as have this many results each."""
 _FURTHEST_STEPS = 5
@@ -178,8 +177,7 @@ def _ordinary_results(tested: Assessment) -> tuple[LabResults, Floats]:
     estimates = results.means_of(tested.estimates.times, tested.estimates.estimate)
     off = profile.near_zero(results.values) & profile.has_off_state
     slips = suspected_slips(tested.sensor, results.values, estimates)
-    ordinary = np.flatnonzero(np.isfinite(estimates) & ~off & ~slips)
-    ordinary = ordinary[:: 1 + len(ordinary) // _MOST_RESULTS]
+    ordinary = thin(np.flatnonzero(np.isfinite(estimates) & ~off & ~slips), SAMPLE_SIZE)
     return results[ordinary], estimates[ordinary]
 
 

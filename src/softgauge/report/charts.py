@@ -55,7 +55,7 @@ class Series:
     name: str
     """Its entry in the legend, which series of one name share. Empty for no entry."""
     colour: str
-    x: NDArray[Any]
+    x: NDArray[Any] = field(default_factory=lambda: np.zeros(0))
     y: Floats | None = None
     upper: Floats | None = None
     """For a line or dots, the highest of the readings that each point stands for. `y` is then the lowest."""
@@ -71,7 +71,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Lane:
-    """Series that share a y scale. Later ones are drawn over earlier ones."""
+    """Series that share a y scale. Later ones are drawn over earlier ones, and dots over all."""
 
     title: str
     series: Sequence[Series]
@@ -103,12 +103,17 @@ class Chart:
         return json.dumps(self, default=lambda part: _packed(part) if np.ndim(part) else vars(part))
 
 
-def _packed(values: NDArray[Any]) -> dict[str, Any]:
+def _packed(values: NDArray[Any]) -> object:
     """Each rounded value's step from the last known one, as deflated doubles: a fifth of the size of JSON."""
+    if not values.size:
+        return []
     known = np.isfinite(values)
     decimals = 0
     if values.dtype.kind == "f" and known.any():
-        spread = np.ptp(np.quantile(values[known], [0.05, 0.95])) or np.abs(values[known]).max() or 1
+        # Both ends are taken inwards, so that among few values a wild one does not set the precision.
+        low = np.quantile(values[known], 0.05, method="higher")
+        high = np.quantile(values[known], 0.95, method="lower")
+        spread = abs(high - low) or abs(high) or np.abs(values[known]).max() or 1
         decimals = int(np.clip(_FIGURES - 1 - np.floor(np.log10(spread)), -20, 20))
     steps = np.full(len(values), np.nan)
     # Doubles add whole numbers exactly only below 2^53. A wilder value would spoil all those after it.
@@ -158,6 +163,7 @@ class TimeAxis:
         closed = gaps[longest[lengths[longest] > _LONG_GAP * with_data]]
         spans = np.r_[first, closed.ravel(), last].reshape(-1, 2)
         steps = np.diff(spans.ravel(), prepend=first).astype(float)
+        # The steps are the spans' lengths, with those of the closed gaps between them.
         steps[2::2] = with_data * min(_CLOSED_GAP, _ALL_CLOSED_GAPS / len(spans))
         return cls(first, last, gaps, spans, steps.cumsum().reshape(-1, 2) / _MILLISECOND)
 
@@ -171,9 +177,8 @@ class TimeAxis:
         """Where these times lie. One beyond the data lies at its end."""
         first = self.spans[0, 0]
         since_first = np.clip(times, first, self.spans[-1, 1]) - first
-        return (
-            np.interp(since_first, self.spans.ravel() - first, self.places.ravel()).round().astype(np.int64)
-        )
+        places = np.interp(since_first, self.spans.ravel() - first, self.places.ravel())
+        return places.round().astype(np.int64)
 
     def time(self, places: Floats) -> Ints:
         """The inverse of `place`."""
@@ -210,6 +215,7 @@ class TimeAxis:
         """The readings in view and one beyond each end, with every peak kept and a break at each gap."""
         first = max(0, int(times.searchsorted(self.start)) - 1)
         stop = min(len(times), int(times.searchsorted(self.end, "right")) + 1)
+        # `starts` is the first reading of each column, or else every reading.
         if stop - first > self.columns:
             left, right = self.range
             edges = times.searchsorted(self.time(np.linspace(left, right, self.columns, endpoint=False)))
@@ -258,12 +264,13 @@ class TimeAxis:
     ) -> Lane:
         """A tag's trend. It passes over rows with no reading, and breaks where the tag was lost.
 
-        `shades` has spans [spans, 2] by their name in the legend, whose words are also their colour's.
+        `shades` has spans [spans, 2] by their name in the legend. `look.css` has a colour of each name.
         `states` has the names of a text tag's values.
         """
         known = np.isfinite(values)
         if not known.all():
-            times, values = times[known], values[known]
+            times = times[known]
+            values = values[known]
         outages = np.concatenate([shades.get(name, NO_SPANS) for name in ("gap", "missing", "bad")])
         colour = "ink" if kind == "dots" else "blue"
         numbers = sorted(states or ())

@@ -1,6 +1,6 @@
 """A comparison of recipes: in the terminal, as JSON and CSV, and as a page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
 from operator import attrgetter
@@ -41,8 +41,9 @@ def print_comparison(comparison: Comparison) -> None:
 
 def write_comparison(comparison: Comparison, folder: Path) -> None:
     """Writes `comparison.json`, `comparison.csv` and the page."""
-    write_json(_record(comparison), folder / "comparison.json")
-    write_table(_frame(comparison), folder / "comparison.csv")
+    record = _record(comparison)
+    write_json(record, folder / "comparison.json")
+    write_table(_run_table(record["recipes"] | record["baselines"]), folder / "comparison.csv")
     page = render_page(
         "comparison.html",
         comparison=comparison,
@@ -57,9 +58,9 @@ def write_comparison(comparison: Comparison, folder: Path) -> None:
 def _record(comparison: Comparison) -> dict[str, Any]:
     clock = comparison.clock
     first, last = comparison.results.sampled[[0, -1]].tolist()
+    running = comparison.running
     groups: dict[str, Any] = {"recipes": {}, "baselines": {}}
     for index, standing in enumerate(comparison.test):
-        running = comparison.running
         runs = [
             {
                 "seed": run.seed,
@@ -100,17 +101,17 @@ def _over_seeds(standing: Standing, reference: Standing) -> dict[str, Any]:
     }
 
 
-def _frame(comparison: Comparison) -> pd.DataFrame:
-    """A row for each run."""
+def _run_table(records: Mapping[str, Any]) -> pd.DataFrame:
+    """A row for each run, from the records of the recipes and baselines."""
     rows = []
-    for index, standing in enumerate(comparison.test):
-        for seed_index, run in enumerate(standing.runs):
-            row: dict[str, Any] = {"name": standing.name, "seed": run.seed}
-            row |= {measure: standing.values(measure)[seed_index] for measure in ("rmse", "mae", "mre", "r2")}
-            if comparison.running:
-                row["running_rmse"] = comparison.running[index].scores[seed_index].rmse
-            rows.append(row | {"learning_s": round(run.learning_s, 2), "chosen": _chosen_text(run)})
-    return pd.DataFrame(rows).astype({"seed": "Int64"})
+    for name, record in records.items():
+        for run in record["runs"]:
+            row = {"name": name, "seed": run["seed"]}
+            row |= {measure: getattr(run["test"], measure) for measure in ("rmse", "mae", "mre", "r2")}
+            if run["running"]:
+                row["running_rmse"] = run["running"].rmse
+            rows.append(row | {"learning_s": round(run["learning_s"], 2), "chosen": _chosen_text(run["chosen"])})
+    return pd.DataFrame(rows).astype({"seed": "Int64", "mre": float, "r2": float})
 
 
 def headline(comparison: Comparison) -> str:
@@ -152,7 +153,7 @@ def comparison_tables(comparison: Comparison) -> list[TextTable]:
         if standings
     ]
     chosen = [
-        [standing.name, str(run.seed), number(scores.rmse), _chosen_text(run) or "none"]
+        [standing.name, str(run.seed), number(scores.rmse), _chosen_text(run.chosen) or "none"]
         for standing in judged
         if not standing.is_baseline
         for run, scores in zip(standing.runs, standing.scores, strict=True)
@@ -190,10 +191,10 @@ def _score_table(title_end: str, standings: Sequence[Standing], rmse_heading: st
     )
 
 
-def _chosen_text(run: RecipeRun) -> str:
+def _chosen_text(chosen: Mapping[str, Any]) -> str:
     return "; ".join(
-        (f"{member}: " if len(run.chosen) > 1 else "") + setting_text(setting)
-        for member, setting in run.chosen.items()
+        (f"{member}: " if len(chosen) > 1 else "") + setting_text(setting)
+        for member, setting in chosen.items()
     )
 
 
@@ -218,7 +219,8 @@ def _charts(comparison: Comparison) -> dict[str, Chart]:
         axis.shade("No data", "gap", axis.gaps),
         axis.results("Measured", "ink", results, 4 * period),
     ]
-    searches, sweeps = [], []
+    searches = []
+    sweeps = []
     recipes = [standing for standing in comparison.test if not standing.is_baseline]
     for recipe, colour in zip(recipes, cycle(COLOURS)):
         values = np.array(recipe.median_run.estimates)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _PERIOD_COLOURS = {"validation": "orange", "test": "blue"}
 _MOST_DOTS = 2000
 """More would only blot a parity plot."""
+_SOLID_DOTS = 100
+"""More are drawn translucent, so that the plot shows where they are dense."""
 _SETTLED = 0.03
 """A response has settled once it is within this share of the strongest one's effect."""
 _LOG_RATIO = 5
@@ -40,30 +42,28 @@ def trend_chart(assessment: Assessment, periods: Sequence[Period], axis: TimeAxi
 
     shades = _shades(assessment, periods, axis)
     starts = axis.place([period.first for period in periods])
-    above = [
-        *shades,
-        Series("marks", "", "grey", starts, notes=[period.name for period in periods]),
-        axis.results("Measured", "ink", results, sensor.period),
-    ]
-    below = [*shades, Series("levels", "", "ink", starts[:0], np.zeros(1))]
-    if tolerance := assessment.settings.tolerance:
-        below.append(replace(below[-1], y=np.array([-tolerance, tolerance]), variant="dashed"))
+    marks = Series("marks", "", "grey", starts, notes=[period.name for period in periods])
+    measured = axis.results("Measured", "ink", results, sensor.period)
+    levels = [Series("levels", "", "ink", y=np.zeros(1))]
+    tolerance = assessment.settings.tolerance
+    if tolerance:
+        levels.append(Series("levels", "", "ink", y=np.array([-tolerance, tolerance]), variant="dashed"))
+
     interval = f"{assessment.coverage.level * 100:g}% interval"
+    bands, lines, errors = [], [], []
     for group, name, colour, run in (
         ("alone", "Estimate", "blue", rows),
         ("with lab", "Estimate with lab correction", "green", assessment.corrected),
     ):
         test = run.since(periods[-1].first)
-        above.insert(
-            len(shades),
-            axis.series("band", interval, colour, test.times, test.lower, test.upper, group=group),
-        )
-        above.append(axis.series("line", name, colour, run.times, run.estimate, group=group))
-        errors = replace(results, values=results.means_of(run.times, run.estimate) - results.values)
-        below.append(axis.results("", colour, errors, sensor.period, group=group))
+        bands.append(axis.series("band", interval, colour, test.times, test.lower, test.upper, group=group))
+        lines.append(axis.series("line", name, colour, run.times, run.estimate, group=group))
+        error = replace(results, values=results.means_of(run.times, run.estimate) - results.values)
+        errors.append(axis.results("", colour, error, sensor.period, group=group))
+    title = with_unit(sensor.target, sensor.unit)
     lanes = [
-        Lane(with_unit(sensor.target, sensor.unit), above, height=310, clips_outliers=True),
-        Lane("Error", below, height=110, clips_outliers=True),
+        Lane(title, [*shades, marks, *bands, measured, *lines], height=310, clips_outliers=True),
+        Lane("Error", [*shades, *levels, *errors], height=110, clips_outliers=True),
     ]
     return axis.chart(lanes, assessment.clock)
 
@@ -94,7 +94,7 @@ def parity_chart(measured: Floats, estimates: Floats, unit: str) -> Chart:
     even = np.linspace(0, len(measured) - 1, _MOST_DOTS).astype(np.int64)
     worst = np.argsort(np.abs(estimates - measured))[-_MOST_DOTS // 20 :]
     shown = np.union1d(even, worst)
-    variant = "cloud" if len(shown) > 100 else ""
+    variant = "cloud" if len(shown) > _SOLID_DOTS else ""
     dots = Series("dots", "", "blue", measured[shown], estimates[shown], variant=variant)
     perfect = Series("line", "", "ink", ends, ends, variant="thin")
     return Chart(with_unit("Measured", unit), [Lane(with_unit("Estimate", unit), [dots, perfect])])
@@ -102,7 +102,7 @@ def parity_chart(measured: Floats, estimates: Floats, unit: str) -> Chart:
 
 def step_chart(responses: Sequence[StepResponse], clock: Clock, unit: str) -> Chart:
     """Step responses, the strongest first. The axis ends soon after the slowest has settled."""
-    settling_rows = 8
+    settling_rows = 8  # Even an instant response gets an axis of some length.
     for response in responses:
         unsettled = np.abs(response.change - response.gain) * response.step > _SETTLED * responses[0].effect
         settling_rows = response.lags[unsettled].max(initial=settling_rows)
@@ -152,9 +152,8 @@ def search_chart(search: "SearchResult", unit: str) -> Chart:
 def _trial_dots(name: str, colour: str, trials: Sequence["Trial"]) -> Series:
     numbers = np.array([trial.number for trial in trials])
     scores = np.array([trial.score for trial in trials], float)
-    return Series(
-        "dots", name, colour, numbers, scores, notes=[setting_text(trial.setting) for trial in trials]
-    )
+    settings = [setting_text(trial.setting) for trial in trials]
+    return Series("dots", name, colour, numbers, scores, notes=settings)
 
 
 def best_so_far(name: str, colour: str, search: "SearchResult") -> Series:
@@ -173,6 +172,6 @@ def sweep_chart(sweep: Mapping[float, float], unit: str) -> Chart:
 
 
 def sweep_line(name: str, colour: str, sweep: Mapping[float, float]) -> Series:
-    """`sweep` has the validation error by dropout rate."""
+    """The line of a sweep, which has the validation error by dropout rate."""
     rates, errors = np.array(sorted(sweep.items())).T
     return Series("line", name, colour, rates, errors, variant="dotted")

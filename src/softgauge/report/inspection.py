@@ -23,8 +23,9 @@ _LISTED_TAGS = 400
 _LISTED_GAPS = 5
 _LISTED_MISSING = 10
 """Nearly every tag drops out now and then, which would bury the bad and frozen ones."""
-_SPARKLINE_WIDTH, _SPARKLINE_HEIGHT = 400, 34
-"""In pixels."""
+_SPARKLINE_WIDTH = 400
+_SPARKLINE_HEIGHT = 34
+"""Both are in pixels."""
 
 
 def clock_of(inspection: Inspection) -> Clock:

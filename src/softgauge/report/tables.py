@@ -66,7 +66,8 @@ def accuracy_tables(assessment: Assessment) -> list[TextTable]:
         way = estimator_of(verdict.with_lab)
         rows = []
         for period in verdict.periods:
-            ours, theirs = period.rmse[way], period.rmse[verdict.rival]
+            ours = period.rmse[way]
+            theirs = period.rmse[verdict.rival]
             lead = less_or_more(1 - ours / theirs) if theirs else NOTHING
             rows.append(
                 [assessment.clock.text(period.first), f"{period.count:,}", number(ours), number(theirs), lead]

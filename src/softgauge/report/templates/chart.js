@@ -66,7 +66,7 @@ function multiples(step, low, high) {
 
 // With the decimals that tell apart numbers which are `step` apart.
 function numberText(value, step) {
-  if (step < 1e-6 || Math.abs(value) >= 1e8) return (+value.toPrecision(6)).toExponential();
+  if (step < 1e-6 || Math.abs(value) >= 1e12) return value ? (+value.toPrecision(8)).toExponential() : "0";
   return value.toFixed(Math.max(0, -Math.floor(Math.log10(step) + 1e-9)));
 }
 
@@ -140,7 +140,7 @@ function valuesToFit({ series, points }, [left, right]) {
   return counted.filter((point) => width(point) <= 2 * median).map((point) => point.y);
 }
 
-// Leaves out values that lie more than twice the range of the middle 96% beyond it: they would flatten the rest.
+// Leaves out values that lie further beyond the middle 96% than that is wide: they would flatten the rest.
 function withoutOutliers(columns) {
   const ends = columns.flatMap((column) => {
     const cut = column.length < 5 ? 0 : Math.ceil(0.02 * column.length);
@@ -148,7 +148,7 @@ function withoutOutliers(columns) {
     return column.length ? [sorted.at(cut), sorted.at(-1 - cut)] : [];
   });
   const [low, high] = [Math.min(...ends), Math.max(...ends)];
-  const reach = 2 * (high - low) || Infinity;
+  const reach = high - low || Infinity;
   return columns.flat().filter((value) => value >= low - reach && value <= high + reach);
 }
 
@@ -312,6 +312,7 @@ const DRAW = { line: drawLine, steps: drawLine, band: drawBand, dots: drawDots, 
 
 function drawLane({ lane, traces, scale }, xTicks, share, width) {
   const frame = { share, width, pixel: scale.pixel, height: lane.height };
+  const dotsLast = [...traces].sort((a, b) => (a.series.kind === "dots") - (b.series.kind === "dots"));
   const rule = (x1, y1, x2, y2) => svg("line", { class: "rule", x1, y1, x2, y2 });
   const area = svg("svg", { height: lane.height }, [
     ...xTicks.map(({ place }) => rule(percent(share(place)), 0, percent(share(place)), lane.height)),
@@ -319,7 +320,7 @@ function drawLane({ lane, traces, scale }, xTicks, share, width) {
       const y = scale.pixel(value);
       return [rule(0, y, "100%", y), svg("text", { x: -6, y: y + 4, "text-anchor": "end" }, [text])];
     }),
-    ...traces.flatMap((trace) => DRAW[trace.series.kind](trace, frame)),
+    ...dotsLast.flatMap((trace) => DRAW[trace.series.kind](trace, frame)),
     ...traces.flatMap((trace) => drawOffScale(trace, frame)),
   ]);
   return Object.assign(html("div", "lane trace", html("b", "", lane.title), area), { tabIndex: -1 });
@@ -361,6 +362,8 @@ customElements.define("softgauge-chart", class extends HTMLElement {
   switchedOff = new Set();
   // The x range to show in place of the chart's own, or null.
   zoom = null;
+  // In pixels. It is a guess until the element is laid out.
+  width = 600;
   // These three outlast a redraw, which may come during a drag or under a resting pointer.
   drawing = html("div", "drawing");
   legend = html("div", "chart-legend");
@@ -374,7 +377,12 @@ customElements.define("softgauge-chart", class extends HTMLElement {
       this.showTooltip(event);
       if (this.closest(".draggable") && event.isPrimary && !event.button && this.lanes.length) this.startDrag(event);
     };
-    new ResizeObserver(() => this.chart && this.clientWidth !== this.drawnWidth && this.draw()).observe(this);
+    // Asking for the width at each draw would lay out a page of 400 charts 400 times.
+    new ResizeObserver(([{ contentRect }]) => {
+      if (contentRect.width === this.width) return;
+      this.width = contentRect.width;
+      if (this.chart) this.draw();
+    }).observe(this);
   }
 
   attributeChangedCallback(_name, _old, json) {
@@ -398,11 +406,11 @@ customElements.define("softgauge-chart", class extends HTMLElement {
       return { lane, traces, scale: yScale(lane, traces, range) };
     });
     const gutter = 10 + LETTER_PX * Math.max(4, ...lanes.flatMap(({ scale }) => scale.ticks.map(([, text]) => text.length)));
-    const width = this.clientWidth - gutter;
+    const width = this.width - gutter;
     // The widest label is a date. At most nine of them still fit on paper.
     const count = clamp(width / (12 * LETTER_PX), 2.5, 9);
     const axis = chart.time ? timeAxis(chart.time, range, count) : numberAxis(chart, range, count);
-    Object.assign(this, { chart, range, share, lanes, axis, drawnWidth: this.clientWidth });
+    Object.assign(this, { chart, range, share, lanes, axis });
     this.drawing.style.paddingLeft = this.legend.style.paddingLeft = `${gutter}px`;
     this.drawing.replaceChildren(...lanes.map((lane) => drawLane(lane, axis.ticks, share, width)), ...drawXAxis(axis.ticks, share, width, chart.title));
     this.drawLegend();
@@ -412,7 +420,7 @@ customElements.define("softgauge-chart", class extends HTMLElement {
   // A button for each name, which hides or shows the series of that name.
   drawLegend() {
     const named = this.chart.lanes.flatMap((lane) => lane.series).filter((series) => series.name && series.x.length && !this.switchedOff.has(series.group));
-    const byName = new Map(named.reverse().map((series) => [series.name, series]).reverse());
+    const byName = new Map(named.map((series) => [series.name, series]));
     const key = JSON.stringify([...byName.keys()]);
     // Unchanged buttons stay, and keep the focus.
     if (key === this.legendKey) return;
