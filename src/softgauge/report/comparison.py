@@ -110,7 +110,9 @@ def _run_table(records: Mapping[str, Any]) -> pd.DataFrame:
             row |= {measure: getattr(run["test"], measure) for measure in ("rmse", "mae", "mre", "r2")}
             if run["running"]:
                 row["running_rmse"] = run["running"].rmse
-            rows.append(row | {"learning_s": round(run["learning_s"], 2), "chosen": _chosen_text(run["chosen"])})
+            rows.append(
+                row | {"learning_s": round(run["learning_s"], 2), "chosen": _chosen_text(run["chosen"])}
+            )
     return pd.DataFrame(rows).astype({"seed": "Int64", "mre": float, "r2": float})
 
 

@@ -1,6 +1,6 @@
 """A review of a sensor in service: as data, in the terminal and as a page."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from softgauge.assessment.scores import WITH_LAB, Scoreboard
 from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.samples import LabResults
 from softgauge.core.text import counted
-from softgauge.core.times import HOUR, SECOND
+from softgauge.core.times import HOUR
 from softgauge.core.verdict import Verdict
 from softgauge.core.words import NOTHING, Clock, about, number, share, with_unit
 from softgauge.report.charts import COLOURS, ZOOMABLE_COLUMNS, Chart, Lane, Series, TimeAxis, gaps_between
@@ -51,16 +51,14 @@ class GainTrend(NamedTuple):
     """The gain with lab correction, at each of `times`."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Review:
     """How a sensor did in service between two times."""
 
     name: str
     target: str
     unit: str
-    clock: Clock = Clock(False, SECOND)  # noqa: RUF009
-    local: Callable[[int], str] | None = None
-    zone: str = ""
+    clock: Clock
     start: int
     end: int
     test: Scoreboard | None
@@ -85,7 +83,7 @@ class Review:
     days: Sequence[tuple[Total, Sequence[str]]]
     """Each production day's tonnes, with the bases on which they were counted."""
     changes: Sequence[LoggedChange]
-    events: Sequence[tuple[int, str]] = ()
+    events: Sequence[tuple[int, str]]
     """The time and the kind of each change that concerns no lab result and was not withdrawn."""
 
     @property
@@ -98,13 +96,10 @@ class Review:
         """The estimated dry tonnes of all the days. None if they were not counted."""
         return sum(day.tonnes or 0 for day, _ in self.days) if self.days else None
 
-    def minute(self, time: int) -> str:
-        return self.local(time)[:16] if self.local else self.clock.minute(time)
-
     @property
     def span(self) -> str:
         """The time that is reviewed, in words."""
-        return f"{self.minute(self.start)} to {self.minute(self.end)} ({self.zone or self.clock.zone_name})"
+        return f"{self.clock.minute(self.start)} to {self.clock.minute(self.end)} ({self.clock.zone_name})"
 
 
 def print_review(review: Review) -> None:
@@ -165,7 +160,7 @@ def _lab_sentences(review: Review) -> list[str]:
 def _day_table(review: Review) -> TextTable:
     rows = [
         [
-            review.minute(day.start),
+            review.clock.minute(day.start),
             NOTHING if day.tonnes is None else f"{day.tonnes:,.1f}",
             NOTHING if day.lower is None else f"{day.lower:,.0f} to {day.upper:,.0f}",
             f"{day.measured_tonnes:,.1f} in {day.measured / HOUR:.1f} h",
@@ -188,7 +183,7 @@ def _change_table(review: Review) -> TextTable:
             change.who or NOTHING,
             ("lab result" if change.kind == "lab" else change.kind)
             + (f" (no. {change.lab})" if change.lab else ""),
-            review.minute(change.time),
+            review.clock.minute(change.time),
             "" if change.value is None else f"{change.value:.6g}",
             change.note,
         ]
@@ -227,6 +222,3 @@ def _charts(review: Review) -> dict[str, Chart]:
         "gains": chart("Effect of one spread", *gains),
         "correction": chart("Lab correction", broken.series("line", "", "green", times, correction)),
     }
-
-
-Change = LoggedChange  # RENAMED
