@@ -131,7 +131,7 @@ function timeAxis({ spans, zone, row_ms }, [left, right], count) {
 // The values of a series that its lane's scale should hold. A band's unusually wide parts do not count.
 function valuesToFit({ series, points }, [left, right]) {
   if (series.variant?.includes("unscaled")) return [];
-  const inView = points.filter((point) => point.x >= left && point.x <= right);
+  const inView = points.filter((point) => point.x >= left && (series.start?.[point.index] ?? point.x) <= right);
   // A line may cross the view with no point in it.
   const counted = inView.length || series.kind === "dots" ? inView : points;
   if (series.kind !== "band") return counted.map((point) => point.y);
