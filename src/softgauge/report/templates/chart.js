@@ -12,6 +12,8 @@
 const COLUMNS = 1000;
 // A shorter drag is a click.
 const LEAST_DRAG_PX = 8;
+// A tooltip stays this long after a finger lifts, so that it can be read.
+const TOUCH_TOOLTIP_MS = 4000;
 // At the charts' font size.
 const LETTER_PX = 7;
 const SECOND = 1000;
@@ -372,7 +374,10 @@ customElements.define("softgauge-chart", class extends HTMLElement {
   constructor() {
     super();
     this.drawing.onpointermove = (event) => this.showTooltip(event);
-    this.drawing.onpointerleave = (event) => event.pointerType === "mouse" && this.tooltip.replaceChildren();
+    this.drawing.onpointerleave = (event) => {
+      this.hiding = setTimeout(() => this.tooltip.replaceChildren(), event.pointerType === "mouse" ? 0 : TOUCH_TOOLTIP_MS);
+    };
+    this.drawing.onpointercancel = () => this.tooltip.replaceChildren();
     this.drawing.onpointerdown = (event) => {
       this.showTooltip(event);
       if (this.closest(".draggable") && event.isPrimary && !event.button && this.lanes.length) this.startDrag(event);
@@ -440,6 +445,7 @@ customElements.define("softgauge-chart", class extends HTMLElement {
 
   // Shows the point nearest to the pointer and, over time, what every other series read there.
   showTooltip(event) {
+    clearTimeout(this.hiding);
     const boxes = [...this.querySelectorAll(".lane > svg")].map((area) => area.getBoundingClientRect());
     const candidates = this.lanes.flatMap(({ lane, traces, scale }, number) =>
       traces.flatMap(({ series, points }) => {
