@@ -143,8 +143,9 @@ def use(page, files):
     page.get_by_label("amps").filter(visible=True).press("PageUp")
     expect(page.locator("#answer")).to_contain_text(re.compile(r"settles at\s+[\d.]+ \+"))
     press(page, "Estimate an export")
+    page.wait_for_url("**/estimate")  # Until it has loaded, no script would take the file.
     page.get_by_label("Historian exports").set_input_files(files / "new.csv")
-    expect(page.locator(".file")).to_contain_text("new.csv")
+    expect(page.locator("form.file")).to_contain_text("new.csv")
     page.reload()
     with page.expect_download() as saved:
         press(page, "Download the estimates")
