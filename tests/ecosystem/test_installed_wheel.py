@@ -46,7 +46,9 @@ def wheel(tmp_path_factory):
 
 
 def test_the_wheel_holds_every_template_and_the_typing_marker(wheel):
-    files = (file for file in (ROOT / "src").rglob("*") if file.suffix in (".py", ".html", ".css", ".js"))
+    files = (
+        file for file in (ROOT / "src").rglob("*") if file.suffix in (".py", ".html", ".css", ".js", ".toml")
+    )
     expected = {"softgauge/py.typed", *(file.relative_to(ROOT / "src").as_posix() for file in files)}
     with zipfile.ZipFile(wheel) as archive:
         assert expected <= set(archive.namelist())

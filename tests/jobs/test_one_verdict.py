@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import softgauge
-from softgauge.assessment.contest import unseen_results
+from softgauge.assessment.assessment import unseen_results
 from softgauge.core.words import number
 from softgauge.historian.options import ReadOptions
 from softgauge.history.reading import StateFolder

@@ -5,8 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from softgauge.assessment.comparison import Comparison, Run, baseline_runs, rank, remembered, run_of
-from softgauge.assessment.entries import Entry, make_entries
+from softgauge.assessment.comparison import (
+    ComparedRecipe,
+    Comparison,
+    RecipeRun,
+    baseline_runs,
+    cached_runs,
+    compared_recipes,
+    rank,
+    run_of,
+)
 from softgauge.assessment.tested_fit import fit_dataset
 from softgauge.core.progress import Progress
 from softgauge.fitting.data.dataset import make_dataset
@@ -31,8 +39,8 @@ class Compared:
 
 
 def run(request: CompareRequest, progress: Progress) -> Compared:
-    """Compare the recipes, each of which is an `Entry`."""
-    entries = make_entries(request.recipes, request.settings)
+    """Compare the recipes, each of which is an `ComparedRecipe`."""
+    entries = compared_recipes(request.recipes, request.settings)
     sources = read_requested(request, request.settings.target)
     shared = request.settings.of_the_sensor()
     variations = {
@@ -55,23 +63,23 @@ def run(request: CompareRequest, progress: Progress) -> Compared:
 
 
 def _run_plan(
-    plan: Sequence[tuple[Entry, int]], sources: Sources, out: Path, progress: Progress
+    plan: Sequence[tuple[ComparedRecipe, int]], sources: Sources, out: Path, progress: Progress
 ) -> Comparison:
     """Fit each recipe under its seed, and then the baselines. All take the first recipe's split."""
     first_entry, first_seed = plan[0]
     settings, recipe = first_entry.seeded(first_seed)
     dataset = make_dataset(sources, settings, recipe.split.test)
 
-    def fit(entry: Entry, seed: int) -> list[Run]:
+    def fit(entry: ComparedRecipe, seed: int) -> list[RecipeRun]:
         journal = out / f"{entry.name}-seed{seed}-journal.log"
         fitted = fit_dataset(dataset, *entry.seeded(seed), journal, progress, test_only=True)
         return [run_of(entry.name, seed, fitted, dataset)]
 
-    runs: dict[str, list[Run]] = {entry.name: [] for entry, _ in plan}
+    runs: dict[str, list[RecipeRun]] = {entry.name: [] for entry, _ in plan}
     steps = len(plan) + 1
     for done, (entry, seed) in enumerate(plan):
         progress("Comparing", done, steps)
-        runs[entry.name] += remembered(out / _RESULT.format(entry.name, seed), partial(fit, entry, seed))
+        runs[entry.name] += cached_runs(out / _RESULT.format(entry.name, seed), partial(fit, entry, seed))
     progress("Comparing", steps - 1, steps)
-    baselines = remembered(out / _BASELINES, partial(baseline_runs, dataset, recipe, settings))
+    baselines = cached_runs(out / _BASELINES, partial(baseline_runs, dataset, recipe, settings))
     return rank(dataset, [*runs.values(), *([baseline] for baseline in baselines)])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from softgauge.assessment.evaluation import evaluate_sensor
+from softgauge.assessment.assessment import evaluate_sensor
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress
 from softgauge.fitting.settings import make_settings

@@ -7,8 +7,7 @@ With a formula but too few results for a test, a dataset has no test period. The
 from dataclasses import dataclass
 from pathlib import Path
 
-from softgauge.assessment.first_fit import first_fit
-from softgauge.assessment.tested_fit import Fit, fit_dataset
+from softgauge.assessment.tested_fit import Fit, first_fit, fit_dataset
 from softgauge.core.progress import Progress, silent
 from softgauge.core.storage import write_atomically
 from softgauge.core.times import NEVER

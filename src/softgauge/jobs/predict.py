@@ -113,9 +113,22 @@ def _has_only(columns: list[str], path: Path) -> bool:
 
 def _totals_frame(shifts_and_days: Sequence[Total], utc: bool, zone: str | None) -> pd.DataFrame:
     """A row for each total. Times are text in plant time, as a shift report has them."""
-    frame = pd.DataFrame(shifts_and_days).astype(dict.fromkeys(["tonnes", "lower", "upper"], float))
-    for name in "start", "end":
-        frame[name] = list(map(str, time_column(np.array(frame[name]), utc, zone)))
-    for name in "measured", "unmeasured", "uncertain":
-        frame[f"{name}_h"] = frame[name] / HOUR
-    return frame
+    rows = []
+    for total in shifts_and_days:
+        start, end = map(str, time_column(np.array([total.start, total.end]), utc, zone))
+        rows.append(
+            {
+                "kind": total.kind,
+                "start": start,
+                "end": end,
+                "tonnes": total.tonnes,
+                "measured_h": total.measured / HOUR,
+                "unmeasured_h": total.unmeasured / HOUR,
+                "uncertain_h": total.uncertain / HOUR,
+                "measured_tonnes": total.measured_tonnes,
+                "uncertain_tonnes": total.uncertain_tonnes,
+                "lower": total.lower,
+                "upper": total.upper,
+            }
+        )
+    return pd.DataFrame(rows).astype({"tonnes": float, "lower": float, "upper": float})  # None becomes NaN.

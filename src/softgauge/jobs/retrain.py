@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from softgauge.assessment.contest import compare_sensors, learned_until, unseen_results
+from softgauge.assessment.assessment import learned_until, unseen_results
 from softgauge.assessment.scores import Scoreboard
 from softgauge.assessment.tested_fit import fit_sensor
+from softgauge.assessment.verdict import compare_sensors
 from softgauge.clean.expression import parse_expression
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from softgauge.assessment.gains import Response, step_responses
+from softgauge.assessment.gains import StepResponse, step_responses
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
 from softgauge.core.samples import NO_RESULTS, Block, find_tag
@@ -173,7 +173,7 @@ def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_ti
     ]
 
 
-def _learned_gain(sensor: Sensor, state: State, probe: Block, response: Response) -> float:
+def _learned_gain(sensor: Sensor, state: State, probe: Block, response: StepResponse) -> float:
     """What the lab correction c adds to a tag's gain: (c(x + h) - c(x - h)) / 2h."""
     state = replace(sensor.start(), correction=replace(state.correction, waiting=NO_RESULTS))
     is_moved = np.array(sensor.tags) == response.tag

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from softgauge.assessment.feedback import following_sentence
-from softgauge.assessment.gains import in_service
+from softgauge.assessment.gains import following_sentence, in_service
 from softgauge.clean.cleaner import Flag
 from softgauge.core.arrays import Floats
 from softgauge.core.codes import state_number

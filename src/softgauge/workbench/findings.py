@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from softgauge.assessment.first_fit import first_fit
+from softgauge.assessment.tested_fit import first_fit
 from softgauge.clean.expression import Expression, parse_expression
 from softgauge.core.arrays import Ints, true_runs
 from softgauge.core.errors import UserError
@@ -48,15 +48,14 @@ class Workbench(Workspace):
 
     def exports(self) -> Sources:
         """The training exports, without lab results."""
-        files = self.training.of("exports")
-        if not files:
-            raise UserError("There is no data yet.", "Add a file under `data=`.")
-        paths = [file.path for file in files]
-        return self._cached(
-            "exports",
-            self._exports_key(),
-            lambda: Sources(*read_settled(paths, self.training.reading(files))),
-        )
+
+        def read() -> Sources:
+            files = self.training.of("exports")
+            if not files:
+                raise UserError("There is no data yet.", "Add a file under `data=`.")
+            return Sources(*read_settled([file.path for file in files], self.training.reading(files)))
+
+        return self._cached("exports", self._exports_key(), read)
 
     def inspection(self) -> Inspection:
         """The exports' period, gaps and tag health."""

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from fastapi.responses import Response
 
-from softgauge.assessment.contest import compare_sensors, learned_until, unseen_results
+from softgauge.assessment.assessment import learned_until, unseen_results
 from softgauge.assessment.scores import Scoreboard
+from softgauge.assessment.verdict import compare_sensors
 from softgauge.core.errors import Question, UserError
 from softgauge.core.settings import flag_of
 from softgauge.core.text import listed
