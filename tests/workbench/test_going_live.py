@@ -145,3 +145,8 @@ def test_what_is_missing_or_misshapen_is_named(fitted):
         (fitted.workspace.folder / "live.toml").write_text(text)
         assert "must be a table" in fitted.sees("/use/1/live", 422)
         assert "must be a table" in fitted.posts("/use/1/live/check", 422)
+
+
+def test_a_wrong_zone_is_put_on_its_control(mapped):
+    mapped.posts("/use/1/live", **{".timezone": "Mars"})
+    assert "Plant time zone: 'Mars' is not" in mapped.posts("/use/1/live/check", 422)

@@ -117,12 +117,11 @@ def _compare_with_champion(
 def _stored_sources(history: History, champion: Sensor, clock: TimeBase, after: int = LONG_AGO) -> Sources:
     """The history's samples after a time, and the lab results among them, as if read from an export."""
     tags = tuple(history.fact("tags"))
-    pieces = [Block(np.zeros(0, np.int64), np.zeros((0, len(tags)))), *history.samples(after)]
-    times = np.concatenate([piece.times for piece in pieces])
-    values = np.vstack([piece.values for piece in pieces])
+    no_rows = Block(np.zeros(0, np.int64), np.zeros((0, len(tags))))
+    block = Block.joined(no_rows, *history.samples(after))
     origin = champion.origin
     samples = Samples(
-        Block(times, values),
+        block,
         tags,
         bool(clock.utc),
         zone=clock.zone,
@@ -137,7 +136,7 @@ def _stored_sources(history: History, champion: Sensor, clock: TimeBase, after: 
     )
     # Rejected results are among these: one that was far from a drifted estimate may be true, and a fit
     # screens for gross errors itself.
-    labs = history.labs(int(times[0]), int(times[-1])) if len(times) else []
+    labs = history.labs(*block.times[[0, -1]].tolist()) if len(block) else []
     return Sources(samples, reading, results_of(labs, champion.unit))
 
 
