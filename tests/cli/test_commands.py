@@ -140,7 +140,7 @@ def test_jobs_that_fit_nothing_load_no_training_code():
 
 
 def test_an_export_loads_no_tables():
-    modules = "softgauge.jobs.export, softgauge.exporting.block_export, softgauge.report.console"
+    modules = "softgauge.jobs.export, softgauge.exporting.block_export, softgauge.report.terminal"
     script = f"import sys, {modules}; print({{'pandas', 'pyarrow'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
