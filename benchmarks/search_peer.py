@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 import psutil
 
 from softgauge.fitting.data.dataset import make_dataset
-from softgauge.fitting.data.stage import Stage
+from softgauge.fitting.learning import Past
 from softgauge.fitting.methods.papers.blocks import BLOCKS
 from softgauge.fitting.methods.papers.searched import Fitness
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
+from softgauge.models.recurrent.cpu import CpuEngine
 from softgauge.search import open_workers, run_search, seed_for
 from softgauge.simulate.pump import simulate_pump
 
@@ -31,7 +32,7 @@ class TorchFitness:
     def __call__(self, setting, _seed, keep_going):
         import torch_peer
 
-        fitness, network = replace(self.ours, engine=torch_peer.Training), setting["network"]
+        fitness, network = replace(self.ours, engine=torch_peer.TorchEngine), setting["network"]
         return fitness(network | {"patience": None}, seed_for(self.seed, network), keep_going)
 
 
@@ -41,11 +42,11 @@ def time_search(population, generations, windows, workers, seed=0):
     network = {"windows_per_epoch": windows // BLOCKS}
     settings = Settings(target="feed_density", recipe="hga-lstm", seed=seed, search=search, network=network)
     recipe = recipe_for(settings)
-    method, problem = recipe.method, _problem(settings, recipe)
-    ours = method.fitness(problem)
+    method, problem = recipe.method, problem_of(settings, recipe, simulate_pump())
+    ours = method.fitness(problem, CpuEngine)
     space, unpruned = ours.chromosome.space(), replace(method.plan, prune=False)
-    our, our_s, our_cpu_s = _timed(ours, space, method.plan, workers)
-    their, their_s, their_cpu_s = _timed(TorchFitness(ours, seed), space, unpruned, workers)
+    our, our_s, our_cpu_s = timed(ours, space, method.plan, workers)
+    their, their_s, their_cpu_s = timed(TorchFitness(ours, seed), space, unpruned, workers)
     our_epochs, their_epochs = (sum(trial.steps for trial in each.trials) for each in (our, their))
     return their_s / our_s, (
         f"({their_cpu_s / our_cpu_s:.1f} in CPU time); {population} by {generations} on {workers} worker(s); "
@@ -54,14 +55,14 @@ def time_search(population, generations, windows, workers, seed=0):
     )
 
 
-def _problem(settings, recipe):
-    sources = read_sources([simulate_pump()], (), settings.target, ReadOptions())
+def problem_of(settings, recipe, frame):
+    sources = read_sources([frame], (), settings.target, ReadOptions())
     dataset = make_dataset(sources, settings, recipe.split.test)
-    stage, valid_share = Stage(dataset, dataset.test_from), recipe.split.valid_share
+    stage, valid_share = Past(dataset, dataset.test_from), recipe.split.valid_share
     return stage.problem(dataset.wiring, recipe.cleaning, valid_share)[1]
 
 
-def _timed(objective, space, plan, count):
+def timed(objective, space, plan, count):
     """The result, and its wall and CPU seconds. Imports and compiling come before the clock starts."""
     with open_workers(count) as workers:
         smallest = objective.canonical({name: distribution.low for name, distribution in space.items()})

@@ -20,9 +20,9 @@ from search_peer import time_search
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from softgauge.models.recurrent import training
-from softgauge.models.recurrent.kernels.adam import BETA_1, MOMENTUM
+from softgauge.models.recurrent.cpu import CpuEngine
+from softgauge.models.recurrent.engine import BETA_1, MOMENTUM, Draw, Trainee
 from softgauge.models.recurrent.kernels.lanes import LANES
-from softgauge.models.recurrent.learner import Learner
 from softgauge.models.recurrent.network import Architecture
 
 SCHEDULE = training.Schedule(epochs=1, batch=32)
@@ -59,24 +59,22 @@ EPOCHS = {
 }
 
 
-def gradient_gap(epoch):
+def gradient_gap(epoch, engine=CpuEngine):
     """The largest difference between the two gradients of one batch, relative to its array's largest."""
     series, examples = epoch.data(SCHEDULE.batch)
     network = training.starting_network(epoch.architecture, epoch.channels, 0.0, np.random.default_rng(0))
-    learner = Learner(network, series)
-    learner.learn(examples.ends, examples.targets, examples.shares(), SCHEDULE.batch)
+    learner = engine([Trainee(network)], series)
+    learner.learn({0: Draw(examples.ends, examples.targets, examples.loss_weights, examples.ends)})
     model = torch_peer.Model(network)
     estimates = model(torch.tensor(series), torch.tensor(examples.ends))
     torch.nn.functional.mse_loss(estimates, torch.tensor(examples.targets).float()).backward()
-    ours = (momentum / (1 - BETA_1) for momentum in learner.network(MOMENTUM).weights)
+    ours = (momentum / (1 - BETA_1) for momentum in learner.network(0, MOMENTUM).weights)
     theirs = (weight.grad.numpy() for weight in model.weights())
     return np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in zip(ours, theirs, strict=True)])
 
 
-def one_epoch(engine, job):
-    run = engine.Training(*job)
-    run.epoch()
-    return run.network()
+def one_epoch(engine, architecture, series, examples):
+    return training.train([training.Task(architecture, SCHEDULE, examples, 0)], series, engine).network(0)
 
 
 def cpu_seconds(work):
@@ -92,8 +90,8 @@ def time_epoch(key, windows, rounds):
         raise SystemExit(f"{key}: the gradients differ from PyTorch's by {gap:.1e}.")
 
     def runs(count):
-        job = (epoch.architecture, SCHEDULE, *epoch.data(count), 0)
-        return [partial(one_epoch, engine, job) for engine in (training, torch_peer)]
+        job = (epoch.architecture, *epoch.data(count))
+        return [partial(one_epoch, engine, *job) for engine in (CpuEngine, torch_peer.TorchEngine)]
 
     for warm_up in runs(4 * SCHEDULE.batch):
         warm_up()

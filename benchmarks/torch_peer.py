@@ -1,17 +1,15 @@
 """The engine's networks and training loop in PyTorch, written as a careful PyTorch user would.
 
-`Training` can stand in for `softgauge.models.recurrent.training.Training`.
+`TorchEngine` and `TorchGpuEngine` can stand in for our own engines.
 """
 
-import math
 from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import nn
 
 from softgauge.models.recurrent.network import Network
-from softgauge.models.recurrent.training import Diverged, rates_of, starting_network
+from softgauge.models.windows import trailing_means
 
 torch.set_num_threads(1)
 
@@ -29,7 +27,7 @@ class Model(nn.Module):
         widths = (shape.units[-1], *shape.dense, 1)
         self.dense = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise(widths))
         self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
-        self.rows_back = torch.arange(shape.reach, -1, -shape.stride)[:, None]
+        self.register_buffer("rows_back", torch.arange(shape.reach, -1, -shape.stride)[:, None])
         if shape.cell == "lstm":
             for layer in self.recurrent:  # Our LSTM has one bias where PyTorch's has two.
                 layer.bias_hh_l0.requires_grad_(False).zero_()
@@ -42,12 +40,14 @@ class Model(nn.Module):
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
     def network(self):
-        return Network(self.architecture, tuple(weight.detach().numpy().copy() for weight in self.weights()))
+        return Network(
+            self.architecture, tuple(weight.detach().cpu().numpy().copy() for weight in self.weights())
+        )
 
     def forward(self, series, ends, noise=0.0):
         x = series[ends - self.rows_back]
         if noise:
-            x = x + noise * torch.randn(x.shape[1:])
+            x = x + noise * torch.randn(x.shape[1:], device=x.device)
         for layer in self.recurrent[:-1]:
             x = self.dropout(layer(x)[0])
         x = self.dropout(self.recurrent[-1](x)[0][-1])
@@ -56,59 +56,80 @@ class Model(nn.Module):
         return self.dense[-1](x)[:, 0]
 
 
-class Training:
-    def __init__(self, architecture, schedule, series, examples, seed, scale=None):
-        if examples.weights is not None:
-            raise ValueError("The peer has no example weights.")
-        self._schedule, self._examples, self._random = schedule, examples, np.random.default_rng(seed)
-        torch.manual_seed(seed)
-        mean = None if schedule.zero_output else examples.targets.mean()
-        network = starting_network(architecture, series.shape[1], mean, self._random)
-        self._model = Model(network, schedule.dropout)
-        self._average = Model(network) if schedule.average else self._model
-        self._averaging, self._steps = rates_of(schedule, len(examples.ends)).averaging, 0
-        self._series = torch.tensor(scale.apply(series) if scale else series).float()
-        weights, decay = self._model.weights(), schedule.weight_decay
+class TorchEngine:
+    device = "cpu"
+
+    def __init__(self, trainees, history):
+        self._learners = [Learner(trainee, history, self.device) for trainee in trainees]
+
+    def learn(self, draws):
+        made = {index: self._learners[index].learn(draw) for index, draw in draws.items()}
+        return {index: estimates.double().cpu().numpy() for index, estimates in made.items()}
+
+    def estimate(self, ends):
+        return {index: self._learners[index].estimate(rows) for index, rows in ends.items()}
+
+    def network(self, index):
+        return self._learners[index].average.network()
+
+
+class TorchGpuEngine(TorchEngine):
+    device = "cuda"
+
+
+class Learner:
+    """One network and its optimiser. The examples' weights are taken to be equal."""
+
+    def __init__(self, trainee, history, device):
+        self.rule = rule = trainee.rule
+        self.device = device
+        self.model = Model(trainee.network, rule.dropout).to(device)
+        self.average = Model(trainee.network).to(device) if rule.averaging else self.model
+        self.steps = 0
+        offsets, factors = trainee.offsets_and_factors()
+        series = trailing_means(history, trainee.network.architecture.stride)
+        self.series = torch.tensor((series - offsets) * factors, device=device)
+        weights = self.model.weights()
+        decay = rule.decay / rule.learning_rate
         groups = [
-            {"params": [each for each in weights if each.ndim == ndim], "weight_decay": decay * (ndim == 2)}
+            {
+                "params": [array for array in weights if array.ndim == ndim],
+                "weight_decay": decay * (ndim == 2),
+            }
             for ndim in (1, 2)
         ]
-        self._optimiser = torch.optim.AdamW(
-            groups if decay else weights, schedule.learning_rate, weight_decay=0.0, fused=True
+        self.optimiser = torch.optim.AdamW(
+            groups if decay else weights, rule.learning_rate, weight_decay=0.0, fused=True
         )
 
-    def epoch(self):
-        schedule, examples, count = self._schedule, self._examples, len(self._examples.ends)
-        order = self._random.choice(count, min(count, schedule.max_windows or count), replace=False)
-        ends, targets = torch.tensor(examples.ends[order]), torch.tensor(examples.targets[order]).float()
-        weights, average, made = self._model.train().weights(), self._average.weights(), []
-        for some, wanted in zip(ends.split(schedule.batch), targets.split(schedule.batch), strict=True):
-            self._optimiser.zero_grad()
-            estimates = self._model(self._series, some, schedule.input_noise)
+    def learn(self, draw):
+        rule = self.rule
+        ends = torch.tensor(draw.ends, device=self.device)
+        targets = torch.tensor(draw.targets, device=self.device).float()
+        weights = self.model.train().weights()
+        average = self.average.weights()
+        made = []
+        for batch, wanted in zip(ends.split(rule.batch), targets.split(rule.batch), strict=True):
+            self.optimiser.zero_grad()
+            estimates = self.model(self.series, batch, rule.input_noise)
             self._loss(estimates, wanted).backward()
-            nn.utils.clip_grad_norm_(weights, schedule.clip_norm, foreach=True)
-            self._optimiser.step()
+            nn.utils.clip_grad_norm_(weights, rule.clip_norm, foreach=True)
+            self.optimiser.step()
             made.append(estimates.detach())
-            if self._averaging:
-                self._steps += 1
-                share = self._averaging / (1 - (1 - self._averaging) ** self._steps)
+            if rule.averaging:
+                self.steps += 1
+                share = rule.averaging / (1 - (1 - rule.averaging) ** self.steps)
                 with torch.no_grad():
                     torch._foreach_lerp_(average, weights, share)
-        if not math.isfinite(rmse := (torch.cat(made) - targets).square().mean().sqrt().item()):
-            raise Diverged("Training diverged.")
-        return rmse
+        return torch.cat(made)
 
     def _loss(self, estimates, wanted):
-        if self._schedule.huber:
-            return 2 * nn.functional.huber_loss(estimates, wanted, delta=self._schedule.huber)
+        if self.rule.huber < torch.inf:
+            return 2 * nn.functional.huber_loss(estimates, wanted, delta=self.rule.huber)
         return nn.functional.mse_loss(estimates, wanted)
 
     @torch.no_grad()
     def estimate(self, ends):
-        model = self._average.eval()
-        return (
-            torch.cat([model(self._series, some) for some in torch.tensor(ends).split(512)]).double().numpy()
-        )
-
-    def network(self):
-        return self._average.network()
+        model = self.average.eval()
+        batches = torch.tensor(ends, device=self.device).split(512)
+        return torch.cat([model(self.series, batch) for batch in batches]).double().cpu().numpy()

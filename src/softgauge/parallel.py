@@ -38,7 +38,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ATTEMPTS = 3
+"""An item is given up when so many workers have died on it."""
 PATIENCE_S = 10.0
+"""How long a Dask scheduler may take to answer."""
 _LARGE_BYTES = 200_000_000
 _POLL_S = 0.2  # Windows delivers Ctrl-C only between waits.
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -56,7 +58,9 @@ def one_thread() -> AbstractContextManager[object]:
 def open_workers(count: int | None = None, scheduler: str | None = None) -> "Workers":
     """The workers of the Dask scheduler at that address, or else `count` local ones (default: all cores)."""
     if count is not None and count < 1:
-        raise UserError(f"The number of workers is {count}. Give 1 or more, or leave it out for all cores.")
+        raise UserError(
+            f"The number of workers is {count}.", "Give 1 or more, or leave it out for all cores."
+        )
     if scheduler is not None:
         return Workers(_Cluster(scheduler))
     count = count or cpu_count()
@@ -111,7 +115,8 @@ class Workers:
         """
         results: dict[int, Result] = {}
         waiting: Iterator[tuple[int, Item]] = enumerate(items)
-        if (pool := self._pool) is None:
+        pool = self._pool
+        if pool is None:
             with one_thread():
                 for index, item in waiting:
                     results[index] = function(shared, item)
@@ -141,7 +146,8 @@ class Workers:
                     if deaths[index] == ATTEMPTS:
                         raise UserError(
                             f"A worker died {ATTEMPTS} times on the same job. The usual cause is too little "
-                            "memory: use fewer workers (`workers=`) or less data."
+                            "memory.",
+                            "Use fewer workers (`workers=`) or less data.",
                         )
                     waiting = chain([(index, item)], waiting)
         finally:
@@ -171,7 +177,8 @@ class _Processes:
 
     def submit(self, worker: int, shared: object, call: bytes) -> Future[Any]:
         if self._path is None or shared is not self._shared:
-            self._path, self._shared = self._write(shared), shared
+            self._path = self._write(shared)
+            self._shared = shared
         if worker in self._executors:
             with suppress(BrokenExecutor):  # A death while idle is no fault of this item.
                 return self._executors[worker].submit(_call_here, self._path, call)
@@ -215,14 +222,15 @@ class _Processes:
                     file.write(array.raw())
         except OSError as error:
             raise UserError(
-                f"The workers' data cannot be written to {self._folder}: {error.strerror}. "
-                "Free some space there, or use `workers=1`."
+                f"The workers' data cannot be written to {self._folder}: {error.strerror}.",
+                "Free some space there, or use `workers=1`.",
             ) from None
         return Path(file.name)
 
 
 @functools.lru_cache(maxsize=1)
 def _read(path: Path) -> object:
+    """In a worker: the value that `_Processes._write` stored, with its arrays mapped from the file."""
     with path.open("rb") as file:
         header, sizes = pickle.load(file)
         end = file.tell()  # Before mapping, which on Windows moves the file's position.
@@ -274,15 +282,17 @@ class _Cluster:
 
     def __init__(self, address: str) -> None:
         distributed = import_extra("distributed", "cluster")
-        self.death, self._address = distributed.KilledWorker, address
+        self.death = distributed.KilledWorker
+        self._address = address
         self._shared: object = None
         self._copies: dict[str, Any] = {}  # By worker, the future of its copy.
         try:
             self._client = distributed.Client(address, timeout=PATIENCE_S, set_as_default=False)
         except (OSError, ValueError) as error:
             raise UserError(
-                f"No Dask scheduler answers at {address} ({error}). Give the address that "
-                "`dask scheduler` prints, such as tcp://HOST:8786, or leave it out to use this machine."
+                f"No Dask scheduler answers at {address} ({error}).",
+                "Give the address that `dask scheduler` prints, such as tcp://HOST:8786, "
+                "or leave it out to use this machine.",
             ) from None
         try:
             self.workers()
@@ -295,22 +305,24 @@ class _Cluster:
         give_up_at = time.monotonic() + PATIENCE_S
         with suppress(OSError):
             while self._client.status == "running":
-                if workers := sorted(self._client.nthreads(callback_timeout=PATIENCE_S)):
+                workers = sorted(self._client.nthreads(callback_timeout=PATIENCE_S))
+                if workers:
                     return workers
                 if time.monotonic() > give_up_at:
                     raise UserError(
-                        f"The Dask scheduler at {self._address} has no workers. Start some with: "
-                        f"dask worker {self._address} --nworkers 4 --nthreads 1"
+                        f"The Dask scheduler at {self._address} has no workers.",
+                        f"Start some with: dask worker {self._address} --nworkers 4 --nthreads 1",
                     )
                 time.sleep(0.1)
         raise UserError(
-            f"The Dask scheduler at {self._address} stopped answering. "
-            "Start it again, then repeat the command to resume."
+            f"The Dask scheduler at {self._address} stopped answering.",
+            "Start it again, then repeat the command to resume.",
         )
 
     def submit(self, worker: str, shared: object, call: bytes) -> Future[Any]:
         if shared is not self._shared:
-            self._shared, self._copies = shared, {}
+            self._shared = shared
+            self._copies = {}
         try:
             if worker not in self._copies:
                 parcel = SimpleNamespace(value=shared)  # Dask would take a list or a dict apart.
@@ -337,10 +349,11 @@ class _Cluster:
             return find_spec("softgauge") is not None
 
         places = {self._address: self._client.run_on_scheduler(installed)} | self._client.run(installed)
-        if missing := [address for address, found in places.items() if not found]:
+        missing = [address for address, is_installed in places.items() if not is_installed]
+        if missing:
             raise UserError(
-                f"softgauge is not installed where Dask runs at {', '.join(missing)}. "
-                "Install the same version for the scheduler and every worker, and restart them."
+                f"softgauge is not installed where Dask runs at {', '.join(missing)}.",
+                "Install the same version for the scheduler and every worker, and restart them.",
             )
 
 

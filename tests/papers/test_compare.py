@@ -100,9 +100,9 @@ def test_a_file_is_compared_and_the_page_draws_three_plots_with_names_as_text(ru
     with browser.new_page(offline=True) as page:
         page.goto(Path("c/comparison.html").resolve().as_uri())
         page.wait_for_selector("body[data-drawn]")
-        assert page.locator(".plot:has(.trace)").count() == 3
+        assert page.locator(".chart:has(.lane [data-name])").count() == 3
         assert (page.inner_text("h1"), page.locator("img").count()) == (f"Recipes compared for {target}", 0)
-        assert page.locator(".legendtext").all_text_contents() == ["Measured", "a&b", "a&b", "a&b"]
+        assert page.locator(".chart-legend button").all_text_contents() == ["Measured", "a&b", "a&b", "a&b"]
         assert "cell peephole" in page.inner_text("main")
 
 
@@ -120,7 +120,7 @@ def test_a_result_that_one_run_lacks_is_scored_for_none_and_stops_are_set_apart(
     assert headline(comparison).startswith(
         "From the tags alone, bold has the lowest test RMSE while running, 0.500"
     )
-    assert comparison_tables(comparison)[0].rows[1][:3] == ("bold", "0.500", "+50.0%")
+    assert comparison_tables(comparison)[0].rows[1][:3] == ["bold", "0.500", "+50.0%"]
 
 
 @pytest.mark.parametrize(

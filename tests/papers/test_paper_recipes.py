@@ -11,16 +11,18 @@ from softgauge.clean.cleaner import Cleaning
 from softgauge.core.errors import UserError
 from softgauge.core.settings import validated
 from softgauge.fitting.data.dataset import make_dataset
-from softgauge.fitting.data.stage import Stage
+from softgauge.fitting.families.linear import cross_fit_linear
+from softgauge.fitting.families.recurrent import NetworkTrainer, first_settings
+from softgauge.fitting.learning import Past
 from softgauge.fitting.method import Resources
 from softgauge.fitting.methods.papers.blocks import BLOCKS, make_blocks
 from softgauge.fitting.methods.papers.fixed import FixedNetwork
-from softgauge.fitting.methods.papers.searched import changed
+from softgauge.fitting.methods.papers.searched import Fitness, changed
 from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.jobs.read import read_sources
-from softgauge.models.recurrent.training import Diverged
+from softgauge.models.blend import Recurrent
 from softgauge.parallel import open_workers
 from softgauge.search.sampler import decode
 from tests import plants
@@ -75,7 +77,7 @@ def test_the_winner_gets_the_best_dropout_and_the_saved_sensor_learns_from_the_t
 def problem_of(frame, scaling="z-score"):
     settings = Settings(target="density")
     dataset = make_dataset(read_sources([frame], (), "density", ReadOptions()), settings, 0.2)
-    return Stage(dataset, dataset.test_from).problem(dataset.wiring, Cleaning("none", scaling), 0.2)[1]
+    return Past(dataset, dataset.test_from).problem(dataset.wiring, Cleaning("none", scaling), 0.2)[1]
 
 
 def learn(method, problem):
@@ -151,15 +153,33 @@ def test_the_test_period_has_no_say_in_the_search():
 def test_a_diverging_setting_fails_and_the_search_goes_on(monkeypatch):
     def fragile(network, *rest):
         if len(network.architecture.units) == 2:
-            raise Diverged
-        return start(network, *rest)
+            network = changed(network, {"learning_rate": 1e38})
+        return task(network, *rest)
 
-    start = FixedNetwork.start
-    monkeypatch.setattr(FixedNetwork, "start", fragile)
+    task = FixedNetwork.task
+    monkeypatch.setattr(FixedNetwork, "task", fragile)
     monkeypatch.setattr("softgauge.assessment.tested_fit.earlier_periods", lambda *_: [])  # They train too.
     search = fit(recipe="pso-gru").learned.search
     assert {len(trial.setting["units"]) for trial in search.trials if trial.state == "failed"} == {2}
     assert len(search.best.setting["units"]) == 1
+
+
+def test_a_search_that_trains_its_generations_together_has_the_same_trials(monkeypatch):
+    alone = fit(recipe="hga-lstm", test_only=True).learned
+    monkeypatch.setattr(Fitness, "group_size", 3)
+    together = fit(recipe="hga-lstm", test_only=True).learned
+    assert (together.search, together.dropout_sweep) == (alone.search, alone.dropout_sweep)
+    assert fit(recipe="hga-lstm", test_only=True, time_limit="0s").learned.search.timed_out
+
+
+def test_a_member_of_auto_that_trained_on_its_steps_alone_reads_the_history_alike():
+    sparse = problem_of(plants.plant()).thinned(25)
+    trainer = NetworkTrainer(sparse, cross_fit_linear(sparse), 4096)
+    setting = first_settings(sparse)[1] | {"window": 40, "epochs": 2}
+    (network,), (estimates,) = trainer.fit(setting, [(0, 0)])
+    assert len(trainer.series(setting).rows) < len(sparse.history)
+    from_history = sparse.estimates(Recurrent((network,)), sparse.folds()[0][1])
+    np.testing.assert_allclose(from_history, estimates, atol=1e-4)
 
 
 def test_the_time_limit_ends_the_search_the_sweep_and_a_fixed_network():
@@ -223,23 +243,23 @@ def test_only_a_pruned_search_gives_up_on_a_network_that_has_stopped_improving()
 )
 def test_patience_ends_a_training_so_many_epochs_after_its_best(monkeypatch, toml, epochs, kept):
     errors = iter(np.repeat([5.0, 3.0, 4.0, 4.0, 2.0, 4.0, 4.0, 4.0], BLOCKS))
-    monkeypatch.setattr("softgauge.fitting.methods.papers.fixed._rmse", lambda *_: next(errors))
+    monkeypatch.setattr("softgauge.fitting.methods.papers.fixed.Validation._rmse", lambda *_: next(errors))
     curve = learn(small_network(toml), problem_of(plants.plant(500))).curve
     assert (len(curve.validation), curve.kept_epoch) == (epochs, kept)
 
 
 def test_auto_takes_a_cleaning_and_a_search_can_be_turned_off():
     assert recipe("auto", 'cleaning.outliers = "none"').cleaning.outliers == "none"
-    assert recipe("hga-lstm", 'search.method = "none"') == recipe("lstm")
+    assert recipe("hga-lstm", 'search.method = "none"').method == recipe("lstm").method
 
 
 @pytest.mark.parametrize(
     ("name", "toml", "message"),
     [
         ("hga", "", "Did you mean 'hga-lstm'"),
-        ("auto", "search.population = 4", r"auto chooses its own networks, so \[search\]"),
+        ("auto", "search.population = 4", "auto chooses its own networks"),
         ("auto", "network.cell = 'gru'", r"\[network\] would have no effect"),
-        ("lstm", "search.prune = false", "search.prune has no effect"),
+        ("lstm", "search.prune = false", "search.prune=` has no effect"),
         ("lstm", "network.cell = 'rnn'", "'lstm', 'gru' or 'peephole'|'peephole'"),
         ("lstm", "network.units = []", "network.units"),
         ("lstm", "network.dropout = 1", "less than 1"),
@@ -247,16 +267,16 @@ def test_auto_takes_a_cleaning_and_a_search_can_be_turned_off():
         ("lstm", "cleaning.scaling = 'log'", "min-max"),
         ("ga-lstm", "search.populaton = 4", "Did you mean 'population'"),
         ("ga-lstm", "search.population = 1", "at least 2"),
-        ("ga-lstm", "search.sqp_rounds = 2", 'needs method = "hga"'),
+        ("ga-lstm", "search.sqp_rounds = 2", 'needs `search.method="hga"`'),
         ("ga-lstm", "search.constants.inertia = 0.5", "no constant 'inertia'"),
         ("ga-lstm", "search.constants.mutation = 2.0", "mutation is 2.0"),
         ("ga-lstm", "search.ranges.units = [64, 8]", "lowest value first"),
         ("ga-lstm", "search.ranges.units = [8, 16, 32]", "the lowest and the highest"),
         ("ga-lstm", "search.ranges.units = [8, 100000]", "less than or equal to 512"),
         ("ga-lstm", "search.ranges.window = [0, 8]", "greater than or equal to 1"),
-        ("ga-lstm", "search.ranges.layers = 2\nnetwork.units = [8]", "network.units fixes"),
+        ("ga-lstm", "search.ranges.layers = 2\nnetwork.units = [8]", "network.units=` fixes"),
         ("ga-lstm", "search.ranges.input_noise = [0, 1]", "greater than 0"),
-        ("ga-lstm", "search.ranges.focus = 1\nnetwork.focus = 2", "network.focus fixes"),
+        ("ga-lstm", "search.ranges.focus = 1\nnetwork.focus = 2", "network.focus=` fixes"),
         ("ga-lstm", f"network = {{{ALL_GIVEN}}}", "nothing to search"),
     ],
 )

@@ -29,15 +29,15 @@ RELEASED_SPACE = {
 STALLING = """
 import pathlib, signal, time
 from softgauge.cli.main import main
-from softgauge.search.journal import Journal
+from softgauge.search.journal import SearchJournal
 
-finish = Journal.finish
+finish = SearchJournal.finish
 def stall(self, number, outcome):
     finish(self, number, outcome)
     if number >= 5:
         pathlib.Path("stalled").touch()
         time.sleep(100)
-Journal.finish = stall
+SearchJournal.finish = stall
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell hands it down ignored.
 main()
 """

@@ -14,7 +14,7 @@ from optuna.storages.journal import JournalFileBackend
 from softgauge import Cancelled
 from softgauge.core.errors import UserError
 from softgauge.search import SAMPLERS, HGASampler, Plan, run_search, seed_for
-from softgauge.search.training import Job, Outcome, pruning_limits, train
+from softgauge.search.training import Job, TrainingOutcome, pruning_limits, train
 from tests.search.toys import SPACE, FirstHangs, Learning, Table, small_plan, trainings
 
 THREE = {"k": IntDistribution(0, 2), "inactive": FloatDistribution(0, 1)}
@@ -165,7 +165,7 @@ def test_a_training_that_diverges_on_the_way_has_failed():
         assert not keep_going(1, math.nan)
         return 1.0
 
-    assert train(diverge, Job({}, 0, {}, math.inf)) == Outcome("failed", None, (1.0,), 0.0)
+    assert train(diverge, Job({}, 0, {}, math.inf)) == TrainingOutcome("failed", None, (1.0,), 0.0)
 
 
 def test_pruning_saves_most_epochs_and_finds_as_good_a_winner(one):
@@ -177,8 +177,8 @@ def test_pruning_saves_most_epochs_and_finds_as_good_a_winner(one):
 
 
 def test_slow_starters_are_kept_where_they_win():
-    quick = [Outcome("complete", 1.0, (1.0,) * 8, 0.0)] * 9
-    slow = Outcome("complete", 0.5, (5.0, 4.0, 3.0, 2.0, 1.0, 0.7, 0.6, 0.5), 0.0)
+    quick = [TrainingOutcome("complete", 1.0, (1.0,) * 8, 0.0)] * 9
+    slow = TrainingOutcome("complete", 0.5, (5.0, 4.0, 3.0, 2.0, 1.0, 0.7, 0.6, 0.5), 0.0)
     assert pruning_limits(quick) == {2: 1.0, 4: 1.0}
     assert pruning_limits([*quick, slow]) == {2: 4.0, 4: 2.0}
 

@@ -81,13 +81,6 @@ class Curve:
     kept_epoch: int
 
 
-def curve_of(trained: Any, training: TrainingSet) -> Curve:
-    """The curve of a network that was kept as it stood after its last epoch."""
-    span = training.scale.span.item()
-    train_rmse = tuple(span * rmse for rmse in trained.train_rmse)
-    return Curve(train_rmse, tuple(span * rmse for rmse in trained.valid_rmse), len(train_rmse))
-
-
 @dataclass(frozen=True)
 class Learned:
     """What a method gives: the blend's members, and their estimates for examples that they had not seen."""

@@ -7,10 +7,10 @@ import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from softgauge.core.signals import Bools, Floats
+from softgauge.core.arrays import Bools, Floats
 from softgauge.search.sampler import (
     POINT,
-    History,
+    PastTrials,
     Point,
     PointSampler,
     generator_for,
@@ -20,10 +20,13 @@ from softgauge.search.sampler import (
 )
 
 STARTS = 5
+"""The best vectors that SQP starts from, as in the paper."""
 REPEAT = "repeat"  # A user attribute that marks a trial as an earlier one under other parameters.
 _RIDGE = 0.01
 _PRIOR_CURVATURE = 0.5
+"""The surrogate is pulled with that weight towards a bowl of this curvature, in `_refine`'s units."""
 _RADIUS = (0.02, 0.25)
+"""The least and the most half-width of the trust region, as shares of each range."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,17 +52,17 @@ class GASampler(PointSampler):
         require_range("elites", self.elites, 0, self.population - 1)
         require_range("float_bits", self.float_bits, 1, 52)
 
-    def propose(self, history: History, number: int) -> dict[str, Point]:
+    def propose(self, past: PastTrials, number: int) -> dict[str, Point]:
         generation, slot = divmod(number, self.population)
-        history = history.before(generation * self.population)
-        scored = history.scored()
+        past = past.before(generation * self.population)
+        scored = past.scored()
         if not scored:
             return {POINT: {}}
-        elites = history.best_first(scored)[: self.elites]
+        elites = past.best_first(scored)[: self.elites]
         if slot < len(elites):
             return {POINT: point_of(elites[slot])}
         # The last generation, with older trials standing in for those that failed or are still running.
-        parents = history.best_first(scored[-self.population :])
+        parents = past.best_first(scored[-self.population :])
         rng = generator_for(self.seed, "ga", generation, slot)
         mother, father = (parents[index] for index in spin_wheel(len(parents), rng))
         return {POINT: self._breed(mother, father, rng)}
@@ -101,7 +104,9 @@ def to_bits(point: Point, widths: dict[str, int]) -> Bools:
 
 
 def from_bits(bits: Bools, widths: dict[str, int]) -> Point:
-    point, remaining = {}, iter(bits.tolist())
+    """The inverse of `to_bits`: the middle of each gene's level."""
+    point = {}
+    remaining = iter(bits.tolist())
     for name, width in widths.items():
         level = 0
         for _ in range(width):
@@ -131,27 +136,28 @@ class HGASampler(GASampler):
         return int(min(self.population * self.generations, self.ga_trials))
 
     def stage_at(self, number: int) -> tuple[str, int]:
-        """This trial's stage, and how many trials that stage proposes from the same history."""
+        """This trial's stage, and how many trials that stage proposes from the same trials."""
         return ("ga", self.population) if number < self.first_sqp_trial else ("sqp", STARTS)
 
-    def propose(self, history: History, number: int) -> dict[str, Point]:
+    def propose(self, past: PastTrials, number: int) -> dict[str, Point]:
         if number < self.first_sqp_trial:
-            return super().propose(history, number)
+            return super().propose(past, number)
         round_, slot = divmod(number - self.first_sqp_trial, STARTS)
-        history = history.before(number - slot)
-        distinct = _distinct(history)
+        past = past.before(number - slot)
+        distinct = _distinct(past)
         if slot >= len(distinct):
             return {POINT: {}}
-        known = distinct[:STARTS] + [t for t in distinct[STARTS:] if t.number >= self.first_sqp_trial]
+        earlier_rounds = [trial for trial in distinct[STARTS:] if trial.number >= self.first_sqp_trial]
+        known = distinct[:STARTS] + earlier_rounds
         last_gain = max(-1, (distinct[0].number - self.first_sqp_trial) // STARTS)
-        losses = np.array([history.loss(trial) for trial in known])
+        losses = np.array([past.loss(trial) for trial in known])
         return {POINT: _refine(distinct[slot], known, losses, shrink=0.5 ** (round_ - 1 - last_gain))}
 
 
-def _distinct(history: History) -> list[FrozenTrial]:
+def _distinct(past: PastTrials) -> list[FrozenTrial]:
     """Completed trials, best first, each vector once."""
     by_params: dict[str, FrozenTrial] = {}
-    for trial in history.best_first(history.scored()):
+    for trial in past.best_first(past.scored()):
         if trial.state == TrialState.COMPLETE and not trial.user_attrs.get(REPEAT):
             by_params.setdefault(repr(sorted(trial.params.items())), trial)
     return list(by_params.values())
@@ -163,7 +169,8 @@ def _refine(start: FrozenTrial, known: list[FrozenTrial], losses: Floats, shrink
     names = [name for name in point if not isinstance(start.distributions[name], CategoricalDistribution)]
     if not names:
         return point
-    vectors = np.array([[other[name] for name in names] for other in (point | point_of(t) for t in known)])
+    known_points = [point | point_of(trial) for trial in known]
+    vectors = np.array([[other[name] for name in names] for other in known_points])
     one_value = np.array([resolution(start.distributions[name]) for name in names])
     radius = np.maximum(shrink * np.clip(np.ptp(vectors[:STARTS], axis=0), *_RADIUS), one_value + 1e-12)
     # In units of the radius and of the five losses' spread, one ridge suits every objective.
@@ -172,7 +179,8 @@ def _refine(start: FrozenTrial, known: list[FrozenTrial], losses: Floats, shrink
         (vectors - best) / radius, (losses - losses[0]) / (np.ptp(losses[:STARTS]) or 1.0)
     )
     origin = np.array([point[name] for name in names])
-    low, high = np.maximum(origin - radius, 0), np.minimum(origin + radius, 1)
+    low = np.maximum(origin - radius, 0)
+    high = np.minimum(origin + radius, 1)
     step = _minimise(slope, curvature, *((corner - best) / radius for corner in (origin, low, high)))
     return point | dict(zip(names, np.clip(best + step * radius, 0, 1).tolist(), strict=True))
 

@@ -19,7 +19,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from softgauge.core.errors import UserError
 from softgauge.search.plan import Plan, Space
-from softgauge.search.training import Outcome
+from softgauge.search.training import TrainingOutcome
 
 FORMAT = 1
 STUDY_NAME = "search"
@@ -31,8 +31,11 @@ class WrongJournal(UserError):
     """The file cannot be resumed from."""
 
 
-class Journal:
-    """Without a path, the record is kept in memory. The caller sees to it that there is one writer."""
+class SearchJournal:
+    """The trials of one search.
+
+    Without a path, the record is kept in memory. The caller sees to it that there is one writer.
+    """
 
     def __init__(self, path: Path | None, space: Space, plan: Plan) -> None:
         self._path = path
@@ -40,14 +43,15 @@ class Journal:
         self._storage = InMemoryStorage() if path is None else _open(path)
         studies = self._storage.get_all_studies()
         if studies and studies[0].study_name != STUDY_NAME:
-            raise WrongJournal(f"{path} holds a study that softgauge did not write. {_REMEDY}")
+            raise WrongJournal(f"{path} holds a study that softgauge did not write.", _REMEDY)
         if not studies:
             self._storage.create_new_study([StudyDirection.MINIMIZE], STUDY_NAME)
         self._study_id = self._storage.get_study_id_from_name(STUDY_NAME)
         self._claim(_describe(space, plan))
-        self._ids = [t._trial_id for t in self._storage.get_all_trials(self._study_id, deepcopy=False)]
+        trials = self._storage.get_all_trials(self._study_id, deepcopy=False)
+        self._ids = [trial._trial_id for trial in trials]
 
-    def enter(self, number: int, params: dict[str, Any], notes: dict[str, Any]) -> Outcome | None:
+    def enter(self, number: int, params: dict[str, Any], notes: dict[str, Any]) -> TrainingOutcome | None:
         """Write down a trial that was asked for. If an earlier run did, return any outcome that it got."""
         if number == len(self._ids):
             trial = create_trial(
@@ -58,12 +62,14 @@ class Journal:
         trial = self._storage.get_trial(self._ids[number])
         if _plain(trial.user_attrs.get("setting")) != _plain(notes["setting"]):
             raise WrongJournal(
-                f"{self._path}: trial {number} is not the one that this search asks for, so the journal "
-                f"comes from other settings, software versions or hardware. {_REMEDY}"
+                f"trial {number} is not the one that this search asks for, so the journal "
+                f"comes from other settings, software versions or hardware.",
+                _REMEDY,
+                place=str(self._path),
             )
         return _outcome(trial)
 
-    def finish(self, number: int, outcome: Outcome) -> None:
+    def finish(self, number: int, outcome: TrainingOutcome) -> None:
         """Record an outcome, or what a kill left unwritten of it."""
         trial_id = self._ids[number]
         if self._storage.get_trial(trial_id).state.is_finished():
@@ -75,17 +81,20 @@ class Journal:
         self._storage.set_trial_state_values(trial_id, _STATES[outcome.state], values)
 
     def _claim(self, search: dict[str, Any]) -> None:
-        found = self._storage.get_study_user_attrs(self._study_id)
-        if found.get("format", FORMAT) > FORMAT:
+        """Write the search's description into a new journal, or check that an old one has the same."""
+        stored = self._storage.get_study_user_attrs(self._study_id)
+        if stored.get("format", FORMAT) > FORMAT:
             raise UserError(
-                f"{self._path} has journal format {found['format']}, and this softgauge reads up to "
-                f"{FORMAT}. Upgrade softgauge to resume it."
+                f"{self._path} has journal format {stored['format']}, and this softgauge reads up to "
+                f"{FORMAT}.",
+                "Upgrade softgauge to resume it.",
             )
-        if changed := [name for name in search if found.get("search", search).get(name) != search[name]]:
+        changed = [name for name in search if stored.get("search", search).get(name) != search[name]]
+        if changed:
             raise WrongJournal(
-                f"{self._path} records a search that differs in {', '.join(changed)}. {_REMEDY}"
+                f"{self._path} records a search that differs in {', '.join(changed)}.", _REMEDY
             )
-        if "search" not in found:
+        if "search" not in stored:
             self._storage.set_study_user_attr(self._study_id, "format", FORMAT)
             self._storage.set_study_user_attr(self._study_id, "search", search)
 
@@ -117,9 +126,9 @@ def _open(path: Path) -> BaseStorage:
         path.parent.mkdir(parents=True, exist_ok=True)
         return JournalStorage(_SoleWriterFile(path))
     except OSError as error:
-        raise UserError(f"{path} cannot be opened: {error.strerror}. Choose another folder.") from None
+        raise UserError(f"{path} cannot be opened: {error.strerror}.", "Choose another folder.") from None
     except (ValueError, KeyError, TypeError):
-        raise WrongJournal(f"{path} is damaged, or is not a search journal. {_REMEDY}") from None
+        raise WrongJournal(f"{path} is damaged, or is not a search journal.", _REMEDY) from None
 
 
 def _describe(space: Space, plan: Plan) -> dict[str, Any]:
@@ -134,6 +143,6 @@ def _plain(value: object) -> Any:
     return json.loads(json.dumps(value))
 
 
-def _outcome(trial: FrozenTrial) -> Outcome | None:
+def _outcome(trial: FrozenTrial) -> TrainingOutcome | None:
     saved = trial.user_attrs.get("outcome")
-    return None if saved is None else Outcome(**saved | {"curve": tuple(saved["curve"])})
+    return None if saved is None else TrainingOutcome(**saved | {"curve": tuple(saved["curve"])})

@@ -41,7 +41,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         if self.sampler not in SAMPLERS:
-            raise UserError(f"There is no search {self.sampler!r}. {nearest_names(self.sampler, SAMPLERS)}")
+            raise UserError(f"There is no search {self.sampler!r}.", nearest_names(self.sampler, SAMPLERS))
         require_range("population", self.population, 1)
         require_range("generations", self.generations, 1)
         require_range("sqp_rounds", self.sqp_rounds, 1)
@@ -65,15 +65,16 @@ class Plan:
         return TPESampler(seed=seed, constant_liar=True, n_startup_trials=min(10, self.population))
 
     def check_first(self, space: Space) -> None:
+        """Refuse first settings that lie outside the space."""
         for name, value in (pair for params in self.first for pair in params.items()):
             if name not in space:
                 raise UserError(
-                    f"A first setting names {name!r}, which is not searched. {nearest_names(name, space)}"
+                    f"A first setting names {name!r}, which is not searched.", nearest_names(name, space)
                 )
             if not _contains(space[name], value):
                 raise UserError(
-                    f"A first setting has {name} = {value!r}, outside {space[name]}. "
-                    "Widen the range or change the setting."
+                    f"A first setting has {name} = {value!r}, outside {space[name]}.",
+                    "Widen the range or change the setting.",
                 )
 
     def _check_constants(self) -> None:
@@ -82,7 +83,7 @@ class Plan:
         for name in self.constants:
             if name not in known:
                 remedy = nearest_names(name, known) if known else "It takes none."
-                raise UserError(f"The search {self.sampler!r} has no constant {name!r}. {remedy}")
+                raise UserError(f"The search {self.sampler!r} has no constant {name!r}.", remedy)
         if known:
             self.sampler_for(0)  # The sampler checks the values.
 

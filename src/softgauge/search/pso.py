@@ -6,7 +6,7 @@ from optuna.trial import FrozenTrial
 
 from softgauge.search.sampler import (
     POINT,
-    History,
+    PastTrials,
     Point,
     PointSampler,
     clip,
@@ -41,20 +41,23 @@ class PSOSampler(PointSampler):
         require_range("social", self.social, 0.0)
         require_range("max_velocity", self.max_velocity, 0.0, 1.0)
 
-    def propose(self, history: History, number: int) -> dict[str, Point]:
+    def propose(self, past: PastTrials, number: int) -> dict[str, Point]:
         generation, particle = divmod(number, self.population)
-        history = history.before(generation * self.population)
-        ranked = history.best_first(history.scored())
+        past = past.before(generation * self.population)
+        ranked = past.best_first(past.scored())
         if not ranked:
             return {POINT: {}}
-        last = history.trials[number - self.population]
-        own_best = _position(next((t for t in ranked if t.number % self.population == particle), last))
+        last = past.trials[number - self.population]
+        own_trials = (trial for trial in ranked if trial.number % self.population == particle)
+        own_best = _position(next(own_trials, last))
         swarm_best = _position(ranked[0])
         rng = generator_for(self.seed, "pso", generation, particle)
-        position, velocity = {}, {}
+        position = {}
+        velocity = {}
         for name, x in sorted(_position(last).items()):
             r1, r2, r0 = rng.random(3).tolist()
-            v = self.inertia * last.system_attrs.get(VELOCITY, {}).get(name, (2 * r0 - 1) * self.max_velocity)
+            first_velocity = (2 * r0 - 1) * self.max_velocity
+            v = self.inertia * last.system_attrs.get(VELOCITY, {}).get(name, first_velocity)
             v += self.cognitive * r1 * (own_best.get(name, x) - x)
             v += self.social * r2 * (swarm_best.get(name, x) - x)
             v = min(max(v, -self.max_velocity), self.max_velocity)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Literal
 
@@ -19,12 +19,22 @@ from optuna.distributions import BaseDistribution
 from softgauge.core.errors import UserError
 from softgauge.parallel import Workers
 from softgauge.search.ga import REPEAT, STARTS, HGASampler
-from softgauge.search.journal import Journal
+from softgauge.search.journal import SearchJournal
 from softgauge.search.plan import Plan, Space
 from softgauge.search.sampler import seed_for
-from softgauge.search.training import Job, Objective, Outcome, Setting, pruning_limits, train
+from softgauge.search.training import (
+    GroupObjective,
+    Job,
+    Objective,
+    Setting,
+    TrainingOutcome,
+    Watch,
+    pruning_limits,
+    train,
+)
 
 SearchProgress = Callable[[int, int, float | None], object]
+"""Takes the trials done, their total, and the best score so far."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ def run_search(
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))  # Optuna announces every study.
     try:
-        search = _Search(objective, dict(space), plan, workers, Journal(journal, space, plan), progress)
+        search = _Search(objective, dict(space), plan, workers, SearchJournal(journal, space, plan), progress)
         search.run()
     except _TimeUp:
         return search.result(timed_out=True)
@@ -84,11 +94,13 @@ def run_search(
 
 
 class _TimeUp(Exception):
-    pass
+    """The time limit has passed."""
 
 
 @dataclass(frozen=True)
 class _Candidate:
+    """A `Trial` that has been asked for. `key` is its setting as text."""
+
     number: int
     generation: int
     stage: str
@@ -99,11 +111,13 @@ class _Candidate:
 
 @dataclass
 class _Search:
+    """The state of one run of `run_search`."""
+
     _objective: Objective
     _space: dict[str, BaseDistribution]
     _plan: Plan
     _workers: Workers
-    _journal: Journal
+    _journal: SearchJournal
     _progress: SearchProgress | None
 
     def __post_init__(self) -> None:
@@ -112,7 +126,9 @@ class _Search:
         self._sqp_trials = STARTS * plan.sqp_rounds if plan.sampler == "hga" else 0
         self._study = optuna.create_study(direction="minimize")
         self._candidates: list[_Candidate] = []
-        self._outcomes: dict[str, Outcome | None] = {}  # By setting, in trial order; None until trained.
+        self._outcomes: dict[
+            str, TrainingOutcome | None
+        ] = {}  # By setting, in trial order; None until trained.
         self._best_score: float | None = None
         self._resumed = 0
 
@@ -121,34 +137,33 @@ class _Search:
         for params in plan.first:
             self._study.enqueue_trial(dict(params))
         cap = plan.max_trainings or math.inf
-        # Under a cap, the GA leaves room for the SQP stage.
-        first_cap = cap - min(self._sqp_trials, (plan.max_trainings or 0) // 2)
-        first_trials = plan.population * plan.generations
+        # Under a cap, the GA leaves room for the SQP stage. Other samplers are a first stage with no second.
+        ga_cap = cap - min(self._sqp_trials, (plan.max_trainings or 0) // 2)
+        ga_trials = plan.population * plan.generations
         for generation in count():
             number = len(self._candidates)
-            if len(self._outcomes) >= first_cap:
-                first_trials = min(first_trials, number)
-            if number >= first_trials + self._sqp_trials or len(self._outcomes) >= cap:
+            if len(self._outcomes) >= ga_cap:
+                ga_trials = min(ga_trials, number)
+            if number >= ga_trials + self._sqp_trials or len(self._outcomes) >= cap:
                 break
-            sampler = self._study.sampler = plan.sampler_for(generation, first_trials)
+            sampler = self._study.sampler = plan.sampler_for(generation, ga_trials)
             staged = isinstance(sampler, HGASampler) and sampler.stage_at(number)
             stage, size = staged or (plan.sampler, plan.population)
-            self._run_generation(generation, stage, size, first_cap if number < first_trials else cap)
+            self._run_generation(generation, stage, size, ga_cap if number < ga_trials else cap)
         self._report(finished=True)
 
     def result(self, timed_out: bool) -> SearchResult:
-        trials = tuple(
-            _trial(candidate, outcome)
-            for candidate in self._candidates
-            if (outcome := self._outcomes[candidate.key]) is not None
-        )
+        outcomes = [(candidate, self._outcomes[candidate.key]) for candidate in self._candidates]
+        trials = tuple(_trial(candidate, outcome) for candidate, outcome in outcomes if outcome)
         complete = [trial for trial in trials if trial.state == "complete"]
         if not complete:
             raise UserError(
                 f"All {len(self._outcomes)} settings that the search trained gave a score that is not a "
-                "finite number. Look for extreme values in the data, or lower the learning rate."
+                "finite number.",
+                "Look for extreme values in the data, or lower the learning rate.",
             )
-        return SearchResult(trials, min(complete, key=lambda t: t.score or 0.0), self._resumed, timed_out)
+        best = min(complete, key=lambda trial: trial.score or 0.0)
+        return SearchResult(trials, best, self._resumed, timed_out)
 
     def _run_generation(self, generation: int, stage: str, size: int, cap: float) -> None:
         # SQP's few points are trained in full: they are compared with the winner, and fitted.
@@ -158,7 +173,8 @@ class _Search:
         while len(asked) < size and len(self._outcomes) < cap:
             asked.append(self._ask(generation, stage))
         self._report()
-        self._train([c for c in asked if not c.is_repeat and self._outcomes[c.key] is None], limits)
+        new = [candidate for candidate in asked if not candidate.is_repeat]
+        self._train([candidate for candidate in new if self._outcomes[candidate.key] is None], limits)
         for candidate in asked:
             self._tell(candidate)
 
@@ -186,7 +202,7 @@ class _Search:
                 setting = candidate.setting
                 yield Job(setting, seed_for(self._plan.seed, setting), limits, self._seconds_left())
 
-        def on_done(index: int, outcome: Outcome | None) -> None:
+        def on_done(index: int, outcome: TrainingOutcome | None) -> None:
             if outcome is None:
                 raise _TimeUp
             self._keep(candidates[index], outcome)
@@ -196,11 +212,18 @@ class _Search:
             self._check_time()
             self._report()
 
-        if candidates:
+        objective = self._objective
+        if isinstance(objective, GroupObjective) and objective.group_size > 1:
+            waiting = jobs()
+            for first in range(0, len(candidates), objective.group_size):
+                watches = [Watch(job, while_waiting) for job in islice(waiting, objective.group_size)]
+                for index, score in objective.scores([watch.attempt for watch in watches]):
+                    on_done(first + index, watches[index].outcome(score))
+        elif candidates:
             work = partial(train, each_epoch=self._report) if self._workers.in_process else train
-            self._workers.map(work, self._objective, jobs(), on_done, while_waiting)
+            self._workers.map(work, objective, jobs(), on_done, while_waiting)
 
-    def _keep(self, candidate: _Candidate, outcome: Outcome) -> None:
+    def _keep(self, candidate: _Candidate, outcome: TrainingOutcome) -> None:
         self._journal.finish(candidate.number, outcome)
         self._outcomes[candidate.key] = outcome
         if outcome.state == "complete" and outcome.score is not None:
@@ -226,13 +249,16 @@ class _Search:
         if self._progress is None:
             return
         known = [candidate for candidate in self._candidates if self._outcomes[candidate.key] is not None]
-        done, total = len(known), self._plan.population * self._plan.generations + self._sqp_trials
-        if (cap := self._plan.max_trainings) is not None and cap < total:
-            done, total = sum(not candidate.is_repeat for candidate in known), cap
+        done = len(known)
+        total = self._plan.population * self._plan.generations + self._sqp_trials
+        cap = self._plan.max_trainings
+        if cap is not None and cap < total:
+            done = sum(not candidate.is_repeat for candidate in known)
+            total = cap
         self._progress(total if finished else done, total, self._best_score)
 
 
-def _trial(candidate: _Candidate, outcome: Outcome) -> Trial:
+def _trial(candidate: _Candidate, outcome: TrainingOutcome) -> Trial:
     place = candidate.number, candidate.generation, candidate.stage, candidate.setting
     if candidate.is_repeat:
         return Trial(*place, outcome.score, "repeat", 0, 0.0)

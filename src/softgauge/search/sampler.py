@@ -28,14 +28,14 @@ Point = dict[str, float]
 
 
 @dataclass(frozen=True)
-class History:
+class PastTrials:
     """A study's trials, in order. `sign` times a value is a loss, whichever the study's direction."""
 
     trials: list[FrozenTrial]
     sign: float
 
-    def before(self, number: int) -> "History":
-        return History([trial for trial in self.trials if trial.number < number], self.sign)
+    def before(self, number: int) -> "PastTrials":
+        return PastTrials([trial for trial in self.trials if trial.number < number], self.sign)
 
     def scored(self) -> list[FrozenTrial]:
         """The trials that finished, or were pruned, with a finite value."""
@@ -73,16 +73,16 @@ class PointSampler(BaseSampler):
             object.__setattr__(self, "seed", secrets.randbits(32))
 
     @abc.abstractmethod
-    def propose(self, history: History, number: int) -> dict[str, Point]:
+    def propose(self, past: PastTrials, number: int) -> dict[str, Point]:
         """What to note on the trial with this number: its POINT, and anything that later trials need."""
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
         if len(study.directions) > 1:
-            raise UserError(f"{type(self).__name__} takes one objective. For several, use NSGAIISampler.")
+            raise UserError(f"{type(self).__name__} takes one objective.", "For several, use NSGAIISampler.")
         # Optuna gives samplers no public way to write to a trial; its own use the storage too.
         trials = study._storage.get_all_trials(study._study_id, deepcopy=False)
-        history = History(trials, 1.0 if study.direction == StudyDirection.MINIMIZE else -1.0)
-        for key, note in self.propose(history, trial.number).items():
+        past = PastTrials(trials, 1.0 if study.direction == StudyDirection.MINIMIZE else -1.0)
+        for key, note in self.propose(past, trial.number).items():
             study._storage.set_trial_system_attr(trial._trial_id, key, note)
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
@@ -107,7 +107,7 @@ def require_range(name: str, value: float, low: float, high: float = math.inf) -
     whole = isinstance(low, int)
     if not (isinstance(value, Integral if whole else Real) and low <= float(value) <= high):
         bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise UserError(f"The search's {name} is {value!r}. Give a {'whole ' * whole}number {bounds}.")
+        raise UserError(f"The search's {name} is {value!r}.", f"Give a {'whole ' * whole}number {bounds}.")
 
 
 def seed_for(seed: int, setting: Mapping[str, Any]) -> int:
@@ -116,6 +116,7 @@ def seed_for(seed: int, setting: Mapping[str, Any]) -> int:
 
 
 def generator_for(seed: int, *purpose: int | str) -> np.random.Generator:
+    """Random numbers that depend on the seed and on what they are for, and on nothing else."""
     return np.random.default_rng(_digest(seed, *purpose))
 
 
@@ -170,6 +171,7 @@ def point_of(trial: FrozenTrial) -> Point:
 
 
 def clip(coordinate: float) -> float:
+    """The nearest coordinate from 0 to 1."""
     return min(max(coordinate, 0.0), 1.0)
 
 
@@ -184,5 +186,6 @@ def _axis(distribution: BaseDistribution) -> tuple[float, float, float, bool]:
 def _ends(distribution: BaseDistribution) -> tuple[float, float]:
     """What 0 and 1 stand for. Half a step is added at each end, so the bounds get a full share."""
     low, high, step, log = _axis(distribution)
-    start, end = low - step / 2, high + step / 2
+    start = low - step / 2
+    end = high + step / 2
     return (math.log(start), math.log(end)) if log else (start, end)

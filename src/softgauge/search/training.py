@@ -1,19 +1,23 @@
-"""One candidate's training, as a worker runs it, and when it is stopped as hopeless."""
+"""What a search minimises, how a candidate's training is watched, and when it is stopped as hopeless."""
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 Setting = dict[str, Any]
 KeepGoing = Callable[[int, float], bool]
+"""Takes an epoch's number and its score, and says whether the training should go on."""
 
 FIRST_RUNG = 2
 LATE_RUNG = 16
+"""The epochs after which pruning starts, and after which it gets stricter."""
 FEWEST_CURVES = 4
+"""A median of fewer says too little to prune by."""
 LEADERS = 3
 
 
@@ -27,52 +31,98 @@ class Objective(Protocol):
         """Train, calling `keep_going(epoch, score)` after each epoch. On False, return the best so far."""
 
 
-@dataclass(frozen=True)
-class Job:
+class Attempt(NamedTuple):
+    """The arguments of one call of an `Objective`."""
+
     setting: Setting
     seed: int
-    limits: dict[int, float]  # By number of epochs run, the worst best-so-far score that may go on.
+    keep_going: KeepGoing
+
+
+class GroupObjective(ABC):
+    """An `Objective` that can train several settings at once."""
+
+    @property
+    @abstractmethod
+    def group_size(self) -> int:
+        """How many settings it wants at once, in this process. With 1, the workers share them out."""
+
+    @abstractmethod
+    def scores(self, attempts: Sequence[Attempt]) -> Iterator[tuple[int, float]]:
+        """Each attempt's place and score, as its training ends."""
+
+    def __call__(self, setting: Setting, seed: int, keep_going: KeepGoing) -> float:
+        _, score = next(self.scores([Attempt(setting, seed, keep_going)]))
+        return score
+
+
+@dataclass(frozen=True)
+class Job:
+    """A candidate to train."""
+
+    setting: Setting
+    seed: int
+    limits: dict[int, float]
+    """As from `pruning_limits`."""
     seconds_left: float
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingOutcome:
+    """How a candidate's training ended. The journal stores these fields."""
+
     state: Literal["complete", "pruned", "failed"]
     score: float | None
-    curve: tuple[float, ...]  # The best score so far after each epoch.
+    curve: tuple[float, ...]
+    """The best score so far, after each epoch."""
     seconds: float = field(compare=False)
 
 
-def train(objective: Objective, job: Job, each_epoch: Callable[[], object] = lambda: None) -> Outcome | None:
-    """None if time ran out: such a training depends on the clock, so nothing of it is kept."""
-    started = time.monotonic()
-    curve: list[float] = []
-    verdict: Literal["complete", "pruned", "failed", "late"] = "complete"
+class Watch:
+    """Follows one training's scores, and stops it when it fails, lags or runs out of time."""
 
-    def keep_going(step: int, score: float) -> bool:
-        """Epochs are counted here, so it does not matter whether `step` starts at 0 or at 1."""
-        nonlocal verdict
-        each_epoch()
+    def __init__(self, job: Job, each_epoch: Callable[[], object]) -> None:
+        self.attempt = Attempt(job.setting, job.seed, self._keep_going)
+        self._job = job
+        self._each_epoch = each_epoch
+        self._started = time.monotonic()
+        self._curve: list[float] = []
+        self._state: Literal["complete", "pruned", "failed", "late"] = "complete"
+
+    def outcome(self, score: float) -> TrainingOutcome | None:
+        """None if time ran out: such a training depends on the clock, so nothing of it is kept."""
+        seconds = time.monotonic() - self._started
+        if self._state == "late":
+            return None
+        if self._state == "failed" or not math.isfinite(score):
+            return TrainingOutcome("failed", None, tuple(self._curve), seconds)
+        return TrainingOutcome(self._state, float(score), tuple(self._curve), seconds)
+
+    def _keep_going(self, _epoch: int, score: float) -> bool:
+        """Epochs are counted here, so it does not matter whether the objective's start at 0 or at 1."""
+        self._each_epoch()
         if not math.isfinite(score):
-            verdict = "failed"
-        if verdict != "complete":
+            self._state = "failed"
+        if self._state != "complete":
             return False
-        curve.append(min([float(score), *curve[-1:]]))
-        if curve[-1] > job.limits.get(len(curve), math.inf):
-            verdict = "pruned"
-        elif time.monotonic() - started > job.seconds_left:
-            verdict = "late"
-        return verdict == "complete"
-
-    score = float(objective(job.setting, job.seed, keep_going))
-    if verdict == "late":
-        return None
-    if verdict == "failed" or not math.isfinite(score):
-        return Outcome("failed", None, tuple(curve), time.monotonic() - started)
-    return Outcome(verdict, score, tuple(curve), time.monotonic() - started)
+        best = min([float(score), *self._curve[-1:]])
+        self._curve.append(best)
+        if best > self._job.limits.get(len(self._curve), math.inf):
+            self._state = "pruned"
+        elif time.monotonic() - self._started > self._job.seconds_left:
+            self._state = "late"
+        return self._state == "complete"
 
 
-def pruning_limits(earlier: Iterable[Outcome]) -> dict[int, float]:
+def train(
+    objective: Objective, job: Job, each_epoch: Callable[[], object] = lambda: None
+) -> TrainingOutcome | None:
+    """Train one candidate, as a worker does."""
+    watch = Watch(job, each_epoch)
+    return watch.outcome(objective(*watch.attempt))
+
+
+def pruning_limits(earlier: Iterable[TrainingOutcome]) -> dict[int, float]:
     """For epochs 2, 4, 8 and so on, the worst best-so-far score with which a candidate may go on.
 
     That is the median of the candidates that got so far, or their best quarter from epoch 16, when the order
@@ -86,14 +136,15 @@ def pruning_limits(earlier: Iterable[Outcome]) -> dict[int, float]:
     limits = {}
     rung = FIRST_RUNG
     while rung < longest:
-        scores = [_at(o, rung) for o in usable if o.state == "complete" or len(o.curve) >= rung]
+        so_far = [outcome for outcome in usable if outcome.state == "complete" or len(outcome.curve) >= rung]
+        scores = [_best_after(outcome, rung) for outcome in so_far]
         if len(scores) >= FEWEST_CURVES:
             usual = float(np.quantile(scores, 0.5 if rung < LATE_RUNG else 0.25))
-            limits[rung] = max(usual, *(_at(leader, rung) for leader in leaders))
+            limits[rung] = max(usual, *(_best_after(leader, rung) for leader in leaders))
         rung *= 2
     return limits
 
 
-def _at(outcome: Outcome, epochs: int) -> float:
+def _best_after(outcome: TrainingOutcome, epochs: int) -> float:
     """A training that stopped of its own accord keeps its last score."""
     return outcome.curve[:epochs][-1]

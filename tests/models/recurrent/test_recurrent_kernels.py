@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from softgauge.models.recurrent.kernels.adam import BETA_1, MOMENTUM, Rates
-from softgauge.models.recurrent.learner import Learner
+from softgauge.models.recurrent.cpu import CpuEngine
+from softgauge.models.recurrent.engine import BETA_1, MOMENTUM, Draw, StepRule, Trainee, noise_table
 from softgauge.models.recurrent.network import Architecture, Network
-from softgauge.models.recurrent.training import estimate_fast
+from softgauge.models.windows import trailing_means
 
 CELLS = ["lstm", "gru", "peephole"]
 sizes = st.integers(1, 21)
@@ -33,11 +33,25 @@ def problem(architecture, channels=3, windows=37):
     return Network(architecture, weights), series, ends, random.normal(size=windows)
 
 
-def gradients(network, series, ends, targets, weights, **options):
+def learn(network, series, ends, targets, weights, **rule):
+    """The engine after learning from these windows, and its estimates on the way."""
+    engine = CpuEngine([Trainee(network, StepRule(**{"batch": len(ends)} | rule))], series)
+    return engine, engine.learn({0: Draw(ends, targets, weights, np.arange(len(ends)), 5)})[0]
+
+
+def estimate_fast(network, series, ends):
+    return CpuEngine([Trainee(network)], series).estimate({0: ends})[0]
+
+
+def equations(network, series, ends):
+    """In double precision, with the engine's means over each stride."""
+    return network.estimate(trailing_means(series, network.architecture.stride).astype(float), ends)
+
+
+def gradients(*problem, **rule):
     """After one step, Adam's momentum is a known share of the gradient."""
-    learner = Learner(network, series)
-    learner.learn(ends, targets, weights, len(ends), **options)
-    return [array / (1 - BETA_1) for array in learner.network(MOMENTUM).weights]
+    engine, _ = learn(*problem, **rule)
+    return [array / (1 - BETA_1) for array in engine.network(0, MOMENTUM).weights]
 
 
 def slope(loss, network, index, direction, step):
@@ -52,7 +66,7 @@ def slope(loss, network, index, direction, step):
 @given(architectures, st.integers(1, 19), st.integers(0, 70))
 def test_estimates_match_the_equations(architecture, channels, windows):
     network, series, ends, _ = problem(architecture, channels, windows)
-    assert estimate_fast(network, series, ends) == pytest.approx(network.estimate(series, ends), abs=2e-5)
+    assert estimate_fast(network, series, ends) == pytest.approx(equations(network, series, ends), abs=2e-5)
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -69,7 +83,7 @@ def test_every_gradient_matches_finite_differences(cell):
     weights = np.linspace(0.0, 2.0, len(ends))
 
     def loss(network):
-        return np.mean(weights * (network.estimate(series.astype(float), ends) - targets) ** 2)
+        return np.mean(weights * (equations(network, series, ends) - targets) ** 2)
 
     for index, found in enumerate(gradients(network, series, ends, targets, weights)):
         directions = np.eye(found.size).reshape(-1, *found.shape)
@@ -83,7 +97,7 @@ def test_gradients_of_any_shape_with_huber_loss(architecture, channels, windows,
     network, series, ends, targets = problem(architecture, channels, windows)
 
     def loss(network):
-        error = np.abs(network.estimate(series.astype(float), ends) - targets)
+        error = np.abs(equations(network, series, ends) - targets)
         return np.mean(np.where(error < huber, error**2, huber * (2 * error - huber)))
 
     random = np.random.default_rng(1)
@@ -96,12 +110,10 @@ def test_gradients_of_any_shape_with_huber_loss(architecture, channels, windows,
 @pytest.mark.parametrize("cell", CELLS)
 def test_gradients_follow_the_dropout_mask(cell):
     network, series, ends, targets = problem(Architecture(cell, 4, (7, 6)))
-    ones, options = np.ones(len(ends)), {"dropout": 0.4, "dropout_key": 5}
+    ones, options = np.ones(len(ends)), {"dropout": 0.4}
 
     def loss(network):
-        return np.mean(
-            (Learner(network, series).learn(ends, targets, ones, len(ends), **options) - targets) ** 2
-        )
+        return np.mean((learn(network, series, ends, targets, ones, **options)[1] - targets) ** 2)
 
     for index, found in enumerate(gradients(network, series, ends, targets, ones, **options)):
         length = np.linalg.norm(found)
@@ -112,7 +124,7 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean():
     network, series, _, _ = problem(Architecture("lstm", 3, (2,)))
     ends = np.full(8000, 10)
     whole = network.estimate(series, ends[:1])[0]
-    found = Learner(network, series).learn(ends, np.zeros(8000), np.ones(8000), 32, dropout=0.25)
+    _, found = learn(network, series, ends, np.zeros(8000), np.ones(8000), batch=32, dropout=0.25)
     _, counts = np.unique(found.round(5), return_counts=True)
     assert np.sort(counts) / 8000 == pytest.approx([1 / 16, 3 / 16, 3 / 16, 9 / 16], abs=0.015)
     assert found.mean() == pytest.approx(whole, abs=4 * found.std() / 8000**0.5)
@@ -122,18 +134,19 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean():
 
 def test_offsets_shift_every_step_of_their_own_window():
     network, series, ends, targets = problem(Architecture("gru", 5, (4,)))
-    offsets = np.random.default_rng(1).normal(size=(len(ends), 3)).astype(np.float32)
-    found = Learner(network, series).learn(ends, targets, np.ones(len(ends)), 8, offsets=offsets)
+    offsets = 0.7 * noise_table(3)[: len(ends)]
+    _, found = learn(network, series, ends, targets, np.ones(len(ends)), batch=8, input_noise=0.7)
     expected = [network.estimate(series + offset, ends[[k]])[0] for k, offset in enumerate(offsets)]
     assert found == pytest.approx(expected, abs=2e-5)
 
 
 def test_steps_are_adam_with_clipping_decay_and_an_average():
     network, series, ends, targets = problem(Architecture("lstm", 3, (5,), (4,)), windows=50)
-    rates, ones = Rates(learning=0.01, clip_norm=0.5, decay=0.02, averaging=0.3), np.ones(50)
-    learner = Learner(network, series, rates)
+    rule = StepRule(batch=20, learning_rate=0.01, clip_norm=0.5, decay=0.02, averaging=0.3)
+    ones = np.ones(50)
+    engine = CpuEngine([Trainee(network, rule)], series)
     for part in slice(0, 40), slice(40, 50):
-        learner.learn(ends[part], targets[part], ones[part], 20)
+        engine.learn({0: Draw(ends[part], targets[part], ones[part], ends[part])})
 
     weights = [array.astype(float) for array in network.weights]
     mean, square, average = ([np.zeros_like(array) for array in weights] for _ in range(3))
@@ -149,7 +162,7 @@ def test_steps_are_adam_with_clipping_decay_and_an_average():
             change = mean[k] / (1 - 0.9**step) / (np.sqrt(square[k] / (1 - 0.999**step)) + 1e-8)
             weights[k] = weights[k] * (0.98 if gradient.ndim == 2 else 1) - 0.01 * change
             average[k] = 0.7 * average[k] + 0.3 * weights[k]
-    for found, expected in zip(learner.network().weights, average, strict=True):
+    for found, expected in zip(engine.network(0).weights, average, strict=True):
         assert found == pytest.approx(expected / (1 - 0.7**3), abs=1e-5)
 
 

@@ -13,12 +13,12 @@ import softgauge
 TRAIN = """
 import numpy as np
 from softgauge.models.recurrent.network import Architecture
-from softgauge.models.recurrent.training import Examples, Schedule, train
+from softgauge.models.recurrent.training import Examples, Schedule, Task, train
 series = np.random.default_rng(0).normal(size=(200, 2)).astype(np.float32)
 examples = Examples(np.arange(5, 200), series[4:-1, 0].astype(float))
 schedule = Schedule(3, dropout=0.2, input_noise=0.1, max_windows=150, average=1)
-trained = train(Architecture("gru", 4, (9, 5), (3,)), schedule, series, examples, None, 7)
-bits = b"".join(array.tobytes() for array in trained.network.weights).hex()
+trained = train([Task(Architecture("gru", 4, (9, 5), (3,)), schedule, examples, 7)], series)
+bits = b"".join(array.tobytes() for array in trained.network(0).weights).hex()
 """
 SWEEP = "from softgauge.models.recurrent.kernels.sweep import sweep\n"
 

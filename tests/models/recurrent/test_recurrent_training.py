@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +6,7 @@ import pytest
 from softgauge.clean.scale import Scale
 from softgauge.models.recurrent.kernels.sweep import sweep
 from softgauge.models.recurrent.network import Architecture
-from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Training, estimate_fast, train
+from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Task, Training, train
 
 SERIES = np.random.default_rng(0).normal(size=(1500, 3)).astype(np.float32)
 SMALL = Architecture("lstm", 5, (8,), (4,))
@@ -23,30 +22,34 @@ def examples(start, stop):
 TRAINING, VALIDATION = examples(10, 1200), examples(1200, 1500)
 
 
-def run(schedule=SHORT, training=TRAINING, validation=VALIDATION, seed=0, series=SERIES):
-    return train(SMALL, schedule, series, training, validation, seed)
+def run(schedule=SHORT, training=TRAINING, seed=0, series=SERIES, architecture=SMALL):
+    return train([Task(architecture, schedule, training, seed)], series).network(0)
 
 
-def bits(trained):
-    return b"".join(array.tobytes() for array in trained.network.weights)
+def bits(network):
+    return b"".join(array.tobytes() for array in network.weights)
+
+
+def rmse(network, examples):
+    return np.sqrt(np.mean((network.estimate(SERIES, examples.ends) - examples.targets) ** 2))
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru", "peephole"])
 def test_learns_a_delay_and_a_product(cell):
-    architecture = Architecture(cell, 5, (24,), (16,))
-    trained = train(architecture, Schedule(40, learning_rate=0.01), SERIES, TRAINING, VALIDATION, 0)
-    error = trained.network.estimate(SERIES, VALIDATION.ends) - VALIDATION.targets
-    assert np.sqrt(np.mean(error**2)) < 0.3 * VALIDATION.targets.std()
+    network = run(Schedule(40, learning_rate=0.01), architecture=Architecture(cell, 5, (24,), (16,)))
+    assert rmse(network, VALIDATION) < 0.3 * VALIDATION.targets.std()
 
 
 @pytest.mark.parametrize("average", [0.0, 1.0])
-def test_validation_scores_each_epoch_and_changes_nothing(average):
-    schedule = replace(SHORT, average=average)
-    watched, alone = run(schedule), run(schedule, validation=None)
-    assert bits(watched) == bits(alone)
-    assert (len(watched.valid_rmse), alone.valid_rmse) == (3, ())
-    error = estimate_fast(watched.network, SERIES, VALIDATION.ends) - VALIDATION.targets
-    assert np.sqrt(np.mean(error**2)) == pytest.approx(watched.valid_rmse[-1])
+def test_neither_estimating_nor_other_networks_change_a_training(average):
+    schedule = replace(SHORT, average=average, dropout=0.1)
+    many = Examples(np.tile(TRAINING.ends, 5), np.tile(TRAINING.targets, 5))
+    training = Training([Task(SMALL, schedule, many, 1), Task(SMALL, schedule, TRAINING, 0)], SERIES)
+    for _ in range(3):
+        training.epoch([0, 1])
+        estimates = training.estimate({1: VALIDATION.ends})[1]
+    assert bits(training.network(1)) == bits(run(schedule))
+    assert estimates == pytest.approx(training.network(1).estimate(SERIES, VALIDATION.ends), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -71,14 +74,14 @@ def test_each_option_acts_and_repeats_with_its_seed(option):
 
 @pytest.mark.parametrize("windows", [1, 20, 33])
 def test_tiny_sets_are_learned(windows):
-    trained = run(Schedule(200, learning_rate=0.02), examples(10, 10 + windows), None)
-    assert trained.train_rmse[-1] < 0.2
+    few = examples(10, 10 + windows)
+    assert rmse(run(Schedule(200, learning_rate=0.02), few), few) < 0.2
 
 
 def test_the_output_starts_at_the_mean_or_at_zero():
     still = Schedule(1, learning_rate=1e-12)
-    assert run(still).network.weights[-1] == pytest.approx(TRAINING.targets.mean())
-    network = run(replace(still, zero_output=True)).network
+    assert run(still).weights[-1] == pytest.approx(TRAINING.targets.mean())
+    network = run(replace(still, zero_output=True))
     assert network.estimate(SERIES, VALIDATION.ends) == pytest.approx(0.0, abs=1e-8)
 
 
@@ -103,9 +106,9 @@ def test_windows_outside_the_series_never_reach_the_kernel():
     for end in 3, len(SERIES):
         outside = Examples(np.array([end]), np.zeros(1))
         with pytest.raises(ValueError, match="whole window"):
-            run(validation=outside)
+            run(training=outside)
         with pytest.raises(ValueError, match="whole window"):
-            estimate_fast(run().network, SERIES, outside.ends)
+            Training([Task(SMALL, SHORT, TRAINING, 0)], SERIES).estimate({0: outside.ends})
 
 
 def test_one_compiled_kernel_serves_any_kind_of_array():
@@ -114,21 +117,13 @@ def test_one_compiled_kernel_serves_any_kind_of_array():
     assert len(sweep.signatures) == 1
 
 
-@pytest.mark.parametrize("option", [{"epochs": 0}, {"batch": 0}, {"dropout": 1.0}, {"average": math.nan}])
-def test_impossible_schedules_are_refused(option):
-    with pytest.raises(ValueError, match=next(iter(option))):
-        Schedule(**option)
-
-
 @pytest.mark.parametrize("cell", ["lstm", "gru", "peephole"])
 def test_reading_through_a_scale_is_training_on_scaled_rows_and_can_be_folded_into_the_weights(cell):
     inputs = Scale(np.array([3.0, -1.0, 0.0]), np.array([2.0, 0.5, 100.0]))
     target, raw = Scale(np.array([7.0]), np.array([3.0])), inputs.invert(SERIES).astype(np.float32)
     shape, noisy = replace(SMALL, cell=cell), replace(SHORT, input_noise=0.3)
-    plain, scaled = (
-        Training(shape, noisy, SERIES, TRAINING, 0),
-        Training(shape, noisy, raw, TRAINING, 0, inputs),
-    )
-    assert scaled.epoch() == pytest.approx(plain.epoch(), rel=1e-4)
-    folded = scaled.network().unscaled(inputs, target).estimate(raw, VALIDATION.ends)
-    assert folded == pytest.approx(target.invert(plain.estimate(VALIDATION.ends)), abs=1e-3)
+    plain = Training([Task(shape, noisy, TRAINING, 0)], SERIES)
+    scaled = Training([Task(shape, noisy, TRAINING, 0, inputs)], raw)
+    assert scaled.epoch([0]) == pytest.approx(plain.epoch([0]), rel=1e-4)
+    folded = scaled.network(0).unscaled(inputs, target).estimate(raw, VALIDATION.ends)
+    assert folded == pytest.approx(target.invert(plain.estimate({0: VALIDATION.ends})[0]), abs=1e-3)

@@ -10,81 +10,92 @@ from typing import Any, NamedTuple
 import numpy as np
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.fitting.families.family import Chosen, Fits, folds_and_whole, joined_folds
-from softgauge.fitting.families.linear import LinearPath
-from softgauge.fitting.method import Resources, curve_of
-from softgauge.fitting.problem import PLENTY, Problem
+from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.fitting import PLENTY
+from softgauge.fitting.families import Chosen, Fits, joined_folds
+from softgauge.fitting.families.linear import LinearFit
+from softgauge.fitting.method import Curve, Resources
+from softgauge.fitting.training_set import TrainingSet, folds_and_whole
 from softgauge.models.blend import Recurrent
 from softgauge.models.recurrent.network import Architecture, Network
-from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Trained, estimate_fast, train
-from softgauge.models.windows import step_spans, trailing_means
+from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Task, Training, train
+from softgauge.models.windows import step_spans
 from softgauge.search.plan import Plan
 from softgauge.search.runner import SearchResult
 from softgauge.search.training import KeepGoing, Setting
 
 _WINDOWS_PER_EPOCH = {"quick": 2048, "normal": 4096, "thorough": 4096}
 _MOST_STEPS = 24
+"""A longer window is averaged into this many steps."""
 _NAMES = {True: "linear + network", False: "network"}
+"""The members, by whether the network adds to the linear member's estimate."""
 _SWARMS = {"quick": (4, 1), "normal": (8, 3), "thorough": (16, 8)}
 """Particles and generations."""
 _SEEDS = {"quick": 1, "normal": 2, "thorough": 3}
 
 
-def members(problem: Problem, resources: Resources, earlier: Fits, chosen: Chosen) -> Fits:
+def members(training_set: TrainingSet, resources: Resources, earlier: Fits, chosen: Chosen) -> Fits:
+    """The best network of each kind. Without `chosen` settings, a search finds them."""
     linear = earlier["linear"]
-    assert isinstance(linear, LinearPath)
-    budget, seed = resources.settings.budget, resources.settings.seed
-    trainer = NetworkTrainer(problem, linear, _WINDOWS_PER_EPOCH[budget])
+    assert isinstance(linear, LinearFit)
+    budget = resources.settings.budget
+    seed = resources.settings.seed
+    trainer = NetworkTrainer(training_set, linear, _WINDOWS_PER_EPOCH[budget])
     search = curve = None
     if chosen is None:
         search = _search(trainer, resources)
-        chosen, trained = _best_of_each_kind(search), trainer.watch(search.best.setting, seed)
-        curve = curve_of(trained, problem)
+        chosen = _best_of_each_kind(search)
+        curve = trainer.learning_curve(search.best.setting, seed)
     # Fresh seeds keep the luck that won the search out of the errors that set weights and intervals.
     seeds = [seed + 1000 * n for n in range(_SEEDS[budget])]
     settings = {name: chosen[name] for name in _NAMES.values() if name in chosen}
-    jobs = [(setting, fold, seeds) for setting in settings.values() for fold in range(problem.blocks + 1)]
+    jobs = [
+        (setting, fold, seeds) for setting in settings.values() for fold in range(training_set.blocks + 1)
+    ]
     done = iter(resources.map("Fitting the networks", _fit_fold, trainer, jobs))
     return {
         name: replace(
-            joined_folds(list(islice(done, problem.blocks + 1))), setting=setting, search=search, curve=curve
+            joined_folds(list(islice(done, training_set.blocks + 1))),
+            setting=setting,
+            search=search,
+            curve=curve,
         )
         for name, setting in settings.items()
     }
 
 
 def _search(trainer: "NetworkTrainer", resources: Resources) -> SearchResult:
-    settings, first = resources.settings, first_settings(trainer.problem)
-    resources.compile(lambda: trainer.watch(first[0] | {"epochs": 1}, 0))
+    settings = resources.settings
+    first = first_settings(trainer.training_set)
+    resources.compile(lambda: trainer.learning_curve(first[0] | {"epochs": 1}, 0))
     particles, generations = _SWARMS[settings.budget]
     plan = Plan("pso", particles, generations, settings.seed, prune=False, first=first[:particles])
     return resources.search(
-        "Searching the networks", trainer, space_for(trainer.problem), plan, resources.deadline()
+        "Searching the networks", trainer, space_for(trainer.training_set), plan, resources.deadline()
     )
 
 
 def _best_of_each_kind(search: SearchResult) -> dict[str, Setting]:
     """A network on the linear path and one without it err differently, which is what a blend needs."""
-    worst_first = sorted((t for t in search.trials if t.state == "complete"), key=lambda t: -(t.score or 0.0))
+    complete = [trial for trial in search.trials if trial.state == "complete"]
+    worst_first = sorted(complete, key=lambda trial: -(trial.score or 0.0))
     return {_NAMES[trial.setting["linear_path"]]: trial.setting for trial in worst_first}
 
 
 def _fit_fold(trainer: "NetworkTrainer", job: tuple[Setting, int, list[int]]) -> tuple[Recurrent, Floats]:
+    """One fold's networks as a model, and their mean estimates for the fold's block."""
     setting, fold, seeds = job
-    series = trainer.series(setting)
-    networks, estimates = zip(
-        *(trainer.fit(setting, fold, seed + fold, series) for seed in seeds), strict=True
-    )
-    under = trainer.linear.model if setting["linear_path"] else None
-    return Recurrent(networks, under), np.mean(estimates, axis=0)
+    networks, estimates = trainer.fit(setting, [(fold, seed + fold) for seed in seeds])
+    linear = trainer.linear.model if setting["linear_path"] else None
+    return Recurrent(tuple(networks), linear), np.mean(estimates, axis=0)
 
 
-def space_for(problem: Problem) -> dict[str, BaseDistribution]:
+def space_for(training_set: TrainingSet) -> dict[str, BaseDistribution]:
+    """The ranges that the swarm searches."""
     return {
         "linear_path": CategoricalDistribution([False, True]),
         "cell": CategoricalDistribution(["gru", "lstm"]),
-        "window": IntDistribution(4, max(5, problem.reach // 2), log=True),
+        "window": IntDistribution(4, max(5, training_set.reach // 2), log=True),
         "units": IntDistribution(16, 40, step=8),
         "epochs": IntDistribution(8, 28, step=4),
         "input_noise": FloatDistribution(0.02, 1.0, log=True),
@@ -92,9 +103,9 @@ def space_for(problem: Problem) -> dict[str, BaseDistribution]:
     }
 
 
-def first_settings(problem: Problem) -> list[Setting]:
+def first_settings(training_set: TrainingSet) -> list[Setting]:
     """Where the swarm starts: cautious, freer and precise networks, with and without the linear path."""
-    common = {"cell": "gru", "window": int(np.clip(problem.reach // 2, 4, 32)), "units": 24}
+    common = {"cell": "gru", "window": int(np.clip(training_set.reach // 2, 4, 32)), "units": 24}
     cautious = {"epochs": 12, "input_noise": 0.6, "weight_decay": 0.05}
     freer = {"epochs": 24, "input_noise": 0.15, "weight_decay": 0.2}
     # Where the target is a small difference between tags that move together, any noise hides it.
@@ -115,8 +126,8 @@ class _Series(NamedTuple):
 class NetworkTrainer:
     """Trains on a fold, and is the search's objective."""
 
-    problem: Problem
-    linear: LinearPath
+    training_set: TrainingSet
+    linear: LinearFit
     windows_per_epoch: int
 
     def canonical(self, params: dict[str, Any]) -> Setting:
@@ -125,43 +136,65 @@ class NetworkTrainer:
         return params | rounded | {"window": shape.window * shape.stride}
 
     def __call__(self, setting: Setting, seed: int, keep_going: KeepGoing) -> float:
-        series, problem = self.series(setting), self.problem
+        training_set = self.training_set
         # The oldest blocks hold a quarter of the error's weight, and would cost two fifths of the search.
-        folds = range(2 * problem.blocks // 5 if len(problem) >= PLENTY else 0, problem.blocks)
+        folds = range(2 * training_set.blocks // 5 if len(training_set) >= PLENTY else 0, training_set.blocks)
         try:
-            estimates = [self.fit(setting, fold, seed + fold, series)[1] for fold in folds]
+            _, estimates = self.fit(setting, [(fold, seed + fold) for fold in folds])
         except Diverged:
             return np.nan
-        score = float(problem.error(np.concatenate(estimates))) * problem.scale.span.item()
+        score = float(training_set.error(np.concatenate(estimates))) * training_set.scale.span.item()
         keep_going(1, score)
         return score
 
+    def fit(self, setting: Setting, runs: list[tuple[int, int]]) -> tuple[list[Network], list[Floats]]:
+        """For each fold of `folds_and_whole` and seed: a network, and its estimates for that fold's block."""
+        series = self.series(setting)
+        training = train([self._task(setting, fold, seed, series) for fold, seed in runs], series.rows)
+        networks = []
+        estimates = []
+        for index, (fold, _) in enumerate(runs):
+            _, block = folds_and_whole(self.training_set)[fold]
+            networks.append(replace(training.network(index), architecture=_architecture(setting)))
+            added = training.estimate({index: series.ends[block]})[index]
+            estimates.append(self._linear_estimates(setting, fold)[block] + added)
+        return networks, estimates
+
+    def learning_curve(self, setting: Setting, seed: int) -> Curve:
+        """Of a network that is scored on the last block after every epoch."""
+        training_set = self.training_set
+        fold = training_set.blocks - 1
+        _, block = training_set.folds()[fold]
+        series = self.series(setting)
+        targets = (training_set.targets - self._linear_estimates(setting, fold))[block]
+        training = Training([self._task(setting, fold, seed, series)], series.rows)
+        span = training_set.scale.span.item()
+        training_rmse = []
+        validation_rmse = []
+        for _ in range(setting["epochs"]):
+            training_rmse.append(span * training.epoch([0])[0])
+            errors = training.estimate({0: series.ends[block]})[0] - targets
+            validation_rmse.append(span * float(np.sqrt(np.mean(errors**2))))
+        return Curve(tuple(training_rmse), tuple(validation_rmse), setting["epochs"])
+
     def series(self, setting: Setting) -> _Series:
         """Each worker makes its own, so where examples lie far apart it holds their steps alone."""
-        problem, shape = self.problem, _architecture(setting)
-        if shape.stride == 1 or len(problem) * shape.window > len(problem.history):
-            return _Series(trailing_means(problem.history, shape.stride), problem.ends, shape)
-        steps = step_spans(shape.window, shape.stride).means(problem.history, problem.ends)
-        ends = shape.window * np.arange(1, len(problem) + 1) - 1
-        return _Series(steps.reshape(-1, problem.inputs), ends, replace(shape, stride=1))
+        training_set = self.training_set
+        shape = _architecture(setting)
+        if shape.stride == 1 or len(training_set) * shape.window > len(training_set.history):
+            return _Series(training_set.history, training_set.ends, shape)
+        steps = step_spans(shape.window, shape.stride).means(training_set.history, training_set.ends)
+        ends = shape.window * np.arange(1, len(training_set) + 1) - 1
+        return _Series(steps.reshape(-1, training_set.inputs), ends, replace(shape, stride=1))
 
-    def fit(self, setting: Setting, fold: int, seed: int, series: _Series) -> tuple[Network, Floats]:
-        """A network from one of `folds_and_whole`, and its estimates for that fold's block."""
-        valid = folds_and_whole(self.problem)[fold][1]
-        network = self._train(setting, fold, seed, series, watched=False).network
-        own = estimate_fast(network, series.rows, series.ends[valid]) if len(valid) else 0.0
-        return replace(network, architecture=_architecture(setting)), self._under(setting, fold)[valid] + own
+    def _linear_estimates(self, setting: Setting, fold: int) -> Floats:
+        """What the network adds to [examples]."""
+        return self.linear.by_fold[fold] if setting["linear_path"] else np.zeros(len(self.training_set))
 
-    def watch(self, setting: Setting, seed: int) -> Trained:
-        """A training that scores the last block after every epoch, for the learning curve alone."""
-        return self._train(setting, self.problem.blocks - 1, seed, self.series(setting), watched=True)
-
-    def _under(self, setting: Setting, fold: int) -> Floats:
-        return self.linear.by_fold[fold] if setting["linear_path"] else np.zeros(len(self.problem))
-
-    def _train(self, setting: Setting, fold: int, seed: int, series: _Series, watched: bool) -> Trained:
-        problem, left = self.problem, self.problem.targets - self._under(setting, fold)
-        train_on, valid = folds_and_whole(problem)[fold]
+    def _task(self, setting: Setting, fold: int, seed: int, series: _Series) -> Task:
+        training_set = self.training_set
+        residuals = training_set.targets - self._linear_estimates(setting, fold)
+        train_on, _ = folds_and_whole(training_set)[fold]
         schedule = Schedule(
             epochs=setting["epochs"],
             learning_rate=3e-3,
@@ -172,9 +205,8 @@ class NetworkTrainer:
             average=2.0,
             input_noise=setting["input_noise"],
         )
-        training = Examples(series.ends[train_on], left[train_on], problem.recency()[train_on])
-        validation = Examples(series.ends[valid], left[valid]) if watched else None
-        return train(series.architecture, schedule, series.rows, training, validation, seed)
+        examples = Examples(series.ends[train_on], residuals[train_on], training_set.recency()[train_on])
+        return Task(series.architecture, schedule, examples, seed)
 
 
 def _architecture(setting: Setting) -> Architecture:

@@ -1,21 +1,24 @@
-"""Training a network: its schedule, its starting weights and its epochs."""
+"""Training networks: their schedules, their starting weights, and the windows of each epoch."""
 
 import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from softgauge.clean.scale import Scale
-from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.models.recurrent.kernels.adam import Rates
-from softgauge.models.recurrent.learner import WINDOWS_PER_CALL, Learner
+from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.models.recurrent.cpu import WINDOWS_PER_CALL, CpuEngine
+from softgauge.models.recurrent.engine import NOISE_ROWS, Draw, Engine, StepRule, Trainee
 from softgauge.models.recurrent.network import Architecture, Network
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """How long and how a network trains."""
+
     epochs: int = 30
     batch: int = 32
     learning_rate: float = 1e-3
@@ -37,114 +40,115 @@ class Schedule:
     input_noise: float = 0.0
     """The standard deviation of an offset drawn for each window and channel, which stands for drift."""
 
-    def __post_init__(self) -> None:
-        for name in "epochs", "batch", "learning_rate", "clip_norm", "patience", "max_windows", "huber":
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise ValueError(f"{name} must be positive, not {value}.")
-        for name in "dropout", "weight_decay", "average", "input_noise":
-            limit = 1 if name == "dropout" else math.inf
-            if not 0 <= (value := getattr(self, name)) < limit:
-                raise ValueError(f"{name} must be at least 0 and below {limit}, not {value}.")
+    def step_rule(self, windows: int) -> StepRule:
+        """For a network that has so many windows to draw from."""
+        batches = math.ceil(min(windows, self.max_windows or windows) / self.batch)
+        return StepRule(
+            batch=self.batch,
+            learning_rate=self.learning_rate,
+            clip_norm=self.clip_norm,
+            decay=self.learning_rate * self.weight_decay,
+            averaging=-math.expm1(-1 / (self.average * batches)) if self.average else 0.0,
+            huber=self.huber or math.inf,
+            dropout=self.dropout,
+            input_noise=self.input_noise,
+        )
 
 
 @dataclass(frozen=True)
 class Examples:
+    """Windows with a known target. Each array is [windows]."""
+
     ends: Ints
     """The last row of each window."""
     targets: Floats
     weights: Floats | None = None
     """Each example's relative share in the loss and the RMSE."""
 
-    def __post_init__(self) -> None:
-        if not self.ends.shape == self.targets.shape == self.shares().shape:
-            raise ValueError("Each window needs one target, and one weight if any has.")
-
-    def shares(self) -> Floats:
+    @cached_property
+    def loss_weights(self) -> Floats:
         """The weights, scaled to a mean of one."""
-        if self.weights is None or not len(self.weights):
-            return np.ones(len(self.ends))
-        if not (self.weights.min() >= 0 and 0 < self.weights.mean() < math.inf):
-            raise ValueError("Weights must be finite, not negative, and not all zero.")
-        return self.weights / self.weights.mean()
+        return np.ones(len(self.ends)) if self.weights is None else self.weights / self.weights.mean()
 
 
 @dataclass(frozen=True)
-class Trained:
-    network: Network
-    train_rmse: tuple[float, ...]
-    """Per epoch, of the estimates made while learning, so with dropout and noise."""
-    valid_rmse: tuple[float, ...]
-    """Per epoch; empty without validation."""
+class Task:
+    """One network to train. Its seed sets its starting weights, its batches, its noise and its dropout."""
+
+    architecture: Architecture
+    schedule: Schedule
+    examples: Examples
+    seed: int
+    scale: Scale | None = None
+    """As in `Trainee`."""
 
 
 class Diverged(Exception):
-    """The loss or the weights stopped being finite."""
+    """The loss stopped being finite."""
 
 
 class Training:
-    """A network that learns from windows of `series` [rows, channels], an epoch at a time.
+    """Networks that learn from windows of `history` [rows, channels], an epoch at a time.
 
-    With a `scale`, it reads the series through that, and no scaled copy is made.
+    Each is known by its place in `tasks`, and learns the same whichever others are trained with it.
     """
 
-    def __init__(
-        self,
-        architecture: Architecture,
-        schedule: Schedule,
-        series: Floats32,
-        examples: Examples,
-        seed: int,
-        scale: Scale | None = None,
-    ) -> None:
-        if not len(examples.ends):
-            raise ValueError("There are no training windows.")
-        self._schedule, self._examples, self._channels = schedule, examples, series.shape[-1]
-        self._random, self._epochs = np.random.default_rng(seed), 0
-        mean = None if schedule.zero_output else float(np.mean(examples.targets * examples.shares()))
-        network = starting_network(architecture, self._channels, mean, self._random)
-        network.check_windows(series, examples.ends)
-        self._learner = Learner(network, series, rates_of(schedule, len(examples.ends)), scale)
+    def __init__(self, tasks: Sequence[Task], history: Floats32, engine: type[Engine] = CpuEngine) -> None:
+        self._tasks = tasks
+        self._generators = [np.random.default_rng(task.seed) for task in tasks]
+        trainees = [
+            _trainee(task, history.shape[1], generator)
+            for task, generator in zip(tasks, self._generators, strict=True)
+        ]
+        self._engine = engine(trainees, history)
 
-    def epoch(self) -> float:
-        """Learn from the examples in a random order, and return the RMSE on the way."""
-        self._epochs += 1
-        rmse = _epoch(self._learner, self._schedule, self._examples, self._channels, self._random)
-        if not (math.isfinite(rmse) and np.isfinite(self._learner.state).all()):
-            raise Diverged(f"Training diverged in epoch {self._epochs}.")
-        return rmse
+    def epoch(self, chosen: Iterable[int]) -> dict[int, float]:
+        """Let these networks learn from their examples, and give each one's RMSE on the way.
 
-    def estimate(self, ends: Ints) -> Floats:
-        return self._learner.estimate(ends)
+        An RMSE that is not finite means that its training has diverged.
+        """
+        squared_error = dict.fromkeys(chosen, 0.0)
+        total_weight = dict.fromkeys(squared_error, 0.0)
+        for next_draws in zip_longest(*map(self._draws, squared_error)):
+            draws = {index: draw for index, draw in zip(squared_error, next_draws, strict=True) if draw}
+            for index, estimates in self._engine.learn(draws).items():
+                draw = draws[index]
+                with np.errstate(over="ignore", invalid="ignore"):
+                    squared_error[index] += draw.weights @ (estimates - draw.targets) ** 2
+                total_weight[index] += draw.weights.sum()
+        return {index: math.sqrt(error / total_weight[index]) for index, error in squared_error.items()}
 
-    def network(self) -> Network:
-        return self._learner.network()
+    def estimate(self, ends: Mapping[int, Ints]) -> dict[int, Floats]:
+        """Each named network's estimates for the windows that end at its rows."""
+        return self._engine.estimate(ends)
 
+    def network(self, index: int) -> Network:
+        """A copy of a network as it stands."""
+        return self._engine.network(index)
 
-def train(
-    architecture: Architecture,
-    schedule: Schedule,
-    series: Floats32,
-    training: Examples,
-    validation: Examples | None,
-    seed: int,
-) -> Trained:
-    """Train for all the epochs on windows of `series` [rows, channels]. `validation` is only watched."""
-    run = Training(architecture, schedule, series, training, seed)
-    train_rmse: list[float] = []
-    valid_rmse: list[float] = []
-    for epoch in range(1, schedule.epochs + 1):
-        train_rmse.append(run.epoch())
-        if validation is not None and len(validation.ends):
-            squares = _squared_error(run.estimate(validation.ends), validation.targets, validation.shares())
-            if not math.isfinite(squares):
-                raise Diverged(f"Training diverged in epoch {epoch}.")
-            valid_rmse.append(math.sqrt(squares / len(validation.ends)))
-    return Trained(run.network(), tuple(train_rmse), tuple(valid_rmse))
+    def _draws(self, index: int) -> Iterator[Draw]:
+        """An epoch's windows in a random order, in parts that are short enough for one call of a kernel."""
+        schedule = self._tasks[index].schedule
+        examples = self._tasks[index].examples
+        random = self._generators[index]
+        count = len(examples.ends)
+        order = random.choice(count, min(count, schedule.max_windows or count), replace=False)
+        per_call = max(1, WINDOWS_PER_CALL // schedule.batch) * schedule.batch
+        for start in range(0, len(order), per_call):
+            part = order[start : start + per_call]
+            noise_rows = random.integers(NOISE_ROWS if schedule.input_noise else 1, size=len(part))
+            dropout_key = int(random.integers(2**32))
+            weights = examples.loss_weights[part]
+            yield Draw(examples.ends[part], examples.targets[part], weights, noise_rows, dropout_key)
 
 
-def estimate_fast(network: Network, series: Floats32, ends: Ints) -> Floats:
-    """`Network.estimate` by the kernels: several times faster, in single precision."""
-    return Learner(network, series).estimate(ends)
+def train(tasks: Sequence[Task], history: Floats32, engine: type[Engine] = CpuEngine) -> Training:
+    """Train networks for all their epochs, which must be equally many."""
+    training = Training(tasks, history, engine)
+    for epoch in range(1, tasks[0].schedule.epochs + 1):
+        if not all(map(math.isfinite, training.epoch(range(len(tasks))).values())):
+            raise Diverged(f"Training diverged in epoch {epoch}.")
+    return training
 
 
 def starting_network(
@@ -157,7 +161,8 @@ def starting_network(
             limit = math.sqrt(6 / sum(shape))
             weights.append(random.uniform(-limit, limit, shape) if len(shape) == 2 else np.zeros(shape))
         if depth < len(architecture.units) and architecture.cell != "gru":
-            weights[-1].reshape(4, -1)[1] = 1.0
+            forget_bias = weights[-1].reshape(4, -1)[1]
+            forget_bias[:] = 1.0
     if mean is None:
         weights[-2][:] = 0.0
     else:
@@ -165,50 +170,8 @@ def starting_network(
     return Network(architecture, tuple(array.astype(np.float32) for array in weights))
 
 
-def rates_of(schedule: Schedule, windows: int) -> Rates:
-    batches = math.ceil(min(windows, schedule.max_windows or windows) / schedule.batch)
-    return Rates(
-        learning=schedule.learning_rate,
-        clip_norm=schedule.clip_norm,
-        decay=schedule.learning_rate * schedule.weight_decay,
-        averaging=-math.expm1(-1 / (schedule.average * batches)) if schedule.average else 0.0,
-    )
-
-
-def _epoch(
-    learner: Learner, schedule: Schedule, examples: Examples, channels: int, random: np.random.Generator
-) -> float:
-    count = len(examples.ends)
-    order = random.choice(count, min(count, schedule.max_windows or count), replace=False)
-    shares, squared_error = examples.shares(), 0.0
-    per_call = max(1, WINDOWS_PER_CALL // schedule.batch) * schedule.batch
-    for start in range(0, len(order), per_call):
-        some = order[start : start + per_call]
-        offsets = None
-        if schedule.input_noise:
-            noise = _noise(channels)
-            offsets = noise[random.integers(len(noise), size=len(some))] * schedule.input_noise
-        estimates = learner.learn(
-            examples.ends[some],
-            examples.targets[some],
-            shares[some],
-            schedule.batch,
-            huber=schedule.huber or math.inf,
-            dropout=schedule.dropout,
-            dropout_key=int(random.integers(2**32)),
-            offsets=offsets,
-        )
-        squared_error += _squared_error(estimates, examples.targets[some], shares[some])
-    return math.sqrt(squared_error / (shares[order].sum() or 1.0))
-
-
-@lru_cache(maxsize=1)
-def _noise(channels: int) -> Floats32:
-    """Rows [many, channels] of standard normal numbers, since to pick one costs less than to draw it."""
-    numbers = np.random.default_rng(0).standard_normal(2**17 + channels, np.float32)
-    return sliding_window_view(numbers, channels)
-
-
-def _squared_error(estimates: Floats, targets: Floats, shares: Floats) -> float:
-    with np.errstate(over="ignore", invalid="ignore"):  # The caller reports divergence.
-        return float(np.sum(shares * (estimates - targets) ** 2))
+def _trainee(task: Task, channels: int, random: np.random.Generator) -> Trainee:
+    examples = task.examples
+    mean = None if task.schedule.zero_output else float(np.mean(examples.targets * examples.loss_weights))
+    network = starting_network(task.architecture, channels, mean, random)
+    return Trainee(network, task.schedule.step_rule(len(examples.ends)), task.scale)

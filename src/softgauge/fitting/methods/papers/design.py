@@ -14,6 +14,7 @@ from softgauge.models.recurrent.training import Schedule
 from softgauge.search.plan import Plan
 
 _PATIENCE = 6
+"""Epochs without a better score, after which a trial stops."""
 _SCHEDULE = Schedule(
     epochs=30,
     learning_rate=3e-3,
@@ -29,6 +30,8 @@ _FOCUS = 1.5
 
 @dataclass(frozen=True)
 class Size:
+    """What a budget buys. docs/papers.md has the same table."""
+
     population: int
     generations: int
     trial_windows: int
@@ -47,6 +50,8 @@ SIZES = {
 
 @dataclass(frozen=True)
 class Design:
+    """A recipe's network, and how it is searched."""
+
     shape: Architecture
     """The network that is trained where nothing is searched."""
     sampler: Sampler
@@ -54,9 +59,11 @@ class Design:
 
     @property
     def sections(self) -> tuple[str, ...]:
+        """The tables of the settings that have an effect."""
         return ("network",) if self.sampler == "none" else ("network", "search")
 
     def method(self, settings: Settings) -> Method:
+        """With the budget's sizes, and the settings' [network] and [search] over the recipe's own."""
         size = SIZES[settings.budget]
         fixed = settings.network.given() if settings.network else {}
         search = settings.search.given() if settings.search else {}
@@ -70,8 +77,8 @@ class Design:
         if sampler == "none":
             if search:
                 raise UserError(
-                    f"Settings: search.{next(iter(search))} has no effect, since nothing is searched. "
-                    'Remove it, or give a search such as method = "pso".'
+                    f"`search.{next(iter(search))}=` has no effect, since nothing is searched.",
+                    'Remove it, or give a search such as `search.method="pso"`.',
                 )
             return network
         ranges = search.pop("ranges", Ranges()).given()
@@ -84,22 +91,21 @@ class Design:
 
     def _ranges(self, given: dict[str, Any], fixed: dict[str, Any]) -> Ranges:
         pinned = {gene: part for part, genes in GENES.items() if part in fixed for gene in genes}
-        if both := [gene for gene in given if gene in pinned]:
+        both = [gene for gene in given if gene in pinned]
+        if both:
             raise UserError(
-                f"Settings: network.{pinned[both[0]]} fixes what search.ranges.{both[0]} would search. "
-                "Remove one of them."
+                f"`network.{pinned[both[0]]}=` fixes what `search.ranges.{both[0]}=` would search.",
+                "Remove one of them.",
             )
         ranges = {gene: pair for gene, pair in (self.ranges.given() | given).items() if gene not in pinned}
         if not ranges:
-            raise UserError(
-                'Settings: [network] leaves nothing to search. Give method = "none" under [search].'
-            )
+            raise UserError("`network=` leaves nothing to search.", 'Set `search.method="none"`.')
         return Ranges(**ranges)
 
 
 def _plan(sampler: str, given: dict[str, Any], size: Size, seed: int) -> Plan:
     if "sqp_rounds" in given and sampler != "hga":
-        raise UserError(f'Settings: search.sqp_rounds needs method = "hga", not "{sampler}". Remove it.')
+        raise UserError(f'`search.sqp_rounds=` needs `search.method="hga"`, not "{sampler}".', "Remove it.")
     usual: dict[str, Any] = {"population": size.population, "generations": size.generations}
     if "max_trainings" in given:
         # The cap ends the search, unless nine proposals in ten are repeats.

@@ -1,22 +1,28 @@
 """Search for a network's shape, sweep the winner's dropout, and train the best on every block."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from softgauge.fitting.method import Learned, Resources
-from softgauge.fitting.methods.papers.blocks import Block, make_blocks
-from softgauge.fitting.methods.papers.fixed import FixedNetwork, check_suited
-from softgauge.fitting.problem import Problem
+from softgauge.fitting.methods.papers.blocks import TimeBlock, make_blocks
+from softgauge.fitting.methods.papers.fixed import (
+    Candidate,
+    FixedNetwork,
+    Validation,
+    check_suited,
+    engine_for,
+)
 from softgauge.fitting.settings import Ranges
-from softgauge.models.recurrent.training import Diverged, Training
+from softgauge.fitting.training_set import TrainingSet
+from softgauge.models.recurrent.cpu import CpuEngine
+from softgauge.models.recurrent.engine import Engine
 from softgauge.search.plan import Plan
 from softgauge.search.runner import SearchResult, Trial
 from softgauge.search.sampler import decode, seed_for
-from softgauge.search.training import KeepGoing, Setting
+from softgauge.search.training import Attempt, GroupObjective, Setting
 
 GENES = {
     "window": ("window",),
@@ -30,6 +36,8 @@ GENES = {
 """For each part of a network that can be searched, the ranges that do it."""
 _CONTINUOUS = ("learning_rate", "input_noise", "focus")
 _LONGEST_STRIDE = 64
+_GPU_GROUP = 32
+"""Candidates that a GPU trains at once. That holds the paper's generation, and bounds the memory."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +56,13 @@ class Chromosome:
     @property
     def window(self) -> int:
         """The rows that the longest window covers."""
-        shape, ranges = self.base.architecture, self.ranges
-        return max(ranges.window or [shape.window]) * max(ranges.stride or [shape.stride])
+        shape = self.base.architecture
+        return max(self.ranges.window or [shape.window]) * max(self.ranges.stride or [shape.stride])
 
     def within(self, reach: int) -> "Chromosome":
         """With strides up to that at which the longest window covers so many rows."""
-        if not self.stretches or (longest := min(reach // self.window, _LONGEST_STRIDE)) < 2:
+        longest = min(reach // self.window, _LONGEST_STRIDE)
+        if not self.stretches or longest < 2:
             return self
         return Chromosome(self.base, self.ranges.model_copy(update={"stride": (1, longest)}))
 
@@ -105,6 +114,8 @@ def changed(network: FixedNetwork, setting: Setting) -> FixedNetwork:
 
 @dataclass(frozen=True)
 class SearchedNetwork:
+    """The `Method` of a network whose shape is searched."""
+
     chromosome: Chromosome
     plan: Plan
     dropout_rates: tuple[float, ...]
@@ -120,25 +131,31 @@ class SearchedNetwork:
     def unsearched(self) -> FixedNetwork:
         return changed(self.chromosome.base, self.chromosome.middle()).unsearched
 
-    def fitness(self, problem: Problem) -> "Fitness":
+    def fitness(self, training_set: TrainingSet, engine: type[Engine]) -> "Fitness":
+        """The search's objective."""
         base = changed(self.chromosome.base, {"windows_per_epoch": self.trial_windows})
-        chromosome = replace(self.chromosome.within(problem.reach), base=base)
-        return Fitness(chromosome, problem, make_blocks(problem, base.validation_windows))
+        chromosome = replace(self.chromosome.within(training_set.reach), base=base)
+        return Fitness(chromosome, training_set, make_blocks(training_set, base.validation_windows), engine)
 
-    def learn(self, problem: Problem, resources: Resources) -> Learned:
-        check_suited(problem)
-        ends_at, fitness = resources.deadline(), self.fitness(problem)
+    def learn(self, training_set: TrainingSet, resources: Resources) -> Learned:
+        check_suited(training_set)
+        ends_at = resources.deadline()
+        fitness = self.fitness(training_set, engine_for(resources.settings))
         resources.compile(lambda: fitness({"window": 1, "stride": 1, "units": [1]}, 0, lambda *_: False))
         space = fitness.chromosome.space()
-        search = resources.search("Searching the networks", fitness, space, self.plan, ends_at)
+        stage = "Searching the networks" if fitness.group_size == 1 else "Searching on the GPU"
+        search = resources.search(stage, fitness, space, self.plan, ends_at)
         setting = search.best.setting
         sweep: dict[float, float] = {}
         if self.dropout_rates and not search.timed_out:
             seed = seed_for(self.plan.seed, setting)
             swept = self._sweep(_Sweep(fitness, seed, search.best), resources, ends_at)
-            sweep = {t.setting["dropout"]: t.score for t in swept.trials if t.score is not None}
-            setting, search = swept.best.setting, replace(search, timed_out=swept.timed_out)
-        learned = changed(self.chromosome.base, setting).learn_on(fitness.blocks, problem, resources)
+            sweep = {
+                trial.setting["dropout"]: trial.score for trial in swept.trials if trial.score is not None
+            }
+            setting = swept.best.setting
+            search = replace(search, timed_out=swept.timed_out)
+        learned = changed(self.chromosome.base, setting).learn_on(fitness.blocks, training_set, resources)
         return replace(learned, search=search, dropout_sweep=dict(sorted(sweep.items())))
 
     def _sweep(self, sweep: "_Sweep", resources: Resources, ends_at: float) -> SearchResult:
@@ -152,39 +169,57 @@ class SearchedNetwork:
 
 
 @dataclass(frozen=True)
-class Fitness:
+class Fitness(GroupObjective):
     """A setting's RMSE on blocks of time that it did not learn from, in the target's units."""
 
     chromosome: Chromosome
-    problem: Problem
-    blocks: tuple[Block, ...]
-    engine: Callable[..., Training] = Training
+    training_set: TrainingSet
+    blocks: tuple[TimeBlock, ...]
+    engine: type[Engine]
+
+    @property
+    def group_size(self) -> int:
+        return 1 if self.engine is CpuEngine else _GPU_GROUP
 
     def canonical(self, params: dict[str, Any]) -> Setting:
         return self.chromosome.decode(params)
 
-    def __call__(self, setting: Setting, seed: int, keep_going: KeepGoing) -> float:
-        network = changed(self.chromosome.base, setting)
-        try:
-            curve, _ = network.validate(self.problem, self.blocks, seed, keep_going, self.engine)
-        except Diverged:
-            return math.nan
-        return min(curve.validation)
+    def scores(self, attempts: Sequence[Attempt]) -> Iterator[tuple[int, float]]:
+        base = self.chromosome.base
+        candidates = [
+            Candidate(changed(base, setting), seed, keep_going) for setting, seed, keep_going in attempts
+        ]
+        for place, curve, is_finished in Validation(
+            self.training_set, self.blocks, candidates, self.engine
+        ).epochs():
+            if is_finished:
+                yield place, curve.validation[curve.kept_epoch - 1]
 
 
 @dataclass(frozen=True)
-class _Sweep:
+class _Sweep(GroupObjective):
     """Every rate gets the winner's starting weights and batches, so that only the dropout differs."""
 
     fitness: Fitness
     seed: int
     winner: Trial
 
+    @property
+    def group_size(self) -> int:
+        return self.fitness.group_size
+
     def canonical(self, params: dict[str, Any]) -> Setting:
         return self.winner.setting | params
 
-    def __call__(self, setting: Setting, _seed: int, keep_going: KeepGoing) -> float:
-        searched = self.fitness.chromosome.base.schedule.dropout
-        if setting["dropout"] == searched and self.winner.score is not None:
-            return self.winner.score
-        return self.fitness(setting, self.seed, keep_going)
+    def scores(self, attempts: Sequence[Attempt]) -> Iterator[tuple[int, float]]:
+        searched_rate = self.fitness.chromosome.base.schedule.dropout
+        untried = []
+        for place, attempt in enumerate(attempts):
+            if attempt.setting["dropout"] == searched_rate and self.winner.score is not None:
+                yield place, self.winner.score
+            else:
+                untried.append(place)
+        if untried:
+            seeded = [attempts[place]._replace(seed=self.seed) for place in untried]
+            for index, score in self.fitness.scores(seeded):
+                yield untried[index], score

@@ -1,1 +1,1 @@
-"""Compiled training and estimation: one set of Numba kernels serves every shape of network."""
+"""The CPU's compiled kernels. One set serves every shape of network."""

@@ -24,6 +24,7 @@ from softgauge.models.recurrent.kernels.lanes import (
 )
 
 _TALLEST = 6
+"""The most outputs that `multiply` works on at once."""
 _DOWN, ACROSS = 3, 4
 """The block of a gradient matrix that `correlate` works on at once."""
 _HALF = ir.VectorType(FLOAT, LANES // 2)
@@ -122,7 +123,8 @@ def _correlate_block(  # type: ignore[no-untyped-def]
                 [cgutils.alloca_once_value(builder, _HALF(None)) for _ in range(ACROSS)] for _ in range(rows)
             ]
             with cgutils.for_range(builder, steps) as loop:
-                x_now, d_now = _at(builder, x, loop.index, x_span), _at(builder, d, loop.index, d_span)
+                x_now = _at(builder, x, loop.index, x_span)
+                d_now = _at(builder, d, loop.index, d_span)
                 for half in range(2):
                     x_halves = halves(x_now, rows, half)
                     for column, error in enumerate(halves(d_now, ACROSS, half)):
@@ -150,7 +152,8 @@ def _sum_lanes(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
         fold(*pair, [0, count, 1, count + 1], [2, count + 2, 3, count + 3]) for pair in ((a, b), (c, d))
     )
     total = fold(ab, cd, [0, 1, count, count + 1], [2, 3, count + 2, count + 3])
-    while (half := total.type.count // 2) >= ACROSS:
+    while total.type.count > ACROSS:
+        half = total.type.count // 2
         total = builder.fadd(*(shuffle(builder, total, total, [*range(at, at + half)]) for at in (0, half)))
     return total
 

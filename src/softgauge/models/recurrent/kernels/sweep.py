@@ -1,18 +1,45 @@
-"""The one compiled entry point: a sweep over windows, to estimate or to learn from them."""
+"""The CPU's one compiled entry point: a sweep over windows, to estimate or to learn from them."""
 
-import hashlib
-from importlib import resources
 from typing import Any, NamedTuple
 
-from softgauge.core.signals import Floats, Floats32, Ints
-from softgauge.models.recurrent.compiling import compiled
-from softgauge.models.recurrent.kernels.adam import GRADIENTS, Rates, adam_step
-from softgauge.models.recurrent.kernels.lanes import LANES, as_numbers, as_rows, kernel, spread
+import numba
+import numpy as np
+
+from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.models.recurrent.compiling import compiled, source_digest
+from softgauge.models.recurrent.engine import (
+    AVERAGE,
+    BETA_1,
+    BETA_2,
+    DECAYS,
+    EPSILON,
+    GRADIENTS,
+    MOMENTUM,
+    SQUARES,
+    WEIGHTS,
+    StepRule,
+)
+from softgauge.models.recurrent.kernels.lanes import (
+    LANES,
+    Rows,
+    as_numbers,
+    as_rows,
+    flush,
+    kernel,
+    spread,
+    sqrt,
+    total,
+)
+from softgauge.models.recurrent.kernels.layers import backward, forward
 from softgauge.models.recurrent.kernels.layout import Layer, Net, open_layer
-from softgauge.models.recurrent.kernels.passes import backward, forward
+
+_TINY = 1e-30
+"""Smaller parts of the optimiser's state are set to zero before they become denormal."""
 
 
 class Windows(NamedTuple):
+    """What the network reads."""
+
     series: Floats32
     """[rows, channels]"""
     ends: Ints
@@ -20,93 +47,118 @@ class Windows(NamedTuple):
     offsets: Floats32
     """[windows, channels], added to every step of a window; or no rows at all."""
     scale: Floats32
-    """[2, channels]: what is then subtracted, and the factor after that; or no rows at all."""
+    """[2, channels]: what is then subtracted, and the factor after that."""
 
 
-class Lesson(NamedTuple):
-    """What to learn from the windows. With no targets, the sweep only estimates."""
+class Targets(NamedTuple):
+    """What to learn from the windows, as in `Draw`. With no values, the sweep only estimates."""
 
-    targets: Floats
+    values: Floats
     weights: Floats
-    batch: int
-    huber: float
-    dropout: float
+    rule: StepRule
     dropout_key: int
     steps_taken: int
-    rates: Rates
 
 
-def _compile(sources: str) -> Any:
+def _compile(digest: str) -> Any:
     def sweep(
-        plans: Any, work: Floats32, state: Floats32, windows: Windows, lesson: Lesson, estimates: Floats
+        plans: Any, work: Floats32, state: Floats32, windows: Windows, targets: Targets, estimates: Floats
     ) -> None:
         """Write an estimate for each window, and take an Adam step after each batch if there are targets.
 
         `state` is the optimiser's, [parts, weight count]; for estimates alone, the weights' row is enough.
         """
-        # Numba's cache notices edits to this file alone, but its key includes a closure's contents.
-        sources  # noqa: B018
-        rows, weights = as_rows(work), as_numbers(state)
-        net = Net(plans, rows, weights, weights + GRADIENTS * state.shape[1])
-        bottom, top = open_layer(net, 0), open_layer(net, len(plans) - 1)
-        learning, key, step = len(lesson.targets) > 0, lesson.dropout_key, lesson.steps_taken
-        for batch_start in range(0, len(estimates), lesson.batch):
-            batch_stop = min(batch_start + lesson.batch, len(estimates))
+        digest  # noqa: B018
+        weights = as_numbers(state)
+        net = Net(plans, as_rows(work), weights, weights + GRADIENTS * state.shape[1])
+        bottom = open_layer(net, 0)
+        top = open_layer(net, len(plans) - 1)
+        rule = targets.rule
+        learning = len(targets.values) > 0
+        key = targets.dropout_key
+        step = targets.steps_taken
+        for batch_start in range(0, len(estimates), rule.batch):
+            batch_stop = min(batch_start + rule.batch, len(estimates))
             for start in range(batch_start, batch_stop, LANES):
-                live = min(LANES, batch_stop - start)
+                used_lanes = min(LANES, batch_stop - start)
                 key += len(work)
-                _gather(bottom, windows, start, live)
-                forward(net, lesson.dropout, key)
-                for lane in range(live):
+                _gather(bottom, windows, start, used_lanes)
+                forward(net, rule.dropout, key)
+                for lane in range(used_lanes):
                     estimates[start + lane] = as_numbers(top.gates)[lane]
                 if learning:
-                    _start_errors(top, lesson, start, live, batch_stop - batch_start)
-                    backward(net, lesson.dropout, key)
+                    _loss_gradient(top, targets, start, used_lanes, batch_stop - batch_start)
+                    backward(net, rule.dropout, key)
             if learning:
                 step += 1
-                adam_step(as_rows(state), state.shape[1] // LANES, step, lesson.rates)
+                _adam_step(as_rows(state), state.shape[1] // LANES, step, rule)
 
-    return compiled(sweep, nogil=True, error_model="numpy")
+    return compiled(numba.njit, numba.config, sweep, nogil=True, error_model="numpy")
 
 
 @kernel
-def _gather(layer: Layer, windows: Windows, start: int, live: int) -> None:
+def _gather(layer: Layer, windows: Windows, start: int, used_lanes: int) -> None:
     """Copy windows into the first layer's stack. Spare lanes repeat the last one, to stay finite."""
-    channels, series, offsets = layer.inputs, as_numbers(windows.series), as_numbers(windows.offsets)
+    channels = layer.inputs
+    series = as_numbers(windows.series)
+    offsets = as_numbers(windows.offsets)
     for lane in range(LANES):
-        window = start + min(lane, live - 1)
+        window = start + min(lane, used_lanes - 1)
         first_row = windows.ends[window] - windows.stride * (layer.steps - 1)
         for t in range(layer.steps):
             row = series + (first_row + t * windows.stride) * channels
             x = as_numbers(layer.stack + t * layer.stack_span) + lane
             for k in range(channels):
                 x[k * LANES] = row[k] + offsets[window * channels + k] if len(windows.offsets) else row[k]
-    if len(windows.scale):
-        for t in range(layer.steps):
-            step = layer.stack + t * layer.stack_span
-            for k in range(channels):
-                step[k] = (step[k] - windows.scale[0, k]) * windows.scale[1, k]
+    for t in range(layer.steps):
+        inputs = layer.stack + t * layer.stack_span
+        for k in range(channels):
+            inputs[k] = (inputs[k] - windows.scale[0, k]) * windows.scale[1, k]
 
 
 @kernel
-def _start_errors(top: Layer, lesson: Lesson, start: int, live: int, batch: int) -> None:
-    """The gradient of the batch's mean loss: the squared error, continued as a line beyond `huber`."""
+def _loss_gradient(top: Layer, targets: Targets, start: int, used_lanes: int, batch: int) -> None:
+    """The gradient of the batch's mean Huber loss: the squared error, continued as a line."""
     top.errors[0] = spread(0.0)
-    estimates, errors = as_numbers(top.gates), as_numbers(top.errors)
-    for lane in range(live):
-        error = estimates[lane] - lesson.targets[start + lane]
-        errors[lane] = (
-            2.0 * lesson.weights[start + lane] * min(max(error, -lesson.huber), lesson.huber) / batch
-        )
+    huber = targets.rule.huber
+    for lane in range(used_lanes):
+        error = as_numbers(top.gates)[lane] - targets.values[start + lane]
+        limited = min(max(error, -huber), huber)
+        as_numbers(top.errors)[lane] = 2.0 * targets.weights[start + lane] * limited / batch
 
 
-def _digest_sources() -> str:
-    files = sorted(
-        resources.files("softgauge.models.recurrent.kernels").iterdir(), key=lambda file: file.name
-    )
-    return hashlib.sha256(
-        b"".join(file.read_bytes() for file in files if file.name.endswith(".py"))
-    ).hexdigest()
+@kernel
+def _adam_step(state: Rows, rows: int, step: int, rule: StepRule) -> None:
+    """Take AdamW's step number `step` (from 1), and clear the gradients. Each part has `rows` rows."""
+    weights = state + WEIGHTS * rows
+    gradients = state + GRADIENTS * rows
+    momentum = state + MOMENTUM * rows
+    squares = state + SQUARES * rows
+    decays = state + DECAYS * rows
+    average = state + AVERAGE * rows
+    squared_norm = spread(0.0)
+    for j in range(rows):
+        squared_norm += gradients[j] * gradients[j]
+    clip = min(1.0, rule.clip_norm / (np.sqrt(total(squared_norm)) + 1e-6))
+    # Both moments start at zero, and these factors take that bias out.
+    second_correction = np.sqrt(1.0 - BETA_2 ** float(step))
+    rate = rule.learning_rate * second_correction / (1.0 - BETA_1 ** float(step))
+    for j in range(rows):
+        gradient = gradients[j] * clip
+        gradients[j] = spread(0.0)
+        mean = flush(BETA_1 * momentum[j] + (1.0 - BETA_1) * gradient, _TINY)
+        square = flush(BETA_2 * squares[j] + (1.0 - BETA_2) * gradient * gradient, _TINY)
+        momentum[j] = mean
+        squares[j] = square
+        weight = weights[j]
+        if rule.decay:
+            weight = flush(weight - rule.decay * decays[j] * weight, _TINY)
+        weights[j] = weight - rate * mean / (sqrt(square) + EPSILON * second_correction)
+    if rule.averaging:
+        # This share corrects for the start: the first average is the first weights.
+        share = rule.averaging / (1.0 - (1.0 - rule.averaging) ** float(step))
+        for j in range(rows):
+            average[j] = flush(average[j] + share * (weights[j] - average[j]), _TINY)
 
 
-sweep = _compile(_digest_sources())
+sweep = _compile(source_digest())
