@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
+from softgauge.api import Sensor
 from softgauge.assessment.tested_fit import fit_dataset
 from softgauge.core.progress import silent
 from softgauge.fitting.data.dataset import make_dataset
@@ -14,7 +15,6 @@ from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples
 from softgauge.jobs.read import read_sources
-from softgauge.python_sensor import Sensor
 
 MINUTE = 60 * 10**9
 DEAD_TIME = 6

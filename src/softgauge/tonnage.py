@@ -180,7 +180,3 @@ def shift_edges(shifts: ShiftStarts, zone: str | None, first: int, last: int) ->
     dates = (dt.date(1970, 1, 1) + dt.timedelta(days) for days in range(first // DAY - 2, last // DAY + 3))
     moments = (dt.datetime.combine(date, start, clock) for date in dates for start in shifts)
     return sorted({int(moment.timestamp()) * SECOND for moment in moments})
-
-
-Rates = RateEstimates  # RENAMED
-Sums = SlotSums  # RENAMED

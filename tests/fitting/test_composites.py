@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import softgauge
-from softgauge.assessment.evaluation import evaluate_sensor
+from softgauge.assessment.assessment import evaluate_sensor
 from softgauge.assessment.gains import measure_gains
 from softgauge.assessment.tested_fit import fit_sensor
 from softgauge.fitting.data.dataset import make_dataset

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from softgauge.assessment.evaluation import evaluate_sensor
+from softgauge.assessment.assessment import evaluate_sensor
 from softgauge.clean.cleaner import Cleaning, Flag
 from softgauge.core.errors import UserError
 from softgauge.core.times import NEVER

@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 import softgauge
 from softgauge.assessment.assessment import as_lab_results
 from softgauge.assessment.earlier_periods import earlier_periods, with_earlier
-from softgauge.assessment.lab_rivals import correction_without_tags
+from softgauge.assessment.lab_rivals import filter_results
 from softgauge.assessment.scores import Scoreboard, beside_rivals
 from softgauge.assessment.verdict import give_verdict
 from softgauge.core.samples import LabResults
@@ -97,9 +97,9 @@ def test_the_filtered_rival_knows_only_results_that_have_arrived(seed, now):
     lab = LabResults.of(np.arange(50), random.normal(30, 2, 50), np.arange(50) + random.integers(1, 9, 50))
     other = replace(lab, values=np.where(lab.available > now, 99.0, lab.values))
     times = np.arange(now + 1)
-    ours, theirs = (correction_without_tags(results, times, 30.0) for results in (lab, other))
+    ours, theirs = (filter_results(results, times, 30.0) for results in (lab, other))
     np.testing.assert_array_equal(ours, theirs)
-    scaled = correction_without_tags(replace(lab, values=1000 * lab.values - 7), times, 29993.0)
+    scaled = filter_results(replace(lab, values=1000 * lab.values - 7), times, 29993.0)
     np.testing.assert_allclose(scaled, 1000 * ours - 7)
 
 

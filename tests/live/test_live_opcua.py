@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from softgauge.live import links
 from softgauge.live.links.certificates import application_uri, make_certificate, read_certificate
-from softgauge.workbench.plant import OBJECTS, browse
+from softgauge.workbench.step_live import OBJECTS, browse
 from tests.live.rig import (
     PATIENCE_S,
     TAGS,

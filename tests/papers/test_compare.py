@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from softgauge.assessment.comparison import Run, rank
+from softgauge.assessment.comparison import RecipeRun, rank
 from softgauge.assessment.tested_fit import fit_dataset
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.settings import Settings
@@ -112,7 +112,9 @@ def test_a_result_that_one_run_lacks_is_scored_for_none_and_stops_are_set_apart(
     sources = read_sources([frame], (), "density", ReadOptions())
     dataset = make_dataset(sources, Settings(target="density", valid="always"), 0.2)
     truth = dataset.tested().values
-    shy = Run("shy", 0, np.r_[truth[:-5] + 1, [np.nan] * 5].tolist(), 1.0, warnings=("All.", "Off by 1."))
+    shy = RecipeRun(
+        "shy", 0, np.r_[truth[:-5] + 1, [np.nan] * 5].tolist(), 1.0, warnings=("All.", "Off by 1.")
+    )
     bold = replace(shy, name="bold", estimates=np.r_[truth[:-5] + 0.5, [99] * 5].tolist())
     comparison = rank(dataset, [[shy], [replace(bold, warnings=("All.", "Off by 0.5."))]])
     assert comparison.warnings == ("All.", "shy, seed 0: Off by 1.", "bold, seed 0: Off by 0.5.")
@@ -146,7 +148,9 @@ def test_recipes_differ_only_beyond_the_luck_of_seeds():
     truth, noise = dataset.tested().values, np.random.default_rng(7).standard_normal(300)
 
     def runs(name, *sizes):
-        return [Run(name, seed, (truth + size * noise).tolist(), 1.0) for seed, size in enumerate(sizes)]
+        return [
+            RecipeRun(name, seed, (truth + size * noise).tolist(), 1.0) for seed, size in enumerate(sizes)
+        ]
 
     comparison = rank(
         dataset, [runs("a", 0.4, 0.5, 0.6), runs("b", 0.45, 0.55, 0.65), runs("c", 1.0, 1.1, 1.2)]

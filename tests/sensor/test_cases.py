@@ -7,7 +7,7 @@ import pytest
 
 import softgauge
 from benchmarks import cases
-from softgauge.fitting.families.table import FAMILIES
+from softgauge.fitting.methods.auto import FAMILIES
 from softgauge.sensor.advice import find_drift
 from tests import plants
 

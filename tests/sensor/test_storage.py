@@ -11,7 +11,7 @@ import softgauge
 from softgauge.history.timebase import Pace
 from softgauge.live.config import Config
 from softgauge.live.service import make_setups
-from softgauge.live.serving.served import in_service
+from softgauge.live.versions import in_service
 from softgauge.sensor import storage
 from tests import plants
 

@@ -290,7 +290,3 @@ def _notes(runs: Sequence[RecipeRun], unscored: int) -> Iterator[str]:
             yield f"{run.label}, was resumed: its time covers only the last start."
         if run.search and run.search.timed_out:
             yield f"The time limit ended the search of {run.label}."
-
-
-Run = RecipeRun  # RENAMED
-remembered = cached_runs  # RENAMED

@@ -254,6 +254,3 @@ def following_sentence(tags: Sequence[str]) -> str:
         "passes. Such a tag helps the estimate, but its gain is no guide to moving it: the plant may do the "
         "opposite."
     )
-
-
-Response = StepResponse  # RENAMED

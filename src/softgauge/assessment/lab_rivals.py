@@ -111,6 +111,3 @@ def _observation(time: int) -> Floats:
     """h [5]: how much of each state a result at that time holds."""
     angle = 2 * np.pi * (time % DAY) / DAY
     return np.array([1, 0, 1, np.cos(angle), np.sin(angle)])
-
-
-correction_without_tags = filter_results  # RENAMED

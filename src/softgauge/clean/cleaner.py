@@ -297,6 +297,3 @@ def _near_stops(stopped: Bools, period: int) -> Bools:
         near[start : start + reach] = start > 0
         near[stop - reach : stop] = stop < len(stopped)
     return near
-
-
-Inputs = TrainingRows  # RENAMED

@@ -301,6 +301,3 @@ def duty_number(expression: Expression) -> Expression | None:
             return Expression(ast.unparse(tree), expression.state_tags)
         node = node.orelse
     return None
-
-
-state_places = numbered_states  # RENAMED

@@ -63,9 +63,3 @@ def student_t(freedom: float, confidence: float = CONFIDENCE) -> float:
 
 def _blocks(rows: Floats) -> list[Floats]:
     return np.array_split(rows, min(BLOCKS, len(rows)))
-
-
-NORMAL_REACH = NORMAL_QUANTILE  # RENAMED
-bootstrap_reach = bootstrap_margins  # RENAMED
-slopes_without_each_block = jackknife_slopes  # RENAMED
-margin = jackknife_margin  # RENAMED

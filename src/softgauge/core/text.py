@@ -23,6 +23,3 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 def listed(items: Sequence[str], most: int = 12) -> str:
     """The first `most` items with commas between them, and the number of the others."""
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
-key = fold_word  # RENAMED

@@ -349,6 +349,3 @@ def candidate_weights(error_products: Floats, error_count: float, prior: Floats)
     """The stacking weights with the least squared error, shrunk toward the `prior` ones."""
     best_variance = error_products.diagonal().min() / error_count + 1e-12
     return stacking_weights(error_products / best_variance, prior, _PRIOR_RESULTS)
-
-
-WINDOW = HELD_RESULTS  # RENAMED

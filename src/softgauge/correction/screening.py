@@ -323,6 +323,3 @@ def _log_normal(error: float, deviation: float) -> float:
 
 def _log_cauchy(errors: Floats | float, width: float) -> Floats:
     return -np.log1p(np.square(errors / width)) - math.log(math.pi * width)
-
-
-odd_log_densities = outlier_log_densities  # RENAMED

@@ -29,8 +29,7 @@ from softgauge.models.equation import Equation
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import SOFT_LIMIT, matern
 from softgauge.models.process import Process
-from softgauge.models.recurrent.cells import CellWeights
-from softgauge.models.recurrent.network import Network
+from softgauge.models.recurrent.network import CellWeights, Network
 from softgauge.models.trees import Trees
 from softgauge.models.windows import Linear, Spans
 from softgauge.sensor.sensor import Sensor

@@ -281,6 +281,3 @@ def _forecast(training: TrainingSet, values: Floats) -> Floats:
     scale = learn_target_scale(values, "z-score")
     standardised = replace(training, targets=scale.apply(values))
     return scale.invert(cross_fit_linear(standardised, False, _FORECAST_FEATURES).out_of_block)
-
-
-pose = build_training_set  # RENAMED

@@ -125,6 +125,3 @@ def recipe_for(settings: Settings) -> Recipe:
     return replace(
         recipe, cleaning=replace(recipe.cleaning, **cleaning), method=method, selects_tags=selects_tags
     )
-
-
-template_for = named_recipe  # RENAMED

@@ -21,7 +21,7 @@ from softgauge.core.settings import (
     validated,
 )
 from softgauge.core.times import parse_duration
-from softgauge.models.recurrent.cells import Cell
+from softgauge.models.recurrent.network import Cell
 from softgauge.slurry import DensityUnit
 
 

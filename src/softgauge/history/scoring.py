@@ -124,7 +124,3 @@ def _standing(history: History, count: int, after: int = LONG_AGO, before: int =
     """Of the last `count` results between those times, the ones not withdrawn, in order of sampling."""
     labs = reversed(history.latest_labs(count, before))
     return [lab for lab in labs if lab.status != "withdrawn" and after < lab.sampled < before]
-
-
-latest_record = latest_track_record  # RENAMED
-score_service = track_record  # RENAMED

@@ -157,6 +157,3 @@ def stacking_weights(error_products: Floats, prior: Floats, shrinkage: float) ->
         if weights.min() >= 0:
             return weights
         kept[weights.argmin()] = False
-
-
-hiding = zeroing  # RENAMED

@@ -44,7 +44,7 @@ def check_page_output(path: Path, title: str, overwrite: bool) -> None:
 def draw(chart: "Chart", description: str) -> Markup:
     """The element in which `chart.js` draws the chart. The description is for screen readers."""
     element = Markup(
-        '<softgauge-chart class="chart plot" role="figure" aria-label="{}" data-chart="{}"></softgauge-chart>'
+        '<softgauge-chart class="chart" role="figure" aria-label="{}" data-chart="{}"></softgauge-chart>'
     )
     return element.format(description, chart.json())
 

@@ -15,7 +15,7 @@ from softgauge.core.arrays import Bools, Floats, forward_fill
 from softgauge.core.samples import Block, Quality, Samples, match_tag
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
-from softgauge.tonnage import Rates, Tonnage
+from softgauge.tonnage import RateEstimates, Tonnage
 
 _BEYOND_TRAINING = 2.0
 """A flow this many times the highest in training is a fault of the meter, and would swamp a total."""
@@ -109,11 +109,13 @@ class TonnageCalculator:
         monitor = FlowMonitor(np.zeros(0), _FEWEST_READINGS)
         return TonnageState(self.grid.start(1), self.fill.start(), monitor, np.full(3, np.nan))
 
-    def step(self, state: TonnageState, flow: Block, estimates: Estimates) -> tuple[TonnageState, Rates]:
+    def step(
+        self, state: TonnageState, flow: Block, estimates: Estimates
+    ) -> tuple[TonnageState, RateEstimates]:
         """The rates in the rows of the `estimates`. `flow` [samples, 1] has the times that gave those."""
         grid, rows, first = self.grid.apply(state.grid, flow)
         if not len(rows):
-            return replace(state, grid=grid), Rates.unknown(0)
+            return replace(state, grid=grid), RateEstimates.unknown(0)
         fill, values, fresh = self.fill.apply(state.fill, rows)
         monitor = state.past
         if self.input is None:
@@ -135,7 +137,7 @@ class TonnageCalculator:
         most_flow, _, most_density = np.fmax(now, trusted).T
         densities = np.array([estimates.estimate, least_density, most_density])
         dry_tph, lower, upper = self.tonnage.dry_tph(densities, np.array([flows, least_flow, most_flow]))
-        rates = Rates(dry_tph, np.fmax(lower, 0), np.fmax(upper, dry_tph), suspect | ~good)
+        rates = RateEstimates(dry_tph, np.fmax(lower, 0), np.fmax(upper, dry_tph), suspect | ~good)
         return TonnageState(grid, fill, monitor, trusted[-1].copy()), rates
 
 
@@ -150,7 +152,7 @@ def tonnage_calculator(sensor: Sensor, tonnage: Tonnage) -> TonnageCalculator:
     return TonnageCalculator(tonnage, cleaner.grid, fill, tonnage.max_flow or highest, place)
 
 
-def dry_rates(sensor: Sensor, tonnage: Tonnage, samples: Samples, estimates: Estimates) -> Rates:
+def dry_rates(sensor: Sensor, tonnage: Tonnage, samples: Samples, estimates: Estimates) -> RateEstimates:
     """The rates for the estimates of a whole export."""
     calculator = tonnage_calculator(sensor.suited_to(samples), tonnage)
     flow = calculator.grid.closed(samples.select([tonnage.flow]))

@@ -183,6 +183,3 @@ def quality_and_reason(
 def _one_text(*phrases: str) -> str:
     """It is cached so that the many rows with the same phrases share one string."""
     return "; ".join(filter(None, phrases)) or OK
-
-
-SERIOUS = SERIOUS_ERROR  # RENAMED

@@ -135,6 +135,3 @@ def _frozen(values: Floats, first: Bools, period: int) -> Ints:
     runs = true_runs(learn_frozen_check(parted, period).in_hindsight(parted)[:, 0])
     inserted_rows = gaps + np.arange(len(gaps))
     return runs - inserted_rows.searchsorted(runs)
-
-
-Stretch = Episode  # RENAMED

@@ -227,6 +227,3 @@ def _forward_weights(covariance: Floats, penalty: float) -> Floats:
     in_subset = np.arange(steps)[:, None] < _SPARSE_SIZES
     weights[:, chosen] = np.linalg.solve(np.triu(factor[:, chosen]), factor[:, -1:] * in_subset).T
     return weights
-
-
-LinearPath = LinearFit  # RENAMED

@@ -325,7 +325,7 @@ function drawLane({ lane, traces, scale }, xTicks, share, width) {
     ...dotsLast.flatMap((trace) => DRAW[trace.series.kind](trace, frame)),
     ...traces.flatMap((trace) => drawOffScale(trace, frame)),
   ]);
-  return Object.assign(html("div", "lane trace", html("b", "", lane.title), area), { tabIndex: -1 });
+  return Object.assign(html("div", "lane", html("b", "", lane.title), area), { tabIndex: -1 });
 }
 
 function drawXAxis(ticks, share, width, title) {
@@ -431,7 +431,7 @@ customElements.define("softgauge-chart", class extends HTMLElement {
     if (key === this.legendKey) return;
     this.legendKey = key;
     this.legend.replaceChildren(...Array.from(byName, ([name, series]) => {
-      const button = Object.assign(html("button", "legendtext", styled(html("i", ""), series), name), { type: "button", role: "switch" });
+      const button = Object.assign(html("button", "", styled(html("i", ""), series), name), { type: "button", role: "switch" });
       button.firstChild.classList.toggle("composite", series.kind === "dots" && series.x.every((end, index) => series.start?.[index] < end));
       button.ariaChecked = !this.switchedOff.has(name);
       button.onclick = () => {
