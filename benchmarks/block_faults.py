@@ -54,7 +54,9 @@ class BlockAsSensor(ByTag):
         results = NO_RESULTS
         if lab is not None:
             sampled = lab["time"].dt.as_unit("ns").astype("int64")
-            results = LabResults.of(sampled, lab[self.sensor.target]).arriving(parse_duration(lab_delay))
+            results = LabResults.of(sampled, lab[self.sensor.target]).with_arrival_times(
+                parse_duration(lab_delay)
+            )
         _, calls = recorded_calls(self.block, read_samples(tags, ReadOptions()), results, -NEVER)
         found = self.block.calculation.run(calls, ["Estimate", "Quality"])
         quality = np.array(["bad", "uncertain", "good"])[found["Quality"]]

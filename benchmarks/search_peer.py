@@ -58,8 +58,8 @@ def time_search(population, generations, windows, workers, seed=0):
 def problem_of(settings, recipe, frame):
     sources = read_sources([frame], (), settings.target, ReadOptions())
     dataset = make_dataset(sources, settings, recipe.split.test)
-    stage, valid_share = Past(dataset, dataset.test_from), recipe.split.valid_share
-    return stage.problem(dataset.wiring, recipe.cleaning, valid_share)[1]
+    past = Past(dataset, dataset.test_from)
+    return past.training_set(dataset.wiring, recipe.cleaning, recipe.split.valid_share)[1]
 
 
 def timed(objective, space, plan, count):

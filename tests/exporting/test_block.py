@@ -127,7 +127,7 @@ def test_a_current_that_the_other_tags_contradict_is_suspect_as_in_the_sensor(pu
 def test_the_bias_is_against_the_estimate_at_sampling_time_and_is_limited(block, new_rows, text, offset):
     frame = new_rows[:290]
     raw, times = run(text, calls_of(block, frame))["RawEstimate"], frame["time"].astype("int64")
-    lab = LabResults.of(times[10::5], raw[10::5] + offset).arriving(25 * MINUTE)
+    lab = LabResults.of(times[10::5], raw[10::5] + offset).with_arrival_times(25 * MINUTE)
     found = run(text, calls_of(block, frame, lab))
     limit = block.calculation.by_name["BiasLimit"].value
     assert (found["Bias"][:35] == 0).all()

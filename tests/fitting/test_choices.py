@@ -118,7 +118,7 @@ def test_plant_knowledge_from_toml_beats_holding_the_last_marcy_reading(tmp_path
         flow = "flow_rate"
         """
     )
-    settings = make_settings(tmp_path / "plant.toml", {}).of_the_sensor()
+    settings = make_settings(tmp_path / "plant.toml", {}).for_storage()
     fit = plants.fit(station.tags, station.lab, test_only=True, **settings)
     assert "current / speed^2" in fit.sensor.inputs
     assert fit.sensor.maintenance == (pd.Timestamp("2025-01-15 08:00").value,)

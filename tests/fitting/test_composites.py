@@ -132,7 +132,7 @@ def test_a_copy_of_the_results_is_found_where_every_shift_ends_in_a_stop():
     frame.loc[np.arange(len(frame)) % 120 >= 100, "flow"] = 0.0
     shift = frame["time"].dt.ceil("2h")
     frame["typed"] = frame["density"].where(frame["flow"] > 0).groupby(shift).transform("mean")
-    assert surveyed(frame).made == {"typed": "a copy of the target"}
+    assert surveyed(frame).leaks == {"typed": "a copy of the target"}
 
 
 @pytest.mark.parametrize("hours", [0, 8])

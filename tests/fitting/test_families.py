@@ -38,7 +38,7 @@ def fit_all(training, chosen=None):
 @pytest.fixture(scope="module")
 def training():
     dataset = make_dataset(read_sources([plants.plant(600)], (), "density", ReadOptions()), SETTINGS, 0.15)
-    return Past(dataset, NEVER).problem(dataset.wiring, recipe_for(SETTINGS).cleaning, 0.2)[1]
+    return Past(dataset, NEVER).training_set(dataset.wiring, recipe_for(SETTINGS).cleaning, 0.2)[1]
 
 
 @pytest.fixture(scope="module")

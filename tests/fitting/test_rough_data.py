@@ -121,8 +121,8 @@ def test_a_model_learns_from_the_rows_that_it_gets_in_service():
     frame.loc[100:140, "flow"], frame.loc[200:260, "level"] = np.nan, frame["level"][200]
     frame.loc[[300, 340, 380], "current"], frame.loc[130:135, "pump"] = 900, 0
     past = Past(own := dataset(frame.drop(range(500, 530)), running="pump"), NEVER)
-    cleaner = past.problem(own.wiring, Cleaning("learned", "z-score"), 0.2)[0]
-    learned = cleaner.check_all(past.filled(own.wiring))
+    cleaner = past.training_set(own.wiring, Cleaning("learned", "z-score"), 0.2)[0]
+    learned = cleaner.training_rows(past.filled(own.wiring))
     served = cleaner.check(cleaner.start_checks(), past.filled(own.wiring))[1]
     assert all(served.flagged(flag).any() for flag in (Flag.LOST, Flag.FROZEN, Flag.SPIKE))
     np.testing.assert_array_equal(learned.inputs, served.inputs)

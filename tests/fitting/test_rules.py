@@ -59,7 +59,7 @@ def in_service(fit, request):
     block, state = plants.block_of(sensor, frame), sensor.start()
     if request.param != "fresh":
         state = sensor.receive(
-            state, LabResults.of(block.times[5:390:4], frame["density"][5:390:4]).arriving(0)
+            state, LabResults.of(block.times[5:390:4], frame["density"][5:390:4]).with_arrival_times(0)
         )
     return sensor, sensor.run(state, block[:400])[0], block[400:]
 

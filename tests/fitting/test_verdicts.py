@@ -34,7 +34,7 @@ CLOCK = Clock(False, plants.MINUTE)
 def period(number, plain_error, corrected_error, target=None, count=200):
     random = np.random.default_rng(number)
     values = 30 + (random.standard_normal(count) if target is None else target)
-    lab = LabResults.of((1000 * number + np.arange(count)) * plants.MINUTE, values).arriving(1)
+    lab = LabResults.of((1000 * number + np.arange(count)) * plants.MINUTE, values).with_arrival_times(1)
     noise = random.standard_normal(count)
     estimates = {"sensor": values + plain_error * noise, "with_lab": values + corrected_error * noise}
     board = Scoreboard(lab, estimates, np.zeros(count, bool), learn_profile(np.array([29.0, 31.0])))
@@ -126,7 +126,7 @@ def test_tags_made_from_a_logged_target_are_left_out_and_honest_strong_ones_kept
     }
     honest = {"gauge": density + 0.1 * noise, "upstream": density.shift(-3) + 0.01 * noise}
     survey = softgauge.inspect(frame.assign(**made, **honest), "density").target.survey
-    assert set(survey.made) == set(made)
+    assert set(survey.leaks) == set(made)
     assert {"gauge", "upstream"} <= set(survey.wiring.inputs) <= {"current", "flow", "level", *honest}
     assert "solids is left out: it is made from the target and flow" in " ".join(survey.warnings)
 
@@ -142,14 +142,14 @@ def test_tags_made_from_a_logged_target_are_left_out_and_honest_strong_ones_kept
 )
 def test_a_target_that_is_computed_from_its_tags_keeps_them(computed):
     frame = plants.plant(400)
-    assert not softgauge.inspect(frame.assign(density=computed(frame)), "density").target.survey.made
+    assert not softgauge.inspect(frame.assign(density=computed(frame)), "density").target.survey.leaks
 
 
 def test_a_target_that_foretells_itself_does_not_make_its_tags():
     frame, row = plants.plant(1500), np.arange(1500)
     frame = frame.assign(current=80 + 5 * np.sin(row / 37), flow=1200 + 50 * np.sin(row / 91))
     lab = frame[["time"]].assign(density=frame.eval("0.4 * current - 0.02 * flow"))[::20]
-    assert not softgauge.inspect(frame.drop(columns="density"), "density", lab=lab).target.survey.made
+    assert not softgauge.inspect(frame.drop(columns="density"), "density", lab=lab).target.survey.leaks
 
 
 def test_a_made_tag_is_used_only_by_name():
@@ -173,7 +173,7 @@ def test_tonnage_from_a_back_dated_result_is_left_out_but_not_the_flow_or_a_perf
     solids = station.lab.set_index("time")["feed_density"].reindex(station.tags["time"]).ffill().to_numpy()
     tonnes = station.tags["flow_rate"] * solids / (100 - 0.63 * solids)
     tags = station.tags.assign(tonnes=tonnes.round(1), gauge=station.truth["feed_density"])
-    assert surveyed(tags, station.lab).made == {"tonnes": "made from the target and flow_rate"}
+    assert surveyed(tags, station.lab).leaks == {"tonnes": "made from the target and flow_rate"}
 
 
 def shifted(lab, hours):

@@ -77,7 +77,7 @@ def test_the_winner_gets_the_best_dropout_and_the_saved_sensor_learns_from_the_t
 def problem_of(frame, scaling="z-score"):
     settings = Settings(target="density")
     dataset = make_dataset(read_sources([frame], (), "density", ReadOptions()), settings, 0.2)
-    return Past(dataset, dataset.test_from).problem(dataset.wiring, Cleaning("none", scaling), 0.2)[1]
+    return Past(dataset, dataset.test_from).training_set(dataset.wiring, Cleaning("none", scaling), 0.2)[1]
 
 
 def learn(method, problem):
@@ -258,7 +258,7 @@ def test_auto_takes_a_cleaning_and_a_search_can_be_turned_off():
     [
         ("hga", "", "Did you mean 'hga-lstm'"),
         ("auto", "search.population = 4", "auto chooses its own networks"),
-        ("auto", "network.cell = 'gru'", r"\[network\] would have no effect"),
+        ("auto", "network.cell = 'gru'", "`network=` would have no effect"),
         ("lstm", "search.prune = false", "search.prune=` has no effect"),
         ("lstm", "network.cell = 'rnn'", "'lstm', 'gru' or 'peephole'|'peephole'"),
         ("lstm", "network.units = []", "network.units"),

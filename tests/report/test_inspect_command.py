@@ -44,7 +44,7 @@ def test_each_fault_is_found_at_its_time(tmp_path):
 
     assert found.gaps == minutes(899, 180)
     assert {
-        (each.tag, kind): spans for each in found.tags for kind, spans in each.stretches.items() if spans
+        (each.tag, kind): spans for each in found.tags for kind, spans in each.faults.items() if spans
     } == {
         ("current", "frozen"): minutes(200, 60),
         ("flow", "bad"): minutes(400, 20),
@@ -60,7 +60,7 @@ def test_a_plant_at_rest_and_a_sparse_lab_column_are_healthy():
         frame.loc[start : start + 100, "flow"] = frame["flow"].max()
     frame["set_point"] = np.repeat([40.0, 42.0, 45.0, 41.0, 43.0], [100, 700, 200, 300, 200])
     frame.loc[frame.index % 60 != 0, "density"] = np.nan
-    assert not any(any(each.stretches.values()) for each in inspect_samples(read_samples(frame)).tags)
+    assert not any(any(each.faults.values()) for each in inspect_samples(read_samples(frame)).tags)
 
 
 def test_the_command_shows_the_clock_and_the_faults(inspect):

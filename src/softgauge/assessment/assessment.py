@@ -242,7 +242,7 @@ def as_lab_results(
         _, first_of_round = np.unique(times[on_time] // every, return_index=True)
         note = f"The figures with lab assume a result every {format_duration(every)} (`lab_every=`)."
         results = replace(results[on_time][first_of_round], notes=(note,))
-    results = results.arriving(settings.delay)
+    results = results.with_arrival_times(settings.delay)
     # No result may correct the row that it is scored on.
     earliest = sensor.cleaner.grid.result_time(results.sampled) + 1
     results = replace(results, available=np.maximum(results.available, earliest))
@@ -260,10 +260,10 @@ def _run_both_ways(
     first_needed = (lab.sampled - lab.spans).min(initial=test_from) - sensor.correction.lab_window
     fork = int(samples.block.times.searchsorted(first_needed - 2 * sensor.period))
     total = len(samples.block)
-    ((state, before),) = sensor.run_each(
+    ((state, before),) = sensor.run_together(
         [sensor.start()], samples, slice(fork), lambda done: progress("Testing", done, total)
     )
-    (_, alone), (_, corrected) = sensor.run_each(
+    (_, alone), (_, corrected) = sensor.run_together(
         [state, sensor.receive(state, lab)],
         samples,
         slice(fork, None),
@@ -277,7 +277,7 @@ def evaluate_sensor(
 ) -> Assessment:
     """Assesses a saved sensor. Where the data runs on past what it learned from, only that part is scored."""
     grid = sensor.cleaner.grid
-    samples = sensor.origin.completed(sources.samples, sensor.tags)
+    samples = sensor.origin.prepared(sources.samples, sensor.tags)
     measured, notes = _results_to_score(sensor, samples, sources.lab)
     notes = [*samples.notes, *sensor.origin.differences(samples, sources.lab, sensor.target), *notes]
     test_from = first_row(measured, grid)

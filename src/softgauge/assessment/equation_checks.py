@@ -116,7 +116,7 @@ def disagreements(training: TrainingSet, resources: Resources) -> list[str]:
                 equation = fit_equations(freer, resources, structure)[-1]
                 is_sure |= any(_is_surely_against(rule, term) for term in equation.terms)
                 # One term may go against the rule only to trim another, so the whole equation must do so too.
-                rise = np.nansum(equation.settled(rule.higher) - equation.settled(rule.lower))
+                rise = np.nansum(equation.steady_state(rule.higher) - equation.steady_state(rule.lower))
                 is_sure &= rule.sign * float(rise) < 0
                 hint = ". Check the tag, and whether a control loop moves it in answer to the target"
             else:

@@ -123,7 +123,7 @@ def fit_dataset(
         workers.make_room()
 
         # Test.
-        earlier = [] if test_only else earlier_periods(dataset, recipe, resources, survey.made)
+        earlier = [] if test_only else earlier_periods(dataset, recipe, resources, survey.leaks)
         tested = assess(
             sensor, dataset.sources, dataset.measured, dataset.test_from, settings, progress, baselines
         )
@@ -170,7 +170,7 @@ def _beside_rival(tested: Assessment, name: str, past: Past, resources: Resource
     surveyed = build_training_set(past, survey.wiring, recipe, settings, recipe.method.window)
     sensor = assemble(dataset, settings, *learn(past, surveyed, recipe, recipe.method, resources))
     rival = assess(sensor, dataset.sources, dataset.measured, dataset.test_from, settings, resources.progress)
-    rival = with_earlier(rival, earlier_periods(dataset, recipe, resources, survey.made))
+    rival = with_earlier(rival, earlier_periods(dataset, recipe, resources, survey.leaks))
     return compare_sensors(
         {tested.sensor.recipe: tested.judged, name: rival.judged}, tested.with_lab, tested.clock
     )
@@ -211,7 +211,7 @@ def run_baselines(
     times = dataset.rows.times
     since = times[max(0, int(times.searchsorted(dataset.test_from)) - _WARM_UP_ROWS)]
     filled = Past(dataset, NEVER).filled(cleaner.wiring, since)
-    rows = cleaner.check_all(replace(filled, first=filled.first | (filled.times == since)))
+    rows = cleaner.training_rows(replace(filled, first=filled.first | (filled.times == since)))
     results = dataset.tested()
     if results.spans.any():
         needed = (rows.times >= (results.sampled - results.spans).min()) & (rows.running == 1)

@@ -74,7 +74,7 @@ class Rows(GridRows):
 
     inputs: Floats32
     """The model's inputs: repaired, clamped and scaled."""
-    beyond: Floats32
+    clamped_off: Floats32
     """What the clamp took off each scaled input."""
     flags: NDArray[np.uint8]
     """The bits of `Flag`."""
@@ -145,7 +145,7 @@ class Checks:
             parts.append(rows)
         return state, Rows.joined(*parts)
 
-    def check_all(self, filled: Filled) -> TrainingRows:
+    def training_rows(self, filled: Filled) -> TrainingRows:
         """The same inputs as `check` gives from a fresh start, in half the time."""
         state = self.start_checks()
         inputs = np.empty(filled.values.shape, np.float32)
@@ -196,7 +196,7 @@ class Checks:
             filled.first,
             filled.running,
             inputs=inputs.astype(np.float32),
-            beyond=_compact(np.where(known, self.scaled(values) - inputs, 0)),
+            clamped_off=_compact(np.where(known, self.scaled(values) - inputs, 0)),
             flags=flags * running,
             resting=resting,
             error=_compact(np.maximum(findings.error, shift / deviation) * running),

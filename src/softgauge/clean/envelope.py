@@ -74,14 +74,6 @@ class OperatingState:
     max_residual: Floats
     """The largest residual at which a tag is still in step with the others."""
 
-    @property
-    def own(self) -> Floats:
-        return self.diagonal
-
-    @property
-    def common(self) -> Floats:
-        return self.low_rank
-
     @cached_property
     def precision(self) -> Floats:
         """P[i, i]: one over the variance of each tag, given the others."""

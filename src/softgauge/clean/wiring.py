@@ -80,9 +80,6 @@ class Filled(GridRows):
         shape = len(times), inputs
         return cls(times, first, np.empty(len(times)), np.empty(shape, order="F"), np.zeros(shape, bool, "F"))
 
-    def part(self, rows: slice) -> "Filled":
-        return self[rows]
-
 
 def fill_inputs(
     wiring: Wiring, fill: ForwardFill, state: FillState, rows: Block, first: Bools

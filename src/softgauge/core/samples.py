@@ -185,7 +185,7 @@ class LabResults:
         """The start and the exclusive stop [2, results] of the rows that each result was sampled from."""
         return times.searchsorted([self.sampled - np.maximum(self.spans, 1), self.sampled], "right")
 
-    def arriving(self, delay: int | None) -> "LabResults":
+    def with_arrival_times(self, delay: int | None) -> "LabResults":
         """The results with every `available` time known. They must be in order of sampling.
 
         A result without one arrives `delay` after its sampling or, with no delay, at the next sampling time.

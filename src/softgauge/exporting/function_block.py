@@ -225,7 +225,7 @@ class FunctionBlock:
             time_constant = rows_as_time(sensor, term.lag_rows)
             block.constant(
                 f"Share_{number}",
-                rounded(term.share, term.share, 6),
+                rounded(term.smoothing_factor, term.smoothing_factor, 6),
                 f"its lag of {time_constant}, as a share per scan: 1 - exp(-scan / {time_constant})",
             )
             value = block.let(

@@ -62,7 +62,7 @@ def assemble(
         ),
         maintenance=maintenance,
         lab_delay=settings.delay,
-        settings=settings.of_the_sensor() | dataset.detected,
+        settings=settings.for_storage() | dataset.detected,
         origin=_origin(dataset, cleaner.wiring.tags, training.times, settings.valid or ""),
         verdict=Verdict("not proven", "Not proven: it has not been tested."),
     )

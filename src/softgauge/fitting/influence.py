@@ -94,7 +94,7 @@ def _by_group(inputs: int, measure: Callable[[range], float]) -> dict[range, flo
 
 
 def _blend_swapper(blend: Blend, history: Floats32, other: Floats32, ends: Ints) -> _Swapper:
-    seen = zip(blend.members, blend.seen(history), blend.seen(other), strict=True)
+    seen = zip(blend.members, blend.member_histories(history), blend.member_histories(other), strict=True)
     members = [_swapper(member.model, rows, other_rows, ends) for member, rows, other_rows in seen]
     return lambda group: blend.bounded(np.column_stack([member(group) for member in members])) @ blend.weights
 

@@ -78,7 +78,7 @@ class Past:
         results = self.dataset.grid.on_rows(self.dataset.measured)
         return results[results.sampled < self.before]
 
-    def problem(
+    def training_set(
         self, wiring: Wiring, cleaning: Cleaning, valid_share: float, window: int = 1, may_warp: bool = False
     ) -> tuple[Cleaner, TrainingSet]:
         """A cleaner that is learned from these rows, and the training set that it makes of them.
@@ -95,7 +95,7 @@ class Past:
             return along_lines(held, dataset.samples, self.compressed, wiring, dataset.grid, fill)
 
         cleaner = learn_cleaner(training_rows(), wiring, dataset.grid, fill, cleaning)
-        training = _pair(cleaner, cleaner.check_all(training_rows()), self.results(), valid_share, window)
+        training = _pair(cleaner, cleaner.training_rows(training_rows()), self.results(), valid_share, window)
         if len(training) < FEWEST_RESULTS and dataset.test_from != NEVER:
             raise UserError(
                 f"Only {len(training)} target values before the test period have their inputs, too few to "
@@ -122,7 +122,7 @@ def build_training_set(
     window = max([window, *(rule.dead_rows[1] + 1 for rule in rules if rule.dead_rows)])
     # Formulas and rules are stated for the target in its own unit.
     may_warp = recipe.warps_target and not (settings.has_formula or rules)
-    cleaner, training = past.problem(wiring, recipe.cleaning, recipe.split.valid_share, window, may_warp)
+    cleaner, training = past.training_set(wiring, recipe.cleaning, recipe.split.valid_share, window, may_warp)
     return cleaner, replace(training, rules=rules)
 
 

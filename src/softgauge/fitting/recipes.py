@@ -54,10 +54,6 @@ class Recipe:
         """Which of the tables `network=` and `search=` bear on it."""
         return self.network.sections if self.network else ()
 
-    @property
-    def blueprint(self) -> "Recipe":
-        return self
-
 
 _HGA_PAPER = Cleaning("3-sigma", "min-max"), Split(0.16, 0.2)
 _HGA_RANGES = Ranges(
@@ -114,7 +110,7 @@ def recipe_for(settings: Settings) -> Recipe:
         table = "network" if settings.network else "search"
         why = "chooses its own networks" if isinstance(recipe.method, Auto) else "has no network"
         raise UserError(
-            f"The recipe {settings.recipe} {why}, so [{table}] would have no effect.",
+            f"The recipe {settings.recipe} {why}, so `{table}=` would have no effect.",
             'Remove it, or name a recipe to start from, such as `recipe="hga-lstm"`.',
         )
     method = recipe.network.method(settings) if recipe.network else recipe.method

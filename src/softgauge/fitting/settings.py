@@ -298,7 +298,7 @@ class Settings(Training, Scoring, DataChoice):
     def has_rules(self) -> bool:
         return bool(self.gains or self.dead_times)
 
-    def of_the_sensor(self) -> dict[str, Any]:
+    def for_storage(self) -> dict[str, Any]:
         """The settings as plain data, without those that only say where the work is done."""
         return self.model_dump(mode="json", exclude={"workers", "scheduler"}, exclude_none=True)
 

@@ -246,7 +246,7 @@ class StateFolder:
             yield History(database)
 
     @contextmanager
-    def served_history(self) -> Iterator[tuple[History, TimeBase, Sensor]]:
+    def reading_with_sensor(self) -> Iterator[tuple[History, TimeBase, Sensor]]:
         """As `reading`, with the history's time base and the sensor that makes its estimates."""
         if not (self.path / FILE).exists():
             raise UserError(

@@ -42,10 +42,10 @@ def run(request: CompareRequest, progress: Progress) -> Compared:
     """Compare the recipes, each of which is an `ComparedRecipe`."""
     entries = compared_recipes(request.recipes, request.settings)
     sources = read_requested(request, request.settings.target)
-    shared = request.settings.of_the_sensor()
+    shared = request.settings.for_storage()
     variations = {
         f"recipe {entry.name}": {
-            key: value for key, value in entry.settings.of_the_sensor().items() if value != shared.get(key)
+            key: value for key, value in entry.settings.for_storage().items() if value != shared.get(key)
         }
         for entry in entries
     }

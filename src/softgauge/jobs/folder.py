@@ -95,7 +95,7 @@ def fingerprint_of(sources: Sources, settings: Settings, **more_settings: Any) -
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     reading = sources.reading.model_dump(include={"period", "timezone"})
-    return {"data": digest.hexdigest(), "settings": settings.of_the_sensor() | reading | more_settings}
+    return {"data": digest.hexdigest(), "settings": settings.for_storage() | reading | more_settings}
 
 
 @contextmanager

@@ -50,11 +50,11 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     sensor = request.load_sensor().limited_to(request.max_correction)
     sources = read_requested(request, sensor.target, sensor.reading)
     sensor = sensor.maintained_at(map(sources.time, request.maintenance))
-    samples = sensor.origin.completed(sources.samples, sensor.tags)
+    samples = sensor.origin.prepared(sources.samples, sensor.tags)
     if tonnage and not samples.timed:
         raise UserError("The data has no times, so it has no shifts to total.", "Add a time column.")
     lab_delay = request.timing.delay if request.timing.lab_delay else sensor.lab_delay
-    lab = (sources.lab or NO_RESULTS).arriving(lab_delay)
+    lab = (sources.lab or NO_RESULTS).with_arrival_times(lab_delay)
     confirmed = []
     for text in request.confirm:
         confirmed.append(sources.time(text))

@@ -53,7 +53,7 @@ class Retrained:
 def run(request: RetrainRequest, progress: Progress) -> Retrained:
     """Fit the challenger in the state folder, in place of any earlier one. Nothing is swapped."""
     state = StateFolder.of(Path(request.sensor), request.state)
-    with state.served_history() as (history, clock, champion):
+    with state.reading_with_sensor() as (history, clock, champion):
         sources = _stored_sources(history, champion, clock)
         maintenance = list(map(clock.text, history.maintenance(champion)))
     count = len(sources.lab or ())
@@ -87,7 +87,7 @@ def _compare_with_champion(
 
     The candidate is replayed over the history. The champion is scored on what it estimated at the time.
     """
-    with state.served_history() as (history, clock, champion):
+    with state.reading_with_sensor() as (history, clock, champion):
         record = latest_track_record(champion, history)
         display_clock = clock_of(history, champion)
         sources = _stored_sources(history, champion, clock, history.sample_time(_COMPARED_SAMPLES))
@@ -98,7 +98,7 @@ def _compare_with_champion(
             return f"The two cannot be compared, since the history does not hold {tag}.", None, None
     try:
         settings = _settings_for_history(candidate, sources, maintenance=[])
-        candidate = replace(candidate, settings=settings.of_the_sensor())
+        candidate = replace(candidate, settings=settings.for_storage())
         # Its fit's earlier test periods are left out: their sensors had only a part of a short history.
         candidate_test = unseen_results(candidate, read_scored(stored.path.parent, candidate, TEST), sources)
         served = record.test and record.test.judged

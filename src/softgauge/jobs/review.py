@@ -68,7 +68,7 @@ def run(request: ReviewRequest, _progress: Progress = silent) -> Reviewed:
 
 def review_of(state: StateFolder, name: str, span: int) -> Review:
     """The record of the `span` (ns) that ends with the newest estimate."""
-    with state.served_history() as (history, clock, sensor):
+    with state.reading_with_sensor() as (history, clock, sensor):
         latest = history.latest_row()
         if not latest:
             raise UserError(f"{name} has made no estimates yet.", "Review it once it has had samples.")

@@ -104,14 +104,14 @@ class Blend:
         mix = members[:, :-1] @ self.weights[:-1]
         return np.column_stack([members[:, :-1], np.clip(members[:, -1], self.low - mix, self.high - mix)])
 
-    def seen(self, history: Floats32) -> list[Floats32]:
+    def member_histories(self, history: Floats32) -> list[Floats32]:
         """The history that each member reads: for all but the last, without the ruled inputs."""
         without_ruled = zeroing(history, self.ruled)
         return [without_ruled] * (len(self.members) - 1) + [history]
 
     def member_estimates(self, history: Floats32, ends: Ints) -> Floats:
         """The members' bounded estimates [ends, members]."""
-        pairs = zip(self.members, self.seen(history), strict=True)
+        pairs = zip(self.members, self.member_histories(history), strict=True)
         return self.bounded(np.column_stack([member.model.estimate(seen, ends) for member, seen in pairs]))
 
     def with_deviations(self, members: Floats) -> Floats:

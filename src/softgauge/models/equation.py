@@ -34,15 +34,15 @@ class Term:
     """How far the plant's own gain may lie from `gain`, at 95%."""
 
     @property
-    def share(self) -> float:
+    def smoothing_factor(self) -> float:
         """The share of the way to its input that the lag moves in each row: 1 - exp(-1 / time constant)."""
         return -math.expm1(-1 / self.lag_rows) if self.lag_rows else 1.0
 
     @cached_property
     def weights(self) -> Floats:
         """The impulse response [ages]. The oldest row takes the rest, as if all had been steady before."""
-        weights = (1 - self.share) ** np.arange(_TIME_CONSTANTS * self.lag_rows + 1)
-        weights[:-1] *= self.share
+        weights = (1 - self.smoothing_factor) ** np.arange(_TIME_CONSTANTS * self.lag_rows + 1)
+        weights[:-1] *= self.smoothing_factor
         return np.r_[np.zeros(self.dead_rows), weights]
 
 
@@ -100,7 +100,7 @@ class Equation:
                 total[group] += term.gain * lagged[oldest]
         return self.scale.apply(total)
 
-    def settled(self, inputs: Mapping[str, Floats]) -> Floats:
+    def steady_state(self, inputs: Mapping[str, Floats]) -> Floats:
         """The steady-state target for inputs by name, unclamped. All are in their own units."""
         values: dict[str | None, Floats] = {name: inputs[name] for name in self.used}
         if self.formula:

@@ -151,7 +151,7 @@ def _search_sentence(search: "SearchResult") -> str:
 
 def _settings_sentence(settings: Mapping[str, Any]) -> str:
     """The settings that a reader needs to repeat the fit."""
-    defaults = Settings(target=settings["target"]).of_the_sensor()
+    defaults = Settings(target=settings["target"]).for_storage()
     always = {key: settings[key] for key in ("recipe", "budget", "seed")}
     changed = {key: value for key, value in settings.items() if value != defaults.get(key)}
     return "; ".join(

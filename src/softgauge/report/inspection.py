@@ -68,13 +68,13 @@ def _print_faults(out: Printer, tags: Sequence[TagHealth], clock: Clock) -> None
     """Prints each tag's longest stretch of each kind, the longest first."""
 
     def rows_of(kind: str) -> list[list[str]]:
-        faulty = [health for health in tags if health.stretches[kind]]
-        longest = [(max(health.stretches[kind], key=attrgetter("duration")), health) for health in faulty]
+        faulty = [health for health in tags if health.faults[kind]]
+        longest = [(max(health.faults[kind], key=attrgetter("duration")), health) for health in faulty]
         return [
             [
                 health.tag,
                 kind,
-                f"{len(health.stretches[kind]):,}",
+                f"{len(health.faults[kind]):,}",
                 clock.duration(fault.duration),
                 clock.text(fault.start),
             ]
@@ -126,7 +126,7 @@ def inspection_html(inspection: Inspection, target: TargetInspection | None, ref
     axis = replace(TimeAxis.over(first, max(last, first + clock.period), gaps), columns=_SPARKLINE_WIDTH)
     sparklines = []
     for health, values in zip(inspection.tags[:_LISTED_TAGS], samples.block.values.T, strict=False):
-        shades = {"gap": gaps} | {kind: spans_of(faults) for kind, faults in health.stretches.items()}
+        shades = {"gap": gaps} | {kind: spans_of(faults) for kind, faults in health.faults.items()}
         lane = axis.lane(health.tag, times, values, shades, height=_SPARKLINE_HEIGHT)
         sparklines.append(axis.chart([lane], clock))
     gap_rows = [_span_cells(gap, clock) for gap in inspection.gaps]
@@ -150,7 +150,7 @@ def _fault_table(tags: Sequence[TagHealth], clock: Clock) -> TextTable:
     faults = [
         (stretch, health.tag, kind)
         for health in tags
-        for kind, stretches in health.stretches.items()
+        for kind, stretches in health.faults.items()
         for stretch in stretches
     ]
     longest = sorted(faults, key=lambda fault: -fault[0].duration)[:_MOST_FAULTS]

@@ -50,7 +50,7 @@ class FlowMonitor:
         start = 0
         while start < len(unusable):
             rows = slice(start, min(start + monitor.rows_left, len(unusable)))
-            monitor, unusable[rows], suspect[rows] = monitor._checked(flow.part(rows))
+            monitor, unusable[rows], suspect[rows] = monitor._checked(flow[rows])
             if not monitor.rows_left:
                 monitor = monitor._relearned(period)
             start = rows.stop

@@ -93,7 +93,7 @@ class Origin:
         """The states that a tag had for the fit. There are none for a tag that held numbers."""
         return self.states.get(match_tag(tag, self.states) or "", ())
 
-    def completed(self, samples: Samples, tags: tuple[str, ...]) -> Samples:
+    def prepared(self, samples: Samples, tags: tuple[str, ...]) -> Samples:
         """Later samples, made ready for a sensor that reads these tags.
 
         A log of changes leaves out a tag that never changed, so that gets an empty column, and a note.

@@ -165,7 +165,7 @@ class Sensor:
         self.cleaner.grid.check_size(block.times)
         return self._run([state], chunks(block, self.cleaner.grid, self.blend.window))[0]
 
-    def run_each(
+    def run_together(
         self,
         states: Sequence[State],
         samples: Samples,
@@ -193,7 +193,7 @@ class Sensor:
         sensor = self.suited_to(samples)
         state = reduce(sensor.confirm, confirmed, sensor.receive(sensor.start(), results))
         with threadpool_limits(1):  # The products are small, and more threads only wait for each other.
-            return sensor.run_each([state], samples, slice(None), on_rows, with_flags)[0][1]
+            return sensor.run_together([state], samples, slice(None), on_rows, with_flags)[0][1]
 
     def limited_to(self, max_correction: float | None) -> "Sensor":
         """The sensor with another limit on the lab correction than its fit's, if one is given."""
@@ -273,7 +273,7 @@ class Sensor:
             times=rows.times,
             run=rows.times - age * self.period,
             first=rows.first,
-            inputs=rows.inputs + rows.beyond,  # Results can teach what inputs do beyond their range.
+            inputs=rows.inputs + rows.clamped_off,  # Results can teach what inputs do beyond their range.
             departure=np.where(rows.blind, np.nan, rows.error).astype(np.float16),
             blend=blend,
             input_error=np.hypot(of_suspect, of_lost),

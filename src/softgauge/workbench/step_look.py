@@ -68,7 +68,7 @@ def trend(
     lanes += _derived_lanes(bench, tag, view, under, over)
     for health, column in zip(inspection.tags, samples.block.values.T, strict=True):
         if health.tag in tag:
-            faults = {kind: spans_of(stretches) for kind, stretches in health.stretches.items()}
+            faults = {kind: spans_of(stretches) for kind, stretches in health.faults.items()}
             states = {state_number(state): state for state in samples.states.get(health.tag, ())}
             style: Kind = "steps" if samples.on_change or states else "line"
             name = with_unit(health.tag, health.unit)
@@ -140,7 +140,7 @@ def _derived_lanes(
     for name in [name for name in derived if name in wanted]:
         wiring = Wiring(samples.tags, derived, (name,), None).keeping([name])
         values = wiring.apply(samples.at(wiring.tags, times))[0][:, 0]
-        faults = [health.stretches for health in inspection.tags if health.tag in wiring.tags]
+        faults = [health.faults for health in inspection.tags if health.tag in wiring.tags]
         lost = spans_of(stretch for of_tag in faults for stretch in (*of_tag["missing"], *of_tag["bad"]))
         for start, stop in times.searchsorted(lost):
             values[start:stop] = np.nan

@@ -15,7 +15,7 @@ from softgauge.models.recurrent.cpu import CpuEngine
 from softgauge.models.recurrent.engine import MOMENTUM, Draw, StepRule, Trainee
 from softgauge.models.recurrent.kernels.lanes import LANES
 from softgauge.models.recurrent.network import Architecture
-from softgauge.models.recurrent.training import Examples, Schedule, Task, Training, starting_network
+from softgauge.models.recurrent.training import Examples, Schedule, Task, Trainer, starting_network
 
 needs_a_card = pytest.mark.skipif(not gpu.is_available(), reason="needs an NVIDIA GPU and the gpu extra")
 CELLS = ["lstm", "gru", "peephole"]
@@ -103,10 +103,10 @@ def test_a_network_learns_as_on_the_cpu_and_to_the_same_bits_in_any_group(cell):
     diverging = replace(task, schedule=replace(schedule, learning_rate=1e38))
 
     def estimates(tasks, engine):
-        training = Training(tasks, history, engine)
-        rmse = [training.epoch(range(len(tasks))) for _ in range(3)][-1]
+        trainer = Trainer(tasks, history, engine)
+        rmse = [trainer.epoch(range(len(tasks))) for _ in range(3)][-1]
         assert [np.isfinite(value) for value in rmse.values()] == [other is task for other in tasks]
-        return training.network(len(tasks) - 1).estimate(history, ends)
+        return trainer.network(len(tasks) - 1).estimate(history, ends)
 
     alone = estimates([task], GpuEngine)
     assert alone == pytest.approx(estimates([task], CpuEngine), abs=0.01)

@@ -6,7 +6,7 @@ import pytest
 from softgauge.clean.scale import Scale
 from softgauge.models.recurrent.kernels.sweep import sweep
 from softgauge.models.recurrent.network import Architecture
-from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Task, Training, train
+from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Task, Trainer, train
 
 SERIES = np.random.default_rng(0).normal(size=(1500, 3)).astype(np.float32)
 SMALL = Architecture("lstm", 5, (8,), (4,))
@@ -44,12 +44,12 @@ def test_learns_a_delay_and_a_product(cell):
 def test_neither_estimating_nor_other_networks_change_a_training(average):
     schedule = replace(SHORT, average=average, dropout=0.1)
     many = Examples(np.tile(TRAINING.ends, 5), np.tile(TRAINING.targets, 5))
-    training = Training([Task(SMALL, schedule, many, 1), Task(SMALL, schedule, TRAINING, 0)], SERIES)
+    trainer = Trainer([Task(SMALL, schedule, many, 1), Task(SMALL, schedule, TRAINING, 0)], SERIES)
     for _ in range(3):
-        training.epoch([0, 1])
-        estimates = training.estimate({1: VALIDATION.ends})[1]
-    assert bits(training.network(1)) == bits(run(schedule))
-    assert estimates == pytest.approx(training.network(1).estimate(SERIES, VALIDATION.ends), abs=1e-4)
+        trainer.epoch([0, 1])
+        estimates = trainer.estimate({1: VALIDATION.ends})[1]
+    assert bits(trainer.network(1)) == bits(run(schedule))
+    assert estimates == pytest.approx(trainer.network(1).estimate(SERIES, VALIDATION.ends), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_windows_outside_the_series_never_reach_the_kernel():
         with pytest.raises(ValueError, match="whole window"):
             run(training=outside)
         with pytest.raises(ValueError, match="whole window"):
-            Training([Task(SMALL, SHORT, TRAINING, 0)], SERIES).estimate({0: outside.ends})
+            Trainer([Task(SMALL, SHORT, TRAINING, 0)], SERIES).estimate({0: outside.ends})
 
 
 def test_one_compiled_kernel_serves_any_kind_of_array():
@@ -122,8 +122,8 @@ def test_reading_through_a_scale_is_training_on_scaled_rows_and_can_be_folded_in
     inputs = Scale(np.array([3.0, -1.0, 0.0]), np.array([2.0, 0.5, 100.0]))
     target, raw = Scale(np.array([7.0]), np.array([3.0])), inputs.invert(SERIES).astype(np.float32)
     shape, noisy = replace(SMALL, cell=cell), replace(SHORT, input_noise=0.3)
-    plain = Training([Task(shape, noisy, TRAINING, 0)], SERIES)
-    scaled = Training([Task(shape, noisy, TRAINING, 0, inputs)], raw)
+    plain = Trainer([Task(shape, noisy, TRAINING, 0)], SERIES)
+    scaled = Trainer([Task(shape, noisy, TRAINING, 0, inputs)], raw)
     assert scaled.epoch([0]) == pytest.approx(plain.epoch([0]), rel=1e-4)
     folded = scaled.network(0).unscaled(inputs, target).estimate(raw, VALIDATION.ends)
     assert folded == pytest.approx(target.invert(plain.estimate({0: VALIDATION.ends})[0]), abs=1e-3)

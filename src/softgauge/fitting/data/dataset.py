@@ -311,15 +311,3 @@ def keep_rows(samples: Samples, kept: Bools, carried: tuple[str, ...]) -> Sample
             values = samples.block.values[dropped_from[row] : kept_rows[row] + 1, column]
             block.values[row, column] = np.r_[np.nan, values[~np.isnan(values)]][-1]
     return replace(samples, block=block)
-
-
-__all__ = [
-    "FEWEST_RESULTS",
-    "Dataset",
-    "first_row",
-    "keep_rows",
-    "make_dataset",
-    "span_of",
-    "span_times",
-    "strays",
-]

@@ -39,7 +39,7 @@ class TagHealth:
     bad: int
     missing: int
     """These three count the data's rows."""
-    stretches: dict[str, list[Episode]]
+    faults: dict[str, list[Episode]]
     """When it was "bad", "missing" and "frozen". Gaps in the whole data do not count."""
 
 

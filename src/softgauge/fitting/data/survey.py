@@ -42,7 +42,7 @@ class Survey:
     """Every candidate's relevance, the strongest first."""
     interpolated: tuple[str, ...]
     """The tags that were exported as straight lines between readings."""
-    made: Mapping[str, str]
+    leaks: Mapping[str, str]
     """The leaks: tags that are made from the target, with how. They are inputs only if the user says so."""
     clock: ClockShift | None
     compressed: tuple[str, ...] = ()
@@ -62,7 +62,7 @@ class Survey:
     def copies(self) -> list[str]:
         """The inputs that are made from the target, or that match it too well to be trusted."""
         kept = (entry for entry in self.relevance if not entry.dropped)
-        return [entry.tag for entry in kept if entry.copies_target or entry.tag in self.made]
+        return [entry.tag for entry in kept if entry.copies_target or entry.tag in self.leaks]
 
     @property
     def notes(self) -> list[str]:
@@ -80,7 +80,7 @@ class Survey:
         warnings = [
             f"{tag} is left out: it is {how}, and would flatter the test. If it is a measurement of its own "
             "that will be there in service, name it and the other inputs with `inputs=`."
-            for tag, how in self.made.items()
+            for tag, how in self.leaks.items()
             if tag not in copies
         ]
         warnings += [
@@ -140,7 +140,7 @@ def choose_inputs(
         )
 
     def training_set(tags: list[str]) -> TrainingSet:
-        return past.problem(candidates.keeping(tags), cleaning, valid_share=0)[1]
+        return past.training_set(candidates.keeping(tags), cleaning, valid_share=0)[1]
 
     relevance: list[Relevance] = []
     for start in range(0, len(tags), _MOST_TOGETHER):

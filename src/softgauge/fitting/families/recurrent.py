@@ -18,7 +18,7 @@ from softgauge.fitting.method import Curve, Resources
 from softgauge.fitting.training_set import TrainingSet, folds_and_whole
 from softgauge.models.blend import Recurrent
 from softgauge.models.recurrent.network import Architecture, Network
-from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Task, Training, train
+from softgauge.models.recurrent.training import Diverged, Examples, Schedule, Task, Trainer, train
 from softgauge.models.windows import step_spans
 from softgauge.search.plan import Plan
 from softgauge.search.runner import SearchResult
@@ -150,13 +150,13 @@ class NetworkTrainer:
     def fit(self, setting: Setting, runs: list[tuple[int, int]]) -> tuple[list[Network], list[Floats]]:
         """For each fold of `folds_and_whole` and seed: a network, and its estimates for that fold's block."""
         series = self.series(setting)
-        training = train([self._task(setting, fold, seed, series) for fold, seed in runs], series.rows)
+        trainer = train([self._task(setting, fold, seed, series) for fold, seed in runs], series.rows)
         networks = []
         estimates = []
         for index, (fold, _) in enumerate(runs):
             _, block = folds_and_whole(self.training_set)[fold]
-            networks.append(replace(training.network(index), architecture=_architecture(setting)))
-            added = training.estimate({index: series.ends[block]})[index]
+            networks.append(replace(trainer.network(index), architecture=_architecture(setting)))
+            added = trainer.estimate({index: series.ends[block]})[index]
             estimates.append(self._linear_estimates(setting, fold)[block] + added)
         return networks, estimates
 
@@ -167,13 +167,13 @@ class NetworkTrainer:
         _, block = training_set.folds()[fold]
         series = self.series(setting)
         targets = (training_set.targets - self._linear_estimates(setting, fold))[block]
-        training = Training([self._task(setting, fold, seed, series)], series.rows)
+        trainer = Trainer([self._task(setting, fold, seed, series)], series.rows)
         span = training_set.scale.span.item()
         training_rmse = []
         validation_rmse = []
         for _ in range(setting["epochs"]):
-            training_rmse.append(span * training.epoch([0])[0])
-            errors = training.estimate({0: series.ends[block]})[0] - targets
+            training_rmse.append(span * trainer.epoch([0])[0])
+            errors = trainer.estimate({0: series.ends[block]})[0] - targets
             validation_rmse.append(span * float(np.sqrt(np.mean(errors**2))))
         return Curve(tuple(training_rmse), tuple(validation_rmse), setting["epochs"])
 

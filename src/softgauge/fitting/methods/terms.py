@@ -102,7 +102,7 @@ def _lagged(series: Floats | Floats32, lag_rows: int) -> Floats:
     """A first-order lag that starts at rest: y[t] = p y[t-1] + (1 - p) x[t]."""
     from scipy.signal import lfilter  # Slow to import, and every front end loads the recipes.
 
-    pole = 1 - Term(None, 0, lag_rows).share
+    pole = 1 - Term(None, 0, lag_rows).smoothing_factor
     return lfilter([1 - pole], [1, -pole], series, zi=[pole * float(series[0])])[0]
 
 

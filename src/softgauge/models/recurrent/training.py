@@ -28,7 +28,7 @@ class Schedule:
     weight_decay: float = 0.0
     """Decoupled, as in AdamW. Biases do not decay."""
     patience: int | None = 6
-    """For a caller of `Training` that stops early: the most epochs without a better validation error."""
+    """For a caller of `Trainer` that stops early: the most epochs without a better validation error."""
     max_windows: int | None = None
     """Per epoch, drawn afresh each time."""
     huber: float | None = None
@@ -87,7 +87,7 @@ class Diverged(Exception):
     """The loss stopped being finite."""
 
 
-class Training:
+class Trainer:
     """Networks that learn from windows of `history` [rows, channels], an epoch at a time.
 
     Each is known by its place in `tasks`, and learns the same whichever others are trained with it.
@@ -142,13 +142,13 @@ class Training:
             yield Draw(examples.ends[part], examples.targets[part], weights, noise_rows, dropout_key)
 
 
-def train(tasks: Sequence[Task], history: Floats32, engine: type[Engine] = CpuEngine) -> Training:
+def train(tasks: Sequence[Task], history: Floats32, engine: type[Engine] = CpuEngine) -> Trainer:
     """Train networks for all their epochs, which must be equally many."""
-    training = Training(tasks, history, engine)
+    trainer = Trainer(tasks, history, engine)
     for epoch in range(1, tasks[0].schedule.epochs + 1):
-        if not all(map(math.isfinite, training.epoch(range(len(tasks))).values())):
+        if not all(map(math.isfinite, trainer.epoch(range(len(tasks))).values())):
             raise Diverged(f"Training diverged in epoch {epoch}.")
-    return training
+    return trainer
 
 
 def starting_network(

@@ -28,7 +28,7 @@ from softgauge.models.recurrent import gpu
 from softgauge.models.recurrent.cpu import CpuEngine
 from softgauge.models.recurrent.engine import Engine, Trainee
 from softgauge.models.recurrent.network import Architecture, Network
-from softgauge.models.recurrent.training import Diverged, Schedule, Task, Training, train
+from softgauge.models.recurrent.training import Diverged, Schedule, Task, Trainer, train
 from softgauge.parallel import open_workers
 from softgauge.search.sampler import seed_for
 from softgauge.search.training import KeepGoing
@@ -130,7 +130,7 @@ class Validation:
             for candidate in candidates
             for place, block in enumerate(blocks)
         ]
-        self._training = Training(tasks, training_set.history, engine)
+        self._trainer = Trainer(tasks, training_set.history, engine)
 
     def epochs(self) -> Iterator[tuple[int, Curve, bool]]:
         """After each epoch of each candidate: its place, its curve so far, and whether it has finished.
@@ -140,9 +140,9 @@ class Validation:
         curves = dict.fromkeys(range(len(self._candidates)), Curve((), (), 0))
         while curves:
             running = {index: block for place in curves for index, block in self._blocks_of(place).items()}
-            training_rmse = self._training.epoch(running)
+            training_rmse = self._trainer.epoch(running)
             ends = {index: self._training_set.ends[block.scored] for index, block in running.items()}
-            estimates = self._training.estimate(ends)
+            estimates = self._trainer.estimate(ends)
             for place, curve in list(curves.items()):
                 blocks = self._blocks_of(place).items()
                 training = self._score([training_rmse[index] for index, _ in blocks])
@@ -156,7 +156,7 @@ class Validation:
         """A candidate's network for each block, as it stands."""
         network = self._candidates[place].network
         blocks = self._blocks_of(place).items()
-        return [network.unscaled(self._training.network(index), block.others) for index, block in blocks]
+        return [network.unscaled(self._trainer.network(index), block.others) for index, block in blocks]
 
     def _blocks_of(self, place: int) -> dict[int, TimeBlock]:
         """A candidate's networks in the training, each with the block that scores it."""
@@ -268,10 +268,10 @@ def _train_all(
 
 def _train_group(shared: tuple[Floats32, type[Engine]], tasks: list[Task]) -> list[Network]:
     try:
-        training = train(tasks, *shared)
+        trainer = train(tasks, *shared)
     except Diverged as error:
         raise UserError(str(error), _DIVERGED_REMEDY) from None
-    return [training.network(index) for index in range(len(tasks))]
+    return [trainer.network(index) for index in range(len(tasks))]
 
 
 def check_suited(training_set: TrainingSet) -> None:
