@@ -122,7 +122,7 @@ def test_a_result_that_one_run_lacks_is_scored_for_none_and_stops_are_set_apart(
     assert headline(comparison).startswith(
         "From the tags alone, bold has the lowest test RMSE while running, 0.500"
     )
-    assert comparison_tables(comparison)[0].rows[1][:3] == ["bold", "0.500", "+50.0%"]
+    assert comparison_tables(comparison)[0].rows[1][:3] == ("bold", "0.500", "+50.0%")
 
 
 @pytest.mark.parametrize(
