@@ -22,7 +22,7 @@ from softgauge.fitting.learning import Past, build_training_set, learn
 from softgauge.fitting.method import Resources
 from softgauge.fitting.recipes import Recipe
 from softgauge.fitting.settings import Settings
-from softgauge.models.evidence import FEWEST_RESULTS
+from softgauge.models.evidence import FEWEST_TO_LEARN
 from softgauge.parallel import Workers
 
 _LEAST_PAST = 0.35
@@ -47,9 +47,9 @@ def earlier_periods(
     """
     times = dataset.grid.result_time(dataset.measured.sampled)
     first_tested = int(times.searchsorted(dataset.test_from))
-    if len(times) < _FEW_RESULTS and first_tested > FEWEST_RESULTS:
-        size = math.ceil((first_tested - FEWEST_RESULTS) / (MOST_PERIODS - 1))
-        starts = list(range(FEWEST_RESULTS, first_tested, size))
+    if len(times) < _FEW_RESULTS and first_tested > FEWEST_TO_LEARN:
+        size = math.ceil((first_tested - FEWEST_TO_LEARN) / (MOST_PERIODS - 1))
+        starts = list(range(FEWEST_TO_LEARN, first_tested, size))
     else:
         size = min(len(times) - first_tested, _MOST_RESULTS)
         starts = [first_tested - size * back for back in range(MOST_PERIODS - 1, 0, -1)]

@@ -133,9 +133,15 @@ def fit_dataset(
             saved = with_block_test(saved, tested, dataset.test_from)
             saved = replace(saved, gains=measure_gains(saved, tested))
             try:
-                rival = _beside_rival(tested, recipe.rival, past, resources) if recipe.rival else None
+                rival = (
+                    _beside_recipe(tested, recipe.compared_with, past, resources)
+                    if recipe.compared_with
+                    else None
+                )
             except UserError as error:  # Such as when a tag that only the rival reads has died.
-                notes.append(f"The recipe {recipe.rival} could not be tested beside this one: {error}")
+                notes.append(
+                    f"The recipe {recipe.compared_with} could not be tested beside this one: {error}"
+                )
         warnings += _pump_warnings(saved, settings.pump) + _baseline_warnings(tested)
         tested = replace(tested, other_warnings=tuple(warnings)).with_notes(notes)
         return Fit(
@@ -160,7 +166,7 @@ def _with_reservations(tested: Assessment, survey: Survey) -> Assessment:
     return replace(tested, objections=objections, caveats=tuple(caveats))
 
 
-def _beside_rival(tested: Assessment, name: str, past: Past, resources: Resources) -> Contest:
+def _beside_recipe(tested: Assessment, name: str, past: Past, resources: Resources) -> Contest:
     """What a simple recipe gives up: the recipe `name`, put to the very test that its own fit would have."""
     dataset = past.dataset
     settings = resources.settings.model_copy(update={"recipe": name})

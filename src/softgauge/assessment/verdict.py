@@ -164,7 +164,8 @@ def _periods(boards: Sequence[Scoreboard]) -> tuple[PeriodScore, ...]:
 def _is_steady(periods: Sequence[PeriodScore], ours: str, rival: str) -> bool:
     """Whether the latest period is won and no other is lost.
 
-    In a calm period any rival does well, so there a small loss passes.
+    In a calm period any rival does well, so there a small loss passes. A period with too few results to
+    tell a loss from luck is not checked, even the latest.
     """
     small_loss = _LOSS * np.mean([period.rmse[rival] ** 2 for period in periods])
     return not any(

@@ -20,7 +20,7 @@ from softgauge.correction.learner import (
     candidate_weights,
 )
 from softgauge.models.evidence import (
-    FEWEST_RESULTS,
+    FEWEST_TO_LEARN,
     FIT_STEPS,
     HUBER_THRESHOLD,
     bias_and_gains,
@@ -121,7 +121,7 @@ def calibrate_errors(held_out: HeldOut, level: float) -> Calibrated:
     with_lab = np.abs(Posterior.of(kernel, points, errors[chosen], no_noise).whitened)
     intervals = replace(
         split_conformal(level, without_lab * _recent_size(without_lab), with_lab),
-        drift_variance=_DRIFT * float(np.median(prior_variance)) if count >= FEWEST_RESULTS else 0.0,
+        drift_variance=_DRIFT * float(np.median(prior_variance)) if count >= FEWEST_TO_LEARN else 0.0,
         drift_time=max(1.0, _LATELY * held_out.trained_for),
         unseen_variance=held_out.unseen * variance,
     )
@@ -159,7 +159,7 @@ def _prior_experts(held_out: HeldOut, features: Features, variance: float) -> li
         of_target |= {"terms": 1.0, "wandering_terms": _WANDERING_CONSTANTS}
     # An expert that holds every training result knows all that the blend does, and starts with more weight.
     afresh = expert(False, of_target, held_out.target_variance, 1.5 if count <= _KEPT else 0.5)
-    if count < FEWEST_RESULTS:  # The blend is then the formula, so one expert is both.
+    if count < FEWEST_TO_LEARN:  # The blend is then the formula, so one expert is both.
         return [replace(afresh, of_blend=True)]
     of_error = {part: share * variance for part, share in _ERROR_SHARES.items()}
     return [expert(True, of_error | {"wandering_terms": _WANDERING_WEIGHTS}, variance, 1.0), afresh]
@@ -200,7 +200,7 @@ def split_conformal(level: float, without_lab: Floats, with_lab: Floats) -> Inte
     The factor is the ceil((n + 1) level)-th smallest of n scores. Where n is too few, Student's t takes over.
     """
     count = len(without_lab)
-    freedom = max(count, FEWEST_RESULTS)
+    freedom = max(count, FEWEST_TO_LEARN)
     shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     table = np.quantile(with_lab, shares) if count >= _FEWEST_SCORES else stdtrit(freedom, (1 + shares) / 2)
     rank = math.ceil((count + 1) * level - 1e-9)

@@ -202,7 +202,7 @@ class Correction:
     def relearn(self, state: CorrectionState, observation: Observation) -> CorrectionState:
         """The state after a stored `Outcome.observation`, whose rows are not needed."""
         journal = state.journal.adding(self.learner, observation, state.events)
-        return replace(state, journal=journal, rejected=journal.screening.likeliest.rejected)
+        return replace(state, journal=journal, rejected=journal.screening.governing.rejected)
 
     def features_between(self, buffer: RowBuffer, start: int, stop: int) -> tuple[Features, Floats] | None:
         """The features and the estimates of the usable rows from one time until before another, if any."""
@@ -309,7 +309,7 @@ class Correction:
         observation = Observation(sampled, delay, value, estimate, features, confirmed, span)
         state = replace(state, journal=state.journal.adding(self.learner, observation, state.events))
         screening = state.journal.screening
-        if sampled not in screening.likeliest.rejected:
+        if sampled not in screening.governing.rejected:
             return state, outcome(estimate, None, observation)
         why = f"it is far from the estimate of {estimate:.4g} and from past results, so it looks mistyped"
         if screening.ignored_because and screening.last is observation:
@@ -343,7 +343,7 @@ class Correction:
 
 def _borne_out(state: CorrectionState, now: int) -> tuple[CorrectionState, list[Outcome]]:
     """Second outcomes for the results that were rejected, and that the screening now takes for true."""
-    cleared = set(state.rejected).difference(state.journal.screening.likeliest.rejected)
+    cleared = set(state.rejected).difference(state.journal.screening.governing.rejected)
     if not cleared:
         return state, []
     outcomes = [

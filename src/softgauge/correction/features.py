@@ -42,15 +42,15 @@ class Features(Columns):
         """The blend's estimate."""
         return self.blend[:, 0]
 
-    def points(self, events: Ints) -> Points:
-        """The rows as a Gaussian process's points, with no level shift. `events` are maintenance times."""
+    def points(self, maintenance: Ints) -> Points:
+        """The rows as a Gaussian process's points, with no level shift."""
         return Points(
             lags=self.lags,
             terms=np.hstack([self.blend, self.formula[:, 1:]]),
             input_error=self.input_error,
             mode=self.mode,
             times=self.times,
-            epoch=events.searchsorted(self.times, "right"),
+            epoch=maintenance.searchsorted(self.times, "right"),
             run=self.run,
             shift_variance=np.zeros(len(self)),
         )

@@ -37,17 +37,17 @@ class Journal:
         oldest = self.checkpoints[0].last
         return oldest is not None and sampled < oldest.sampled
 
-    def adding(self, learner: Learner, new: Observation, events: Ints) -> "Journal":
+    def adding(self, learner: Learner, new: Observation, maintenance: Ints) -> "Journal":
         """The journal with one more observation, in its place."""
         if not self.observations or new.sampled >= self.observations[-1].sampled:
-            return self._extended(learner, [new], events)
+            return self._extended(learner, [new], maintenance)
         observations = sorted([*self.observations, new], key=lambda observation: observation.sampled)
-        return self.revised(learner, observations, new.sampled, events)
+        return self.revised(learner, observations, new.sampled, maintenance)
 
     def revised(
-        self, learner: Learner, observations: Sequence[Observation], since: int, events: Ints
+        self, learner: Learner, observations: Sequence[Observation], since: int, maintenance: Ints
     ) -> "Journal":
-        """The journal with other observations or events, which differ only from the time `since` on."""
+        """The journal with other observations or maintenance, which differ only from the time `since` on."""
         unchanged = sum(observation.sampled < since for observation in self.observations)
         if unchanged == len(self.observations) == len(observations):
             return self
@@ -55,14 +55,14 @@ class Journal:
         done = last_checkpoint * _BETWEEN_CHECKPOINTS
         screening = self.checkpoints[last_checkpoint].with_states(FilterState.from_checkpoint)
         rewound = Journal(self.checkpoints[: last_checkpoint + 1], self.observations[:done], screening)
-        return rewound._extended(learner, observations[done:], events)
+        return rewound._extended(learner, observations[done:], maintenance)
 
-    def _extended(self, learner: Learner, later: Sequence[Observation], events: Ints) -> "Journal":
+    def _extended(self, learner: Learner, later: Sequence[Observation], maintenance: Ints) -> "Journal":
         checkpoints = self.checkpoints
         observations = self.observations
         screening = self.screening
         for observation in later:
-            screening = screening.updated(learner, observation, events)
+            screening = screening.updated(learner, observation, maintenance)
             observations += (observation,)
             if len(observations) % _BETWEEN_CHECKPOINTS == 0:
                 checkpoints += (screening.with_states(FilterState.as_checkpoint),)

@@ -31,7 +31,7 @@ class LabHabit:
     slip_range: tuple[float, float] | None
     """A result in this range was typed in another unit, however often it comes."""
 
-    def is_slip(self, value: float) -> bool:
+    def is_wrong_unit(self, value: float) -> bool:
         """Whether the value lies in `slip_range`."""
         return self.slip_range is not None and self.slip_range[0] <= value < self.slip_range[1]
 

@@ -101,18 +101,18 @@ class FilterState:
         )
         return replace(self, posteriors=tuple(posteriors))
 
-    def later_points(self, features: Features, events: Ints) -> Points:
+    def later_points(self, features: Features, maintenance: Ints) -> Points:
         """The points of later rows, which share the level shifts that their epoch has had."""
-        points = features.points(events)
+        points = features.points(maintenance)
         if not self.held:
             return points
         same_epoch = points.epoch == self.held.epoch[-1]
         return replace(points, shift_variance=self.held.shift_variance[-1] * same_epoch)
 
-    def project(self, features: Features, events: Ints) -> list[Projection]:
+    def project(self, features: Features, maintenance: Ints) -> list[Projection]:
         """Later rows, as each posterior sees them."""
         assert self.held is not None
-        points = self.later_points(features, events)
+        points = self.later_points(features, maintenance)
         return [posterior.project(self.held, points) for posterior in self.posteriors]
 
 
@@ -140,7 +140,7 @@ class Innovation:
 
 @dataclass(frozen=True)
 class Learner:
-    """The filter's fitted numbers. Its methods take a `FilterState`, and `events`, the maintenance times."""
+    """The filter's fitted numbers. Its methods take a `FilterState`, and the `maintenance` times."""
 
     experts: tuple[Expert, ...]
     """The first learns the blend's error."""
@@ -175,23 +175,27 @@ class Learner:
             validated=ValidatedRange.empty(self.inputs),
         )
 
-    def in_force(self, state: FilterState, time: int, events: Ints) -> FilterState:
+    def in_force(self, state: FilterState, time: int, maintenance: Ints) -> FilterState:
         """The state that gives the estimate at that time.
 
         After maintenance, a blend with a long history is the better guide until a result says what holds.
         """
-        maintained = ((events > state.last_sampled) & (events <= time)).any()
+        maintained = ((maintenance > state.last_sampled) & (maintenance <= time)).any()
         if maintained and self.training and not self.training.complete:
             return replace(self.start(), validated=state.validated)
         return state
 
-    def forecast(self, state: FilterState, features: Features, events: Ints) -> Forecast:
+    def forecast(self, state: FilterState, features: Features, maintenance: Ints) -> Forecast:
         """The corrected estimate of later rows, and its variance. With no results, it is the blend's."""
         if state.posteriors:
-            forecast = mixture(state.weights, self._candidates(features, state.project(features, events)))
+            forecast = mixture(
+                state.weights, self._candidates(features, state.project(features, maintenance))
+            )
         else:
             kernel = self.experts[0].kernel
-            forecast = Forecast(features.uncorrected, kernel.variance(features.points(events)) + kernel.noise)
+            forecast = Forecast(
+                features.uncorrected, kernel.variance(features.points(maintenance)) + kernel.noise
+            )
         unmodelled = self._drift_variance(state, features) + self.intervals.unseen_variance
         return Forecast(forecast.mean, forecast.variance + unmodelled)
 
@@ -202,11 +206,11 @@ class Learner:
         variance = (squares + _PRIOR_RESULTS * self.usual_error**2) / (state.error_count + _PRIOR_RESULTS)
         return max(self.usual_error, float(np.sqrt(variance)))
 
-    def innovation(self, state: FilterState, observation: Observation, events: Ints) -> Innovation:
+    def innovation(self, state: FilterState, observation: Observation, maintenance: Ints) -> Innovation:
         """Compares a result, which was sampled no earlier than the others, with its forecast."""
-        state = self._prepared(state, observation, events)
+        state = self._prepared(state, observation, maintenance)
         features = observation.features
-        projections = state.project(features, events)
+        projections = state.project(features, maintenance)
         candidates = self._candidates(features, projections)
         value = self.scale.apply(np.array(observation.value)).item()
         error = value - mixture(state.weights, candidates).mean.item()
@@ -219,13 +223,13 @@ class Learner:
         spread = (target_spread**2 + variance) ** 0.5
         return Innovation(state, observation, projections, value, error, variance**0.5, spread)
 
-    def update(self, new: Innovation, shift_probability: float, events: Ints) -> FilterState:
+    def update(self, new: Innovation, shift_probability: float, maintenance: Ints) -> FilterState:
         """The state after a true result, which follows a level shift with that probability."""
         state = new.state
         features = new.observation.features
         held = state.held
         assert held is not None
-        point = state.later_points(features, events)
+        point = state.later_points(features, maintenance)
         point = replace(point, shift_variance=point.shift_variance + shift_probability * new.error**2)
         in_training = self.trained is not None and self.trained[0] <= features.times.item() <= self.trained[1]
         if in_training:  # The blend has seen this result, and its error flatters it. So only biases learn.
@@ -266,21 +270,21 @@ class Learner:
         from_training = np.maximum(np.maximum(times - end, start - times), 0)
         return self.intervals.drift(np.minimum(from_training, np.abs(times - state.last_sampled)))
 
-    def _prepared(self, state: FilterState, observation: Observation, events: Ints) -> FilterState:
+    def _prepared(self, state: FilterState, observation: Observation, maintenance: Ints) -> FilterState:
         """The state with posteriors. The training observations join the first result that follows them."""
         after_training = not self.trained or observation.features.times[0] > self.trained[1]
         if self.training and after_training and not state.has_training:
             # Rows that were only numbered have no place in time beside those of training.
             end = self.trained[1] if self.trained else observation.sampled - _FAR_APART
             features = replace(self.training.features, times=self.training.features.times + end)
-            held = features.points(events)
+            held = features.points(maintenance)
             posteriors = tuple(
                 Posterior.of(expert.kernel, held, self.training.values - expert.prior_mean(features), noise)
                 for expert, noise in zip(self.experts, self.training.extra_noise, strict=True)
             )
             state = replace(state, has_training=True)
         elif not state.posteriors:
-            held = observation.features.points(events)[:0]
+            held = observation.features.points(maintenance)[:0]
             posteriors = (Posterior.of(self.experts[0].kernel, held, np.zeros(0), np.zeros(0)),)
         else:
             return state

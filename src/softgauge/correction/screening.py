@@ -122,7 +122,7 @@ class Screening:
         return [(1.0, self.accepting)]
 
     @property
-    def likeliest(self) -> Hypothesis:
+    def governing(self) -> Hypothesis:
         """The accepting hypothesis, unless the last result is clearly a gross error."""
         return self.mixture[0][1]
 
@@ -138,7 +138,7 @@ class Screening:
         if not run:
             return ""
         contested = run.surprising and len(self.mixture) > 1
-        if not (self.likeliest is self.rejecting or contested or run.is_unproven):
+        if not (self.governing is self.rejecting or contested or run.is_unproven):
             return ""
         question = "mistyped, or the plant has moved: confirm or withdraw"
         if run.count == 1:
@@ -161,12 +161,12 @@ class Screening:
         rejecting = self.rejecting and replace(self.rejecting, state=change(self.rejecting.state))
         return replace(self, accepting=accepting, rejecting=rejecting)
 
-    def updated(self, learner: Learner, observation: Observation, events: Ints) -> "Screening":
+    def updated(self, learner: Learner, observation: Observation, maintenance: Ints) -> "Screening":
         """The screening after one more result, which was sampled no earlier than the others."""
         repeats = self._repeats_after(learner, observation)
         after = replace(self, repeats=repeats, last=observation, ignored_because="")
         if not repeats.count:
-            checkpoint = replace(self.likeliest, state=self.likeliest.state.as_checkpoint())
+            checkpoint = replace(self.governing, state=self.governing.state.as_checkpoint())
             after = replace(after, before_repeats=checkpoint)
         elif repeats.stuck and not self.repeats.stuck and self.before_repeats:
             # What the equal results have taught is taken back.
@@ -174,13 +174,13 @@ class Screening:
             restored = Hypothesis(0.0, earlier.state.from_checkpoint(), earlier.rejected)
             after = replace(after, accepting=restored, rejecting=None)
 
-        if learner.habit.is_slip(observation.value) and not observation.confirmed:
+        if learner.habit.is_wrong_unit(observation.value) and not observation.confirmed:
             return after._ignoring(observation, "it looks mistyped, as SG or zero for percent solids")
         # A gross error that comes again to the last digit is the same mistake, and no new evidence.
-        if repeats.stuck or (repeats.count and self.likeliest is self.rejecting):
+        if repeats.stuck or (repeats.count and self.governing is self.rejecting):
             return after._ignoring(observation, "it is the very number of the result before it")
         before = self.after_start(observation.features.run.item())
-        accepting, rejecting = _forward_step(before, learner, observation, events)
+        accepting, rejecting = _forward_step(before, learner, observation, maintenance)
         return replace(after, accepting=accepting, rejecting=rejecting)
 
     def _repeats_after(self, learner: Learner, observation: Observation) -> Repeats:
@@ -224,10 +224,10 @@ class _Branch:
         may_be_a_flush = run.surprising and self.innovation.observation.sampled < run.began + _FLUSH_TIME
         return may_be_a_flush or run.is_unproven
 
-    def accepted(self, log_probability: float, learner: Learner, events: Ints) -> Hypothesis:
+    def accepted(self, log_probability: float, learner: Learner, maintenance: Ints) -> Hypothesis:
         """The parent, having learned from the result. Ordinary and shifted are merged by their moments."""
         shift_probability = math.exp(self.shift - self.true)
-        state = learner.update(self.innovation, shift_probability, events)
+        state = learner.update(self.innovation, shift_probability, maintenance)
         return Hypothesis(log_probability, state, self.parent.rejected, None, shift_probability)
 
     def rejected(self, log_probability: float) -> Hypothesis:
@@ -246,15 +246,17 @@ class _Branch:
 
 
 def _forward_step(
-    before: Screening, learner: Learner, observation: Observation, events: Ints
+    before: Screening, learner: Learner, observation: Observation, maintenance: Ints
 ) -> tuple[Hypothesis, Hypothesis | None]:
     """The accepting and the rejecting hypothesis after a result, by the forward algorithm.
 
     Each keeps only its likeliest past. A confirmation is of this result alone, and reopens no earlier one.
     """
-    parents = [before.likeliest] if observation.confirmed else [before.accepting, before.rejecting]
+    parents = [before.governing] if observation.confirmed else [before.accepting, before.rejecting]
     branches = [
-        _branch(before, parent, learner.innovation(parent.state, observation, events), learner.usual_error)
+        _branch(
+            before, parent, learner.innovation(parent.state, observation, maintenance), learner.usual_error
+        )
         for parent in parents
         if parent
     ]
@@ -262,9 +264,9 @@ def _forward_step(
     as_true = max(branches, key=lambda branch: branch.true)
     as_gross = None if observation.confirmed else _gross_survivor(branches, as_true)
     if as_gross is None or (as_gross.gross - true < math.log(_NEGLIGIBLE) and not as_gross.must_be_kept):
-        return as_true.accepted(0.0, learner, events), None
+        return as_true.accepted(0.0, learner, maintenance), None
     total = float(np.logaddexp(true, as_gross.gross))
-    return as_true.accepted(true - total, learner, events), as_gross.rejected(as_gross.gross - total)
+    return as_true.accepted(true - total, learner, maintenance), as_gross.rejected(as_gross.gross - total)
 
 
 def _gross_survivor(branches: list[_Branch], as_true: _Branch) -> _Branch | None:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
-FEWEST_RESULTS = 8
+FEWEST_TO_SPLIT = 8
 """The fewest results that can be divided into a training period and a test period."""
 FEW_RESULTS = 20
 """With fewer results than this, a choice between lags, scales or regressions would be made by chance."""

@@ -24,7 +24,7 @@ from softgauge.fitting.method import Learned
 from softgauge.fitting.settings import Settings, mistakes_in
 from softgauge.fitting.training_set import TrainingSet
 from softgauge.models.blend import Blend
-from softgauge.models.evidence import FEWEST_RESULTS
+from softgauge.models.evidence import FEWEST_TO_LEARN
 from softgauge.models.kernel import lag_spans
 from softgauge.sensor.origin import Origin, TargetProfile, learn_profile, operating_points
 from softgauge.sensor.sensor import Sensor
@@ -70,7 +70,7 @@ def assemble(
 
 def _typical_targets(training: TrainingSet, learned: Learned) -> Floats:
     """A sample of the scaled target in single rows. Where results are too few, the formula stands in."""
-    if learned.formula and len(training) < FEWEST_RESULTS:
+    if learned.formula and len(training) < FEWEST_TO_LEARN:
         values = learned.formula.estimate(training.history, training.running_rows)
         return np.clip(values, *np.quantile(values, _FORMULA_RANGE))
     mean = training.targets.mean()
@@ -117,7 +117,7 @@ def _correction(
         blend.ruled,
     )
     features, targets = _held_out(training, learned.calibration or learned, blend, extractor)
-    if len(training) >= FEWEST_RESULTS:
+    if len(training) >= FEWEST_TO_LEARN:
         variance = training.row_variance(targets - features.formula[:, 0])
     else:  # An untested formula is taken to err by half of its own spread.
         variance = typical.var() / 4 + 1e-9

@@ -24,7 +24,7 @@ from softgauge.fitting.data.results import departures, gross_errors
 from softgauge.fitting.rules import make_rules
 from softgauge.fitting.settings import Settings
 from softgauge.fitting.training_set import TrainingSet
-from softgauge.models.evidence import FEWEST_RESULTS
+from softgauge.models.evidence import FEWEST_TO_LEARN
 from softgauge.models.windows import padded
 
 if TYPE_CHECKING:  # These load the training libraries, which an evaluation does without.
@@ -96,7 +96,7 @@ class Past:
 
         cleaner = learn_cleaner(training_rows(), wiring, dataset.grid, fill, cleaning)
         training = _pair(cleaner, cleaner.training_rows(training_rows()), self.results(), valid_share, window)
-        if len(training) < FEWEST_RESULTS and dataset.test_from != NEVER:
+        if len(training) < FEWEST_TO_LEARN and dataset.test_from != NEVER:
             raise UserError(
                 f"Only {len(training)} target values before the test period have their inputs, too few to "
                 "train on.",

@@ -37,7 +37,7 @@ class Recipe:
     selects_tags: bool = True
     """Whether duplicate and useless tags are dropped. Dead ones always are."""
     method: Method = field(default=Auto())
-    rival: str | None = None
+    compared_with: str | None = None
     """A recipe that is tested beside this one, to show what this one gives up."""
     takes_formula: bool = False
     keeps_rules: bool = False
@@ -78,7 +78,7 @@ RECIPES = {
     "equation": Recipe(
         Cleaning("none", "z-score"),
         method=EquationMethod(),
-        rival="auto",
+        compared_with="auto",
         takes_formula=True,
         keeps_rules=True,
     ),

@@ -15,7 +15,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress
 from softgauge.core.samples import Block, Samples, match_tag
 from softgauge.core.times import LONG_AGO, format_duration
-from softgauge.fitting import FEWEST_RESULTS
+from softgauge.fitting import FEWEST_TO_SPLIT
 from softgauge.fitting.data.inputs import make_wiring
 from softgauge.fitting.rules import without_idle_rules
 from softgauge.fitting.settings import Settings, make_settings
@@ -57,9 +57,9 @@ def run(request: RetrainRequest, progress: Progress) -> Retrained:
         sources = _stored_sources(history, champion, clock)
         maintenance = list(map(clock.text, history.maintenance(champion)))
     count = len(sources.lab or ())
-    if count < FEWEST_RESULTS:
+    if count < FEWEST_TO_SPLIT:
         raise UserError(
-            f"The history has {count} lab results among its samples, and a fit needs {FEWEST_RESULTS}.",
+            f"The history has {count} lab results among its samples, and a fit needs {FEWEST_TO_SPLIT}.",
             "Enter more, or fit on a historian export.",
         )
     given = request.training.model_dump(exclude_unset=True)

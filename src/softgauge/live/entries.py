@@ -70,7 +70,7 @@ def enter(served: ServedSensor, entry: LabResult, corrects: int | None = None, w
         for other in (lab for lab in same_time if lab.span == span):
             if other.value == value and corrects in (None, other.id):
                 if not any(event.note.startswith(entry.note) for event in served.history.trail(other.id)):
-                    # Only the note is new. With figures, the event would take back what the result taught.
+                    # Only the note is new. The event has no value, so the result is not learned again.
                     served.record(served.event("correction", other.sampled, entry.note, who, lab=other.id))
                 return other
             if other.id != corrects:

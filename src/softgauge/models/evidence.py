@@ -18,7 +18,7 @@ from softgauge.models.kernel import Kernel, PointPairs, Points
 
 FIT_STEPS = 10
 """Newton steps in a fit. Each may change a hyperparameter by a factor of e, so they reach any likely one."""
-FEWEST_RESULTS = 4
+FEWEST_TO_LEARN = 4
 """With fewer results than this, only a formula can be fitted, and its held-out errors say too little."""
 HUBER_THRESHOLD = 2.5
 """A value further than this from the expected, in standard deviations, counts as if it were this far."""

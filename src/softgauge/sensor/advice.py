@@ -32,7 +32,7 @@ def sample_advice(sensor: Sensor, state: State) -> str | None:
     now, _ = latest
     if recent.journal.screening.doubt:
         return "it would show whether the last result was true"
-    learned = recent.journal.screening.likeliest.state
+    learned = recent.journal.screening.governing.state
     if sensor.correction.in_new_mode(learned, now).item():
         return "the sensor has had few results in this mode"
     trained = sensor.learner.trained

@@ -40,7 +40,10 @@ _SERIOUS_LOSS = 0.25
 _MOST_LOST = 0.9
 """With more than this share of the inputs' importance lost, nothing is left to go on."""
 _BRIEF_LOSS = 2 * HOUR
-"""For this long without most of it, a controller had better hold its last value than take a poor one."""
+"""With over half of the inputs' importance lost, rows are bad for this long, and then estimates resume.
+
+Over a short loss, a controller had better hold its last value than take a poor one.
+"""
 _WHOLE_RANGE = 6.0
 """Standard deviations. An input is held within its range, so a window holds no error larger than that."""
 

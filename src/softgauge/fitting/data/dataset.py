@@ -12,7 +12,7 @@ from softgauge.core.arrays import Bools, Ints
 from softgauge.core.errors import UserError
 from softgauge.core.samples import NO_RESULTS, Block, LabResults, Samples, find_tag, match_tag
 from softgauge.core.times import DAY, NEVER, parse_duration, time_column
-from softgauge.fitting import FEW_RESULTS, FEWEST_RESULTS
+from softgauge.fitting import FEW_RESULTS, FEWEST_TO_SPLIT
 from softgauge.fitting.data.inputs import make_wiring
 from softgauge.fitting.data.results import first_row, gross_errors, one_per_row, real_results, target_column
 from softgauge.fitting.data.stops import find_running, find_valid, valid_results
@@ -86,7 +86,7 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
             raise UserError(
                 f"{target!r} is usually {median:g}, which is outside `bounds=`.", "Give them in its unit."
             )
-    if len(values) >= FEWEST_RESULTS:
+    if len(values) >= FEWEST_TO_SPLIT:
         return _with_test_period(dataset, test_share)
     if settings.has_formula and not recipe.needs_results:
         return dataset
@@ -99,7 +99,7 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
             f"Only those with {settings.valid or dataset.detected['valid']} count: check `valid=`."
         )
     raise UserError(
-        f"{target!r} has {len(values)} values on usable rows: too few, as a fit needs {FEWEST_RESULTS}. "
+        f"{target!r} has {len(values)} values on usable rows: too few, as a fit needs {FEWEST_TO_SPLIT}. "
         f"The plant data runs {span_of(dataset.samples)}.",
         *remedies,
     )

@@ -9,7 +9,7 @@ from softgauge.core.arrays import Floats, Ints
 from softgauge.core.resampling import TINY
 from softgauge.core.samples import LabResults
 from softgauge.core.times import HOUR, MINUTE, format_duration, rows_at
-from softgauge.fitting import FEWEST_RESULTS, SAMPLE_SIZE
+from softgauge.fitting import FEWEST_TO_SPLIT, SAMPLE_SIZE
 from softgauge.fitting.data.results import gross_errors
 from softgauge.fitting.learning import Past
 from softgauge.historian.options import parse_offset
@@ -63,7 +63,7 @@ def find_clock_shift(past: Past, tags: list[str]) -> ClockShift | None:
     sources = dataset.sources
     period = dataset.grid.period
     results = past.results()
-    if not tags or not dataset.samples.timed or len(results) < 2 * FEWEST_RESULTS:
+    if not tags or not dataset.samples.timed or len(results) < 2 * FEWEST_TO_SPLIT:
         return None
     if sources.lab is None and np.median(np.diff(results.sampled)) < 2 * period:
         return None  # A target that is logged in every row shares the tags' clock.

@@ -17,7 +17,7 @@ import numpy as np
 from softgauge.clean.wiring import Filled
 from softgauge.core.arrays import Floats, Ints
 from softgauge.core.samples import LabResults
-from softgauge.fitting import CHECKED_ROWS, FEWEST_RESULTS, SAMPLE_SIZE
+from softgauge.fitting import CHECKED_ROWS, FEWEST_TO_SPLIT, SAMPLE_SIZE
 
 _FEWEST_LEVELS = 6
 """A tag with fewer values is not tried: a running flag also matches a target that is zero in stops."""
@@ -52,7 +52,7 @@ def find_leaks(rows: Filled, tags: Sequence[str], results: LabResults, period: i
     result_rows, has_row = results.last_rows(rows.times, np.ones(len(rows.times), bool), period)
     result_rows = result_rows[has_row][-SAMPLE_SIZE:]
     target = results.values[has_row][-SAMPLE_SIZE:]
-    if len(target) < FEWEST_RESULTS:
+    if len(target) < FEWEST_TO_SPLIT:
         return {}
     leaks: dict[str, str] = {}
     latest = np.flatnonzero(rows.running == 1)[-CHECKED_ROWS:, None]

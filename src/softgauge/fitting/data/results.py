@@ -12,7 +12,7 @@ from softgauge.core.times import DAY, format_duration
 from softgauge.correction.screening import outlier_log_densities
 from softgauge.fitting import NEARLY_ALL
 from softgauge.fitting.data.lines import FEWEST_CORNERS, corners, looks_interpolated
-from softgauge.models.evidence import FEWEST_RESULTS
+from softgauge.models.evidence import FEWEST_TO_LEARN
 
 _REGULAR = 0.6
 """How regular a lab's schedule is at least, on a scale from chance at 0 to never late or missed at 1."""
@@ -59,7 +59,7 @@ def gross_errors(values: Floats, least_spread: float = 0.0) -> Bools:
     only a gap in the distribution stops the search.
     """
     none = np.zeros(len(values), bool)
-    if len(values) <= FEWEST_RESULTS:
+    if len(values) <= FEWEST_TO_LEARN:
         return none
     distance = np.abs(departures(values))
     sound = distance <= np.quantile(distance, _SURELY_SOUND)

@@ -23,7 +23,7 @@ from softgauge.fitting.families import (
 from softgauge.fitting.method import Learned, Resources
 from softgauge.fitting.training_set import TrainingSet, folds_and_whole
 from softgauge.models.blend import Member, Model, stacking_weights
-from softgauge.models.evidence import FEWEST_RESULTS
+from softgauge.models.evidence import FEWEST_TO_LEARN
 from softgauge.models.windows import constant
 
 _MOST_EXAMPLES = 40_000
@@ -48,10 +48,10 @@ FAMILIES = {
     "formula": Family(formula.members),
     "linear": Family(lambda training, *_: {"linear": linear.cross_fit_linear(training)}, FEW_RESULTS),
     "sparse": Family(lambda training, *_: {"sparse": linear.cross_fit_sparse(training)}, FEW_RESULTS),
-    "process": Family(process.members, FEWEST_RESULTS, least_weight=_LEAST_WEIGHT),
+    "process": Family(process.members, FEWEST_TO_LEARN, least_weight=_LEAST_WEIGHT),
     "trees": Family(trees.members, 4 * FEW_RESULTS, takes_composites=False, least_weight=_LEAST_WEIGHT),
     "recurrent": Family(recurrent.members, PLENTY // 2, takes_composites=False, least_weight=_LEAST_WEIGHT),
-    "mean": Family(_mean_member, FEWEST_RESULTS, share=0.0),
+    "mean": Family(_mean_member, FEWEST_TO_LEARN, share=0.0),
 }
 """Every family, in the order in which they are fitted. The more flexible need more results."""
 

@@ -30,7 +30,7 @@ from softgauge.fitting.rules import ruled_inputs
 from softgauge.fitting.training_set import FOLDS, TrainingSet, folds_and_whole
 from softgauge.models.blend import Member, zeroing
 from softgauge.models.equation import Equation, Term, rounded
-from softgauge.models.evidence import FEWEST_RESULTS
+from softgauge.models.evidence import FEWEST_TO_LEARN
 
 _MOST_EXAMPLES = 12_000
 """It bounds the time. A few gains are well known long before."""
@@ -124,7 +124,7 @@ class UnderRules:
         ruled = ruled_inputs(training.rules, training.tags)
         if not ruled:
             return self.method.learn(training, resources)
-        if len(training) < FEWEST_RESULTS:
+        if len(training) < FEWEST_TO_LEARN:
             return _formula_alone(training, resources)
         names = tuple(training.tags[column] for column in ruled)
         structure = self.structure or choose_structure(
