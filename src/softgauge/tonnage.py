@@ -1,4 +1,4 @@
-"""Totals of a rate by shift and by day, each with its interval and its good, uncertain and unmeasured parts.
+"""Totals of a rate by shift and by day, each with its interval and its good, uncertain and unknown parts.
 
 `tally` integrates a rate into five-minute slots, and `totals` adds the slots up. So a total does not depend
 on how the rows arrived, and the shift times can change afterwards. Only `Tonnage` is particular to dry
@@ -54,7 +54,7 @@ class Tonnage(Slurry):
 class RateEstimates:
     """An estimated rate, such as dry t/h, and its interval. Arrays are [rows]."""
 
-    dry_tph: Floats
+    per_hour: Floats
     """The amount per hour, or NaN where it is unknown."""
     lower: Floats
     upper: Floats
@@ -95,18 +95,18 @@ class Total:
     kind: TotalKind
     start: int
     end: int
-    tonnes: float | None
-    """The measured and uncertain amounts together. None when the rate was never known."""
+    amount: float | None
+    """The good and uncertain amounts together. None when the rate was never known."""
     lower: float | None
     upper: float | None
     """The sums of the rows' limits, since their errors are mostly one bias, which does not average out."""
-    measured_tonnes: float
-    uncertain_tonnes: float
-    measured: int
+    good_amount: float
+    uncertain_amount: float
+    good_time: int
     """The time with a good rate."""
-    uncertain: int
+    uncertain_time: int
     """The time with an uncertain rate."""
-    unmeasured: int
+    unknown_time: int
     """The time so far with no rate. Its amount is unknown, not zero."""
 
 
@@ -115,7 +115,7 @@ def tally(times: Ints, period: int, rates: RateEstimates, counted_until: int = L
 
     Each row stands for the period that ends at its time, less any part before `counted_until`.
     """
-    rows = np.flatnonzero(np.isfinite(rates.dry_tph))
+    rows = np.flatnonzero(np.isfinite(rates.per_hour))
     ends = times[rows]
     starts = np.clip(counted_until, ends - period, ends)
     # Cut each row's time into a piece for every slot that it touches.
@@ -127,7 +127,7 @@ def tally(times: Ints, period: int, rates: RateEstimates, counted_until: int = L
     durations = np.minimum(ends, slots + SLOT) - np.maximum(starts, slots)
 
     hours = durations / HOUR
-    amounts = rates.dry_tph[rows] * hours
+    amounts = rates.per_hour[rows] * hours
     uncertain = rates.uncertain[rows]
     lower = rates.lower[rows] * hours
     upper = rates.upper[rows] * hours
@@ -166,11 +166,11 @@ def _total(slots: Tally, kind: TotalKind, start: int, end: int, last: int) -> To
         amount,
         lower,
         upper,
-        measured_tonnes=max(0.0, sums.amount - sums.uncertain_amount),
-        uncertain_tonnes=sums.uncertain_amount,
-        measured=counted_time - uncertain_time,
-        uncertain=uncertain_time,
-        unmeasured=min(end, last) - start - counted_time,
+        good_amount=max(0.0, sums.amount - sums.uncertain_amount),
+        uncertain_amount=sums.uncertain_amount,
+        good_time=counted_time - uncertain_time,
+        uncertain_time=uncertain_time,
+        unknown_time=min(end, last) - start - counted_time,
     )
 
 

@@ -124,7 +124,7 @@ def test_faults_and_tonnes_do_not_depend_on_the_blocks(sensor, frame):
         for start, stop in pairwise(edges):
             state, estimates = sensor.step(state, block[start:stop])
             tonnage_state, rates = calculator.step(tonnage_state, flow[start:stop], estimates)
-            rows += zip(estimates.reason, rates.uncertain, np.isnan(rates.dry_tph), strict=True)
+            rows += zip(estimates.reason, rates.uncertain, np.isnan(rates.per_hour), strict=True)
         return rows
 
     assert run([0, 900]) == run([0, 7, *range(290, 440), 600, 900])

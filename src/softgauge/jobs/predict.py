@@ -77,7 +77,7 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     frame = estimates.frame(utc, zone)
     totals_frame = None
     if tonnage and rates:
-        frame["dry_tph"] = rates.dry_tph
+        frame["dry_tph"] = rates.per_hour
         times = estimates.times
         slots = tally(times, sensor.period, rates)
         start = int(times[0]) - sensor.period  # The first row may reach back into the shift before.
@@ -121,12 +121,12 @@ def _totals_frame(shifts_and_days: Sequence[Total], utc: bool, zone: str | None)
                 "kind": total.kind,
                 "start": start,
                 "end": end,
-                "tonnes": total.tonnes,
-                "measured_h": total.measured / HOUR,
-                "unmeasured_h": total.unmeasured / HOUR,
-                "uncertain_h": total.uncertain / HOUR,
-                "measured_tonnes": total.measured_tonnes,
-                "uncertain_tonnes": total.uncertain_tonnes,
+                "tonnes": total.amount,
+                "measured_h": total.good_time / HOUR,
+                "unmeasured_h": total.unknown_time / HOUR,
+                "uncertain_h": total.uncertain_time / HOUR,
+                "measured_tonnes": total.good_amount,
+                "uncertain_tonnes": total.uncertain_amount,
                 "lower": total.lower,
                 "upper": total.upper,
             }

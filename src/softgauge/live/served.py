@@ -192,7 +192,7 @@ class ServedSensor:
         counted_until = self.latest.time if self.latest else LONG_AGO
         self.state, estimates, rates = self.estimator.step(self.state, block)
         # After a swap, the new sensor's grid may complete a row from time that the old one has covered.
-        rows = [row for row in _rows(estimates, rates.dry_tph) if row.time > counted_until]
+        rows = [row for row in _rows(estimates, rates.per_hour) if row.time > counted_until]
 
         self.recorder.add_samples(block, rows)
         self.recorder.add_outcomes(self.estimator.id, estimates.outcomes)

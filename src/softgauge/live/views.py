@@ -249,9 +249,12 @@ def totals(served: ServedSensor, days: int) -> list[Tonnes]:
     return [
         Tonnes(
             **vars(total) | {"start": clock.text(total.start), "end": clock.text(total.end)},
-            measured_s=total.measured / SECOND,
-            uncertain_s=total.uncertain / SECOND,
-            unmeasured_s=total.unmeasured / SECOND,
+            tonnes=total.amount,
+            measured_tonnes=total.good_amount,
+            uncertain_tonnes=total.uncertain_amount,
+            measured_s=total.good_time / SECOND,
+            uncertain_s=total.uncertain_time / SECOND,
+            unmeasured_s=total.unknown_time / SECOND,
             basis=bases or [tonnage.basis],
         )
         for total, bases in totals_of(slots, tonnage.shifts, clock.zone, first, last)

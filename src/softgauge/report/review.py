@@ -94,7 +94,7 @@ class Review:
     @property
     def tonnes(self) -> float | None:
         """The estimated dry tonnes of all the days. None if they were not counted."""
-        return sum(day.tonnes or 0 for day, _ in self.days) if self.days else None
+        return sum(day.amount or 0 for day, _ in self.days) if self.days else None
 
     @property
     def span(self) -> str:
@@ -161,11 +161,11 @@ def _day_table(review: Review) -> TextTable:
     rows = [
         [
             review.clock.minute(day.start),
-            NOTHING if day.tonnes is None else f"{day.tonnes:,.1f}",
+            NOTHING if day.amount is None else f"{day.amount:,.1f}",
             NOTHING if day.lower is None else f"{day.lower:,.0f} to {day.upper:,.0f}",
-            f"{day.measured_tonnes:,.1f} in {day.measured / HOUR:.1f} h",
-            f"{day.uncertain_tonnes:,.1f} in {day.uncertain / HOUR:.1f} h",
-            f"{day.unmeasured / HOUR:.1f} h",
+            f"{day.good_amount:,.1f} in {day.good_time / HOUR:.1f} h",
+            f"{day.uncertain_amount:,.1f} in {day.uncertain_time / HOUR:.1f} h",
+            f"{day.unknown_time / HOUR:.1f} h",
         ]
         for day, _ in review.days
     ]
