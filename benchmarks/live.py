@@ -30,7 +30,7 @@ import pandas as pd
 import psutil
 from asyncua import Server, ua
 
-from softgauge.live.links.certificates import application_uri, make_certificate
+from softgauge.connections.certificates import application_uri, make_certificate
 from softgauge.simulate.circuit import simulate_circuit
 from softgauge.simulate.pump import simulate_pump
 

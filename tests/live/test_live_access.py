@@ -7,11 +7,11 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from softgauge.connections.certificates import read_certificate
 from softgauge.core.errors import UserError
 from softgauge.live import service
 from softgauge.live.config import Http
 from softgauge.live.guard import read_tokens
-from softgauge.live.links.certificates import read_certificate
 from tests.live.rig import LABS, PATIENCE_S, command, lab, ok, process, serving
 
 TOKENS = {

@@ -13,8 +13,8 @@ from asyncua.server.internal_session import InternalSession
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from softgauge.connections.certificates import application_uri, make_certificate, read_certificate
 from softgauge.live import links
-from softgauge.live.links.certificates import application_uri, make_certificate, read_certificate
 from softgauge.workbench.step_live import OBJECTS, browse
 from tests.live.rig import (
     PATIENCE_S,

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from softgauge.connections import as_reading
 from softgauge.core.samples import BAD
-from softgauge.live.links import as_reading
 from softgauge.live.links.payloads import Payload
 
 ABSENT = "absent"

@@ -12,7 +12,7 @@ from asyncua import ua
 from asyncua.sync import Server
 from playwright.sync_api import expect
 
-from softgauge.live.links.certificates import application_uri, make_certificate
+from softgauge.connections.certificates import application_uri, make_certificate
 from softgauge.simulate.station import simulate_station
 from softgauge.workbench.fits import StoredFit
 from softgauge.workbench.workspace import Workspace

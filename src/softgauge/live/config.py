@@ -12,13 +12,14 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model, field_validator
 
+from softgauge.connections import Port, Section
 from softgauge.core.errors import UserError, import_extra, nearest_names
 from softgauge.core.samples import match_tag
 from softgauge.core.settings import Duration, Zone, read_toml, validated
 from softgauge.core.times import SECOND, format_duration, parse_duration
 from softgauge.history.reading import StateFolder
 from softgauge.history.timebase import Pace, TimeBase
-from softgauge.live.links import Link, LinkSettings, Port, Section
+from softgauge.live.links import Link, LinkSettings
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage
 

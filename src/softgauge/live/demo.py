@@ -12,11 +12,11 @@ from asyncua import ua
 from asyncua.common.node import Node
 from asyncua.server.server import Server
 
+from softgauge.connections.certificates import application_uri, make_certificate
 from softgauge.core.times import SECOND
 from softgauge.history.reading import sensor_name
 from softgauge.history.timebase import Pace
 from softgauge.live.config import read_config
-from softgauge.live.links.certificates import application_uri, make_certificate
 from softgauge.live.service import make_setups, serve
 from softgauge.simulate.pump import PERIOD_S, SOLIDS_SG, simulate_pump
 

@@ -12,6 +12,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from softgauge.connections import as_reading
 from softgauge.core.codes import LARGEST
 from softgauge.core.errors import UserError
 from softgauge.core.samples import BAD
@@ -20,7 +21,6 @@ from softgauge.core.times import MINUTE, parse_duration
 from softgauge.history.schema import SAME_TIME_NS, Event, LabRecord, NotStored
 from softgauge.history.timebase import RepeatedHour, TimeBase, offset_of
 from softgauge.live.config import LabTag
-from softgauge.live.links import as_reading
 from softgauge.live.links.payloads import parse_stamp
 from softgauge.live.served import Conflict, ServedSensor, Unknown
 from softgauge.slurry import DensityUnit

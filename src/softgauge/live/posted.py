@@ -12,6 +12,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, StrictBool
 
+from softgauge.connections import as_reading
 from softgauge.core.arrays import Ints
 from softgauge.core.codes import SWITCH_WORDS
 from softgauge.core.errors import UserError, nearest_names
@@ -21,7 +22,6 @@ from softgauge.history.redating import Misdated, move_entries, smallest_leap
 from softgauge.history.schema import EstimateRow, from_blobs, to_blobs
 from softgauge.history.timebase import TimeBase, computer_time, offset_of
 from softgauge.live.entries import Number, RequestBody, Time
-from softgauge.live.links import as_reading
 from softgauge.live.served import NEAR_PRESENT, Conflict, ServedSensor
 
 _MOST_ROWS = 200_000

@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from softgauge.connections import TIMEOUT_S, as_reading
 from softgauge.core.codes import is_code
 from softgauge.core.samples import Block
 from softgauge.core.times import HOUR, LONG_AGO, MINUTE, NEVER, SECOND, format_duration, parse_duration
@@ -18,7 +19,7 @@ from softgauge.history.schema import NotStored
 from softgauge.history.timebase import Pace
 from softgauge.live.config import Config
 from softgauge.live.entries import LabWatcher
-from softgauge.live.links import TIMEOUT_S, Link, LinkSettings, as_reading
+from softgauge.live.links import Link, LinkSettings
 from softgauge.live.outputs import Output, publish
 from softgauge.live.served import ServedSensor
 from softgauge.sensor.sensor import Sensor

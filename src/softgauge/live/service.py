@@ -26,6 +26,8 @@ from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 from uvicorn.server import HANDLED_SIGNALS
 
+from softgauge.connections import TIMEOUT_S, as_reading
+from softgauge.connections.certificates import fingerprint, make_certificate
 from softgauge.core.codes import state_number
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.samples import BAD, match_tag
@@ -38,8 +40,7 @@ from softgauge.live.app import make_app
 from softgauge.live.config import Config, Http, Setup
 from softgauge.live.entries import sampling_time
 from softgauge.live.guard import is_loopback, read_tokens
-from softgauge.live.links import TIMEOUT_S, Link, as_reading
-from softgauge.live.links.certificates import fingerprint, make_certificate
+from softgauge.live.links import Link
 from softgauge.live.scan import BRIDGED_SCANS, Scanner, read_timeout_s, scan_period
 from softgauge.live.versions import in_service
 from softgauge.sensor.sensor import Sensor, load

@@ -18,11 +18,11 @@ from urllib.parse import quote
 from fastapi import Depends
 from fastapi.responses import Response
 
+from softgauge.connections import in_words
 from softgauge.core.errors import UserError, import_extra
 from softgauge.core.settings import validated
 from softgauge.core.text import listed
 from softgauge.live.config import Config
-from softgauge.live.links import in_words
 from softgauge.live.service import CheckLine, check, run_loop
 from softgauge.workbench.controls import CONNECTING, OUTPUTS, Control, enter, put
 from softgauge.workbench.files import FileStore

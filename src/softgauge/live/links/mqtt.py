@@ -19,10 +19,11 @@ from typing import Any
 import aiomqtt
 from aiomqtt import MqttCodeError, MqttError, ProtocolVersion
 
+from softgauge.connections import TIMEOUT_S, LoginRefused, Port, in_words
 from softgauge.core.errors import UserError
 from softgauge.core.settings import Duration
 from softgauge.core.times import SECOND, parse_duration
-from softgauge.live.links import TIMEOUT_S, Link, LinkSettings, LoginRefused, Port, Value, Writes, in_words
+from softgauge.live.links import Link, LinkSettings, Value, Writes
 from softgauge.live.links.payloads import Payload
 
 _KEEPALIVE_S = 5

@@ -3,25 +3,29 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, Literal
-from urllib.parse import quote, unquote
+from typing import Any
+from urllib.parse import quote
 
 from asyncua import ua
 from asyncua.client.client import Client
 from asyncua.common.node import Node
 from asyncua.common.ua_utils import data_type_to_variant_type, get_base_data_type
-from asyncua.crypto import security_policies
-from asyncua.ua import MessageSecurityMode, NodeId, StatusCode, VariantType
+from asyncua.ua import NodeId, StatusCode, VariantType
 from asyncua.ua.attribute_ids import AttributeIds
 from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.status_codes import StatusCodes
-from asyncua.ua.uaerrors import UaError, UaStatusCodeError
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from asyncua.ua.uaerrors import UaStatusCodeError
 
-from softgauge.core.errors import UserError
-from softgauge.live.links import TIMEOUT_S, Link, LinkSettings, LoginRefused, Unsafe, Value, Writes
-from softgauge.live.links.certificates import application_uri, make_certificate, read_certificate, read_key
+from softgauge.connections import TIMEOUT_S, Unsafe
+from softgauge.connections.opcua import (
+    Connector,
+    OpcUaSettings,
+    in_session,
+    parse_node_id,
+    plain_value,
+    status_fault,
+)
+from softgauge.live.links import Link, LinkSettings, Value, Writes
 
 QUALITY_CODES = {"good": 192, "uncertain": 64, "bad": 0}
 """As in classic OPC, which control engineers know by heart."""
@@ -34,13 +38,6 @@ _MOST_NODES = 1000
 """In one request, whatever the server allows, so that each is answered within the timeout."""
 _UNSTATED_LIMIT = 100
 """The nodes in one request to a server that states no limit. It is halved if that proves too many."""
-_REFUSED_LOGINS = (
-    StatusCodes.BadUserAccessDenied,
-    StatusCodes.BadIdentityTokenRejected,
-    StatusCodes.BadIdentityTokenInvalid,
-)
-_SESSION_MS = 60_000
-"""A PLC has few sessions, and those of a killed service should soon be free again."""
 _REALS = {"Float", "Double"}
 _NUMBERS = _REALS | {"Int16", "UInt16", "Int32", "UInt32", "Int64", "UInt64"}
 _FIELD_TYPES = {"quality": _NUMBERS | {"Byte", "Boolean", "String"}, "heartbeat": _NUMBERS}
@@ -55,43 +52,11 @@ _ABSTRACT_TYPES: dict[object, str] = {
 _CASTS: dict[str, type] = {"Float": float, "Double": float, "Boolean": bool, "String": str}
 
 
-class OpcUa(LinkSettings):
+class OpcUa(OpcUaSettings, LinkSettings):
     """The table [opcua]."""
-
-    url: str
-    security: Literal["encrypt", "sign", "none"] = "encrypt"
-    policy: Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"] = "Basic256Sha256"
-    server_certificate: Path | None = None
-    certificate: Path = Path("softgauge-client.der")
-    private_key: Path = Path("softgauge-client.pem")
-    plain_password: bool = False
-    """Whether the password may be sent readably, if the server asks for that."""
 
     def link(self, reads: Sequence[str], writes: Writes) -> Link:
         return OpcUaLink(self, reads, writes)
-
-
-class _DiscreetClient(Client):
-    """A client that hides its password. asyncua takes the server's first policy, even that of plain text."""
-
-    plain_password = False
-
-    def server_policy(self, token_type: ua.UserTokenType) -> ua.UserTokenPolicy:
-        plain = security_policies.SecurityPolicyNone.URI
-        self._policy_ids = sorted(
-            self._policy_ids,
-            key=lambda policy: (policy.SecurityPolicyUri or self.security_policy.URI) == plain,
-        )
-        policy = super().server_policy(token_type)
-        sent_plain = token_type == ua.UserTokenType.UserName and policy.SecurityPolicyUri == plain
-        encrypted = self.security_policy.Mode == MessageSecurityMode.SignAndEncrypt
-        if sent_plain and not encrypted and not self.plain_password:
-            raise Unsafe(
-                "The server asks for the password as plain text.",
-                'Set `opcua.security="encrypt"`.',
-                "Or set `opcua.plain_password=True` to let anyone on the network read it.",
-            )
-        return policy
 
 
 class OpcUaLink(Link):
@@ -99,22 +64,14 @@ class OpcUaLink(Link):
 
     def __init__(self, config: OpcUa, reads: Sequence[str], writes: Writes) -> None:
         super().__init__(config.url)
-        if not config.url.startswith("opc.tcp://"):
-            raise UserError(f"`opcua.url=` is {config.url!r}.", "Write it like opc.tcp://plc.example:4840.")
-        self.config = config
+        self.connector = Connector(config)
+        self.check_advice = self.connector.advice
         self.reads = reads
         self.writes = writes
-        self.given = {address: _node_id(address) for address in [*reads, *(address for _, address in writes)]}
+        self.given = {
+            address: parse_node_id(address) for address in [*reads, *(address for _, address in writes)]
+        }
         """By address, its node id as the user wrote it."""
-        self.password = config.password("SOFTGAUGE_OPCUA_PASSWORD")
-        self.uri = "urn:softgauge:client"
-        self.security = None if config.security == "none" else _security(config)
-        if self.security:
-            self.uri = application_uri(config.certificate)
-            self.check_advice = (
-                " Check also that `opcua.server_certificate=` is its own, and that it trusts "
-                f"{config.certificate}."
-            )
         self.client: Client | None = None
         """None unless a session is up and unbroken."""
         self.nodes: dict[str, NodeId] = {}
@@ -125,27 +82,18 @@ class OpcUaLink(Link):
         """The most nodes in a read, and in a write."""
 
     async def session(self) -> None:
-        client = await self._new_client()
         self._broken = asyncio.Future[None]()
-        try:
-            try:
-                await client.connect()
-            except UaStatusCodeError as error:
-                if self.config.username and error.code in _REFUSED_LOGINS:
-                    raise LoginRefused(StatusCode(error.code).name) from None
-                raise
+        async with self.connector.session(TIMEOUT_S) as client:
             self.nodes = {}
             self._types = {}
             self._limits = {service: await _limit(client, node) for service, node in _LIMIT_NODES.items()}
             await self._look_up(client)
             self.client = client
             self.connected()
-            await self._broken  # This raises the error of a failed read or write.
-        finally:
-            self.client = None
-            with suppress(Exception):
-                await asyncio.wait_for(client.disconnect(), 1)
-            client.disconnect_socket()
+            try:
+                await self._broken  # This raises the error of a failed read or write.
+            finally:
+                self.client = None
 
     async def read(self) -> dict[str, object] | None:
         client = self.client
@@ -156,11 +104,10 @@ class OpcUaLink(Link):
         try:
             answers = await self.read_nodes(client, [self.nodes[address] for address in addresses])
             for address, answer in zip(addresses, answers, strict=True):
-                fault = _fault(answer.StatusCode)
+                fault = status_fault(answer.StatusCode)
                 self.report(address, fault)
                 if fault is None and answer.Value is not None:
-                    value = answer.Value.Value
-                    values[address] = value.Text if isinstance(value, ua.LocalizedText) else value
+                    values[address] = plain_value(answer.Value)
             await self._look_up(client)  # A server may come up before its nodes do.
         except Exception as error:
             self._end_session(client, error)
@@ -199,7 +146,7 @@ class OpcUaLink(Link):
             self._end_session(client, error)
             return set()
         for address, status in zip(writes, statuses, strict=True):
-            self.report(address, _fault(status))
+            self.report(address, status_fault(status))
         return writes.keys() - self.faults.keys()
 
     def identity(self, address: str) -> object:
@@ -224,20 +171,6 @@ class OpcUaLink(Link):
             self.client = None
             self._broken.set_exception(error)
 
-    async def _new_client(self) -> Client:
-        config = self.config
-        client = _DiscreetClient(config.url, timeout=TIMEOUT_S, watchdog_intervall=TIMEOUT_S)
-        client.name = client.description = "softgauge"
-        client.application_uri = self.uri
-        client.session_timeout = _SESSION_MS
-        if config.username and self.password:
-            client.set_user(config.username)
-            client.set_password(self.password)
-            client.plain_password = config.plain_password
-        if self.security:
-            await client.set_security(**self.security)
-        return client
-
     async def _look_up(self, client: Client) -> None:
         """Find the nodes, and the outputs' types, that are not known yet."""
         if len(self.nodes) < len(self.given):
@@ -259,9 +192,9 @@ class OpcUaLink(Link):
         uri = getattr(given, "NamespaceUri", None)
         memory_key = f"{self.place} {address}"
         if uri:
-            uri = uri if uri in namespaces else unquote(uri)
-            if uri in namespaces:
-                return NodeId(given.Identifier, ua.Int16(namespaces.index(uri)))
+            node = in_session(given, namespaces)
+            if node:
+                return node
         elif index < len(namespaces):
             uri = self.memory.setdefault(memory_key, namespaces[index])
             if uri == namespaces[index]:
@@ -285,7 +218,7 @@ class OpcUaLink(Link):
             kind = await _type_to_write(client, node, allowed)
             writable = ua.AccessLevel.CurrentWrite in await node.get_user_access_level()
         except UaStatusCodeError as error:
-            return _fault(StatusCode(error.code))
+            return status_fault(StatusCode(error.code))
         if kind not in allowed:
             return f"it is {kind}, but {field} needs {' or '.join(sorted(allowed))}"
         if not writable:
@@ -311,44 +244,9 @@ async def _limit(client: Client, node: int) -> int:
     return _UNSTATED_LIMIT
 
 
-def _fault(status: StatusCode | None) -> str | None:
-    return None if status is None or status.is_good() else f"the server answers {status.name}"
-
-
 def _data(value: Value, kind: str) -> ua.DataValue:
     """The value in the node's own type, with no status and no time stamps: PLCs refuse anything else."""
     if isinstance(value, str) and kind != "String":
         value = QUALITY_CODES[value]
     cast = _CASTS.get(kind, int)
     return ua.DataValue(ua.Variant(cast(value), VariantType[kind]), None)
-
-
-def _node_id(address: str) -> NodeId:
-    with suppress(UaError):
-        node = NodeId.from_string(address)
-        if not getattr(node, "ServerIndex", 0):
-            return node
-    raise UserError(
-        f"{address!r} is not an OPC UA node id on this server.",
-        "Write it like nsu=urn:plc;s=Pump.Current, or ns=2;s=Pump.Current.",
-    )
-
-
-def _security(config: OpcUa) -> dict[str, Any]:
-    """The arguments of `Client.set_security`. The files go in as DER, or asyncua would go by their names."""
-    if config.server_certificate is None:
-        raise UserError(
-            "There is no `opcua.server_certificate=`, so the server cannot be told from an impostor.",
-            "Export its certificate and give the path.",
-            'Or set `opcua.security="none"` to connect without any protection.',
-        )
-    server_certificate = read_certificate(config.server_certificate)
-    make_certificate(config.certificate, config.private_key)
-    key = read_key(config.private_key)
-    return {
-        "policy": getattr(security_policies, f"SecurityPolicy{config.policy}"),
-        "certificate": read_certificate(config.certificate).public_bytes(Encoding.DER),
-        "private_key": key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption()),
-        "server_certificate": server_certificate.public_bytes(Encoding.DER),
-        "mode": MessageSecurityMode.Sign if config.security == "sign" else MessageSecurityMode.SignAndEncrypt,
-    }

@@ -1,0 +1,95 @@
+"""Reaching the plant's servers: what reading their history shares with the live service's links.
+
+A protocol's addresses, security and statuses are in its module here.
+"""
+
+import os
+import re
+import socket
+import ssl
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from softgauge.core.codes import LARGEST, SWITCH_WORDS, state_of
+from softgauge.core.errors import UserError
+from softgauge.core.samples import BAD, fold_tag, match_tag
+from softgauge.core.settings import Options, with_flags
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+TIMEOUT_S = 4.0
+"""For one request. It is within the usual scan of 5 s."""
+_DECIMAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+_ERROR_NUMBER = re.compile(r"\[(Errno |WinError |code:|SSL: )[^\]]*\] ?| ?\(_ssl\.c:\d+\)")
+_CAUSES = {
+    ConnectionRefusedError: "nothing listens there",
+    ConnectionResetError: "the other end broke off",
+    socket.gaierror: "that name is not known on the network",
+    TimeoutError: "it does not answer",
+}
+
+
+class LoginRefused(Exception):
+    """The server refused the user name or the password."""
+
+
+class Unsafe(UserError):
+    """Going on would use the wrong tags or show a password."""
+
+
+class Section(Options):
+    """A table of the service's configuration."""
+
+    def under(self, folder: Path) -> Self:
+        """With relative paths taken from `folder`, since a service has no useful working directory."""
+        paths = {name: folder / value for name, value in self if isinstance(value, Path)}
+        sections = {name: value.under(folder) for name, value in self if isinstance(value, Section)}
+        return self.model_copy(update=paths | sections)
+
+
+class ConnectionSettings(Section):
+    """A table that says how to reach a server, and where its tags are."""
+
+    username: str | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
+    """By tag, its address."""
+
+    def address(self, tag: str) -> str:
+        """The tag's address, or an empty text if it has none."""
+        return self.tags.get(match_tag(tag, self.tags) or "", "")
+
+    def password(self, variable: str) -> str | None:
+        """The password from that environment variable, if there is a user name."""
+        if not self.username:
+            return None
+        if not os.environ.get(variable):
+            raise UserError(
+                "A username is set, but no password.", f"Put it in the environment variable {variable}."
+            )
+        return os.environ[variable]
+
+
+def as_reading(value: object, states: Collection[str] = ()) -> float:
+    """A value from the plant as a number, or `BAD`. `states` are those of a text tag.
+
+    For any other tag, a Boolean or a word such as Running reads as 0 or 1, and text as the number it spells.
+    """
+    if states:
+        return state_of(value, states)
+    if isinstance(value, str):
+        value = float(value) if _DECIMAL.fullmatch(value) else SWITCH_WORDS.get(fold_tag(value))
+    return float(value) if isinstance(value, float | int) and abs(value) < LARGEST else BAD
+
+
+def in_words(error: BaseException) -> str:
+    """An error's cause for an operator, without error numbers."""
+    for cause in error, error.__context__:  # Libraries wrap the system's errors in their own.
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"its certificate is not trusted: {cause.verify_message}"
+        for kind, words in _CAUSES.items():
+            if isinstance(cause, kind):
+                return words
+    return _ERROR_NUMBER.sub("", with_flags(str(error))).rstrip(".") or "the connection ended"

@@ -1,0 +1,169 @@
+"""A session with an OPC UA server: its security and login, and the meaning of node ids and statuses."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from asyncua import ua
+from asyncua.client.client import Client
+from asyncua.crypto import security_policies
+from asyncua.ua import MessageSecurityMode, NodeId, StatusCode
+from asyncua.ua.status_codes import StatusCodes
+from asyncua.ua.uaerrors import UaError, UaStatusCodeError
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from softgauge.connections import ConnectionSettings, LoginRefused, Unsafe
+from softgauge.connections.certificates import application_uri, make_certificate, read_certificate, read_key
+from softgauge.core.errors import UserError
+
+_REFUSED_LOGINS = (
+    StatusCodes.BadUserAccessDenied,
+    StatusCodes.BadIdentityTokenRejected,
+    StatusCodes.BadIdentityTokenInvalid,
+)
+_SESSION_MS = 60_000
+"""A PLC has few sessions, and those of a killed service should soon be free again."""
+
+
+class OpcUaSettings(ConnectionSettings):
+    """The table [opcua]."""
+
+    url: str
+    security: Literal["encrypt", "sign", "none"] = "encrypt"
+    policy: Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"] = "Basic256Sha256"
+    server_certificate: Path | None = None
+    certificate: Path = Path("softgauge-client.der")
+    private_key: Path = Path("softgauge-client.pem")
+    plain_password: bool = False
+    """Whether the password may be sent readably, if the server asks for that."""
+
+
+class _DiscreetClient(Client):
+    """A client that hides its password. asyncua takes the server's first policy, even that of plain text."""
+
+    plain_password = False
+
+    def server_policy(self, token_type: ua.UserTokenType) -> ua.UserTokenPolicy:
+        plain = security_policies.SecurityPolicyNone.URI
+        self._policy_ids = sorted(
+            self._policy_ids,
+            key=lambda policy: (policy.SecurityPolicyUri or self.security_policy.URI) == plain,
+        )
+        policy = super().server_policy(token_type)
+        sent_plain = token_type == ua.UserTokenType.UserName and policy.SecurityPolicyUri == plain
+        encrypted = self.security_policy.Mode == MessageSecurityMode.SignAndEncrypt
+        if sent_plain and not encrypted and not self.plain_password:
+            raise Unsafe(
+                "The server asks for the password as plain text.",
+                'Set `opcua.security="encrypt"`.',
+                "Or set `opcua.plain_password=True` to let anyone on the network read it.",
+            )
+        return policy
+
+
+class Connector:
+    """Opens sessions with one server. Making it checks the settings, and reads the password and the keys."""
+
+    def __init__(self, config: OpcUaSettings) -> None:
+        if not config.url.startswith("opc.tcp://"):
+            raise UserError(f"`opcua.url=` is {config.url!r}.", "Write it like opc.tcp://plc.example:4840.")
+        self.config = config
+        self._password = config.password("SOFTGAUGE_OPCUA_PASSWORD")
+        self._security = None if config.security == "none" else _security(config)
+        self._uri = "urn:softgauge:client"
+        self.advice = ""
+        """What else to look at when it cannot connect, as sentences that start with a space."""
+        if self._security:
+            self._uri = application_uri(config.certificate)
+            self.advice = (
+                " Check also that `opcua.server_certificate=` is its own, and that it trusts "
+                f"{config.certificate}."
+            )
+
+    @asynccontextmanager
+    async def session(self, timeout_s: float) -> AsyncIterator[Client]:
+        """A client that is logged in while the block runs. `timeout_s` is for each request."""
+        client = await self._new_client(timeout_s)
+        try:
+            try:
+                await client.connect()
+            except UaStatusCodeError as error:
+                if self.config.username and error.code in _REFUSED_LOGINS:
+                    raise LoginRefused(StatusCode(error.code).name) from None
+                raise
+            yield client
+        finally:
+            with suppress(Exception):
+                await asyncio.wait_for(client.disconnect(), 1)
+            client.disconnect_socket()
+
+    async def _new_client(self, timeout_s: float) -> Client:
+        config = self.config
+        client = _DiscreetClient(config.url, timeout=timeout_s, watchdog_intervall=timeout_s)
+        client.name = client.description = "softgauge"
+        client.application_uri = self._uri
+        client.session_timeout = _SESSION_MS
+        if config.username and self._password:
+            client.set_user(config.username)
+            client.set_password(self._password)
+            client.plain_password = config.plain_password
+        if self._security:
+            await client.set_security(**self._security)
+        return client
+
+
+def status_fault(status: StatusCode | None) -> str | None:
+    """Why a value or an operation with this status is no good, or None if it is good."""
+    return None if status is None or status.is_good() else f"the server answers {status.name}"
+
+
+def plain_value(variant: ua.Variant) -> object:
+    """The number, Boolean or text that a variant holds."""
+    value = variant.Value
+    return value.Text if isinstance(value, ua.LocalizedText) else value
+
+
+def in_session(given: NodeId, namespaces: list[str]) -> NodeId | None:
+    """A node id with its namespace's index in this session, or None if the server lacks that namespace."""
+    uri = getattr(given, "NamespaceUri", None)
+    if not uri:
+        return (
+            NodeId(given.Identifier, given.NamespaceIndex) if given.NamespaceIndex < len(namespaces) else None
+        )
+    uri = uri if uri in namespaces else unquote(uri)
+    return NodeId(given.Identifier, ua.Int16(namespaces.index(uri))) if uri in namespaces else None
+
+
+def parse_node_id(address: str) -> NodeId:
+    """The node id that the user typed."""
+    with suppress(UaError):
+        node = NodeId.from_string(address)
+        if not getattr(node, "ServerIndex", 0):
+            return node
+    raise UserError(
+        f"{address!r} is not an OPC UA node id on this server.",
+        "Write it like nsu=urn:plc;s=Pump.Current, or ns=2;s=Pump.Current.",
+    )
+
+
+def _security(config: OpcUaSettings) -> dict[str, Any]:
+    """The arguments of `Client.set_security`. The files go in as DER, or asyncua would go by their names."""
+    if config.server_certificate is None:
+        raise UserError(
+            "There is no `opcua.server_certificate=`, so the server cannot be told from an impostor.",
+            "Export its certificate and give the path.",
+            'Or set `opcua.security="none"` to connect without any protection.',
+        )
+    server_certificate = read_certificate(config.server_certificate)
+    make_certificate(config.certificate, config.private_key)
+    key = read_key(config.private_key)
+    return {
+        "policy": getattr(security_policies, f"SecurityPolicy{config.policy}"),
+        "certificate": read_certificate(config.certificate).public_bytes(Encoding.DER),
+        "private_key": key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption()),
+        "server_certificate": server_certificate.public_bytes(Encoding.DER),
+        "mode": MessageSecurityMode.Sign if config.security == "sign" else MessageSecurityMode.SignAndEncrypt,
+    }
