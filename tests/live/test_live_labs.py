@@ -96,6 +96,16 @@ def test_a_result_ahead_of_the_newest_row_waits_and_counts_as_in_predict(folder,
     assert_same(estimates, live_sensor.predict(plant[:110], results, "0"))
 
 
+def test_results_that_turn_out_to_come_from_a_stuck_lab_are_listed_as_rejected(folder, plant):
+    value = plant.feed_density[50:130].mean()
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=samples(plant[:50])))
+        for row in range(50, 130, 10):
+            ok(client.post(LABS, json={"sampled_at": plant.time[row].isoformat(), "value": value}))
+            ok(client.post(SAMPLES, json=samples(plant[row : row + 10])))
+        assert {lab["status"] for lab in ok(client.get(LABS))} == {"rejected"}
+
+
 def test_a_zone_cannot_be_added_to_an_unzoned_history(folder, plant):
     with serving(folder) as client:
         ok(client.post(SAMPLES, json=samples(plant[:9])))

@@ -211,6 +211,20 @@ def test_a_flush_is_not_carried_over_a_gap(sensor, frame):
     assert off[306:].mean() < 2
 
 
+def test_a_shift_is_carried_over_a_gap_too_brief_for_a_stop(sensor, frame):
+    frame.loc[285:, "density"] -= 7
+    lab = lab_of(frame, [*range(10, 280, 20), 290, 298])
+    frame = frame.drop(range(306, 326)).reset_index(drop=True)
+    assert error(sensor.predict(frame, lab, "5min"), frame)[306:360].mean() < 2
+
+
+def test_the_results_that_a_stuck_lab_takes_back_count_as_rejected(sensor, frame):
+    lab = lab_of(frame, slice(10, 500, 20))
+    lab.loc[310:, "density"] = lab.loc[310, "density"]
+    notes = sensor.predict(frame, lab, "5min").attrs["notes"]
+    assert any("15 applied, 10 rejected" in note for note in notes), notes
+
+
 def test_three_results_at_a_tenth_move_nothing(sensor, frame):
     lab = lab_of(frame, slice(10, None, 20))
     lab.loc[[210, 230, 250], "density"] /= 10

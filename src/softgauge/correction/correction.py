@@ -52,7 +52,7 @@ class Outcome:
     observation: Observation | None = None
     """What went into the journal, if anything did."""
     revised: bool = False
-    """This is the second outcome of a rejected result, which later results or an operator have borne out."""
+    """This replaces the result's earlier outcome, which later results or an operator have overturned."""
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Correction:
             for group in _forecast_groups(state, features, *usable.searchsorted([start, stop])):
                 corrected.fill(usable[group], self._corrected(state, features[group]))
 
-        state, outcomes = _borne_out(state, new.times.item(0))
+        state, outcomes = _overturned(state, new.times.item(0))
         results = state.waiting
         # A grab sample is complete when its lab window has passed. A composite ends at its sampling time.
         complete = results.sampled + np.where(results.spans > 0, 0, self.lab_window // 2)
@@ -165,7 +165,7 @@ class Correction:
             # A result that is due in the row it was sampled in needs that row's estimate without it first.
             correct(state, start, row + 1 if complete[place] > now - self.period else row)
             state, outcome = self._take(state, (*state.buffer, new), now, results[place : place + 1])
-            state, revised = _borne_out(state, now)
+            state, revised = _overturned(state, now)
             outcomes += [*revised, outcome]
             start = row
         correct(state, start, len(new))
@@ -341,17 +341,27 @@ class Correction:
         )
 
 
-def _borne_out(state: CorrectionState, now: int) -> tuple[CorrectionState, list[Outcome]]:
-    """Second outcomes for the results that were rejected, and that the screening now takes for true."""
-    cleared = set(state.rejected).difference(state.journal.screening.governing.rejected)
-    if not cleared:
+def _overturned(state: CorrectionState, now: int) -> tuple[CorrectionState, list[Outcome]]:
+    """New outcomes for rejected results that now count, and for applied ones that came from a stuck lab.
+
+    Any other applied result stays so. One that is dropped later marked a passing move, and counted during it.
+    """
+    screening = state.journal.screening
+    repeats = screening.repeats
+    stuck = screening.governing.rejected[-repeats.count - 1 :] if repeats.stuck else ()
+    rejected = tuple(time for time in screening.governing.rejected if time in state.rejected or time in stuck)
+    changed = set(state.rejected).symmetric_difference(rejected)
+    if not changed:
         return state, []
+    why = "the lab has since given this very number too often"
     outcomes = [
-        Outcome(now, old.sampled, old.value, old.estimate, None, revised=True)
+        Outcome(
+            now, old.sampled, old.value, old.estimate, why if old.sampled in rejected else None, revised=True
+        )
         for old in state.journal.observations
-        if old.sampled in cleared
+        if old.sampled in changed
     ]
-    return replace(state, rejected=tuple(time for time in state.rejected if time not in cleared)), outcomes
+    return replace(state, rejected=rejected), outcomes
 
 
 def _forecast_groups(state: CorrectionState, features: Features, start: int, stop: int) -> list[slice]:

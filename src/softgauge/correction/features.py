@@ -9,11 +9,14 @@ import numpy as np
 from softgauge.clean.scale import Scale
 from softgauge.core.arrays import Bools, Columns, Floats, Floats16, Floats32, Ints
 from softgauge.core.storage import stored_as
+from softgauge.core.times import LONG_AGO, MINUTE
 from softgauge.models.blend import zeroing
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import Points, softened
 from softgauge.models.windows import Spans, padded_after
 
+_BRIEF_GAP = 30 * MINUTE
+"""A shorter gap in the data, as when a service restarts, is too short for the plant to have stopped."""
 _BLOCK_ROWS = 512
 """The buffer is a tuple of blocks, of which only the last grows. So a scan copies at most this many rows."""
 
@@ -24,7 +27,7 @@ class Features(Columns):
 
     times: Ints
     run: Ints
-    """When the plant last started, or its data came back from a gap."""
+    """When the plant last started: see `run_starts`."""
     lags: Floats32
     """Softened z-scores of the inputs' trailing means [rows, spans * inputs]."""
     departure: Annotated[Floats32, stored_as("off")]
@@ -67,6 +70,23 @@ class Features(Columns):
             mode=np.array([commonest(self.mode)]),
             input_error=self.input_error.mean(keepdims=True),
         )
+
+
+def run_starts(
+    times: Ints,
+    first: Bools,
+    stopped: Bools,
+    period: int,
+    last_time: int = LONG_AGO,
+    last_start: int = LONG_AGO,
+) -> Ints:
+    """When each row's run began [rows]: after a stop, or after a gap that may have hidden one.
+
+    `first` marks the first row after each gap. The last two arguments are those of the row before these.
+    """
+    after_long_gap = first & (times > np.append(last_time, times[:-1]) + _BRIEF_GAP)
+    starts = np.where(stopped, times + period, np.where(after_long_gap, times, last_start))
+    return np.maximum.accumulate(starts)
 
 
 def commonest(values: Floats | Floats32) -> float:

@@ -1,8 +1,9 @@
 """Prediction intervals: estimate +- factor * predictive standard deviation.
 
-A result's *score* is the size of its error over the predictive standard deviation at that moment. The factor
-is a weighted quantile of past scores, in which the latest count most (Barber, Candes, Ramdas and Tibshirani,
-Conformal prediction beyond exchangeability). The user's level is applied last, and changes nothing else.
+A result's *score* is the size of its error over the Gaussian processes' standard deviation at that moment.
+The factor is a weighted quantile of past scores, in which the latest count most (Barber, Candes, Ramdas and
+Tibshirani, Conformal prediction beyond exchangeability). `drift` widens an interval beyond that, as a margin
+for the time without results. The user's level is applied last, and changes nothing else.
 """
 
 from dataclasses import dataclass

@@ -104,7 +104,7 @@ class Screening:
     ignored_because: Annotated[str, stored_as("ignored")] = ""
     """Why the last result was wrong under any hypothesis, if it was."""
     before_repeats: Hypothesis | None = None
-    """The likeliest from before the last value first came, as a checkpoint, in case the lab is stuck."""
+    """A checkpoint from before the last value came, which rejects it, in case the lab is stuck."""
 
     @classmethod
     def start(cls, learner: Learner) -> "Screening":
@@ -167,12 +167,14 @@ class Screening:
         after = replace(self, repeats=repeats, last=observation, ignored_because="")
         if not repeats.count:
             checkpoint = replace(self.governing, state=self.governing.state.as_checkpoint())
-            after = replace(after, before_repeats=checkpoint)
+            after = replace(after, before_repeats=checkpoint.without(observation))
         elif repeats.stuck and not self.repeats.stuck and self.before_repeats:
             # What the equal results have taught is taken back.
             earlier = self.before_repeats
             restored = Hypothesis(0.0, earlier.state.from_checkpoint(), earlier.rejected)
             after = replace(after, accepting=restored, rejecting=None)
+        elif self.before_repeats:
+            after = replace(after, before_repeats=self.before_repeats.without(observation))
 
         if learner.habit.is_wrong_unit(observation.value) and not observation.confirmed:
             return after._ignoring(observation, "it looks mistyped, as SG or zero for percent solids")

@@ -13,10 +13,11 @@ from softgauge.clean.flatline import meter_off
 from softgauge.clean.grid import ForwardFill
 from softgauge.clean.scale import Scaling, TargetScale, Warp, learn_target_scale
 from softgauge.clean.wiring import Filled, Wiring, fill_span
-from softgauge.core.arrays import Bools, Floats, Floats32, Ints, rows_since_start, true_runs
+from softgauge.core.arrays import Bools, Floats, Floats32, Ints, true_runs
 from softgauge.core.errors import UserError
 from softgauge.core.samples import LabResults, Samples
 from softgauge.core.times import HOUR, LONG_AGO, NEVER
+from softgauge.correction.features import run_starts
 from softgauge.fitting import FEW_RESULTS, MOST_STATES, NEARLY_ALL, thin
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.lines import along_lines, compressed_tags
@@ -156,7 +157,6 @@ def _pair(
     reach = max(window, _usual_reach(rows, period))
     history, history_rows = padded(rows.inputs, rows.first, reach)
     running = np.flatnonzero(rows.running == 1)
-    first_of_run = last_rows - rows_since_start(rows.first, rows.running == 0)[last_rows]
     _check_mode(cleaner.wiring, rows.inputs, running)
     return TrainingSet(
         tags=cleaner.wiring.inputs,
@@ -165,7 +165,7 @@ def _pair(
         reach=reach,
         ends=history_rows[last_rows],
         times=results.sampled,
-        run_starts=rows.times[first_of_run],
+        run_starts=run_starts(rows.times, rows.first, rows.running == 0, period)[last_rows],
         targets=results.values,
         spans=results.spans,
         span_rows=history_rows[_span_rows(rows.times, running, last_rows, results)],

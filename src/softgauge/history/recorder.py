@@ -40,7 +40,7 @@ ADD_TONNES = """INSERT INTO tonnes VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (
     uncertain = uncertain + excluded.uncertain,
     lower = lower + excluded.lower, upper = upper + excluded.upper"""
 _SET_OUTCOME = """UPDATE labs SET status = ?, estimate = ?, rejection = ?
-    WHERE sampled = ? AND status IN ('waiting', 'rejected')"""
+    WHERE sampled = ? AND (status IN ('waiting', 'rejected') OR status = 'applied' AND ?)"""
 
 
 class Recorder:
@@ -209,7 +209,9 @@ class Recorder:
         database.executemany(ADD_TONNES, self._waiting_slots())
         for outcome in self._outcomes:
             status = "rejected" if outcome.rejection else "applied"
-            database.execute(_SET_OUTCOME, (status, outcome.estimate, outcome.rejection, outcome.sampled))
+            database.execute(
+                _SET_OUTCOME, (status, outcome.estimate, outcome.rejection, outcome.sampled, outcome.revised)
+            )
 
     def _write_snapshot(self, key: str, state: object) -> None:
         text, arrays = to_columns(state)

@@ -173,4 +173,4 @@ def _in_running_plant(sensor: Sensor, state: State, first: int, observations: It
     if run_began >= time:
         return state
     cleaner = replace(state.cleaner, grid=replace(state.cleaner.grid, last_row=row - 1))
-    return replace(state, cleaner=cleaner, age=(time - run_began) // grid.period)
+    return replace(state, cleaner=cleaner, age=(time - run_began) // grid.period, run_began=run_began)

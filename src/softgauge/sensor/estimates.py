@@ -54,8 +54,9 @@ class Estimates:
     def lab_notes(self, given: int, utc: bool, zone: str | None = None) -> list[str]:
         """Sentences that say what became of the lab results, of which so many were `given`."""
         due = [outcome for outcome in self.outcomes if not outcome.revised]
-        borne_out = {outcome.sampled for outcome in self.outcomes if outcome.revised}
-        rejected = [outcome for outcome in due if outcome.rejection and outcome.sampled not in borne_out]
+        revised = {outcome.sampled: outcome for outcome in self.outcomes if outcome.revised}
+        final = [revised.get(outcome.sampled, outcome) for outcome in due]
+        rejected = [outcome for outcome in final if outcome.rejection]
         counts = f"{len(due) - len(rejected):,} applied, {len(rejected):,} rejected, {given - len(due):,}"
         notes = [f"Lab results: {counts} not yet due at the end of the data."] if given else []
         rejected.sort(key=lambda outcome: outcome.estimate is None)  # A slip says more than a missing row.

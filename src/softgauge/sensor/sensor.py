@@ -18,10 +18,10 @@ from softgauge.clean.cleaner import Cleaner, CleanerState, Rows
 from softgauge.clean.grid import chunks, chunks_of
 from softgauge.core.arrays import Bools, Floats, Floats32, Ints, rows_since_start
 from softgauge.core.samples import NO_RESULTS, Block, LabResults, Samples
-from softgauge.core.times import DAY, format_duration
+from softgauge.core.times import DAY, LONG_AGO, format_duration
 from softgauge.core.verdict import TagGain, Verdict
 from softgauge.correction.correction import Corrected, Correction, CorrectionState
-from softgauge.correction.features import BufferedRows
+from softgauge.correction.features import BufferedRows, run_starts
 from softgauge.correction.learner import Learner
 from softgauge.historian.options import ReadOptions
 from softgauge.models.blend import Blend
@@ -60,6 +60,8 @@ class State:
     """How many of the latest rows in a row have been without most of their inputs."""
     faults: PastFaults
     correction: CorrectionState
+    run_began: int = LONG_AGO
+    """The latest row's `run_starts`."""
 
 
 @dataclass(frozen=True)
@@ -243,6 +245,9 @@ class Sensor:
         if mode is not None:
             rows = rows.trusting(mode)  # A change of mode is no fault, and an unseen one has its own reason.
         age = rows_since_start(rows.first, rows.stopped, before.age)
+        run = run_starts(
+            rows.times, rows.first, rows.stopped, self.period, before.correction.now, before.run_began
+        )
         bad, mostly_lost = bad_rows(rows, self.influence, self.period, before.mostly_lost)
 
         history, ends = padded_after(before.window, rows.inputs, rows.first, self.blend.window)
@@ -253,16 +258,18 @@ class Sensor:
             bad=bad,
             settling=age < self.influence.settling_rows,
             estimate=self.profile.bounded(self.learner.scale.invert(blend[:, 0])),
-            for_correction=self._for_correction(rows, age, blend),
+            for_correction=self._for_correction(rows, run, blend),
         )
         window = history[-self.blend.window :].copy()
         after = [
-            State(cleaner, window, age.item(-1) + 1, mostly_lost, state.faults, state.correction)
+            State(
+                cleaner, window, age.item(-1) + 1, mostly_lost, state.faults, state.correction, run.item(-1)
+            )
             for state in states
         ]
         return [self._correct_and_judge(state, uncorrected) for state in after]
 
-    def _for_correction(self, rows: Rows, age: Ints, blend: Floats) -> BufferedRows:
+    def _for_correction(self, rows: Rows, run: Ints, blend: Floats) -> BufferedRows:
         """The rows as the correction takes them, with how far their faults could move the estimate."""
         # A suspect reading may be true, so half of its possible error counts. That levels off at `most`,
         # since a tag that barely moved in training can be a hundred deviations off, where gains say little.
@@ -271,7 +278,7 @@ class Sensor:
         of_lost = self.influence.movement(rows.error * rows.blind)
         return BufferedRows(
             times=rows.times,
-            run=rows.times - age * self.period,
+            run=run,
             first=rows.first,
             inputs=rows.inputs + rows.clamped_off,  # Results can teach what inputs do beyond their range.
             departure=np.where(rows.blind, np.nan, rows.error).astype(np.float16),
