@@ -1,5 +1,11 @@
 import asyncio
+import os
+import shutil
+import socket
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 from softgauge.cli.main import main
 from tests import plants
-from tests.parts import needed
+from tests.parts import PASSWORD, needed
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -59,3 +65,31 @@ def browser():
     ]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+@pytest.fixture(scope="session")
+def empty_postgresql():
+    """The URL of a server, which the tests share."""
+    found = needed("initdb")
+    # The server refuses to run as root, and another user cannot enter pytest's folders.
+    user = "postgres" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+        Path(folder, "password").write_text(PASSWORD, encoding="utf-8")
+        if user:
+            shutil.chown(folder, user)
+            shutil.chown(Path(folder, "password"), user)
+
+        def run(program, *arguments):
+            command = [Path(found).with_name(program), "-D", "data", *arguments]
+            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-U", "plant", "--pwfile=password", "-A", "scram-sha-256", "--no-sync", "-E", "UTF8")
+        settings = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
+        run("pg_ctl", "-o", settings, "-l", "log", "-w", "start")
+        try:
+            yield f"postgresql+psycopg://plant:{PASSWORD}@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "-m", "immediate", "-w", "stop")

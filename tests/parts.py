@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+PASSWORD = "hunter-two"
+"""Of the tests' PostgreSQL server."""
+
 
 def needed(*names):
     """The path of a program that goes by any of these names."""

@@ -1,11 +1,5 @@
 import contextlib
-import os
-import shutil
-import socket
 import sqlite3
-import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -13,9 +7,8 @@ from softgauge.core.errors import UserError
 from softgauge.core.samples import BAD
 from softgauge.historian.options import ReadOptions
 from softgauge.historian.read import read_samples, read_settled
-from tests.parts import needed
+from tests.parts import PASSWORD
 
-PASSWORD = "hunter-two"
 ROWS = """INSERT INTO history VALUES ('FT-1', '2024-03-14 16:00:00+08:00', 1.245, 192),
     ('FT-2', '2024-03-14 16:00:00+08:00', 2, 192), ('FT-1', '2024-03-14 16:00:10+08:00', 3, 0),
     ('FT-2', '2024-03-14 16:00:10+08:00', 4, 192), ('LT-1', '2024-03-14 16:00:10+08:00', 5, 192)"""
@@ -24,35 +17,12 @@ QUERY = "SELECT * FROM history WHERE tag LIKE 'FT%' AND tag <> ' :x' ORDER BY ts
 
 
 @pytest.fixture(scope="module")
-def postgresql():
-    found = needed("initdb")
+def postgresql(empty_postgresql):
     import psycopg
 
-    # The server refuses to run as root, and another user cannot enter pytest's folders.
-    user = "postgres" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        Path(folder, "password").write_text(PASSWORD, encoding="utf-8")
-        if user:
-            shutil.chown(folder, user)
-            shutil.chown(Path(folder, "password"), user)
-
-        def run(program, *arguments):
-            command = [Path(found).with_name(program), "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
-
-        run("initdb", "-U", "plant", "--pwfile=password", "-A", "scram-sha-256", "--no-sync", "-E", "UTF8")
-        settings = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
-        run("pg_ctl", "-o", settings, "-l", "log", "-w", "start")
-        try:
-            address = f"://plant:{PASSWORD}@127.0.0.1:{port}/postgres"
-            with psycopg.connect("postgresql" + address) as connection:
-                connection.execute(f"{TABLE}; {ROWS}")
-            yield "postgresql+psycopg" + address
-        finally:
-            run("pg_ctl", "-m", "immediate", "-w", "stop")
+    with psycopg.connect(empty_postgresql.replace("+psycopg", "")) as connection:
+        connection.execute(f"{TABLE}; {ROWS}")
+    return empty_postgresql
 
 
 @pytest.fixture

@@ -13,11 +13,11 @@ from softgauge.core.errors import UserError
 _USUAL = {
     "What to estimate": ("target", "inputs", "exclude", "running", "start", "end", "skip"),
     "What to change": ("set", "at"),
-    "Lab results": ("lab", "lab_delay", "composite", "confirm", "maintenance"),
+    "Lab results": ("lab", "lab_delay", "composite", "confirm", "maintenance", "memory"),
     "Reading files": ("timezone", "day_first"),
     "Method": ("config", "recipe", "recipes", "seeds", "budget"),
     "Tonnage": ("flow", "flow_unit", "density_unit", "solids_sg", "totals"),
-    "Output": ("out", "overwrite", "st", "xlsx", "onnx"),
+    "Output": ("out", "table", "overwrite", "st", "xlsx", "onnx"),
     "Options": ("--help-all", "--help"),
 }
 """By heading, the settings that most users need. `--help` shows these, and `--help-all` the rest too."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,8 @@ _BATCH_CELLS = 500_000
 
 def read_database(address: str | Path, context: ReadContext) -> Table:
     """Run `query=` on a SQLAlchemy URL, or on the path of a SQLite file."""
-    url = _parse_url(address)
-    backend = url.get_backend_name()
-    # Name only the scheme: a password with an unescaped @ spills into the URL's other parts.
-    place = str(url.database) if backend == "sqlite" else f"The {backend} database"
+    url = parse_url(address)
+    place = place_of(url)
     query = context.options.query
     if not query:
         raise UserError(
@@ -30,10 +29,24 @@ def read_database(address: str | Path, context: ReadContext) -> Table:
         )
     if re.match(_WRITES, query):
         raise UserError("The statement in `query=` would change the database.", "Give a SELECT statement.")
-    if backend == "sqlite" and "uri" not in url.query and not Path(place).is_file():
+    if url.get_backend_name() == "sqlite" and "uri" not in url.query and not Path(place).is_file():
         raise UserError("there is no such database file.", "Check the path.", place=place)
-    try:
+    with explained(url, "Check the URL and `query=`."):
         return _fetch(url, query, place, context)
+
+
+def place_of(url: sql.URL) -> str:
+    """Only the scheme is named, since a password with an unescaped @ spills into the URL's other parts."""
+    backend = url.get_backend_name()
+    return str(url.database) if backend == "sqlite" else f"The {backend} database"
+
+
+@contextlib.contextmanager
+def explained(url: sql.URL, remedy: str) -> Iterator[None]:
+    """Turn a failure of the database or its driver into a `UserError` that has no password."""
+    place = place_of(url)
+    try:
+        yield
     except ImportError as error:
         raise UserError(
             f"the database needs the driver {error.name!r}.", "Install it with pip.", place=place
@@ -42,10 +55,11 @@ def read_database(address: str | Path, context: ReadContext) -> Table:
         reason = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
         for secret in filter(None, (url.password, *url.normalized_query.get("password", ()))):
             reason = reason.replace(secret, "***")
-        raise UserError(f"{reason.rstrip('.')}.", "Check the URL and `query=`.", place=place) from None
+        raise UserError(f"{reason.rstrip('.')}.", remedy, place=place) from None
 
 
-def _parse_url(address: str | Path) -> sql.URL:
+def parse_url(address: str | Path) -> sql.URL:
+    """A SQLAlchemy URL, or that of a SQLite file."""
     if isinstance(address, Path):
         return sql.URL.create("sqlite", database=str(address))
     with contextlib.suppress(sql.exc.ArgumentError, ValueError):

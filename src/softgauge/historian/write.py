@@ -64,12 +64,12 @@ def to_frame(samples: Samples) -> pd.DataFrame:
     return frame
 
 
-def check_table_name(path: Path) -> None:
-    """Refuse a name that `write_table` has no format for."""
-    if path.suffix.lower() not in (".csv", *_PARQUET_SUFFIXES):
-        raise UserError(
-            "tables are written as CSV or Parquet.", "End the name in .csv or .parquet.", place=str(path)
-        )
+def check_table_name(path: Path, *other_suffixes: str) -> None:
+    """Refuse a name that neither `write_table` nor the caller has a format for."""
+    if path.suffix.lower() not in (".csv", *_PARQUET_SUFFIXES, *other_suffixes):
+        endings = " or ".join([".csv", ".parquet", *other_suffixes])
+        # The name is not repeated, since it may be a URL with a password.
+        raise UserError("No table can be written under that name.", f"End the name in {endings}.")
 
 
 def written_columns(path: Path) -> list[str]:

@@ -15,9 +15,13 @@ from softgauge.core.settings import validated
 from softgauge.core.storage import refuse_to_replace
 from softgauge.core.times import HOUR, time_column
 from softgauge.historian.write import check_table_name, write_table, written_columns
+from softgauge.history.reading import sensor_name
+from softgauge.jobs.destination import check_data_suits, check_destination, write_estimates
+from softgauge.jobs.memory import Memory
 from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import PredictRequest
 from softgauge.sensor.dry_tonnes import dry_rates
+from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage, Total, tally, totals
 
 _ESTIMATE_COLUMNS = ["time", "estimate", "lower", "upper", "quality", "reason", "dry_tph"]
@@ -47,10 +51,12 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     """Estimate every period. A lab result corrects the estimates from the time at which it was reported."""
     tonnage = request.tonnage
     _check_outputs(request)
+    memory = Memory.read(request.memory)
     sensor = request.load_sensor().limited_to(request.max_correction)
     sources = read_requested(request, sensor.target, sensor.reading)
     sensor = sensor.maintained_at(map(sources.time, request.maintenance))
     samples = sensor.origin.prepared(sources.samples, sensor.tags)
+    check_data_suits(request, samples, sensor.period)
     if tonnage and not samples.timed:
         raise UserError("The data has no times, so it has no shifts to total.", "Add a time column.")
     lab_delay = request.timing.delay if request.timing.lab_delay else sensor.lab_delay
@@ -66,8 +72,13 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
             )
 
     rows = len(samples.block)
-    estimates = sensor.replay(
-        samples, lab, lambda done: progress("Estimating", done, rows), confirmed, with_flags=bool(tonnage)
+    estimates, memory_notes = memory.replay(
+        sensor,
+        samples,
+        lab,
+        lambda done: progress("Estimating", done, rows),
+        confirmed,
+        with_flags=bool(tonnage),
     )
     rates = tonnage and dry_rates(sensor, tonnage, samples, estimates)
     notes = [*samples.notes, *sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes]
@@ -86,10 +97,13 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
         totals_frame = totals_frame.assign(basis=tonnage.basis, grade=sensor.verdict.grade)[_TOTAL_COLUMNS]
         if utc and not zone:
             notes.append("Shifts are in UTC. For plant time, give `timezone=`.")
-    for table, path in (frame, request.out), (totals_frame, request.totals):
-        if path:
-            write_table(table, path)
-    notes += estimates.lab_notes(len(lab), utc, zone)
+    name = sensor.target if isinstance(request.sensor, Sensor) else sensor_name(Path(request.sensor))
+    write_estimates(request, frame, name)
+    if request.totals:
+        write_table(totals_frame, request.totals)
+    if request.memory:
+        memory.write(request.memory)
+    notes += [*memory_notes, *estimates.lab_notes(len(lab), utc, zone)]
     frame.attrs["notes"] = notes
     return Prediction(frame, totals_frame, tuple(notes))
 
@@ -97,13 +111,11 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
 def _check_outputs(request: PredictRequest) -> None:
     if request.totals and not request.tonnage:
         validated(Tonnage, {})  # Names the settings that are missing.
-    if request.out and request.totals and request.out.resolve() == request.totals.resolve():
-        raise UserError(f"`out=` and `totals=` are both {request.out}.", "Give each its own file.")
-    for setting, columns in ("out", _ESTIMATE_COLUMNS), ("totals", _TOTAL_COLUMNS):
-        if path := getattr(request, setting):
-            check_table_name(path)
-            is_ours = partial(_has_only, columns)
-            refuse_to_replace(path, setting, request.overwrite, is_ours, request.data + request.lab)
+    check_destination(request, partial(_has_only, _ESTIMATE_COLUMNS))
+    if request.totals:
+        check_table_name(request.totals)
+        is_ours = partial(_has_only, _TOTAL_COLUMNS)
+        refuse_to_replace(request.totals, "totals", request.overwrite, is_ours, request.data + request.lab)
 
 
 def _has_only(columns: list[str], path: Path) -> bool:

@@ -3,7 +3,9 @@
 `--help` loads this module, so it imports none of the jobs' machinery.
 """
 
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
@@ -161,10 +163,32 @@ class _Replaying(_Writing, SourcesRequest, _OfSensor):
     maintenance: TypedTimes = option((), "TIME", "An event, such as a new impeller, beside the fit's.")
 
 
+@dataclass(frozen=True, repr=False)
+class DatabaseUrl:
+    """A URL that shows only its scheme, since it may hold a password."""
+
+    address: str
+
+    def __repr__(self) -> str:
+        return f"the {re.split('[+:]', self.address)[0]} database"
+
+
+def _url_or_path(out: object) -> object:
+    """A scheme has two letters or more, unlike a Windows drive."""
+    is_url = isinstance(out, str | Path) and re.match(r"[\w+:]{2,}:[/\\]", str(out))
+    return DatabaseUrl(str(out)) if is_url else out
+
+
 class PredictRequest(_Replaying):
     """Estimate the target for an export."""
 
-    out: Path | None = option(None, "FILE", "The CSV or Parquet file to write.")
+    out: Annotated[Path | DatabaseUrl | None, BeforeValidator(_url_or_path)] = option(
+        None, "FILE|URL", "The .csv, .parquet or .xlsx file to write, or a database URL."
+    )
+    table: str | None = option(None, "NAME", "The database's table (estimates).")
+    memory: Path | None = option(
+        None, "FILE", "Go on from what earlier runs' lab results taught, and add this run's to the file."
+    )
     totals: Path | None = option(None, "FILE", "Write each shift's and day's tonnes here.")
     timing: LabTiming
     max_correction: float | None = option(
