@@ -96,6 +96,26 @@ def test_a_source_that_hangs_does_not_stop_the_scans(folder, link):
     assert len(link.of("heartbeat")) == 15
 
 
+def test_outputs_go_to_a_second_link_whose_loss_is_shown(folder, link, simulated):
+    with scanning(folder, CONFIG, link) as scanner:
+        scanner.output_link = second = Memory(simulated)
+        link.connected()
+        second.connected()
+        assert ticks(scanner, 15).quality == second.of("quality")[-1] == "good"
+        assert (link.written, scanner.degraded) == ([], False)
+        second.problem = "no connection"
+        assert ticks(scanner, 5).quality == "good"
+        assert (scanner.served.output_faults, scanner.degraded) == (["no connection"], True)
+
+
+def test_a_healthy_tonnage_flow_does_not_hide_the_loss_of_every_input(other_sensor, tmp_path, link):
+    other_sensor.save(tmp_path / "density")
+    with scanning(tmp_path / "density", CONFIG + TONNAGE, link) as scanner:
+        ticks(scanner, 15)
+        link.values = {"flow_rate": link.values["flow_rate"]}
+        assert ticks(scanner, 3).reason == "memory has no good value for any input"
+
+
 def test_a_new_bias_ramps_in(folder, link):
     with scanning(folder, CONFIG, link) as scanner:
         before = ticks(scanner, 15)

@@ -27,6 +27,7 @@ _FLAGS: dict[str, str] = {}
 _TABLES = (
     *("derived", "constants", "gains", "dead_times", "pump", "cleaning", "network", "search"),
     *("search.ranges", "search.constants", "opcua", "opcua.tags", "mqtt", "mqtt.tags", "http", "sensors"),
+    *("modbus", "modbus.tags", "sparkplug", "sparkplug.tags", "output"),
 )
 """The tables of a fit's TOML file and of the service's."""
 _TABLES_OF_A_SENSOR = ("tonnage", "publish")

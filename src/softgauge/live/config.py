@@ -1,10 +1,9 @@
 """The service's TOML file, and what it means for each sensor.
 
-An address is an OPC UA node id or an MQTT topic, whichever link is set up. docs/live-reference.md describes
+An address is in the notation of the link that reads or writes it. docs/live-reference.md describes
 every key.
 """
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +24,7 @@ from softgauge.tonnage import Tonnage
 
 LINKS = {"opcua": "OpcUa", "mqtt": "Mqtt"}
 """For each link, its table, which is also its module in `links`, and the name of its `LinkSettings` there."""
+_OUTPUT_PASSWORD = "SOFTGAUGE_OUTPUT_PASSWORD"
 
 
 class Http(Section):
@@ -75,8 +75,34 @@ class SensorConfig(Section):
     tonnage: Tonnage | None = None
 
 
-class Config(Section):
-    """The whole file. `read_config` adds a field for each of `LINKS`."""
+class LinkChoice(Section):
+    """A table that may hold a link's. `read_config` adds a field for each of `LINKS`."""
+
+    @property
+    def link_names(self) -> list[str]:
+        """The links that have a table here. More than one is refused."""
+        return [name for name in LINKS if getattr(self, name, None)]
+
+    @property
+    def link_name(self) -> str:
+        """The name of the link's table, or an empty text without a link."""
+        return next(iter(self.link_names), "")
+
+    @property
+    def link(self) -> LinkSettings | None:
+        """The link's table."""
+        return getattr(self, self.link_name, None)
+
+
+class _OwnPassword(LinkSettings):
+    """Mixed into the output link's table, so that one server's password is never sent to the other."""
+
+    def password(self, variable: str) -> str | None:
+        return super().password(_OUTPUT_PASSWORD)
+
+
+class Config(LinkChoice):
+    """The whole file. Its own link is read, and is written to unless `output` has another."""
 
     timezone: Zone | None = None
     scan: Duration | None = None
@@ -84,6 +110,7 @@ class Config(Section):
     max_ahead: Duration = "1h"
     """How far a posted sample may be ahead of the clock, or leap ahead alone."""
     http: Http = Http()
+    output: LinkChoice = LinkChoice()
     sensors: dict[str, SensorConfig] = Field(default_factory=dict)
 
     @field_validator("scan", "retention")
@@ -92,16 +119,6 @@ class Config(Section):
         if parse_duration(text) < SECOND // 100:
             raise ValueError("that is too short")
         return text
-
-    @property
-    def link_name(self) -> str:
-        """The name of the link's table, or an empty text without a link."""
-        return next((name for name in LINKS if getattr(self, name, None)), "")
-
-    @property
-    def link(self) -> LinkSettings | None:
-        """The link's table."""
-        return getattr(self, self.link_name, None)
 
     @property
     def reads(self) -> list[str]:
@@ -119,8 +136,19 @@ class Config(Section):
         return [pair for table in tables for pair in table.items()]
 
     def make_link(self) -> Link | None:
-        """The link, not yet connected."""
-        return self.link.link(self.reads, self.writes) if self.link else None
+        """The link that is read, not yet connected."""
+        return self.link.link(self.reads, [] if self.output.link else self.writes) if self.link else None
+
+    def make_output_link(self, read_link: Link) -> Link:
+        """The link that is written to: `read_link`, or else another that shares its memory."""
+        if not (self.output.link and self.writes):
+            return read_link
+        try:
+            link = self.output.link.link([], self.writes)
+        except UserError as error:
+            raise UserError(f"Under `output=`: {error}") from None
+        link.memory = read_link.memory
+        return link
 
 
 @dataclass(frozen=True)
@@ -181,12 +209,13 @@ def read_config(path: Path | None) -> Config:
     if path is None:
         return Config()
     values = read_toml(path)
-    _refuse_secrets(values, str(path))
-    link_fields: dict[str, Any] = dict.fromkeys(LINKS, (None, None))
-    for name in LINKS.keys() & values.keys():  # So only the link in use needs its library.
-        module = import_extra(f"softgauge.live.links.{name}", "live")
-        link_fields[name] = getattr(module, LINKS[name]), ...
-    model = create_model("Config", __base__=Config, **link_fields)
+    output_values = values["output"] if isinstance(values.get("output"), dict) else {}
+    _refuse_secrets(values.get("http"), "http", "SOFTGAUGE_TOKEN", path)
+    for name in LINKS:
+        _refuse_secrets(values.get(name), name, f"SOFTGAUGE_{name.upper()}_PASSWORD", path)
+        _refuse_secrets(output_values.get(name), "output", _OUTPUT_PASSWORD, path)
+    output = create_model("Output", __base__=LinkChoice, **_link_fields(output_values, _OwnPassword))
+    model = create_model("Config", __base__=Config, output=(output, LinkChoice()), **_link_fields(values))
     config = validated(model, values, str(path)).under(path.parent)
     contradiction = _contradiction(config)
     if contradiction:
@@ -194,27 +223,39 @@ def read_config(path: Path | None) -> Config:
     return config
 
 
-def _refuse_secrets(values: dict[str, Any], place: str) -> None:
+def _link_fields(values: dict[str, Any], *mixins: type) -> dict[str, Any]:
+    """A field for each of `LINKS`. Only those among `values` are imported, and so need their libraries."""
+    fields: dict[str, Any] = dict.fromkeys(LINKS, (None, None))
+    for name in LINKS.keys() & values.keys():
+        settings = getattr(import_extra(f"softgauge.live.links.{name}", "live"), LINKS[name])
+        fields[name] = create_model(LINKS[name], __base__=(*mixins, settings)), ...
+    return fields
+
+
+def _refuse_secrets(table: object, name: str, variable: str, path: Path) -> None:
     """This comes before validation, whose messages repeat the values."""
-    for name in *LINKS, "http":
-        table = values.get(name)
-        if not isinstance(table, dict):
-            continue
-        # A line added at the end of the file can land among the tags, and would be used as an address.
-        tags = table.get("tags")
-        keys = {*table, *(tags if isinstance(tags, dict) else ())}
-        if keys & {"password", "token"} or "@" in f"{table.get('url')}{table.get('host')}":
-            variable = "SOFTGAUGE_TOKEN" if name == "http" else f"SOFTGAUGE_{name.upper()}_PASSWORD"
-            remedy = f"Take it out, and put it in the environment variable {variable}."
-            raise UserError(f"`{name}=` holds a secret.", remedy, place=place)
+    if not isinstance(table, dict):
+        return
+    # A line added at the end of the file can land among the tags, and would be used as an address.
+    tags = table.get("tags")
+    keys = {*table, *(tags if isinstance(tags, dict) else ())}
+    if keys & {"password", "token"} or "@" in f"{table.get('url')}{table.get('host')}":
+        remedy = f"Take it out, and put it in the environment variable {variable}."
+        raise UserError(f"`{name}=` holds a secret.", remedy, place=str(path))
 
 
 def _contradiction(config: Config) -> tuple[str, str] | None:
     """The finding and the remedy for the first keys that do not fit together."""
-    links = [f"`{name}=`" for name in LINKS if getattr(config, name)]
+    links = config.link_names
     if len(links) > 1:
-        both = " and ".join(links[:2])
-        return f"it has both {both}.", "A service has one link; run a second service for the other."
+        return (
+            f"it has both `{links[0]}=` and `{links[1]}=`, but a service reads one link.",
+            f"Name the one that is written to like [output.{links[1]}].",
+        )
+    if len(config.output.link_names) > 1:
+        return "`output=` has several links, but a service writes to one.", "Keep one."
+    if config.output.link and config.output.link.tags:
+        return "`output=` has tags, but it is only written to.", "Move them to the link that is read."
     for name, sensor in config.sensors.items():
         if (sensor.publish or sensor.lab) and not (links and sensor.source == "link"):
             any_link = " or ".join(f"`{link}=`" for link in LINKS)
@@ -223,9 +264,23 @@ def _contradiction(config: Config) -> tuple[str, str] | None:
             return f"sensors.{name} publishes dry_tph.", "Add `tonnage=` for it."
         if sensor.lab and (sensor.lab.sampled_at is None) == (sensor.lab.delay is None):
             return f"sensors.{name}.lab needs the sampling time.", "Set either `.sampled_at=` or `.delay=`."
-    read = {config.link.source(address) for address in config.reads if config.link}
-    for address, count in Counter(address for _, address in config.writes).items():
-        if count > 1 or address in read:
-            finding = f"{address!r} is written to, and is also used elsewhere."
-            return finding, "Give each output its own address."
+    return _shared_address(config)
+
+
+def _shared_address(config: Config) -> tuple[str, str] | None:
+    """The finding and the remedy for the first output that would overwrite an input or another output."""
+    if not config.link:
+        return None
+    written = config.output.link or config.link
+    reads = config.reads if written.server == config.link.server else []
+    users = {part: address for address in reads for part in config.link.occupies(address)}
+    for _, address in config.writes:
+        for part in written.occupies(address):
+            if part in users:
+                other = "elsewhere" if users[part] == address else f"by {users[part]!r}"
+                return (
+                    f"{address!r} is written to, and is also used {other}.",
+                    "Give each output its own address.",
+                )
+            users[part] = address
     return None

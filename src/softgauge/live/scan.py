@@ -54,6 +54,7 @@ class Scanner:
         self.config = config
         self.sensors = sensors
         self.link = link
+        self.output_link = link and config.make_output_link(link)
         self.pace = pace
         self.poller = link and Poller(link)
         self.scanned = {
@@ -70,6 +71,11 @@ class Scanner:
         self.last_scan_s = 0.0
         self._logged_quality = dict.fromkeys(sensors, "bad")
         self._publishing: asyncio.Task[None] | None = None
+
+    @property
+    def links(self) -> list[Link]:
+        """The link that is read, and then any other that is written to."""
+        return [link for link in dict.fromkeys([self.link, self.output_link]) if link]
 
     @property
     def period(self) -> int:
@@ -141,8 +147,15 @@ class Scanner:
         await self._publish(self.pace.now())
 
     async def _publish(self, now: int) -> None:
-        if self.link and self.outputs:
-            await publish(self.link, self.outputs, self.scans, now)
+        link = self.output_link
+        if not (link and self.outputs):
+            return
+        if link is not self.link:
+            await link.read()  # It has no inputs, but this is when it looks for outputs that were missing.
+        await publish(link, self.outputs, self.scans, now)
+        if link is not self.link and link.problem:
+            for output in self.outputs:
+                output.served.output_faults = [link.problem]
 
 
 @contextmanager
@@ -232,7 +245,8 @@ class ScannedSensor:
         faults = {} if self._poller.problem else link.faults
         served.input_faults = {tag: faults.get(self._address(tag)) for tag in served.sensor.inputs}
         # An outage is counted in scans, because a slow sensor's own rows would take minutes to turn bad.
-        dead = all(is_code(readings[column]) for column in served.estimator.columns)
+        own_columns = served.estimator.columns[: len(served.sensor.tags)]
+        dead = all(is_code(readings[column]) for column in own_columns)
         self._dead_scans = self._dead_scans + 1 if dead else 0
         if self._dead_scans > (0 if served.outage else BRIDGED_SCANS):
             served.outage = (

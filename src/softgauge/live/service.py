@@ -105,10 +105,10 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
         async with asyncio.TaskGroup() as group:
             scanning = group.create_task(scanner.run())
             others = [group.create_task(_return_free_memory())]
-            if link:
+            for link in scanner.links:
                 others.append(group.create_task(link.run(min(1.0, scanner.pace.seconds(scanner.period)))))
             await server.serve([listener])
-            # The scans end first and the link last, so that the sign-off is the last thing written.
+            # The scans end first and the links last, so that the sign-off is the last thing written.
             scanning.cancel()
             await asyncio.wait([scanning])
             with suppress(TimeoutError):
@@ -222,7 +222,7 @@ def start_logging(quiet: bool = False) -> None:
     logging.basicConfig(handlers=[handler])
     logging.getLogger("softgauge").setLevel(logging.CRITICAL if quiet else logging.INFO)
     # The links report their own failures, once. These libraries would repeat them at every retry.
-    for library in "asyncua", "mqtt":
+    for library in "asyncua", "mqtt", "pymodbus":
         logging.getLogger(library).setLevel(logging.CRITICAL)
 
 
@@ -254,10 +254,11 @@ async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> No
         )
         if sensor.verdict.grade != "skill":
             say(CheckLine("look", f"{setup.name} has no proven skill. {sensor.verdict.text}"))
-    if not config.link:
+    link = config.make_link()
+    if not (link and config.link):
         return
 
-    link = config.link.link(config.reads, config.writes)
+    output_link = config.make_output_link(link)
     scanned = [(setup, sensor) for setup, sensor in sensors if setup.link]
     link.scan_s = scan_period(config, (sensor for _, sensor in scanned)) / SECOND
     for setup, _ in scanned:
@@ -265,6 +266,8 @@ async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> No
             with setup.state_folder.reading() as history:
                 link.memory |= history.fact("link", {})
     values, read_s = await link.first_values(len(config.reads))
+    if output_link is not link:
+        await output_link.first_values(0)
 
     lines = [
         _check_input(link, values, tag, address, [sensor for _, sensor in sensors])
@@ -280,11 +283,8 @@ async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> No
                 )
         lines += _check_lab(link, values, setup, sensor)
     for field, address in config.writes:
-        lines.append(
-            _line(
-                f"{field} -> {address}", link.faults.get(address), link.untried_writes, "nothing was written"
-            )
-        )
+        fault = output_link.faults.get(address)
+        lines.append(_line(f"{field} -> {address}", fault, output_link.untried_writes, "nothing was written"))
     if read_s > read_timeout_s(link.scan_s):
         too_slow = read_s > (BRIDGED_SCANS + 1) * link.scan_s
         effect = "the sensor will be bad" if too_slow else "values will come a scan or more late"
@@ -297,7 +297,7 @@ async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> No
     if failures:
         raise UserError(f"{failures} of the checks failed.", "Correct those marked FAIL, and check again.")
     conclusion = "The mapping works."
-    if config.writes and link.untried_writes:
+    if config.writes and output_link.untried_writes:
         conclusion = (
             "The inputs work. Once the service runs, its page and /health show an output that is refused."
         )

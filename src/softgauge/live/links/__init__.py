@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 
 from softgauge.connections import ConnectionSettings, LoginRefused, Unsafe, in_words
@@ -34,9 +34,14 @@ class LinkSettings(ConnectionSettings):
     def link(self, reads: Sequence[str], writes: Writes) -> "Link":
         """The link for those addresses, not yet connected."""
 
-    def source(self, address: str) -> str:
-        """What reading that address listens to. No output may be written there."""
-        return address
+    @property
+    def server(self) -> tuple[object, ...]:
+        """A value that is equal for two tables that name one server."""
+        return tuple(getattr(self, key, None) for key in ("url", "host", "port"))
+
+    def occupies(self, address: str) -> Collection[object]:
+        """The parts of the server that the address stands for. An output shares its own with nothing."""
+        return [address]
 
 
 class Link(ABC):

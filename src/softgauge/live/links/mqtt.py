@@ -64,8 +64,8 @@ class Mqtt(LinkSettings):
     def link(self, reads: Sequence[str], writes: Writes) -> Link:
         return MqttLink(self, reads, writes)
 
-    def source(self, address: str) -> str:
-        return address.partition("#")[0]
+    def occupies(self, address: str) -> list[str]:
+        return [_topic(address)]
 
 
 class _AnsweredClient(aiomqtt.Client):
@@ -113,9 +113,9 @@ class MqttLink(Link):
         self.inputs: dict[str, list[str]] = {}
         """By topic, the addresses that are read from it."""
         for address in reads:
-            self.inputs.setdefault(config.source(address), []).append(address)
+            self.inputs.setdefault(_topic(address), []).append(address)
         self.outputs = [address for _, address in writes]
-        self.status_topic = config.source(config.status)
+        self.status_topic = _topic(config.status)
         self.topics = [self.status_topic, *self.inputs] if self.status_topic else [*self.inputs]
         for topic in self.topics + self.outputs:
             if not topic or topic.endswith("/") or set(topic) & set("+#\0"):
@@ -207,7 +207,7 @@ class MqttLink(Link):
         self.problem = None
         if not self.online:
             self.problem = f"{self.status_topic} says that the publisher is offline"
-        elif time.monotonic() - (self.heard_at or self.connected_at) > self.max_silence_s:
+        elif self.inputs and time.monotonic() - (self.heard_at or self.connected_at) > self.max_silence_s:
             self.problem = f"no message from {self.place} is from the last {self.config.max_silence}"
         return None if self.problem else dict(self.values)
 
@@ -293,6 +293,10 @@ class MqttLink(Link):
         if retained and age_s > self.max_age_s:
             return age_s, f"its value is stamped {stamp:%Y-%m-%d %H:%M}, over {self.config.max_age} ago"
         return age_s if retained else 0, None
+
+
+def _topic(address: str) -> str:
+    return address.partition("#")[0]
 
 
 def _path(address: str) -> str:
