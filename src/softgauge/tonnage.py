@@ -9,11 +9,11 @@ import datetime as dt
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import AfterValidator
 
 from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.settings import option
@@ -23,7 +23,17 @@ from softgauge.slurry import Slurry
 SLOT = 300 * SECOND
 ShiftStarts = tuple[dt.time, ...]
 """When each shift starts, in plant time. The production day starts with the first."""
+USUAL_SHIFTS = dt.time(6), dt.time(18)
 TotalKind = Literal["shift", "day"]
+
+
+def _start_with_a_slot(shifts: ShiftStarts) -> ShiftStarts:
+    if any(start.minute % 5 or start.second or start.microsecond or start.tzinfo for start in shifts):
+        raise ValueError("a shift starts at a whole five minutes of plant time, such as 06:00 or 18:30")
+    return shifts
+
+
+CheckedShifts = Annotated[ShiftStarts, AfterValidator(_start_with_a_slot)]
 
 
 class Tonnage(Slurry):
@@ -31,16 +41,9 @@ class Tonnage(Slurry):
 
     flow: str = option(..., "TAG", "Add dry_tph and totals, from the density and this flow.")
     max_flow: float | None = option(None, "NUMBER", "A flow above this is a faulty reading.", gt=0)
-    shifts: ShiftStarts = option(
-        (dt.time(6), dt.time(18)), "HH:MM", "A shift's start (06:00, 18:00).", "--shift", min_length=1
+    shifts: CheckedShifts = option(
+        USUAL_SHIFTS, "HH:MM", "A shift's start (06:00, 18:00).", "--shift", min_length=1
     )
-
-    @field_validator("shifts")
-    @classmethod
-    def _start_with_a_slot(cls, shifts: ShiftStarts) -> ShiftStarts:
-        if any(start.minute % 5 or start.second or start.microsecond or start.tzinfo for start in shifts):
-            raise ValueError("a shift starts at a whole five minutes of plant time, such as 06:00 or 18:30")
-        return shifts
 
     @cached_property
     def basis(self) -> str:

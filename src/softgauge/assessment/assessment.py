@@ -28,7 +28,13 @@ from softgauge.core.verdict import Verdict
 from softgauge.core.words import Clock
 from softgauge.correction.features import commonest
 from softgauge.fitting.data.dataset import span_of
-from softgauge.fitting.data.results import first_row, one_per_row, real_results, target_column
+from softgauge.fitting.data.results import (
+    first_row,
+    one_per_row,
+    real_results,
+    target_column,
+    with_derived_target,
+)
 from softgauge.fitting.data.stops import valid_results
 from softgauge.fitting.settings import Scoring, make_settings
 from softgauge.historian.read import Sources
@@ -309,6 +315,7 @@ def _results_to_score(
     """The valid results in the data's time, from the lab or else the target's column, and notes on them."""
     grid = sensor.cleaner.grid
     if lab is None:
+        samples = with_derived_target(samples, sensor.target, sensor.settings.get("derived", {}))
         logged = one_per_row(target_column(samples, sensor.target, sensor.tags, grid), grid)
         is_real, note = real_results(logged.sampled, logged.values)
         measured = logged[is_real]

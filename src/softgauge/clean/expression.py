@@ -18,6 +18,7 @@ from softgauge.core.arrays import Floats
 from softgauge.core.codes import LARGEST, state_number
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.samples import find_tag, match_tag
+from softgauge.slurry import dry_tph, percent_solids, pulp_sg
 
 MAX_LENGTH = 1000
 """The most characters in a typed expression, which bounds the time and the depth of parsing."""
@@ -62,6 +63,10 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _FUNCTIONS: dict[str, np.ufunc] = {"abs": np.abs, "sqrt": np.sqrt, "log": np.log, "exp": np.exp}
 _EXTREMES: dict[str, np.ufunc] = {"min": np.minimum, "max": np.maximum}
+_SLURRY: dict[str, Callable[..., Floats]] = {
+    formula.__name__: formula for formula in (dry_tph, percent_solids, pulp_sg)
+}
+"""No export can write these, so they are not for a sensor's inputs."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +155,8 @@ def _evaluate(node: ast.expr, columns: Mapping[str, Floats]) -> Any:
         case ast.IfExp(test, body, orelse):
             condition, if_true, if_false = values(test, body, orelse)
             return np.where(np.isnan(condition), np.nan, np.where(condition != 0, if_true, if_false))
+        case ast.Call(ast.Name(name), arguments, []) if name.lower() in _SLURRY:
+            return _SLURRY[name.lower()](*values(*arguments))
         case ast.Call(ast.Name(name), [argument], []):
             return _FUNCTIONS[name.lower()](*values(argument))
         case ast.Call(ast.Name(name), [_, _, *_] as arguments, []):
@@ -158,24 +165,35 @@ def _evaluate(node: ast.expr, columns: Mapping[str, Floats]) -> Any:
 
 
 def parse_expression(
-    text: str, tags: Collection[str], states: Mapping[str, Sequence[str]] | None = None
+    text: str,
+    tags: Collection[str],
+    states: Mapping[str, Sequence[str]] | None = None,
+    *,
+    slurry: bool = False,
+    any_tag: bool = False,
 ) -> Expression:
     """Check what a user typed, and resolve its tag names, which may be bare, quoted or in backticks.
 
-    `states` has the states of the text tags, as in `Samples`.
+    `states` has the states of the text tags, as in `Samples`. `slurry` allows the slurry formulas as
+    functions. With `any_tag`, a name that is not among `tags` is taken for another tag.
     """
     if len(text) > MAX_LENGTH:
         raise UserError(f"An expression may have {MAX_LENGTH} characters, and {text[:30]!r}... has more.")
-    resolver = _TagResolver(tags, states or {})
+    resolver = _TagResolver(tags, states or {}, slurry, any_tag)
     try:
         tree = resolver.visit(_parse(_as_python(text, tags).strip()))
         expression = Expression(ast.unparse(tree), tuple(resolver.state_tags))
-        expression.evaluate(dict.fromkeys(tags, np.ones(1)))
-    except (SyntaxError, KeyError, ValueError, OverflowError, RecursionError, MemoryError):
+        expression.evaluate(dict.fromkeys(expression.tags, np.ones(1)))
+    except (SyntaxError, KeyError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
+        formulas = (
+            "The slurry formulas are dry_tph(percent_solids, flow_m3h, solids_sg), pulp_sg(percent_solids, "
+            "solids_sg) and percent_solids(pulp_sg, solids_sg)."
+        )
         raise UserError(
             f"Cannot read the expression {text!r}.",
             "Use tags, numbers, + - * / **, comparisons, and, or, not, A if CONDITION else B, min, max, abs, "
             "sqrt, log and exp, as in: flow > 20 and current > 5",
+            *([formulas] if slurry else []),
         ) from None
     if not expression.tags:
         raise UserError(f"The expression {text!r} names no tag.", "Write it like: flow > 20")
@@ -207,6 +225,8 @@ class _TagResolver(ast.NodeTransformer):
 
     tags: Collection[str]
     states: Mapping[str, Sequence[str]]
+    slurry: bool
+    any_tag: bool
     state_tags: dict[str, None] = field(default_factory=dict)
     """The tags that were compared with a state, as an ordered set."""
 
@@ -216,13 +236,19 @@ class _TagResolver(ast.NodeTransformer):
     def visit_Constant(self, node: ast.Constant) -> ast.Constant:
         if not isinstance(node.value, str):
             return node
-        tag = find_tag(node.value, self.tags)
+        is_new = self.any_tag and not match_tag(node.value, self.tags)
+        tag = node.value if is_new else find_tag(node.value, self.tags)
         if tag in self.states:
             raise not_a_number(tag, self.states[tag][0])
         return ast.Constant(tag)
 
     def visit_Call(self, node: ast.Call) -> ast.Call:
         """A function's name is no tag."""
+        if not self.slurry and ast.unparse(node.func).lower() in _SLURRY:
+            raise UserError(
+                f"{ast.unparse(node.func)} is for a plant's outputs and a derived target.",
+                "Write out its arithmetic.",
+            )
         return ast.Call(node.func, list(map(self.visit, node.args)), node.keywords)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:

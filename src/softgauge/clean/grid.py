@@ -246,6 +246,11 @@ class ForwardFill:
         return ForwardFill(self.max_age[tags], self.bridge)
 
 
+def uniform_hold(tags: int, max_age: int, bridge: int) -> ForwardFill:
+    """The same hold for each of so many tags."""
+    return ForwardFill(np.full(tags, max_age), bridge)
+
+
 def learn_fill(rows: Block, period: int, on_change: bool) -> ForwardFill:
     """The hold that suits rows on the grid: a scanned tag is soon lost, and one logged on change is not."""
     ages = np.array([_max_age_rows(column, on_change) for column in rows.values.T], np.int64)

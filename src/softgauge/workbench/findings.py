@@ -146,7 +146,7 @@ class Workbench(Workspace):
                         _check_field(field, text, tags)
                     # A derived tag may use only those above it.
                     usable = tags[: len(samples.tags) + (row or 0)] if control is DERIVED else tags
-                    _check_row(control.name, cells, usable, samples)
+                    _check_row(control.name, cells, usable, samples, self.target)
                 except UserError as error:
                     mistakes[control.name, row] = str(error)
         return mistakes
@@ -206,13 +206,15 @@ def _check_field(field: Control, text: str, tags: Sequence[str]) -> None:
         find_tag(text, tags)
 
 
-def _check_row(setting: str, cells: Sequence[str], tags: Sequence[str], samples: Samples) -> None:
+def _check_row(
+    setting: str, cells: Sequence[str], tags: Sequence[str], samples: Samples, target: str
+) -> None:
     """Check what a row's fields mean together, once each is sound by itself."""
     match setting, *cells:
         case "derived", name, calculation:
             _check_name(name, tags)
             try:
-                parse_expression(calculation, tags, samples.states)
+                parse_expression(calculation, tags, samples.states, slurry=bool(match_tag(name, [target])))
             except UserError:
                 # This raises again, unless decimal commas were all that was wrong.
                 parse_expression(re.sub(r"(?<=\d),(?=\d)", ".", calculation), tags, samples.states)

@@ -14,7 +14,15 @@ from softgauge.core.samples import NO_RESULTS, Block, LabResults, Samples, find_
 from softgauge.core.times import DAY, NEVER, parse_duration, time_column
 from softgauge.fitting import FEW_RESULTS, FEWEST_TO_SPLIT
 from softgauge.fitting.data.inputs import make_wiring
-from softgauge.fitting.data.results import first_row, gross_errors, one_per_row, real_results, target_column
+from softgauge.fitting.data.results import (
+    derived_target,
+    first_row,
+    gross_errors,
+    one_per_row,
+    real_results,
+    target_column,
+    with_derived_target,
+)
 from softgauge.fitting.data.stops import find_running, find_valid, valid_results
 from softgauge.fitting.rules import ruled_tags
 from softgauge.fitting.settings import Settings, mistakes_in
@@ -110,7 +118,7 @@ def _with_rows(sources: Sources, settings: Settings, test_share: float, finds_mo
     samples = sources.samples
     lab = sources.lab
     target = match_tag(settings.target, samples.tags) or settings.target
-    if lab is None and target not in samples.tags:
+    if lab is None and not match_tag(target, [*samples.tags, *settings.derived]):
         if not settings.has_formula:
             with mistakes_in("target"):
                 find_tag(target, samples.tags)  # It raises, and offers the nearest names.
@@ -121,7 +129,14 @@ def _with_rows(sources: Sources, settings: Settings, test_share: float, finds_mo
     notes = [*samples.notes, *(lab.notes if lab else ())]
     samples = _chosen_samples(sources, settings, wiring, notes)
     grid, fill, rows = _on_grid(samples, wiring, sources.reading.period)
-    measured = target_column(samples, target, wiring.tags, grid) if lab is None else lab
+    if lab is None:
+        measured = target_column(
+            with_derived_target(samples, target, settings.derived), target, wiring.tags, grid
+        )
+    else:
+        measured = lab
+    if expression := derived_target(samples, target, settings.derived):
+        notes.append(f"{target} is {expression.shown()}. Its tags are inputs only if `inputs=` names them.")
     early = grid.on_rows(_early(measured, test_share))
     running = settings.running or find_running(rows, wiring.inputs, early, grid.period)
     rows = _without_inputs(rows)

@@ -1,6 +1,6 @@
 """The candidate inputs of a fit: the tags that the user allows, and those that plant knowledge derives."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from softgauge.clean.expression import (
@@ -16,6 +16,7 @@ from softgauge.clean.expression import (
 from softgauge.clean.wiring import Wiring
 from softgauge.core.errors import UserError
 from softgauge.core.samples import Samples, find_tag, match_tag
+from softgauge.fitting.data.results import derived_target
 from softgauge.fitting.data.stops import is_always
 from softgauge.fitting.settings import Settings, mistakes_in
 
@@ -47,8 +48,10 @@ def make_wiring(samples: Samples, target: str, settings: Settings, finds_mode: b
         known.append(name)
 
     _refuse_settings_in("derived", settings.derived)
+    of_target = derived_target(samples, target, settings.derived)
     for name, text in settings.derived.items():
-        derive(name, text)
+        if not (of_target and match_tag(name, [target])):
+            derive(name, text)
     pump_ratios = {}
     if settings.pump:
         # By the affinity laws, flow goes as speed and torque as density times speed squared.
@@ -69,6 +72,8 @@ def make_wiring(samples: Samples, target: str, settings: Settings, finds_mode: b
 
     # A tag with states is an input only if the user names it, and then as an indicator for each state.
     excluded = {target, *_find_tags("exclude", settings.exclude, known)}
+    if of_target and not chosen:
+        excluded |= _made_from(of_target.tags, derived)
     candidates = dict.fromkeys([*chosen, *pump_ratios] if chosen else known)
     inputs = [tag for tag in candidates if tag not in excluded and tag not in states]
     for tag in chosen:
@@ -94,6 +99,15 @@ def make_wiring(samples: Samples, target: str, settings: Settings, finds_mode: b
     mode = mode_input(settings.mode, inputs) if settings.mode else None
     wiring = Wiring(samples.tags, derived, tuple(inputs), running, mode).keeping(inputs)
     return _with_duty_as_mode(wiring) if finds_mode and not (settings.mode or settings.has_rules) else wiring
+
+
+def _made_from(tags: Collection[str], derived: Mapping[str, Expression]) -> set[str]:
+    """These tags and all that are derived from them. As inputs, a derived target's would give it away."""
+    made = set(tags)
+    for name, expression in derived.items():
+        if made.intersection(expression.tags):
+            made.add(name)
+    return made
 
 
 def _with_duty_as_mode(wiring: Wiring) -> Wiring:

@@ -1,17 +1,22 @@
 """The target's results: on which rows they fall, which are real, and which are gross errors."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from statistics import median_low
 
 import numpy as np
 import pandas as pd
 
-from softgauge.clean.grid import Grid
+from softgauge.clean.expression import Expression, parse_expression
+from softgauge.clean.grid import BRIDGED_ROWS, Grid, uniform_hold
 from softgauge.core.arrays import Bools, Floats, Ints
-from softgauge.core.samples import LabResults, Samples, find_tag
+from softgauge.core.errors import UserError
+from softgauge.core.samples import Block, LabResults, Samples, find_tag, match_tag, sample_interval
 from softgauge.core.times import DAY, format_duration
 from softgauge.correction.screening import outlier_log_densities
 from softgauge.fitting import NEARLY_ALL
 from softgauge.fitting.data.lines import FEWEST_CORNERS, corners, looks_interpolated
+from softgauge.fitting.settings import mistakes_in
 from softgauge.models.evidence import FEWEST_TO_LEARN
 
 _REGULAR = 0.6
@@ -24,6 +29,39 @@ _SURELY_SOUND = 0.8
 """The forward search starts from this share of the results, so up to a fifth may be gross errors."""
 _SMALL_SAMPLE = 10
 """Few results understate a spread, so that of n results is multiplied by 1 + 10 / n."""
+
+
+def derived_target(samples: Samples, target: str, derived: Mapping[str, str]) -> Expression | None:
+    """The target's expression, if it is one of the `derived` tags."""
+    name = match_tag(target, derived)
+    if not name or match_tag(target, samples.tags):
+        return None
+    with mistakes_in("derived"):
+        expression = parse_expression(derived[name], [*samples.tags, *derived], samples.states, slurry=True)
+        for tag in expression.tags:
+            if tag in derived:
+                raise UserError(
+                    f"The target {name!r} uses the derived tag {tag!r}.", "Write it out in plant tags."
+                )
+    return expression
+
+
+def with_derived_target(samples: Samples, target: str, derived: Mapping[str, str]) -> Samples:
+    """The samples with a column for the target, if it is derived. It has an entry when its rarest tag does.
+
+    In a log of changes, it has one whenever any of its tags does.
+    """
+    expression = derived_target(samples, target, derived)
+    if not expression:
+        return samples
+    block = samples.select(expression.tags)
+    max_age = DAY if samples.on_change else BRIDGED_ROWS * sample_interval(samples)
+    hold = uniform_hold(len(expression.tags), max_age, bridge=0)
+    _, held, fresh = hold.apply(hold.start(), block)
+    entered = fresh.any(axis=1) if samples.on_change else fresh[:, fresh.sum(axis=0).argmin()]
+    column = np.where(entered, expression.evaluate(dict(zip(expression.tags, held.T, strict=True))), np.nan)
+    values = np.column_stack([samples.block.values, column])
+    return replace(samples, block=Block(block.times, values), tags=(*samples.tags, target))
 
 
 def target_column(samples: Samples, target: str, inputs: tuple[str, ...], grid: Grid) -> LabResults:
