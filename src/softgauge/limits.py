@@ -17,6 +17,10 @@ from softgauge.core.settings import Options, option, validated
 Side = Literal["low", "high"]
 OUTWARD: dict[Side, int] = {"low": -1, "high": 1}
 """The sign of a step that goes beyond each limit."""
+RISK_COLUMNS: dict[str, Side] = {
+    f"{side}_{name}": side for side in OUTWARD for name in ("probability", "warning")
+}
+"""Each column of `risk_columns`, with the limit that it needs."""
 
 _FREEDOM = 4
 """The t distribution's degrees of freedom."""
@@ -56,6 +60,11 @@ def limits_in(*tables: Mapping[str, Any] | Options) -> Limits:
     """The limits among other settings, such as a sensor's. What a later table gives replaces an earlier's."""
     given = [(key, value) for table in tables for key, value in dict(table).items() if value is not None]
     return validated(Limits, {key: value for key, value in given if key in Limits.model_fields})
+
+
+def limit_text(side: Side, limit: float) -> str:
+    """What lies beyond a limit, in words, such as "above 45"."""
+    return f"{'above' if side == 'high' else 'below'} {limit:.12g}"
 
 
 @dataclass(frozen=True)

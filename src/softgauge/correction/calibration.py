@@ -11,7 +11,7 @@ from softgauge.core.arrays import Floats, Ints
 from softgauge.core.times import HOUR
 from softgauge.correction.experts import Expert, Posterior
 from softgauge.correction.features import Features
-from softgauge.correction.intervals import Intervals
+from softgauge.correction.intervals import REFERENCE_LEVEL, Intervals
 from softgauge.correction.learner import (
     HELD_RESULTS,
     RETUNED_EVERY,
@@ -119,8 +119,10 @@ def calibrate_errors(held_out: HeldOut, level: float) -> Calibrated:
     prior_variance = kernel.variance(held_out.features.points(held_out.events)) + kernel.noise
     without_lab = np.abs(errors) / np.sqrt(prior_variance)
     with_lab = np.abs(Posterior.of(kernel, points, errors[chosen], no_noise).whitened)
+    without_lab *= _recent_size(without_lab)
     intervals = replace(
-        split_conformal(level, without_lab * _recent_size(without_lab), with_lab),
+        split_conformal(level, without_lab, with_lab),
+        without_lab_90=split_conformal(REFERENCE_LEVEL, without_lab, with_lab).without_lab,
         drift_variance=_DRIFT * float(np.median(prior_variance)) if count >= FEWEST_TO_LEARN else 0.0,
         drift_time=max(1.0, _LATELY * held_out.trained_for),
         unseen_variance=held_out.unseen * variance,

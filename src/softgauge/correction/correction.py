@@ -94,6 +94,8 @@ class Corrected(Columns):
     estimate: Floats
     half_width: Floats
     """Half the interval's width."""
+    half_width_90: Floats
+    """The same for a 90% interval."""
     usual_error: Floats
     """`Learner.error_in_service`."""
     reason: Texts
@@ -111,6 +113,7 @@ class Corrected(Columns):
         return cls(
             estimate=np.full(rows, np.nan),
             half_width=np.full(rows, np.nan),
+            half_width_90=np.full(rows, np.nan),
             usual_error=np.full(rows, learner.usual_error),
             reason=np.full(rows, "", object),
             allowance=np.zeros((rows, learner.inputs)),
@@ -240,6 +243,7 @@ class Correction:
         return Corrected(
             estimate=estimate,
             half_width=likeliest.interval_factor * deviation + held_back,
+            half_width_90=self.learner.intervals.factor_90(likeliest.scores) * deviation + held_back,
             usual_error=np.full(len(features), self.learner.error_in_service(likeliest)),
             reason=reason,
             allowance=likeliest.validated.allowance(features),

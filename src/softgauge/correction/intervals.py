@@ -19,8 +19,8 @@ RECENT_SCORES = 150
 """Older scores would have half a percent of the weight together."""
 _FIT_WEIGHT = 7.0
 """The fit's scores count as this many results: they steady the first few, and then yield."""
-_REFERENCE_LEVEL = 0.9
-"""Where the scores are compared with a normal error's. It is never the user's level."""
+REFERENCE_LEVEL = 0.9
+"""Where the scores are compared with a normal error's, and limits are judged, whatever the user's level."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Intervals:
     """Without results, the plant moves away by this variance, with this time constant."""
     unseen_variance: float = 0.0
     """The variance of the errors within a composite's span, which no composite reveals."""
+    without_lab_90: float | None = None
+    """`without_lab` at the reference level. A sensor of format 1 or 2 kept none."""
 
     def drift(self, age: Floats) -> Floats:
         """The variance added so long after the last result: drift_variance (1 - exp(-age / drift_time))."""
@@ -46,17 +48,25 @@ class Intervals:
     def factor(self, scores: Floats) -> float:
         """The score that the next error should stay within, given at least one recent score, oldest first."""
         factor = self._quantile(scores, self.level)
-        if self.level <= _REFERENCE_LEVEL:
+        if self.level <= REFERENCE_LEVEL:
             return factor
         # So far out, the largest of a few scores says too little, and a normal tail is the least.
         return max(factor, self._relative_size(scores) * _normal_score(self.level))
+
+    def factor_90(self, scores: Floats) -> float:
+        """The factor at the reference level, given the recent scores, if there are any."""
+        if len(scores):
+            return self._quantile(scores, REFERENCE_LEVEL)
+        if self.without_lab_90 is None:
+            return self.without_lab * _normal_score(REFERENCE_LEVEL) / _normal_score(self.level)
+        return self.without_lab_90
 
     def inflation(self, scores: Floats) -> float:
         """How many times larger than predicted the errors have lately been. It is at least 1."""
         return max(1.0, self._relative_size(scores))
 
     def _relative_size(self, scores: Floats) -> float:
-        return self._quantile(scores, _REFERENCE_LEVEL) / _normal_score(_REFERENCE_LEVEL)
+        return self._quantile(scores, REFERENCE_LEVEL) / _normal_score(REFERENCE_LEVEL)
 
     def _quantile(self, recent: Floats, level: float) -> float:
         """The weighted quantile of the fit's scores and the recent ones together."""

@@ -21,6 +21,7 @@ from softgauge.core.settings import (
     validated,
 )
 from softgauge.core.times import parse_duration
+from softgauge.limits import Limits
 from softgauge.models.recurrent.network import Cell
 from softgauge.slurry import DensityUnit
 
@@ -214,7 +215,7 @@ class LabTiming(Options):
         return None if self.lab_delay is None else parse_duration(self.lab_delay)
 
 
-class Scoring(LabTiming):
+class Scoring(Limits, LabTiming):
     """How a sensor is put to the test."""
 
     lab_every: Duration = option("1h", "DURATION", "The lab schedule assumed for a densely logged target.")

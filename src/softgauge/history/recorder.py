@@ -21,6 +21,7 @@ from softgauge.history.schema import (
     Event,
     LabRecord,
     Slot,
+    WarningRecord,
     connect,
     storage_error,
     to_blobs,
@@ -70,6 +71,7 @@ class Recorder:
         """By a slot's start and basis, the `Sums` to add to it."""
         self._outcomes: list[Outcome] = []
         self._observations: list[tuple[str, int, str, bytes]] = []
+        self._warnings: list[WarningRecord] = []
         self._facts: dict[str, Any] = {}
         self.dropped = False
         """Whether samples were dropped. No replay can then rebuild the state, so it needs a snapshot."""
@@ -90,6 +92,10 @@ class Recorder:
         """Add what a sensor saw of lab results, so that it can relearn them once their samples are gone."""
         for observation in observations:
             self._observations.append((sensor_id, observation.sampled, *to_columns(observation)))
+
+    def add_warning(self, warning: WarningRecord) -> None:
+        """Add a warning, or what has become of one."""
+        self._warnings.append(warning)
 
     def add_facts(self, **facts: Any) -> None:
         """Set some of the facts that `schema` lists."""
@@ -122,6 +128,7 @@ class Recorder:
         durable: bool = True,
         event: Event | None = None,
         lab: LabRecord | None = None,
+        warnings: Iterable[WarningRecord] = (),
         snapshot: tuple[str, object] | None = None,
         keep: tuple[int, int] | None = None,
         rewrite: Callable[[History], None] | None = None,
@@ -153,6 +160,7 @@ class Recorder:
                     put_records(self.database, "INSERT INTO events", [event])
                 if lab:
                     put_records(self.database, "REPLACE INTO labs", [lab])
+                put_records(self.database, "REPLACE INTO warnings", warnings)
                 if snapshot:
                     self._write_snapshot(*snapshot)
                 if keep:
@@ -206,6 +214,7 @@ class Recorder:
         put_records(database, "INSERT INTO samples", self.samples.items())
         put_records(database, "INSERT INTO estimates", self._rows.values())
         put_records(database, "REPLACE INTO lessons", self._observations)
+        put_records(database, "REPLACE INTO warnings", self._warnings)
         database.executemany(ADD_TONNES, self._waiting_slots())
         for outcome in self._outcomes:
             status = "rejected" if outcome.rejection else "applied"

@@ -71,7 +71,7 @@ class Misdated:
         return min(max(len(rows) * self.period, MINUTE), DAY)
 
     def move(self, history: History, now: int) -> None:
-        """Move them back with their estimates, tonnes and events, as the `rewrite` of a commit.
+        """Move them back with their estimates, tonnes, warnings and events, as a commit's `rewrite`.
 
         Any that would land on earlier samples are deleted, so that nothing counts twice. `now` is in UTC.
         """
@@ -83,6 +83,9 @@ class Misdated:
         for table in "samples", "estimates":
             execute(f"DELETE FROM {table} WHERE time > :before AND time - :shift <= :before", bounds)
             execute(f"UPDATE {table} SET time = time - :shift WHERE time > :before", bounds)
+        for column in "raised", "cleared":
+            moved = f"{column} = max({column} - :shift, :before)"
+            execute(f"UPDATE OR REPLACE warnings SET {moved} WHERE {column} > :before", bounds)
         execute("DELETE FROM lessons WHERE sampled > :before", bounds)
         execute("DELETE FROM facts WHERE name = 'rows'")
         events = history.events_since(LONG_AGO)

@@ -33,6 +33,7 @@ import safetensors.numpy
 from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
 from softgauge.core.storage import Value, pack, unpack
+from softgauge.limits import Side, limit_text
 
 FILE = "history.sqlite"
 
@@ -98,6 +99,14 @@ INSERT INTO facts SELECT 'rolled_back', CASE WHEN instr(note, '(previous)') THEN
 _TO_3 = """
 -- The maintenance event that a withdrawal takes back. Events' times now move when a wrong clock is corrected.
 ALTER TABLE events ADD COLUMN undoes INTEGER;
+ALTER TABLE estimates ADD COLUMN low_probability REAL;
+ALTER TABLE estimates ADD COLUMN low_warning INTEGER;
+ALTER TABLE estimates ADD COLUMN high_probability REAL;
+ALTER TABLE estimates ADD COLUMN high_warning INTEGER;
+CREATE TABLE warnings (
+    output TEXT, side TEXT, raised INTEGER, "limit" REAL NOT NULL, cleared INTEGER,
+    acknowledged INTEGER, who TEXT NOT NULL, note TEXT NOT NULL, PRIMARY KEY (output, side, raised)
+) WITHOUT ROWID;
 """
 
 _STEPS = (_TO_1, _TO_2, _TO_3)
@@ -128,6 +137,11 @@ class EstimateRow(NamedTuple):
     uncorrected: float | None
     """The estimate without the lab correction."""
     dry_tph: float | None
+    low_probability: float | None = None
+    """This and the rest are the `Risk` of each limit that was set."""
+    low_warning: bool | None = None
+    high_probability: float | None = None
+    high_warning: bool | None = None
 
     @property
     def bias(self) -> float | None:
@@ -184,6 +198,26 @@ class LabRecord(NamedTuple):
     typed: float | None = None
     """With `typed_unit`, the figure as it was entered, if that was not in the sensor's unit."""
     typed_unit: str | None = None
+
+
+class WarningRecord(NamedTuple):
+    """A record of `warnings`: a time in which an output was likely enough to be beyond a limit."""
+
+    output: str
+    """Its name, or empty for the history's own estimate."""
+    side: Side
+    raised: int
+    limit: float
+    cleared: int | None = None
+    acknowledged: int | None = None
+    """When `who` acknowledged it, in UTC."""
+    who: str = ""
+    note: str = ""
+
+    @property
+    def text(self) -> str:
+        """What it warns of, such as "above 45"."""
+        return f"{self.output} {limit_text(self.side, self.limit)}".strip()
 
 
 Slot = tuple[Any, ...]

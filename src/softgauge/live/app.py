@@ -26,6 +26,7 @@ from softgauge.core.settings import with_flags
 from softgauge.core.times import HOUR, LONG_AGO, NEVER, SECOND, parse_duration
 from softgauge.history.schema import Locked, NotStored, storage_error
 from softgauge.history.timebase import RepeatedHour
+from softgauge.history.warnings import warnings_since
 from softgauge.live import entries, versions, views
 from softgauge.live.entries import LabResult, Note, RequestBody, Time
 from softgauge.live.guard import Guard, Token
@@ -144,6 +145,9 @@ class _Metrics(Collector):
                 ("bias", "The lab correction.", row.bias),
                 ("behind_seconds", "The age of a backlog or replay.", served.behind / SECOND),
                 ("dry_tph", "Dry tonnes an hour.", row.dry_tph),
+                ("low_probability", "Of being below the low limit.", row.low_probability),
+                ("high_probability", "Of being above the high limit.", row.high_probability),
+                ("limit_warning", "1 until it has cleared and is acknowledged.", bool(served.watch.standing)),
                 ("drift_alarm", "1 from a drift until it is acknowledged.", bool(served.drift)),
                 ("storage_ok", "0 while the history cannot be read or written.", not served.storage_problem),
                 ("last_row_timestamp_seconds", "The latest row's time.", served.latest and row.time / SECOND),
@@ -165,6 +169,13 @@ class Maintenance(Remark):
     """An event such as a new impeller."""
 
     at: Time
+
+
+class Acknowledgement(Remark):
+    """Which warnings a person has seen."""
+
+    until: Time | None = None
+    """The `raised_at` of the newest. By default, all."""
 
 
 class Swap(RequestBody):
@@ -191,6 +202,13 @@ async def _who(
     return f"{by.strip()} ({known})" if by.strip() else known
 
 
+async def _named(request: Request, by: Annotated[str, Query(max_length=100)] = "") -> str:
+    """As `_who`, where a person's name is required."""
+    if not by.strip():
+        raise UserError("An alarm is acknowledged by name.", "Give yours, as ?by=NAME.")
+    return await _who(request, by)
+
+
 def _time(served: ServedSensor, text: str | None, default: int) -> int:
     return served.clock.settled(text).parse(text) if text else default
 
@@ -201,6 +219,7 @@ def _attachment(file_name: str) -> dict[str, str]:
 
 Served = Annotated[ServedSensor, Depends(_served)]
 Who = Annotated[str, Depends(_who)]
+Named = Annotated[str, Depends(_named)]
 Id = Annotated[int, fastapi.Path(ge=1, lt=2**62)]
 Samples = Annotated[list[Sample], Body(max_length=MOST_SAMPLES, fail_fast=True)]
 
@@ -271,11 +290,24 @@ def withdraw_maintenance(served: Served, id: Id, who: Who, note: Note = "") -> S
 
 
 @router.post("/drift/acknowledgement")
-def acknowledge_drift(served: Served, body: Remark, who: Who, by: str = "") -> StoredEvent:
+def acknowledge_drift(served: Served, body: Remark, who: Named) -> StoredEvent:
     """Takes the drift alarm down, and starts its test afresh. `by` is required. Resending is safe."""
-    if not by.strip():
-        raise UserError("An alarm is acknowledged by name.", "Give yours, as ?by=NAME.")
     return stored_event(served.acknowledge_drift(body.note, who), served.clock)
+
+
+@router.get("/warnings")
+def list_warnings(served: Served, start: str | None = None) -> list[views.StoredWarning]:
+    """The warnings of limits, oldest first: those that had not cleared by `start`, or all."""
+    with served.setup.state_folder.reading() as history:
+        return views.stored_warnings(warnings_since(history, _time(served, start, LONG_AGO)), served.clock)
+
+
+@router.post("/warnings/acknowledgement")
+def acknowledge_warnings(served: Served, body: Acknowledgement, who: Named) -> list[views.StoredWarning]:
+    """Acknowledges warnings, and answers with those that had not been. `by` is required."""
+    with served.lock:
+        seen = served.watch.acknowledge(_time(served, body.until, NEVER), served.pace.now(), who, body.note)
+    return views.stored_warnings(seen, served.clock)
 
 
 @router.get("/totals")

@@ -18,6 +18,7 @@ from softgauge.core.settings import Duration, Zone, read_toml, validated
 from softgauge.core.times import SECOND, format_duration, parse_duration
 from softgauge.history.reading import StateFolder
 from softgauge.history.timebase import Pace, TimeBase
+from softgauge.limits import RISK_COLUMNS, Limits, limits_in
 from softgauge.live.links import Link, LinkSettings
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage
@@ -47,6 +48,10 @@ class Publish(Section):
     lower: str | None = None
     upper: str | None = None
     dry_tph: str | None = None
+    low_probability: str | None = None
+    low_warning: str | None = None
+    high_probability: str | None = None
+    high_warning: str | None = None
     heartbeat: str | None = None
 
 
@@ -62,8 +67,8 @@ class LabTag(Section):
     """The time that a composite is the mean of. By default the sensor's."""
 
 
-class SensorConfig(Section):
-    """The table [sensors.NAME]."""
+class SensorConfig(Section, Limits):
+    """The table [sensors.NAME]. A limit here replaces the fit's."""
 
     source: Literal["link", "http"] = "link"
     unit: str | None = None
@@ -188,7 +193,12 @@ class Setup:
         return TimeBase(zone, True if zone else utc)
 
     def check_can_feed(self, sensor: Sensor) -> None:
-        """Refuse a sensor that the link cannot feed."""
+        """Refuse a sensor that the link cannot feed, or that lacks the limit of a published output."""
+        limits = limits_in(sensor.settings, self.settings)
+        for column, side in RISK_COLUMNS.items():
+            if getattr(self.settings.publish, column, None) and side not in limits.by_side:
+                remedy = f"Set `sensors.NAME.{side}=`, or fit it with `{side}=`."
+                raise UserError(f"{self.name} publishes {column}, but has no {side} limit.", remedy)
         if not self.link:
             return
         for tag in self.tags_of(sensor):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from softgauge.core.times import parse_duration
 from softgauge.history.schema import EstimateRow
+from softgauge.limits import RISK_COLUMNS
 from softgauge.live.config import Publish
 from softgauge.live.links import Link, Value
 from softgauge.live.served import ServedSensor
@@ -64,6 +65,8 @@ class Output:
         """Take the quality and the numbers from the sensor's present row."""
         row = self.served.present
         numbers = self._ramp.apply(row, self.served.jumps, now)
+        if row.estimate is not None:  # A ramp would hold a warning back.
+            numbers |= {name: getattr(row, name) for name in RISK_COLUMNS if getattr(row, name) is not None}
         self.numbers = {
             address: numbers[name] for name, address in self.addresses if address and name in numbers
         }

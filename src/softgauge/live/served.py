@@ -23,8 +23,10 @@ from softgauge.history.redating import Misdated
 from softgauge.history.schema import EstimateRow, Event, EventKind, LabRecord, NotStored, from_blobs, to_blobs
 from softgauge.history.scoring import drift_of
 from softgauge.history.timebase import SenderZone, TimeBase
+from softgauge.limits import limits_in
 from softgauge.live.config import Setup
 from softgauge.live.estimator import Estimator, EstimatorState
+from softgauge.live.watch import Watch, with_risks
 from softgauge.sensor.estimates import Estimates
 from softgauge.tonnage import tally
 
@@ -79,6 +81,7 @@ class ServedSensor:
         self.drift: list[str] = self.history.fact("drift", [])
         """What the drift alarm says, from when it is raised until it is acknowledged."""
         self._drift_tested = False
+        self.watch = Watch(recorder)
         self._last_readings = b""
         self._readings_changed_at = NEVER
 
@@ -101,6 +104,7 @@ class ServedSensor:
         """Go on with this estimator and state, which the history must already account for."""
         self.estimator = estimator
         self.sensor = estimator.sensor
+        self.limits = limits_in(self.sensor.settings, self.settings)
         self.state = state
         self.flags = np.zeros(len(self.sensor.inputs), np.uint8)
         """The cleaner's `Flag`s of each input in the latest row."""
@@ -193,6 +197,8 @@ class ServedSensor:
         self.state, estimates, rates = self.estimator.step(self.state, block)
         # After a swap, the new sensor's grid may complete a row from time that the old one has covered.
         rows = [row for row in _rows(estimates, rates.per_hour) if row.time > counted_until]
+        new = estimates.since(counted_until + 1)
+        rows = with_risks(rows, self.watch.judge(new.times, new.distribution, self.limits))
 
         self.recorder.add_samples(block, rows)
         self.recorder.add_outcomes(self.estimator.id, estimates.outcomes)
@@ -281,6 +287,7 @@ class ServedSensor:
         compared = (outcome for outcome in outcomes if outcome.estimate is not None)
         self.recorder.add_outcomes(self.estimator.id, compared)
         self.latest = self.history.latest_row()
+        self.watch.reload()
         self.rewrites += 1
         self._until_snapshot = 0
         self._jump_due = True
@@ -355,4 +362,4 @@ def _rows(estimates: Estimates, dry_tph: Floats) -> list[EstimateRow]:
         known(dry_tph),
         strict=True,
     )
-    return list(map(EstimateRow._make, rows))
+    return [EstimateRow(*row) for row in rows]

@@ -14,9 +14,10 @@ from softgauge.core.times import DAY, LONG_AGO, SECOND, format_duration
 from softgauge.core.verdict import Verdict
 from softgauge.historian.words import escape_formula
 from softgauge.history.reading import History
-from softgauge.history.schema import SAME_TIME_NS, EstimateRow, Event, LabRecord
+from softgauge.history.schema import SAME_TIME_NS, EstimateRow, Event, LabRecord, WarningRecord
 from softgauge.history.scoring import latest_track_record, totals_of
 from softgauge.history.timebase import TimeBase
+from softgauge.limits import RISK_COLUMNS, Side
 from softgauge.live.served import ServedSensor
 from softgauge.sensor.advice import sample_advice
 
@@ -53,6 +54,25 @@ class Estimate(Answer):
     upper: float | None
     quality: Literal["good", "uncertain", "bad"]
     reason: str
+    low_probability: float | None
+    """Of being below the low limit. This and the rest are null without their limit."""
+    low_warning: bool | None
+    high_probability: float | None
+    high_warning: bool | None
+
+
+class StoredWarning(Answer):
+    """A time in which an output was likely enough to be beyond a limit."""
+
+    output: str
+    """Empty for the sensor's own estimate."""
+    side: Side
+    limit: float
+    raised_at: str
+    cleared_at: str | None
+    acknowledged_at: str | None
+    who: str
+    note: str
 
 
 class StoredEvent(Answer):
@@ -117,8 +137,26 @@ def estimate(row: EstimateRow, clock: TimeBase) -> Estimate:
 
 def stored_event(event: Event, clock: TimeBase) -> StoredEvent:
     """An event as it is answered."""
-    recorded_at = TimeBase(clock.zone, utc=True).text(event.recorded // SECOND * SECOND)
+    recorded_at = _utc_text(event.recorded, clock)
     return StoredEvent(**event._asdict(), at=clock.text(event.time), recorded_at=recorded_at)
+
+
+def stored_warnings(warnings: Sequence[WarningRecord], clock: TimeBase) -> list[StoredWarning]:
+    """Warnings as they are answered."""
+    return [
+        StoredWarning(
+            **warning._asdict(),
+            raised_at=clock.text(warning.raised),
+            cleared_at=None if warning.cleared is None else clock.text(warning.cleared),
+            acknowledged_at=None if warning.acknowledged is None else _utc_text(warning.acknowledged, clock),
+        )
+        for warning in warnings
+    ]
+
+
+def _utc_text(time: int, clock: TimeBase) -> str:
+    """A time of the computer's clock, in whole seconds and in the plant's zone."""
+    return TimeBase(clock.zone, utc=True).text(time // SECOND * SECOND)
 
 
 def stored_labs(served: ServedSensor, labs: Sequence[LabRecord]) -> list[StoredLab]:
@@ -158,6 +196,8 @@ def brief(served: ServedSensor) -> dict[str, Any]:
         "target": served.sensor.target,
         "unit": served.settings.unit or served.sensor.unit,
         "drift": served.drift,
+        "limits": served.limits.by_side,
+        "warnings": stored_warnings(served.watch.standing, served.clock),
         "storage": served.storage_problem,
         "reserve": served.recorder.reserve_problem,
         "clock": served.clock_problem,
@@ -303,6 +343,8 @@ def _shown_until(served: ServedSensor) -> int | None:
 def estimates_csv(served: ServedSensor, after: int, until: int) -> Iterator[str]:
     """The stored estimates as CSV. They are read in chunks, so that a slow download holds nothing up."""
     columns = [name for name in EstimateRow._fields if name != "dry_tph" or served.settings.tonnage]
+    unset = [name for name, side in RISK_COLUMNS.items() if side not in served.limits.by_side]
+    columns = [name for name in columns if name not in unset]
     yield "\ufeff" + ",".join(columns) + "\r\n"  # Without the byte order mark, Excel misreads tag names.
     while True:
         with served.setup.state_folder.reading() as history:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from softgauge.core.arrays import Floats, Ints, Texts
 from softgauge.core.times import time_column
 from softgauge.correction.correction import Outcome
+from softgauge.limits import Distribution
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +25,9 @@ class Estimates:
     estimate: Floats
     lower: Floats
     upper: Floats
+    lower_90: Floats
+    upper_90: Floats
+    """The 90% interval, whatever the user's level, and not cut off at the target's bounds."""
     uncorrected: Floats
     """The estimate from the inputs alone. Its difference from `estimate` is the bias."""
     quality: Texts
@@ -36,13 +40,19 @@ class Estimates:
     @classmethod
     def none(cls, inputs: int) -> "Estimates":
         """No rows, from a sensor with so many inputs."""
-        numbers = np.zeros(0)
-        words = np.zeros(0, object)
-        flags = np.zeros((0, inputs), np.uint8)
-        return cls(np.zeros(0, np.int64), numbers, numbers, numbers, numbers, words, words, flags, ())
+        arrays: dict[str, Any] = dict.fromkeys(_ARRAYS, np.zeros(0))
+        arrays["times"] = np.zeros(0, np.int64)
+        arrays["quality"] = arrays["reason"] = np.zeros(0, object)
+        arrays["flags"] = np.zeros((0, inputs), np.uint8)
+        return cls(**arrays, outcomes=())
 
     def __len__(self) -> int:
         return len(self.times)
+
+    @property
+    def distribution(self) -> Distribution:
+        """What limits are judged on."""
+        return Distribution(self.estimate, self.lower_90, self.upper_90)
 
     def since(self, time: int) -> "Estimates":
         """The rows and outcomes from that time on."""

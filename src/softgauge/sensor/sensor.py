@@ -306,11 +306,18 @@ class Sensor:
         ]
         quality, reason = quality_and_reason(rows, uncorrected.bad, reasons, outcomes)
         lower, estimate, upper = self._in_units(corrected)
+        # Bounds move the 90% interval with the estimate. If they cut it, a limit near them would seem safe.
+        unbounded = self.learner.scale.invert(
+            corrected.estimate + np.outer([-1, 0, 1], corrected.half_width_90)
+        )
+        lower_90, _, upper_90 = unbounded - unbounded[1] + estimate
         estimates = Estimates(
             times=rows.times,
             estimate=estimate,
             lower=lower,
             upper=upper,
+            lower_90=lower_90,
+            upper_90=upper_90,
             uncorrected=uncorrected.estimate,
             quality=quality,
             reason=reason,

@@ -40,7 +40,13 @@ _UNSTATED_LIMIT = 100
 """The nodes in one request to a server that states no limit. It is halved if that proves too many."""
 _REALS = {"Float", "Double"}
 _NUMBERS = _REALS | {"Int16", "UInt16", "Int32", "UInt32", "Int64", "UInt64"}
-_FIELD_TYPES = {"quality": _NUMBERS | {"Byte", "Boolean", "String"}, "heartbeat": _NUMBERS}
+_SWITCHES = _NUMBERS | {"Byte", "Boolean"}
+_FIELD_TYPES = {
+    "quality": _SWITCHES | {"String"},
+    "heartbeat": _NUMBERS,
+    "low_warning": _SWITCHES,
+    "high_warning": _SWITCHES,
+}
 """The types of node that these fields can be written to. All others need `_REALS`."""
 _ABSTRACT_TYPES: dict[object, str] = {
     ObjectIds.BaseDataType: "Double",

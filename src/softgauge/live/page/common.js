@@ -34,6 +34,8 @@ export const decimalsFor = (typical) => Math.min(8, Math.max(0, (typical < 10 ? 
 
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 
+export const beyond = (side, limit) => `${side === "high" ? "above" : "below"} ${limit}`;
+
 export function duration(seconds) {
   const minutes = Math.round(seconds / 60);
   if (seconds < 60) return seconds ? `${Math.ceil(seconds)} s` : "none";

@@ -2,8 +2,8 @@
 import { byId, dayAndTime, element, Refusal, request, sensorPath, withYear } from "./common.js";
 import { showComparison } from "./panels.js";
 
-const forms = ["lab-form", "maintenance-form", "sensor-form", "swap-form", "review-form", "drift-form"].map(byId);
-const [labForm, maintenanceForm, sensorForm, swapForm, reviewForm, driftForm] = forms;
+const forms = ["lab-form", "maintenance-form", "sensor-form", "swap-form", "review-form", "drift-form", "warning-form"].map(byId);
+const [labForm, maintenanceForm, sensorForm, swapForm, reviewForm, driftForm, warningForm] = forms;
 const names = [...document.querySelectorAll("input[name=by]")];
 
 function say(form, text, failed = false, ...buttons) {
@@ -119,6 +119,12 @@ export function setUpForms(page) {
   driftForm.onsubmit = (event) => {
     event.preventDefault();
     send(driftForm, "drift/acknowledgement", { body: {} }, () => say(driftForm, ""));
+  };
+  // One that is raised after the page last showed them has not been seen.
+  warningForm.onsubmit = (event) => {
+    event.preventDefault();
+    const until = page.status.warnings.at(-1).raised_at;
+    send(warningForm, "warnings/acknowledgement", { body: { until } }, () => say(warningForm, ""));
   };
   sensorForm.onsubmit = async (event) => {
     event.preventDefault();

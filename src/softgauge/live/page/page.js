@@ -1,7 +1,7 @@
 // Keeps the page up to date, and says so loudly when it cannot.
 import { byId, dayAndTime, duration, element, request, sensorPath } from "./common.js";
 import { setUpForms } from "./forms.js";
-import { fill, showInputs, showLabs, showNow, showTotals, showUpkeep } from "./panels.js";
+import { fill, showInputs, showLabs, showNow, showTotals, showUpkeep, showWarnings } from "./panels.js";
 import { drawTrend } from "./trend.js";
 
 const REFRESH_MS = 2000;
@@ -28,7 +28,7 @@ function alarmsOf(sensor) {
 }
 
 function worstLevel(sensor) {
-  const levels = [sensor.quality, sensor.drift.length && "uncertain", ...alarmsOf(sensor).map(([level]) => level)];
+  const levels = [sensor.quality, sensor.drift.length + sensor.warnings.length && "uncertain", ...alarmsOf(sensor).map(([level]) => level)];
   return ["bad", "uncertain"].find((level) => levels.includes(level)) ?? "good";
 }
 
@@ -61,7 +61,7 @@ function show(sensors, status, trend) {
   ]);
   byId("drift-form").hidden = !status.drift.length;
   fill("drift", status.drift.length ? [status.drift] : [], (signs) => `Drift: ${signs.join("; ")}. Check the instruments, then retrain.`);
-  for (const panel of [showNow, showInputs, showTotals]) panel(status);
+  for (const panel of [showNow, showWarnings, showInputs, showTotals]) panel(status);
   showUpkeep(status, forms.withdrawMaintenance);
   showLabs(status, forms.actions, page.labsUntil);
   for (const button of byId("spans").children) button.setAttribute("aria-pressed", +button.dataset.hours === page.hours);

@@ -1,5 +1,5 @@
 // The panels that show one sensor's status.
-import { byId, dayAndTime, decimalsFor, duration, element, fixed, sentence, withYear } from "./common.js";
+import { beyond, byId, dayAndTime, decimalsFor, duration, element, fixed, sentence, withYear } from "./common.js";
 
 const INPUT_TROUBLE = { missing: "bad", "no data": "bad", frozen: "uncertain", "out of range": "uncertain", "out of step": "uncertain", jumped: "uncertain" };
 const UNITS = { percent_solids: "% solids", pulp_sg: "pulp SG", "kg/m3": "kg/m³" };
@@ -34,11 +34,27 @@ export function showNow(status) {
   write("reason", status.reason === "ok" ? "" : status.reason);
   write("bias", Math.abs(bias) < 1e-9 && known ? "none" : `${bias > 0 ? "+" : ""}${fixed(bias, decimals + 1)}`);
   write("rate", `${fixed(status.dry_tph, 1)} t/h`);
+  for (const side of ["low", "high"]) {
+    const [box, probability] = [byId(`${side}-box`), status[`${side}_probability`]];
+    box.hidden = !(side in status.limits);
+    box.firstChild.textContent = `Chance ${beyond(side, status.limits[side])}`;
+    box.lastChild.textContent = known && probability != null ? `${Math.round(100 * probability)}%` : "–";
+  }
   const withDay = status.time && (old || status.quality === "bad");
   write("as-of", withDay ? dayAndTime(status.time) : (status.time?.slice(11, 19) ?? "–"));
   write("clock", `${status.now.slice(0, 10)} · ${status.zone ?? "plant time"}`);
   byId("rate-box").hidden = byId("totals-panel").hidden = byId("lab-unit").hidden = !status.density_unit;
   document.title = `${status.name} · ${known && !old ? `${fixed(status.estimate, decimals)} ${status.unit}` : badge} · softgauge`;
+}
+
+export function showWarnings({ name, warnings }) {
+  byId("warning-form").hidden = !warnings.length;
+  byId("warning-form").classList.toggle("acknowledged", warnings.every((warning) => warning.acknowledged_at));
+  fill("warnings", warnings.map((warning) => ({ ...warning, output: warning.output || name })), (warning) =>
+    element("p", "",
+      `Warning since ${dayAndTime(warning.raised_at)}: ${warning.output} may go ${beyond(warning.side, warning.limit)}.`,
+      warning.cleared_at ? ` It cleared ${dayAndTime(warning.cleared_at)}.` : "",
+      warning.acknowledged_at ? ` Acknowledged by ${warning.who}.` : ""));
 }
 
 export function showInputs({ inputs }) {

@@ -45,6 +45,7 @@ export function drawTrend(trend, status) {
   const above = [
     { kind: "band", name: "interval", colour: "blue-ink", x, y: column(LOWER), upper: column(UPPER) },
     { kind: "line", name: "estimate", colour: "blue-ink", x, y: column(ESTIMATE) },
+    ...Object.values(status.limits).map((limit) => ({ kind: "levels", name: "limit", colour: "soft", variant: "dashed", x: [], y: [limit] })),
     ...labSeries(trend.labs),
     qualityStrip(trend, UNCERTAIN, "uncertain", "amber"),
     qualityStrip(trend, BAD, "bad", "red"),

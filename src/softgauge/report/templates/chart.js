@@ -424,7 +424,7 @@ customElements.define("softgauge-chart", class extends HTMLElement {
 
   // A button for each name, which hides or shows the series of that name.
   drawLegend() {
-    const named = this.chart.lanes.flatMap((lane) => lane.series).filter((series) => series.name && series.x.length && !this.switchedOff.has(series.group));
+    const named = this.chart.lanes.flatMap((lane) => lane.series).filter((series) => series.name && (series.x.length || series.kind === "levels") && !this.switchedOff.has(series.group));
     const byName = new Map(named.map((series) => [series.name, series]));
     const key = JSON.stringify([...byName.keys()]);
     // Unchanged buttons stay, and keep the focus.

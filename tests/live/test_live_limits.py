@@ -1,0 +1,104 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from softgauge.core.errors import UserError
+from softgauge.history.redating import Misdated
+from tests.live.rig import SAMPLES, TAGS, ok, samples, serving
+
+SENSOR, WARNINGS = "/sensors/density", "/sensors/density/warnings"
+
+
+@pytest.fixture
+def surge(simulated, plant):
+    """Rows whose density is high from 100 to 200 and from 300 on, and low in between."""
+    ordered = simulated[:3000].sort_values("feed_density")
+    frame = plant[:400].copy()
+    high = np.arange(400) // 100 % 2 == 1
+    for tag in TAGS:
+        noise = 1 + 0.001 * np.random.default_rng(0).standard_normal(400)
+        frame[tag] = noise * np.where(high, ordered[tag][-300:].mean(), ordered[tag][:300].mean())
+    return frame
+
+
+@pytest.fixture
+def toml(live_sensor, surge):
+    estimate = live_sensor.predict(surge)["estimate"]
+    return (
+        f"[sensors.density]\nhigh = {(estimate[90] + estimate[190]) / 2:.2f}\nwarn_at = 0.5\ndeadband = 0.5\n"
+    )
+
+
+def standing(client):
+    return [(bool(one["cleared_at"]), one["who"]) for one in ok(client.get(SENSOR))["warnings"]]
+
+
+def acknowledge(client, by="Ana", **body):
+    return client.post(f"{WARNINGS}/acknowledgement", params={"by": by}, json=body)
+
+
+def test_a_warning_stands_until_it_has_cleared_and_is_acknowledged_by_name(folder, surge, toml):
+    with serving(folder, toml) as client:
+        ok(client.post(SAMPLES, json=samples(surge[:290])))
+        assert standing(client) == [(True, "")]
+        seen = ok(client.get(WARNINGS))[-1]["raised_at"]
+        ok(client.post(SAMPLES, json=samples(surge[290:])))
+        assert acknowledge(client, by=" ").status_code == 422
+        assert len(ok(acknowledge(client, until=seen))) == 1
+        assert standing(client) == [(False, "")], "the second warning has not been seen"
+        assert len(ok(acknowledge(client, by="Ben"))) == 1
+        assert ok(acknowledge(client)) == []
+    with serving(folder, toml) as client:
+        assert standing(client) == [(False, "Ben (this computer)")]
+        assert 'softgauge_limit_warning{sensor="density"} 1.0' in client.get("/metrics").text
+    with serving(folder) as client:  # The limit is no longer set.
+        later = surge[:5].assign(time=surge["time"] + pd.Timedelta("4000s"))
+        ok(client.post(SAMPLES, json=samples(later)))
+        assert standing(client) == []
+        assert [one["who"][:3] for one in ok(client.get(WARNINGS))] == ["Ana", "Ben"]
+
+
+def test_restarts_and_resent_samples_change_no_warning(folder, surge, toml):
+    with serving(folder, toml) as client:
+        whole = ok(client.post(SAMPLES, json=samples(surge)))
+        warnings = ok(client.get(WARNINGS))
+    assert len(warnings) == 2
+    (folder / "live").rename(folder / "before")
+    rows = []
+    for start in range(0, 400, 134):
+        with serving(folder, toml) as client:
+            for _ in range(2):
+                answer = ok(client.post(SAMPLES, json=samples(surge[start : start + 134])))
+            rows += answer
+            client.served.rewrite(None)
+            now = ok(client.get(WARNINGS))
+            stored = pd.read_csv(io.StringIO(client.get(f"{SENSOR}/estimates.csv").text))
+    assert now == warnings
+    assert [row["high_warning"] for row in rows] == [row["high_warning"] for row in whole]
+    assert list(stored.columns[-2:]) == ["high_probability", "high_warning"]
+    np.testing.assert_allclose(stored["high_probability"], pd.DataFrame(whole)["high_probability"], atol=1e-4)
+
+
+def test_warnings_move_with_their_rows_when_a_clock_was_wrong(folder, surge, toml):
+    with serving(folder, toml) as client:
+        ok(client.post(SAMPLES, json=samples(surge)))
+        served = client.served
+        (before,) = served.watch.standing
+        shift = 1000 * served.sensor.period
+        served.redate(Misdated.find(served.history, shift, served.sensor.period))
+        assert served.watch.standing == [before._replace(raised=before.raised - shift)]
+
+
+def test_a_published_warning_needs_its_limit(folder):
+    toml = """timezone = "UTC"
+        [opcua]
+        url = "opc.tcp://127.0.0.1:1"
+        security = "none"
+        [sensors.density.publish]
+        quality = "ns=2;s=Quality"
+        low_warning = "ns=2;s=Low"
+    """
+    with pytest.raises(UserError, match="publishes low_warning, but has no low limit"), serving(folder, toml):
+        pass
