@@ -134,7 +134,7 @@ def test_two_million_rows_make_a_small_page_that_keeps_a_lone_spike(awkward_fit)
     rows, sensor = 2_000_000, awkward_fit.sensor
     times, values = MINUTE * np.arange(rows), np.random.default_rng(0).normal(31, 1, rows)
     good, flags = np.full(rows, "good", object), np.zeros((rows, len(sensor.inputs)), np.uint8)
-    estimates = Estimates(times, values, *[values - 1, values + 1] * 2, values, good, good, flags, ())
+    estimates = Estimates(times, values, *[values - 1, values + 1] * 2, values, values, good, good, flags, ())
     measured, test = values[::-1].copy(), rows * 85 // 100
     measured[-1234] = 310
     ways = dict.fromkeys(["sensor", "with_lab"], values)

@@ -33,7 +33,7 @@ import safetensors.numpy
 from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
 from softgauge.core.storage import Value, pack, unpack
-from softgauge.limits import Side, limit_text
+from softgauge.limits import Side
 
 FILE = "history.sqlite"
 
@@ -99,13 +99,16 @@ INSERT INTO facts SELECT 'rolled_back', CASE WHEN instr(note, '(previous)') THEN
 _TO_3 = """
 -- The maintenance event that a withdrawal takes back. Events' times now move when a wrong clock is corrected.
 ALTER TABLE events ADD COLUMN undoes INTEGER;
+ALTER TABLE estimates ADD COLUMN lower_90 REAL;
+ALTER TABLE estimates ADD COLUMN upper_90 REAL;
+ALTER TABLE estimates ADD COLUMN present REAL;
 ALTER TABLE estimates ADD COLUMN low_probability REAL;
 ALTER TABLE estimates ADD COLUMN low_warning INTEGER;
 ALTER TABLE estimates ADD COLUMN high_probability REAL;
 ALTER TABLE estimates ADD COLUMN high_warning INTEGER;
 CREATE TABLE warnings (
-    output TEXT, side TEXT, raised INTEGER, "limit" REAL NOT NULL, cleared INTEGER,
-    acknowledged INTEGER, who TEXT NOT NULL, note TEXT NOT NULL, PRIMARY KEY (output, side, raised)
+    side TEXT, raised INTEGER, "limit" REAL NOT NULL, cleared INTEGER,
+    acknowledged INTEGER, who TEXT NOT NULL, note TEXT NOT NULL, PRIMARY KEY (side, raised)
 ) WITHOUT ROWID;
 """
 
@@ -137,6 +140,10 @@ class EstimateRow(NamedTuple):
     uncorrected: float | None
     """The estimate without the lab correction."""
     dry_tph: float | None
+    lower_90: float | None = None
+    upper_90: float | None = None
+    present: float | None = None
+    """These three are as in `Estimates`."""
     low_probability: float | None = None
     """This and the rest are the `Risk` of each limit that was set."""
     low_warning: bool | None = None
@@ -201,10 +208,8 @@ class LabRecord(NamedTuple):
 
 
 class WarningRecord(NamedTuple):
-    """A record of `warnings`: a time in which an output was likely enough to be beyond a limit."""
+    """A record of `warnings`: a time in which the target was likely enough to be beyond a limit."""
 
-    output: str
-    """Its name, or empty for the history's own estimate."""
     side: Side
     raised: int
     limit: float
@@ -213,11 +218,6 @@ class WarningRecord(NamedTuple):
     """When `who` acknowledged it, in UTC."""
     who: str = ""
     note: str = ""
-
-    @property
-    def text(self) -> str:
-        """What it warns of, such as "above 45"."""
-        return f"{self.output} {limit_text(self.side, self.limit)}".strip()
 
 
 Slot = tuple[Any, ...]

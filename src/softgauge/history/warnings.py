@@ -12,9 +12,7 @@ def warnings_since(history: History, time: int = LONG_AGO) -> list[WarningRecord
 
 def latest_warnings(history: History) -> list[WarningRecord]:
     """The latest warning of each limit."""
-    return _where(
-        history, "(output, side, raised) IN (SELECT output, side, max(raised) FROM warnings GROUP BY 1, 2)"
-    )
+    return _where(history, "(side, raised) IN (SELECT side, max(raised) FROM warnings GROUP BY side)")
 
 
 def unacknowledged_warnings(history: History, until: int) -> list[WarningRecord]:

@@ -26,7 +26,7 @@ from softgauge.history.timebase import SenderZone, TimeBase
 from softgauge.limits import limits_in
 from softgauge.live.config import Setup
 from softgauge.live.estimator import Estimator, EstimatorState
-from softgauge.live.watch import Watch, with_risks
+from softgauge.live.watch import Watch
 from softgauge.sensor.estimates import Estimates
 from softgauge.tonnage import tally
 
@@ -197,8 +197,7 @@ class ServedSensor:
         self.state, estimates, rates = self.estimator.step(self.state, block)
         # After a swap, the new sensor's grid may complete a row from time that the old one has covered.
         rows = [row for row in _rows(estimates, rates.per_hour) if row.time > counted_until]
-        new = estimates.since(counted_until + 1)
-        rows = with_risks(rows, self.watch.judge(new.times, new.distribution, self.limits))
+        rows = self.watch.judge(rows, self.limits)
 
         self.recorder.add_samples(block, rows)
         self.recorder.add_outcomes(self.estimator.id, estimates.outcomes)
@@ -360,6 +359,9 @@ def _rows(estimates: Estimates, dry_tph: Floats) -> list[EstimateRow]:
         estimates.reason,
         known(estimates.uncorrected),
         known(dry_tph),
+        known(estimates.lower_90),
+        known(estimates.upper_90),
+        known(estimates.present),
         strict=True,
     )
     return [EstimateRow(*row) for row in rows]

@@ -62,10 +62,8 @@ class Estimate(Answer):
 
 
 class StoredWarning(Answer):
-    """A time in which an output was likely enough to be beyond a limit."""
+    """A time in which the target was likely enough to be beyond a limit."""
 
-    output: str
-    """Empty for the sensor's own estimate."""
     side: Side
     limit: float
     raised_at: str
@@ -342,9 +340,9 @@ def _shown_until(served: ServedSensor) -> int | None:
 
 def estimates_csv(served: ServedSensor, after: int, until: int) -> Iterator[str]:
     """The stored estimates as CSV. They are read in chunks, so that a slow download holds nothing up."""
-    columns = [name for name in EstimateRow._fields if name != "dry_tph" or served.settings.tonnage]
-    unset = [name for name, side in RISK_COLUMNS.items() if side not in served.limits.by_side]
-    columns = [name for name in columns if name not in unset]
+    columns = ["time", "estimate", "lower", "upper", "quality", "reason", "uncorrected"]
+    columns += ["dry_tph"] if served.settings.tonnage else []
+    columns += [name for name, side in RISK_COLUMNS.items() if side in served.limits.by_side]
     yield "\ufeff" + ",".join(columns) + "\r\n"  # Without the byte order mark, Excel misreads tag names.
     while True:
         with served.setup.state_folder.reading() as history:

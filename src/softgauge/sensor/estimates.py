@@ -28,6 +28,8 @@ class Estimates:
     lower_90: Floats
     upper_90: Floats
     """The 90% interval, whatever the user's level, and not cut off at the target's bounds."""
+    present: Floats
+    """The target as it is now, which is the estimate itself unless that is a forecast."""
     uncorrected: Floats
     """The estimate from the inputs alone. Its difference from `estimate` is the bias."""
     quality: Texts

@@ -318,6 +318,7 @@ class Sensor:
             upper=upper,
             lower_90=lower_90,
             upper_90=upper_90,
+            present=estimate,
             uncorrected=uncorrected.estimate,
             quality=quality,
             reason=reason,

@@ -50,9 +50,9 @@ export function showNow(status) {
 export function showWarnings({ name, warnings }) {
   byId("warning-form").hidden = !warnings.length;
   byId("warning-form").classList.toggle("acknowledged", warnings.every((warning) => warning.acknowledged_at));
-  fill("warnings", warnings.map((warning) => ({ ...warning, output: warning.output || name })), (warning) =>
+  fill("warnings", warnings.map((warning) => ({ ...warning, name })), (warning) =>
     element("p", "",
-      `Warning since ${dayAndTime(warning.raised_at)}: ${warning.output} may go ${beyond(warning.side, warning.limit)}.`,
+      `Warning since ${dayAndTime(warning.raised_at)}: ${name} may go ${beyond(warning.side, warning.limit)}.`,
       warning.cleared_at ? ` It cleared ${dayAndTime(warning.cleared_at)}.` : "",
       warning.acknowledged_at ? ` Acknowledged by ${warning.who}.` : ""));
 }
