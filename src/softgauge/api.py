@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from softgauge.jobs.evaluate import Evaluated
     from softgauge.jobs.export import Exported
     from softgauge.jobs.inspect import Inspected
-    from softgauge.jobs.predict import Prediction
+    from softgauge.jobs.prediction import Prediction
     from softgauge.jobs.retrain import Retrained
     from softgauge.jobs.review import Reviewed
     from softgauge.jobs.whatif import WhatIf
@@ -95,7 +95,10 @@ def fit(data: Any, target: str | None = None, **options: Any) -> Sensor:
 
 
 def predict(sensor: Any, data: Any, **options: Any) -> "Prediction":
-    """Estimates by a sensor, or by the one in a folder. With `flow` and the slurry's units, tonnes too."""
+    """Estimates by a sensor, or by the one in a folder. With `flow` and the slurry's units, tonnes too.
+
+    A plant's folder gives the columns of each of its sensors and outputs.
+    """
     return _run("predict", PredictRequest, sensor=sensor, data=data, **options)
 
 

@@ -12,6 +12,7 @@ from softgauge.core.errors import import_extra
 if TYPE_CHECKING:
     from softgauge.jobs.fit import Fitted
     from softgauge.jobs.folder import JobFolder
+    from softgauge.jobs.prediction import Prediction
     from softgauge.jobs.requests import (
         CompareRequest,
         ConvertRequest,
@@ -121,17 +122,31 @@ def _print_earlier_work(folder: "JobFolder", holds_it: str) -> None:
 def predict(request: "PredictRequest") -> None:
     """Estimate the target for each period with data: time, estimate, lower, upper, quality, reason.
 
+    DIR may be a plant's folder. Each of its sensors and outputs then has NAME, NAME_lower and so on.
+
     Example: softgauge predict density june.csv --lab june-lab.csv --lab-delay 30min --out estimates.csv
     """
     from softgauge.jobs.predict import run
+
+    _print_prediction(_with_progress(run, request), request.out)
+
+
+def _print_prediction(prediction: "Prediction", out: object) -> None:
+    from softgauge.report.plant import print_output_totals
     from softgauge.report.terminal import Printer, print_totals
 
-    prediction = _with_progress(run, request)
-    counts = ", ".join(f"{count:,} {quality}" for quality, count in prediction.count_qualities().items())
-    print(f"Wrote {len(prediction.estimates):,} rows to {request.out}: {counts}.")
+    def counts(name: str = "") -> str:
+        return ", ".join(
+            f"{count:,} {quality}" for quality, count in prediction.count_qualities(name).items()
+        )
+
+    printer = Printer()
+    print(f"Wrote {len(prediction.estimates):,} rows to {out}{'.' if prediction.names else f': {counts()}.'}")
+    for name in prediction.names:
+        printer.line(f"  {name}: {counts(name)}")
     if prediction.totals is not None:
-        print_totals(prediction.totals)
-    Printer().notes(prediction.notes)
+        (print_output_totals if prediction.names else print_totals)(prediction.totals)
+    printer.notes(prediction.notes)
 
 
 @command()

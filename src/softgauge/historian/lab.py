@@ -80,8 +80,7 @@ def read_lab(
     Of the plant data, `utc` says whether its times are UTC, `during` has its first and last day since 1970,
     and `unit` is the target's. `fallback` holds the options saved with a sensor.
     """
-    saved = fallback or NO_OPTIONS
-    all_options = options.over(saved.of_file(LAB).over(saved))
+    all_options = _with_saved(options, fallback or NO_OPTIONS)
     given = options.only(_GIVEN_OPTIONS).over(all_options.only(["timezone"] if utc else []))
 
     def read_sheet(file: Source, context: ReadContext) -> _Sheet:
@@ -107,6 +106,34 @@ def offered_results(source: Source, options: ReadOptions) -> tuple[Choices, Plac
 
     given = options.only(_GIVEN_OPTIONS)
     return read_each(source, given, options.only(_HINT_OPTIONS), read_sheet, serve_others=True).results[0]
+
+
+def results_named(source: Source, name: str, target: str, options: ReadOptions, saved: ReadOptions) -> str:
+    """What a sheet calls a sensor's results: its `name`, its `target`, or nothing if it has none for it.
+
+    Where sensors share sheets, a lone column of numbers is not taken for the target's, as it otherwise is.
+    """
+
+    def read_sheet(file: Source, context: ReadContext) -> str:
+        table = without_lab_checks(open_table(file, replace(context, is_lab=True), target))
+        columns = _other_columns(table, likely_time_columns(table))
+        words = [column.name for column in columns]
+        words += [cell for column in without(columns, _number_columns(columns)) for cell in column.distinct]
+        for heading in name, target:
+            if any(word and is_target(word, heading) for word in words):
+                return heading
+        filters = [table.find(parse_condition(text).column) for text in table.options.lab_where]
+        if any(filters) and named(columns, VALUE_NAMES):
+            return target
+        has_other_tests = _test_columns(table, columns) and not any(filters)
+        return target if table.named_by("lab_column") and not has_other_tests else ""
+
+    hints = _with_saved(options, saved).only(_HINT_OPTIONS)
+    return read_each(source, options.only(_GIVEN_OPTIONS), hints, read_sheet, serve_others=True).results[0]
+
+
+def _with_saved(options: ReadOptions, saved: ReadOptions) -> ReadOptions:
+    return options.over(saved.of_file(LAB).over(saved))
 
 
 def _with_repeats_averaged(results: LabResults, places: Sequence[Place], notes: list[str]) -> LabResults:

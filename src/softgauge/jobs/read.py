@@ -1,5 +1,7 @@
 """Read plant data and lab results for the other jobs, or the plant data alone as a table."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -37,14 +39,21 @@ def read_sources(
     `saved` holds the options that a sensor's training data was read with. They answer what a new file
     leaves in doubt.
     """
+    with naming_files(data, lab, reading):
+        exports = Sources(*read_settled(data, reading, saved, beside_lab=bool(lab)))
+        return with_lab(exports, lab, target, reading, saved)
+
+
+@contextmanager
+def naming_files(data: Data, lab: Data, reading: ReadOptions) -> Iterator[None]:
+    """Check `per_file=` against the files, and offer it with a question that reading them raises."""
     files = list_sources([*data, *lab])
     for pattern in reading.per_file:
         if not any(names_file(pattern, file) for file in files):
             offer = nearest_names(pattern, (Path(file).name for file in files if is_file(file)))
             raise UserError(f"`per_file=` names {pattern!r}, which is none of the files.", offer)
     try:
-        exports = Sources(*read_settled(data, reading, saved, beside_lab=bool(lab)))
-        return with_lab(exports, lab, target, reading, saved)
+        yield
     except UserError as error:
         if len(files) > 1 and set(error.settings) & set(FILE_OPTIONS) - set(LAB_OPTIONS):
             error.remedies += ("To answer for one file alone, name it with `per_file=`.",)

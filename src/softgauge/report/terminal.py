@@ -143,11 +143,18 @@ def running_line(sensor: "Sensor") -> str:
     return f"It takes the plant to run while {running.shown(sensor.origin.states)}."
 
 
+def latest_days(totals: "pd.DataFrame") -> tuple["pd.DataFrame", list[str]]:
+    """The rows of a frame of totals that are printed, and a sentence if there are more."""
+    days = totals["start"][totals["kind"] == "day"].drop_duplicates()
+    shown = totals[totals["start"] >= days.tail(_SHOWN_DAYS).min()]
+    sentence = f"These are the last {_SHOWN_DAYS} of {len(days)} days. `totals=FILE` writes them all."
+    return shown, [sentence] if len(shown) < len(totals) else []
+
+
 def print_totals(totals: "pd.DataFrame") -> None:
     """Prints the dry tonnes of the latest days and their shifts, from the frame that `predict` gives."""
     out = Printer()
-    days = totals[totals["kind"] == "day"]
-    shown = totals[totals["start"] >= days["start"].tail(_SHOWN_DAYS).min()]
+    shown, notes = latest_days(totals)
     first = totals.iloc[0]
     out.line(f"Estimated dry tonnes ({first.basis}). The sensor's grade: {first.grade}.")
     for total in shown.sort_values(["start", "kind"]).itertuples():
@@ -158,5 +165,4 @@ def print_totals(totals: "pd.DataFrame") -> None:
             f"uncertain {total.uncertain_tonnes:,.1f} t in {total.uncertain_h:.2f} h, "
             f"no estimate for {total.unmeasured_h:.2f} h"
         )
-    if len(shown) < len(totals):
-        out.line(f"These are the last {_SHOWN_DAYS} of {len(days)} days. `totals=FILE` writes them all.")
+    out.notes(notes)

@@ -24,6 +24,7 @@ from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Effort, Settings
 from softgauge.historian.read import Sources, read_settled
 from softgauge.jobs import predict
+from softgauge.jobs.prediction import Prediction
 from softgauge.jobs.read import with_lab
 from softgauge.jobs.requests import PredictRequest
 from softgauge.report.inspection import clock_of
@@ -115,12 +116,12 @@ class Workbench(Workspace):
 
         return self._cached("stops", (key, settings), find)
 
-    def estimates(self, fit: StoredFit) -> predict.Prediction:
+    def estimates(self, fit: StoredFit) -> Prediction:
         """A fit's estimates for the new export."""
         if not self.new.of("exports"):
             raise UserError("Add a file under `data=` first.")
 
-        def estimate() -> predict.Prediction:
+        def estimate() -> Prediction:
             files = self.new.request(fit.target, fit.sensor.reading)
             return predict.run(
                 PredictRequest.of(sensor=fit.sensor, data=files.data, lab=files.lab, **files.reading.given())

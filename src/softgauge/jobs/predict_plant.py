@@ -1,0 +1,183 @@
+"""Run a plant over an export, which is read once: every sensor, and then the outputs and their totals."""
+
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from softgauge.core.arrays import Ints
+from softgauge.core.errors import UserError
+from softgauge.core.progress import Progress, silent
+from softgauge.core.samples import NO_RESULTS, LabResults
+from softgauge.core.text import listed
+from softgauge.core.times import time_column
+from softgauge.core.words import Clock
+from softgauge.historian.lab import results_named
+from softgauge.historian.opening import is_file, list_sources
+from softgauge.historian.options import LAB_OPTIONS, ReadOptions
+from softgauge.historian.read import Sources, read_settled
+from softgauge.historian.write import written_columns
+from softgauge.jobs.destination import check_data_suits, check_destination
+from softgauge.jobs.memory import Memory
+from softgauge.jobs.prediction import (
+    Prediction,
+    SensorRun,
+    check_confirmed,
+    check_totals_file,
+    run_sensor,
+    shift_notes,
+    totals_frame,
+)
+from softgauge.jobs.read import naming_files, with_lab
+from softgauge.jobs.requests import PredictRequest
+from softgauge.limits import RISK_COLUMNS, risk_columns, risks_of
+from softgauge.plant.description import COLUMNS, Plant
+from softgauge.plant.outputs import CalculatedOutput, OutputRows, held_tags, standing_rows
+
+_TOTAL_COLUMNS = [
+    *("output", "kind", "start", "end", "total", "lower", "upper", "good_total", "uncertain_total"),
+    *("good_h", "uncertain_h", "unknown_h", "unit", "basis", "grade"),
+]
+
+
+def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = silent) -> Prediction:
+    """A row for each of the fastest sensor's, in which a slower sensor's latest row stands."""
+    _check_request(request, plant)
+    memory = Memory.read(request.memory)
+    fastest = plant.sensors[plant.fastest]
+    saved = reduce(ReadOptions.over, (sensor.reading for sensor in plant.sensors.values()), fastest.reading)
+    with naming_files(request.data, request.lab, request.reading):
+        exports = Sources(
+            *read_settled(
+                request.data, request.reading, saved.without(LAB_OPTIONS), beside_lab=bool(request.lab)
+            )
+        )
+        labs = _lab_results(request, plant, exports)
+    samples = exports.samples
+    check_data_suits(request, samples, fastest.period)
+    if not samples.timed and len({sensor.period for sensor in plant.sensors.values()}) > 1:
+        raise UserError("The data has no times, and the sensors' periods differ.", "Add a time column.")
+    outputs = plant.outputs(samples.tags)
+    for output in outputs:
+        plant.check_tags(output, samples.tags, "of the data")
+    totalled = [output for output in outputs if output.settings.total]
+    notes = [*samples.notes, *(shift_notes(samples) if totalled else ())]
+    check_confirmed(request, exports, list(labs.values()))
+
+    runs: dict[str, SensorRun] = {}
+    for name, sensor in plant.sensors.items():
+        try:
+            prepared = sensor.origin.prepared(samples, sensor.tags)
+            sources = Sources(prepared, exports.reading, labs[name] or None)
+            runs[name] = run_sensor(request, sensor, sources, memory, progress, f"Estimating {name}")
+        except UserError as error:
+            raise UserError(error.finding, *error.remedies, place=name) from None
+        notes += [f"{name}: {note}" for note in (*prepared.notes[len(samples.notes) :], *runs[name].notes)]
+        if request.lab and not labs[name]:
+            notes.append(f"{name}: no lab sheet has a column {sensor.target!r}, so it has no results.")
+
+    times = runs[plant.fastest].estimates.times
+    columns: dict[str, Any] = {"time": time_column(times, samples.utc, samples.zone)}
+    parts = {}
+    for name, ran in runs.items():
+        period = plant.sensors[name].period
+        parts[name] = OutputRows.of(ran.estimates).held(times, period)
+        others = ran.frame.drop(columns=["time", *COLUMNS])
+        others = others.reindex(standing_rows(ran.estimates.times, period, times)).reset_index(drop=True)
+        columns |= _columns(name, parts[name], dict(others))
+    totals = []
+    for output in outputs:
+        rows = _calculated(plant, output, exports, times, parts)
+        risks = risks_of(rows.distribution, output.settings)
+        columns |= _columns(output.name, rows, risk_columns(risks))
+        if output.settings.total:
+            table = totals_frame(
+                times, output.rates(rows), plant.settings.shifts, Clock.of(samples, fastest.period)
+            )
+            about = {"unit": output.amount_unit, "basis": output.basis, "grade": plant.grade(output)}
+            totals.append(table.assign(output=output.name, **about)[_TOTAL_COLUMNS])
+
+    all_totals = pd.concat(totals, ignore_index=True) if totals else None
+    prediction = Prediction(pd.DataFrame(columns, copy=False), all_totals, tuple(notes), plant.names)
+    prediction.write(request, plant.name, memory)
+    return prediction
+
+
+def _check_request(request: PredictRequest, plant: Plant) -> None:
+    def is_our_table(path: Path) -> bool:
+        """The plant may have had other sensors and outputs then. A column of the user's has no quality."""
+        first, *columns = written_columns(path)
+        names = [column.removesuffix("_quality") for column in columns if column.endswith("_quality")]
+        ours = {
+            name + end
+            for name in names
+            for end in ("", *(f"_{column}" for column in (*COLUMNS, *RISK_COLUMNS)))
+        }
+        return first == "time" and bool(names) and ours.issuperset(columns)
+
+    if request.tonnage or (
+        request.totals and not any(table.total for table in plant.settings.outputs.values())
+    ):
+        raise UserError(
+            "A plant's totals are set in its plant.toml.",
+            'Name a rate under [calculated], like dry_tph = "dry_tph(density, flow, 2.7)".',
+            "Then give it total = true under [outputs.dry_tph].",
+        )
+    for setting, value in (
+        ("max_correction", request.max_correction),
+        ("lab_column", request.reading.lab_column),
+    ):
+        if value is not None:
+            raise UserError(f"`{setting}=` is for one sensor, and {plant.name} is a plant.", "Leave it out.")
+    check_destination(request, is_our_table)
+    check_totals_file(request, _TOTAL_COLUMNS)
+
+
+def _lab_results(request: PredictRequest, plant: Plant, exports: Sources) -> dict[str, LabResults]:
+    """Each sensor's results, from the sheets that have a column of its name or else of its target's."""
+    labs = dict.fromkeys(plant.sensors, NO_RESULTS)
+    if not request.lab:
+        with_lab(exports, (), "", request.reading)  # It refuses options that are about a sheet.
+        return labs
+    sheets = list_sources(request.lab)
+    unused = set(range(len(sheets)))
+    for name, sensor in plant.sensors.items():
+        headings = [
+            results_named(sheet, name, sensor.target, request.reading, sensor.reading) for sheet in sheets
+        ]
+        unused -= {number for number, heading in enumerate(headings) if heading}
+        for heading in dict.fromkeys(filter(None, headings)):
+            chosen = tuple(sheet for sheet, own in zip(sheets, headings, strict=True) if own == heading)
+            results = with_lab(exports, chosen, heading, request.reading, sensor.reading).lab or NO_RESULTS
+            results += labs[name]
+            labs[name] = results[
+                np.unique(np.c_[results.sampled, results.spans], axis=0, return_index=True)[1]
+            ]
+    for number in unused:
+        targets = listed(list(dict.fromkeys(sensor.target for sensor in plant.sensors.values())))
+        raise UserError(
+            "the sheet has no column for any of the sensors.",
+            f"Name each column of results as its sensor, or as that sensor's target: {targets}.",
+            place=str(sheets[number]) if is_file(sheets[number]) else "`lab=`",
+        )
+    return labs
+
+
+def _calculated(
+    plant: Plant, output: CalculatedOutput, exports: Sources, times: Ints, sensors: dict[str, OutputRows]
+) -> OutputRows:
+    samples = plant.sensors[plant.fastest].origin.prepared(exports.samples, ())
+    hold = plant.hold(len(output.tags), samples.on_change)
+    _, readings = held_tags(hold, hold.start(), samples.select(output.tags), times)
+    return output.calculate(times, sensors, readings)
+
+
+def _columns(name: str, rows: OutputRows, others: dict[str, Any]) -> dict[str, Any]:
+    """`NAME`, `NAME_lower` and so on."""
+    return {
+        name: rows.estimate,
+        **{f"{name}_{column}": getattr(rows, column) for column in COLUMNS[1:]},
+        **{f"{name}_{column}": values for column, values in others.items()},
+    }

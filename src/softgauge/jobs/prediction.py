@@ -1,0 +1,146 @@
+"""What `predict` does alike for one sensor and for a plant: a sensor's run over an export, and totals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from softgauge.core.arrays import Ints
+from softgauge.core.errors import UserError
+from softgauge.core.progress import Progress
+from softgauge.core.samples import NO_RESULTS, LabResults, Quality, Samples
+from softgauge.core.storage import refuse_to_replace
+from softgauge.core.times import HOUR, time_column
+from softgauge.core.words import Clock
+from softgauge.historian.read import Sources
+from softgauge.historian.write import check_table_name, write_table, written_columns
+from softgauge.jobs.destination import write_estimates
+from softgauge.jobs.memory import Memory
+from softgauge.jobs.requests import PredictRequest
+from softgauge.sensor.estimates import Estimates
+from softgauge.sensor.sensor import Sensor
+from softgauge.tonnage import RateEstimates, ShiftStarts, tally, totals
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A sensor's or a plant's output for an export."""
+
+    estimates: pd.DataFrame
+    """A row for each period with data."""
+    totals: pd.DataFrame | None
+    """Dry tonnes of each shift, then of each day. A plant has those of each output that is totalled."""
+    notes: tuple[str, ...]
+    """What the reader inferred, how the data differs from training, and how the results were used."""
+    names: tuple[str, ...] = ()
+    """A plant's sensors and outputs."""
+
+    def count_qualities(self, name: str = "") -> dict[str, int]:
+        """The number of rows of each quality. In a plant, they are those of that sensor or output."""
+        column = self.estimates[f"{name}_quality" if name else "quality"]
+        return {quality.value: int((column == quality).sum()) for quality in Quality}
+
+    def write(self, request: PredictRequest, name: str, memory: Memory) -> None:
+        """Write all that the request asks for. `name` is the sensor's or the plant's."""
+        write_estimates(request, self.estimates, name)
+        if request.totals:
+            write_table(self.totals, request.totals)
+        if request.memory:
+            memory.write(request.memory)
+        self.estimates.attrs["notes"] = list(self.notes)  # Only now, or a Parquet file would hold them.
+
+
+@dataclass(frozen=True)
+class SensorRun:
+    """One sensor's estimates for an export."""
+
+    estimates: Estimates
+    frame: pd.DataFrame
+    """The same as users get them."""
+    notes: list[str]
+    """All but the reader's notes on the export."""
+
+
+def run_sensor(
+    request: PredictRequest,
+    sensor: Sensor,
+    sources: Sources,
+    memory: Memory,
+    progress: Progress,
+    stage: str = "Estimating",
+) -> SensorRun:
+    """Estimate every period of samples that have been `prepared` for this sensor."""
+    samples = sources.samples
+    sensor = sensor.maintained_at(map(sources.time, request.maintenance))
+    lab_delay = request.timing.delay if request.timing.lab_delay else sensor.lab_delay
+    lab = (sources.lab or NO_RESULTS).with_arrival_times(lab_delay)
+    confirmed = [time for time in map(sources.time, request.confirm) if time in lab.sampled]
+    estimates, memory_notes = memory.replay(
+        sensor,
+        samples,
+        lab,
+        lambda done: progress(stage, done, len(samples.block)),
+        confirmed,
+        with_flags=bool(request.tonnage),
+    )
+    notes = [*sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes, *memory_notes]
+    notes += estimates.lab_notes(len(lab), samples.utc, samples.zone)
+    return SensorRun(estimates, estimates.frame(samples.utc, samples.zone), notes)
+
+
+def check_confirmed(request: PredictRequest, sources: Sources, labs: Sequence[LabResults | None]) -> None:
+    """Refuse to confirm a result that none of the sheets has."""
+    for text in request.confirm:
+        if not any(lab and sources.time(text) in lab.sampled for lab in labs):
+            raise UserError(
+                "no lab result was sampled then.",
+                "Give its time as the notes do.",
+                place=f"`confirm=` {text}",
+            )
+
+
+def check_totals_file(request: PredictRequest, columns: list[str]) -> None:
+    """Refuse a `totals=` that holds anything but an earlier table of these columns, or all but the last."""
+
+    def is_ours(path: Path) -> bool:
+        return written_columns(path) in (columns, columns[:-1])
+
+    if request.totals:
+        check_table_name(request.totals)
+        refuse_to_replace(request.totals, "totals", request.overwrite, is_ours, request.data + request.lab)
+
+
+def shift_notes(samples: Samples) -> list[str]:
+    """What to say of the clock by which shifts are totalled. Data without one is refused."""
+    if not samples.timed:
+        raise UserError("The data has no times, so it has no shifts to total.", "Add a time column.")
+    return (
+        ["Shifts are in UTC. For plant time, give `timezone=`."] if samples.utc and not samples.zone else []
+    )
+
+
+def totals_frame(times: Ints, rates: RateEstimates, shifts: ShiftStarts, clock: Clock) -> pd.DataFrame:
+    """A row for each shift and then each day. Times are text in plant time, as a shift report has them."""
+    first = int(times[0]) - clock.period  # The first row may reach back into the shift before.
+    zone = clock.zone if clock.utc else None
+    rows = []
+    for total in totals(tally(times, clock.period, rates), shifts, zone, first, int(times[-1])):
+        start, end = map(str, time_column(np.array([total.start, total.end]), clock.utc, zone))
+        rows.append(
+            {
+                "kind": total.kind,
+                "start": start,
+                "end": end,
+                "total": total.amount,
+                "lower": total.lower,
+                "upper": total.upper,
+                "good_total": total.good_amount,
+                "uncertain_total": total.uncertain_amount,
+                "good_h": total.good_time / HOUR,
+                "uncertain_h": total.uncertain_time / HOUR,
+                "unknown_h": total.unknown_time / HOUR,
+            }
+        )
+    return pd.DataFrame(rows).astype({"total": float, "lower": float, "upper": float})  # None becomes NaN.

@@ -1,0 +1,1 @@
+"""Sensors that work together: a plant's description, and the outputs that are calculated from estimates."""

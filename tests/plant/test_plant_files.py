@@ -1,0 +1,94 @@
+"""`predict` on a plant."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import softgauge
+from softgauge import slurry
+
+
+def calculating(folder, frame, text):
+    (folder / "plant.toml").write_text(f"[calculated]\n{text}")
+    return softgauge.predict(folder, frame).estimates
+
+
+def test_sensors_give_what_they_give_alone_and_outputs_follow_from_them(folder, frame, sensors):
+    rows = softgauge.predict(folder, frame).estimates
+    for name, sensor in sensors.items():
+        alone = sensor.predict(frame).merge(rows, on="time")
+        assert len(alone) > 120
+        np.testing.assert_array_equal(alone[name], alone["estimate"])
+        assert list(alone[f"{name}_quality"]) == list(alone["quality"])
+    np.testing.assert_allclose(rows.dry_tph, slurry.dry_tph(rows.density, rows.feed, 2.7))
+    np.testing.assert_allclose(rows.flocculant_gpt, rows.dosed * 1000 / rows.dry_tph)
+    rank = rows.filter(like="_quality").map(["good", "uncertain", "bad"].index)
+    assert (rank.dry_tph_quality == rank[["density_quality", "feed_quality"]].max(axis=1)).all()
+    assert rows.flocculant_gpt_reason[215] == "missing: flocculant_kgh"
+    assert "feed: missing: speed" in rows.flocculant_gpt_reason[125]
+    assert rows.dry_tph_high_warning[rows.dry_tph > 490].all()
+
+
+@pytest.mark.parametrize("end", [50, 51, 52, 125, 291])
+def test_later_samples_change_no_row(folder, frame, end):
+    early = softgauge.predict(folder, frame[:end]).estimates
+    pd.testing.assert_frame_equal(early, softgauge.predict(folder, frame).estimates[: len(early)])
+
+
+def test_intervals_hold_the_truth_and_a_part_that_cancels_adds_nothing(folder, frame):
+    rows = calculating(folder, frame, 'dry = "dry_tph(density, feed, 2.7)"\nback = "dry * feed / dry"')
+    rows = rows.merge(frame, on="time", suffixes=("", "_true")).query("dry_quality == 'good'")
+    np.testing.assert_allclose(rows[["back_lower", "back_upper"]], rows[["feed_lower", "feed_upper"]])
+    fresh = rows[rows.time.dt.minute % 3 == 0]
+    truth = slurry.dry_tph(fresh.density_true, fresh.flow, 2.7)
+    assert 0.75 < truth.between(fresh.dry_lower, fresh.dry_upper).mean() <= 1
+
+
+def test_a_division_by_zero_is_bad(folder, frame):
+    rows = calculating(folder, frame, 'ratio = "density / (level - level)"')
+    assert rows.ratio.isna().all()
+    assert "division by zero" in rows.ratio_reason[50]
+
+
+def test_a_lab_sheet_goes_to_its_sensors_by_column(folder, frame, sensors):
+    lab = frame[["time", "density", "flow"]][20::30]
+    lab = lab.assign(density=lab.density + 0.3, flow=lab.flow + 9)
+    for sheets in lab, [lab[["time", "density"]], lab[["time", "flow"]].rename(columns={"flow": "Feed"})]:
+        rows = softgauge.predict(folder, frame, lab=sheets, lab_delay="5min").estimates
+        for name, sensor in sensors.items():
+            alone = sensor.predict(frame, lab, "5min").merge(rows, on="time")
+            np.testing.assert_array_equal(alone[name], alone["estimate"])
+    one_column = softgauge.predict(folder, frame, lab=lab[["time", "density"]])
+    np.testing.assert_array_equal(one_column.estimates.feed, softgauge.predict(folder, frame).estimates.feed)
+    with pytest.raises(softgauge.UserError, match="no column for any"):
+        softgauge.predict(folder, frame, lab=lab[["time"]].assign(ph=7.5))
+
+
+def test_the_command_writes_totals_and_replaces_only_its_own_files(folder, frame, softgauge_command):
+    frame.to_csv("data.csv", index=False)
+    command = "predict", str(folder), "data.csv", "--out", "out.csv", "--totals", "totals.csv"
+    softgauge_command(*command)
+    assert "Total (t)" in softgauge_command(*command)
+    rows = pd.read_csv("out.csv")
+    shifts = pd.read_csv("totals.csv").query("kind == 'shift'").groupby("output").total.sum()
+    assert dict(shifts) == pytest.approx(dict(rows[["dry_tph", "dosed"]].sum() / 60))
+    rows.assign(dry_tph_mine=1).to_csv("out.csv", index=False)
+    assert "--overwrite" in softgauge_command(*command, code=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "finding"),
+    [
+        ('a = "b + density"\nb = "2 * a"', "circle: (a needs b needs a|b needs a needs b)"),
+        ('level = "level"', "circle"),
+        ('a = "densty * 2"', "Did you mean 'density'"),
+        ('a = "dry_tph(density)"', "slurry formulas"),
+        ('Density = "2 * level"', "two columns"),
+        ('"../a" = "level"', "cannot name an output"),
+        ('a = "level"\n[outputs.feed]\ntotal = true', "not under"),
+        ('a = "level"\n[outputs.a]\ntotl = true', "Did you mean 'total'"),
+    ],
+)
+def test_mistakes_are_named(folder, frame, text, finding):
+    with pytest.raises(softgauge.UserError, match=finding):
+        calculating(folder, frame, text)
