@@ -11,8 +11,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from softgauge.core.arrays import Bools, Floats, forward_fill
+from softgauge.core.arrays import Bools, Floats, forward_fill, true_runs
 from softgauge.core.settings import Options, option, validated
+from softgauge.core.text import counted
 
 Side = Literal["low", "high"]
 OUTWARD: dict[Side, int] = {"low": -1, "high": 1}
@@ -112,6 +113,15 @@ def risks_of(output: Distribution, limits: Limits, raised: Collection[Side] = ()
         clear = output.beyond(side, limit - OUTWARD[side] * output.deadband(limits)) < threshold
         risks[side] = Risk(probability, latched(probability >= threshold, clear, side in raised))
     return risks
+
+
+def warning_notes(risks: Mapping[Side, Risk], limits: Limits) -> list[str]:
+    """A sentence on the warnings of each limit."""
+    return [
+        f"{counted(len(true_runs(risk.warning)), 'warning')} of going "
+        f"{limit_text(side, limits.by_side[side])}, in {risk.warning.mean():.1%} of the rows."
+        for side, risk in risks.items()
+    ]
 
 
 def latched(sets: Bools, resets: Bools, before: bool = False) -> Bools:

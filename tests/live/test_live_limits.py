@@ -58,6 +58,7 @@ def test_a_warning_stands_until_it_has_cleared_and_is_acknowledged_by_name(folde
         ok(client.post(SAMPLES, json=samples(later)))
         assert standing(client) == []
         assert [one["who"][:3] for one in ok(client.get(WARNINGS))] == ["Ana", "Ben"]
+        assert "Ben (this computer)" in client.get(f"{SENSOR}/review.html").text
 
 
 def test_restarts_and_resent_samples_change_no_warning(folder, surge, toml):

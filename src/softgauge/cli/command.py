@@ -14,6 +14,7 @@ _USUAL = {
     "What to estimate": ("target", "inputs", "exclude", "running", "start", "end", "skip"),
     "What to change": ("set", "at"),
     "Lab results": ("lab", "lab_delay", "composite", "confirm", "maintenance", "memory"),
+    "Limits": ("low", "high"),
     "Reading files": ("timezone", "day_first"),
     "Method": ("config", "recipe", "recipes", "seeds", "budget"),
     "Tonnage": ("flow", "flow_unit", "density_unit", "solids_sg", "totals"),
@@ -162,6 +163,7 @@ def _rare_heading(name: str) -> str | None:
     """The heading of a setting that is not usual. It follows from the class that declares the setting."""
     from softgauge.fitting.settings import DataChoice, Scoring, Settings
     from softgauge.historian.options import ReadOptions, TableOptions
+    from softgauge.limits import Limits
     from softgauge.tonnage import Tonnage
 
     if any(name in names for names in _USUAL.values()):
@@ -169,6 +171,7 @@ def _rare_heading(name: str) -> str | None:
     headings: dict[Any, str] = {
         TableOptions: "Reading files",
         ReadOptions: "Lab results",
+        Limits: "Limits",
         Scoring: "Lab results",
         DataChoice: "What to estimate",
         Settings: "Method",

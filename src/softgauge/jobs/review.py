@@ -24,6 +24,7 @@ from softgauge.history.reading import History, StateFolder, sensor_name
 from softgauge.history.schema import Event
 from softgauge.history.scoring import results_of, totals_of, track_record
 from softgauge.history.timebase import TimeBase
+from softgauge.history.warnings import warnings_since
 from softgauge.jobs.requests import ReviewRequest
 from softgauge.report.page import check_page_output
 from softgauge.report.review import GainTrend, LoggedChange, Review, review_html
@@ -94,6 +95,7 @@ def review_of(state: StateFolder, name: str, span: int) -> Review:
             unit=history.fact("unit") or sensor.unit,
             clock=Clock(bool(clock.utc), period, zone=clock.zone),
             events=[(event.time, event.kind) for event in history.changes() if event.time > start],
+            warnings=warnings_since(history, start),
             start=start,
             end=end,
             test=record.test,

@@ -197,7 +197,7 @@ class Setup:
         limits = limits_in(sensor.settings, self.settings)
         for column, side in RISK_COLUMNS.items():
             if getattr(self.settings.publish, column, None) and side not in limits.by_side:
-                remedy = f"Set `sensors.NAME.{side}=`, or fit it with `{side}=`."
+                remedy = f"Set `.{side}=` for it, or fit it with `{side}=`."
                 raise UserError(f"{self.name} publishes {column}, but has no {side} limit.", remedy)
         if not self.link:
             return

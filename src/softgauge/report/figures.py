@@ -12,6 +12,7 @@ from softgauge.core.arrays import Floats
 from softgauge.core.times import SECOND, UNITS
 from softgauge.core.words import Clock, setting_text, signed, with_unit
 from softgauge.report.charts import COLOURS, Chart, Lane, Series, TimeAxis
+from softgauge.report.limits import limit_lines
 from softgauge.report.summary import Period
 from softgauge.sensor.quality import STOPPED
 
@@ -60,9 +61,10 @@ def trend_chart(assessment: Assessment, periods: Sequence[Period], axis: TimeAxi
         lines.append(axis.series("line", name, colour, run.times, run.estimate, group=group))
         error = replace(results, values=results.means_of(run.times, run.estimate) - results.values)
         errors.append(axis.results("", colour, error, sensor.period, group=group))
+    limits = limit_lines(assessment.settings.by_side.values())
     title = with_unit(sensor.target, sensor.unit)
     lanes = [
-        Lane(title, [*shades, marks, *bands, measured, *lines], height=310, clips_outliers=True),
+        Lane(title, [*shades, marks, *bands, *limits, measured, *lines], height=310, clips_outliers=True),
         Lane("Error", [*shades, *levels, *errors], height=110, clips_outliers=True),
     ]
     return axis.chart(lanes, assessment.clock)

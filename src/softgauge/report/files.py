@@ -88,6 +88,7 @@ def _metrics(summary: Summary) -> dict[str, Any]:
         "modes": assessment.by_mode,
         "tolerance": assessment.settings.tolerance,
         "coverage": assessment.coverage,
+        "limits": summary.limits,
         "split": {
             period.name: dates_record(period.first, period.last, clock) | {"results": period.results}
             for period in summary.periods

@@ -20,6 +20,7 @@ from softgauge.exporting.equation import (
 from softgauge.fitting.settings import Settings
 from softgauge.report import figures, tables
 from softgauge.report.charts import Chart, TimeAxis
+from softgauge.report.limits import crossing_table
 from softgauge.report.page import render_page
 from softgauge.report.summary import Summary
 from softgauge.sensor.sensor import Sensor
@@ -60,6 +61,7 @@ def report_html(summary: Summary) -> str:
         axis=axis,
         charts=_charts(summary, axis),
         tables=accuracy,
+        crossings=list(map(crossing_table, summary.limits)),
         worst=_worst_errors(summary, axis),
         asked=_settings_sentence(sensor.settings),
         search=learned and learned.search and _search_sentence(learned.search),

@@ -13,7 +13,9 @@ from softgauge.core.text import counted
 from softgauge.core.times import HOUR
 from softgauge.core.verdict import Verdict
 from softgauge.core.words import NOTHING, Clock, about, number, share, with_unit
+from softgauge.history.schema import WarningRecord
 from softgauge.report.charts import COLOURS, ZOOMABLE_COLUMNS, Chart, Lane, Series, TimeAxis, gaps_between
+from softgauge.report.limits import limit_lines, warning_table
 from softgauge.report.page import render_page
 from softgauge.report.tables import score_table
 from softgauge.report.terminal import Printer, TextTable, print_verdict
@@ -83,6 +85,8 @@ class Review:
     days: Sequence[tuple[Total, Sequence[str]]]
     """Each production day's tonnes, with the bases on which they were counted."""
     changes: Sequence[LoggedChange]
+    warnings: Sequence[WarningRecord]
+    """Those of the limits."""
     events: Sequence[tuple[int, str]]
     """The time and the kind of each change that concerns no lab result and was not withdrawn."""
 
@@ -112,6 +116,9 @@ def print_review(review: Review) -> None:
     if review.days:
         days = counted(len(review.days), "production day")
         out.line(f"It estimated {review.tonnes:,.1f} dry tonnes in {days} ({review.verdict.grade}).")
+    if review.warnings:
+        unseen = sum(warning.acknowledged is None for warning in review.warnings)
+        out.line(f"It gave {counted(len(review.warnings), 'warning')} of a limit, {unseen:,} unacknowledged.")
     out.line(f"The report lists {counted(len(review.changes), 'change')}.")
 
 
@@ -136,6 +143,7 @@ def review_html(review: Review) -> str:
         ),
         days=_day_table(review),
         changes=_change_table(review),
+        warnings=warning_table(review.warnings, review.clock),
         charts=_charts(review),
     )
 
@@ -215,6 +223,7 @@ def _charts(review: Review) -> dict[str, Chart]:
             review.target,
             broken.series("band", f"{review.level * 100:g}% interval", "blue", times, lower, upper),
             broken.series("line", "Estimate", "blue", times, estimate),
+            *limit_lines({warning.limit for warning in review.warnings}),
             axis.results("Lab", "ink", review.results[~review.rejected]),
             axis.results("Rejected", "red", review.results[review.rejected], variant="rejected unscaled"),
             height=320,

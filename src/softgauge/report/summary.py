@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from softgauge.assessment.assessment import Assessment
+from softgauge.assessment.crossings import LimitScore, score_limits
 from softgauge.assessment.gains import measure_gains
 from softgauge.assessment.scores import Scoreboard
 from softgauge.clean.cleaner import Flag
@@ -85,6 +86,11 @@ class Summary:
         """How many of the test period's rows had each quality."""
         qualities = self.assessment.corrected.quality
         return {quality.value: int((qualities == quality.value).sum()) for quality in Quality}
+
+    @cached_property
+    def limits(self) -> list[LimitScore]:
+        """How each limit's warnings did in the test period."""
+        return score_limits(self.assessment)
 
     @cached_property
     def scored_rows(self) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Step 5, Use: a fit's report, what-ifs, estimates for a new export, and downloads."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import quote
@@ -26,8 +27,10 @@ from softgauge.exporting.equation import (
 from softgauge.historian.write import write_table
 from softgauge.jobs import export, whatif
 from softgauge.jobs.requests import ExportRequest, WhatIfRequest
+from softgauge.limits import limits_in
 from softgauge.report.charts import TimeAxis, gaps_between
 from softgauge.report.files import REPORT
+from softgauge.report.limits import limit_lines
 from softgauge.sensor.sensor import Sensor
 from softgauge.workbench.controls import CONTROLS, label_of
 from softgauge.workbench.fits import StoredFit, stored_fits
@@ -184,6 +187,7 @@ def estimate_chart(bench: Bench, fit: Finished) -> Response:
     lane = axis.lane(
         with_unit(sensor.target, sensor.unit), times, rows["estimate"].to_numpy(), shades, height=220
     )
+    lane = replace(lane, series=[*lane.series, *limit_lines(limits_in(sensor.settings).by_side.values())])
     chart = axis.chart([lane], Clock(index.tz is not None, sensor.period, zone=str(index.tz or "UTC")))
     reasons = rows["reason"][rows["quality"] != "good"].astype(str).value_counts()
     return render(bench, "use.html#estimates", fit=fit, prediction=prediction, chart=chart, reasons=reasons)

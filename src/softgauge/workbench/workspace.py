@@ -23,7 +23,7 @@ Area = Literal["training", "new"]
 _TABLES = "derived", "constants", "gains", "dead_times", "pump"
 _OF_A_TARGET = (
     *("lab_delay", "lab_window", "lab_every", "valid", "bounds", "tolerance", "max_correction"),
-    *("pump", "formula", "constants", "gains", "dead_times"),
+    *("pump", "formula", "constants", "gains", "dead_times", "low", "high", "warn_at", "deadband"),
 )
 """The choices that describe one target, and would be wrong for another."""
 

@@ -1,0 +1,60 @@
+import json
+
+import numpy as np
+import pytest
+
+import softgauge
+from softgauge.assessment.crossings import AlarmScore, score_alarm
+from softgauge.core.times import MINUTE
+from softgauge.simulate.pump import simulate_pump
+
+
+def scored(alarm, beyond, reach=0):
+    """Each character is a minute: # for an alarm or a result beyond, and a space for no result."""
+    times = MINUTE * np.arange(len(alarm))
+    results = np.array(list(beyond))
+    taken = results != " "
+    stands = np.array(list(alarm)) == "#"
+    return score_alarm(times, stands, times[taken], results[taken] == "#", reach * MINUTE)
+
+
+def test_an_early_a_late_and_a_false_alarm_are_told_apart():
+    alarm_ = "..####......##...##."
+    beyond = "....###....###......"
+    assert scored(alarm_, beyond) == AlarmScore(1, 1, 1, 2.0, 0.4)
+
+
+def test_a_forecasts_warning_speaks_for_its_horizon():
+    assert scored(".#......", "....##..", reach=3) == AlarmScore(1, 0, 0, 3.0, 0.125)
+    assert scored(".#......", "....##..", reach=2) == AlarmScore(0, 1, 1, None, 0.125)
+
+
+def test_what_no_result_shows_is_not_counted():
+    assert scored("....##..", "#. .   .") == AlarmScore(0, 0, 0, None, 0.25)
+    assert scored("....", "    ") == AlarmScore(0, 0, 0, None, 0)
+
+
+def test_an_alarm_that_never_clears_earns_no_warning_from_before_the_last_crossing():
+    assert scored("########", ".###.#..") == AlarmScore(2, 0, 0, 1.0, 1)
+
+
+@pytest.fixture(scope="module")
+def pump():
+    return simulate_pump(2000).ffill()
+
+
+def fit(pump, **options):
+    return softgauge.fit(pump, "feed_density", recipe="ridge", workers=1, lab_delay="5min", **options)
+
+
+def test_a_fit_and_an_evaluation_report_their_limits(pump, tmp_path):
+    high = round(pump["feed_density"][1600:].quantile(0.7), 1)
+    fit(pump, high=high, out=tmp_path / "density")
+    (score,) = json.loads((tmp_path / "density/metrics.json").read_bytes())["limits"]
+    assert (score["side"], score["limit"]) == ("high", high)
+    assert score["warning"]["caught"] + score["warning"]["missed"] > 0
+    assert score["warning"]["share_of_time"] > score["plain_alarm"]["share_of_time"]
+    assert f"Crossings above {high}" in (tmp_path / "density/report.html").read_text("utf-8")
+    evaluated = softgauge.evaluate(tmp_path / "density", pump, low=1, warn_at=0.9)
+    assert [(one.limit, one.warn_at) for one in evaluated.summary.limits] == [(1, 0.9), (high, 0.9)]
+    assert str(evaluated.summary.limits[0]).startswith("Of 0 crossings below 1, the warning caught 0")
