@@ -61,11 +61,13 @@ def test_a_warning_stands_until_it_has_cleared_and_is_acknowledged_by_name(folde
         assert "Ben (this computer)" in client.get(f"{SENSOR}/review.html").text
 
 
-def test_restarts_and_resent_samples_change_no_warning(folder, surge, toml):
+def test_restarts_and_resent_samples_change_no_warning(folder, surge, toml, live_sensor):
     with serving(folder, toml) as client:
         whole = ok(client.post(SAMPLES, json=samples(surge)))
         warnings = ok(client.get(WARNINGS))
     assert len(warnings) == 2
+    predicted = live_sensor.predict(surge, high=warnings[0]["limit"], warn_at=0.5, deadband=0.5)
+    assert [row["high_warning"] for row in whole] == list(predicted["high_warning"])
     (folder / "live").rename(folder / "before")
     rows = []
     for start in range(0, 400, 134):

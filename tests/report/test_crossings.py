@@ -1,10 +1,12 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import softgauge
 from softgauge.assessment.crossings import AlarmScore, score_alarm
+from softgauge.core.errors import UserError
 from softgauge.core.times import MINUTE
 from softgauge.simulate.pump import simulate_pump
 
@@ -58,3 +60,25 @@ def test_a_fit_and_an_evaluation_report_their_limits(pump, tmp_path):
     evaluated = softgauge.evaluate(tmp_path / "density", pump, low=1, warn_at=0.9)
     assert [(one.limit, one.warn_at) for one in evaluated.summary.limits] == [(1, 0.9), (high, 0.9)]
     assert str(evaluated.summary.limits[0]).startswith("Of 0 crossings below 1, the warning caught 0")
+
+
+def test_the_intervals_level_changes_no_probability_and_no_warning(pump):
+    low, high = pump["feed_density"].quantile([0.2, 0.8])
+    lab = pump[["time", "feed_density"]][1000::100]
+    narrow, wide = (
+        fit(pump[:900], low=low, high=high, interval=level).predict(pump[900:], lab) for level in (0.5, 0.99)
+    )
+    assert list(wide.columns[-4:]) == ["low_probability", "low_warning", "high_probability", "high_warning"]
+    assert 0 < wide["high_warning"].mean() < 1
+    edges = ["lower", "upper"]
+    pd.testing.assert_frame_equal(narrow.drop(columns=edges), wide.drop(columns=edges), check_exact=True)
+
+
+def test_predict_takes_limits_that_the_fit_lacked_and_replaces_its_own_file(pump, tmp_path):
+    sensor = fit(pump[:900])
+    for limits in {"high": 40}, {"low": 30}:
+        sensor.predict(pump[900:], out=tmp_path / "out.csv", **limits)
+    written = pd.read_csv(tmp_path / "out.csv")
+    assert list(written.columns[-3:]) == ["reason", "low_probability", "low_warning"]
+    with pytest.raises(UserError, match="no limit to warn of"):
+        sensor.predict(pump[900:], warn_at=0.2)

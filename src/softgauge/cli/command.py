@@ -14,7 +14,7 @@ _USUAL = {
     "What to estimate": ("target", "inputs", "exclude", "running", "start", "end", "skip"),
     "What to change": ("set", "at"),
     "Lab results": ("lab", "lab_delay", "composite", "confirm", "maintenance", "memory"),
-    "Limits": ("low", "high"),
+    "Limits": (),
     "Reading files": ("timezone", "day_first"),
     "Method": ("config", "recipe", "recipes", "seeds", "budget"),
     "Tonnage": ("flow", "flow_unit", "density_unit", "solids_sg", "totals"),

@@ -81,6 +81,8 @@ def inspect(request: "InspectRequest") -> None:
 def fit(request: "FitRequest") -> None:
     """Fit a sensor, test it on the latest data, and write its report.
 
+    With --low or --high, it warns of going beyond that limit.
+
     Example: softgauge fit plant.csv --target feed_density --running "flow > 20" --out density
     """
     from softgauge.jobs.fit import run
@@ -122,6 +124,7 @@ def _print_earlier_work(folder: "JobFolder", holds_it: str) -> None:
 def predict(request: "PredictRequest") -> None:
     """Estimate the target for each period with data: time, estimate, lower, upper, quality, reason.
 
+    With --low or --high, or the fit's, each row has the probability of being beyond it, and a warning.
     DIR may be a plant's folder. Each of its sensors and outputs then has NAME, NAME_lower and so on.
 
     Example: softgauge predict density june.csv --lab june-lab.csv --lab-delay 30min --out estimates.csv

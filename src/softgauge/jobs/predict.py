@@ -21,6 +21,7 @@ from softgauge.jobs.prediction import (
 )
 from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import PredictRequest
+from softgauge.limits import RISK_COLUMNS
 from softgauge.plant.description import load_plant, plant_folder
 from softgauge.sensor.dry_tonnes import dry_rates
 from softgauge.sensor.sensor import Sensor
@@ -75,4 +76,5 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
 
 def _is_our_table(path: Path) -> bool:
     """A table that the user has added a column to is no longer ours. Ours may lack the last column."""
-    return written_columns(path) in (_ESTIMATE_COLUMNS, _ESTIMATE_COLUMNS[:-1])
+    columns = [name for name in written_columns(path) if name not in RISK_COLUMNS]
+    return columns in (_ESTIMATE_COLUMNS, _ESTIMATE_COLUMNS[:-1])

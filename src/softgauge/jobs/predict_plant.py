@@ -128,6 +128,7 @@ def _check_request(request: PredictRequest, plant: Plant) -> None:
     for setting, value in (
         ("max_correction", request.max_correction),
         ("lab_column", request.reading.lab_column),
+        *request.limits,
     ):
         if value is not None:
             raise UserError(f"`{setting}=` is for one sensor, and {plant.name} is a plant.", "Leave it out.")

@@ -19,6 +19,7 @@ from softgauge.historian.write import check_table_name, write_table, written_col
 from softgauge.jobs.destination import write_estimates
 from softgauge.jobs.memory import Memory
 from softgauge.jobs.requests import PredictRequest
+from softgauge.limits import limits_in, risk_columns, risks_of, warning_notes
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import RateEstimates, ShiftStarts, tally, totals
@@ -73,6 +74,9 @@ def run_sensor(
 ) -> SensorRun:
     """Estimate every period of samples that have been `prepared` for this sensor."""
     samples = sources.samples
+    limits = limits_in(sensor.settings, request.limits)
+    if request.limits.given() and not limits.by_side:
+        raise UserError("There is no limit to warn of.", "Give `low=` or `high=`.")
     sensor = sensor.maintained_at(map(sources.time, request.maintenance))
     lab_delay = request.timing.delay if request.timing.lab_delay else sensor.lab_delay
     lab = (sources.lab or NO_RESULTS).with_arrival_times(lab_delay)
@@ -87,7 +91,9 @@ def run_sensor(
     )
     notes = [*sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes, *memory_notes]
     notes += estimates.lab_notes(len(lab), samples.utc, samples.zone)
-    return SensorRun(estimates, estimates.frame(samples.utc, samples.zone), notes)
+    risks = risks_of(estimates.distribution, limits)
+    frame = estimates.frame(samples.utc, samples.zone).assign(**risk_columns(risks))
+    return SensorRun(estimates, frame, notes + warning_notes(risks, limits))
 
 
 def check_confirmed(request: PredictRequest, sources: Sources, labs: Sequence[LabResults | None]) -> None:

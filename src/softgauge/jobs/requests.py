@@ -24,6 +24,7 @@ from softgauge.fitting.settings import (
     make_settings,
 )
 from softgauge.historian.options import ReadOptions, TableOptions
+from softgauge.limits import Limits
 from softgauge.tonnage import Tonnage
 
 if TYPE_CHECKING:
@@ -195,6 +196,8 @@ class PredictRequest(_Replaying):
         None, "NUMBER", "The most that lab results may move the estimate (the fit's). 0 is off.", ge=0
     )
     confirm: TypedTimes = option((), "TIME", "The lab result sampled then is true, however unlikely.")
+    limits: Limits
+    """What is given here replaces the setting of the sensor's fit."""
     tonnage: Tonnage | None = None
 
 

@@ -107,7 +107,7 @@ def print_verdict(verdict: Verdict) -> None:
 
 def print_summary(summary: "Summary") -> None:
     """Prints a fit or an evaluation in brief, the verdict first. A warning is printed whole or not at all."""
-    findings = []
+    findings = list(map(str, summary.limits))
     if summary.fit:
         findings.append(running_line(summary.sensor))
         dropped = [candidate.tag for candidate in summary.fit.dropped]
