@@ -1,12 +1,16 @@
+import asyncio
 import io
 
 import numpy as np
 import pandas as pd
 import pytest
+from asyncua import ua
+from playwright.sync_api import expect
 
 from softgauge.core.errors import UserError
 from softgauge.history.redating import Misdated
-from tests.live.rig import SAMPLES, TAGS, ok, samples, serving
+from tests.live.rig import SAMPLES, TAGS, listening, ok, samples, scanning, serving
+from tests.live.test_live_opcua import OUTPUTS, PASSWORD, Plc, running
 
 SENSOR, WARNINGS = "/sensors/density", "/sensors/density/warnings"
 
@@ -105,3 +109,47 @@ def test_a_published_warning_needs_its_limit(folder):
     """
     with pytest.raises(UserError, match="publishes low_warning, but has no low limit"), serving(folder, toml):
         pass
+
+
+def test_a_published_warning_holds_while_the_rows_are_bad(
+    folder, simulated, address_space, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SOFTGAUGE_OPCUA_PASSWORD", PASSWORD)
+    monkeypatch.setitem(OUTPUTS, "high_probability", ua.VariantType.Float)
+    monkeypatch.setitem(OUTPUTS, "high_warning", ua.VariantType.Boolean)
+    plc = Plc(tmp_path, simulated.iloc[1000], address_space)
+
+    async def published():
+        return [
+            await plc.nodes[name].read_value() for name in ("quality", "high_probability", "high_warning")
+        ]
+
+    async def scenario(scanner):
+        async with await plc.build(), running(scanner.link):
+            row = await scanner.tick(12)
+            assert await published() == [192, pytest.approx(row.high_probability), True]
+            for tag in TAGS:
+                failed = ua.DataValue(ua.Variant(1.0), ua.StatusCode(ua.StatusCodes.BadSensorFailure))
+                await plc.nodes[tag].write_value(failed)
+            await scanner.tick(8)
+            assert await published() == [0, pytest.approx(1, abs=0.01), True]
+            assert scanner.served.latest.high_probability is None
+
+    with scanning(folder, "[sensors.density]\nhigh = 5\n" + plc.config()) as scanner:
+        asyncio.run(scenario(scanner))
+        assert [warning.cleared for warning in scanner.served.watch.standing] == [None]
+
+
+def test_an_operator_sees_the_limit_and_acknowledges_its_warning(folder, surge, toml, browser):
+    with listening(folder, toml) as client, browser.new_page(viewport={"width": 360, "height": 844}) as page:
+        ok(client.post(SAMPLES, json=samples(surge[:190])))
+        page.goto(str(client.base_url))
+        form = page.locator("#warning-form")
+        expect(form).to_contain_text("density may go above", timeout=20_000)
+        expect(page.locator("#high-box")).to_contain_text("%")
+        expect(page.locator("#trend line.dashed")).to_have_count(1)
+        form.get_by_label("Your name").fill("<b>Ana</b>")
+        form.get_by_role("button").click()
+        expect(form).to_contain_text("Acknowledged by <b>Ana</b>", timeout=20_000)
+        expect(form.get_by_role("button")).to_be_hidden()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
