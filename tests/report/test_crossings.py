@@ -23,21 +23,21 @@ def scored(alarm, beyond, reach=0):
 def test_an_early_a_late_and_a_false_alarm_are_told_apart():
     alarm_ = "..####......##...##."
     beyond = "....###....###......"
-    assert scored(alarm_, beyond) == AlarmScore(1, 1, 1, 2.0, 0.4)
+    assert scored(alarm_, beyond) == AlarmScore(1, 1, 1, 1, 2.0, 0.4)
 
 
 def test_a_forecasts_warning_speaks_for_its_horizon():
-    assert scored(".#......", "....##..", reach=3) == AlarmScore(1, 0, 0, 3.0, 0.125)
-    assert scored(".#......", "....##..", reach=2) == AlarmScore(0, 1, 1, None, 0.125)
+    assert scored(".#......", "....##..", reach=3) == AlarmScore(1, 0, 0, 0, 3.0, 0.125)
+    assert scored(".#......", "....##..", reach=2) == AlarmScore(0, 1, 0, 1, None, 0.125)
 
 
 def test_what_no_result_shows_is_not_counted():
-    assert scored("....##..", "#. .   .") == AlarmScore(0, 0, 0, None, 0.25)
-    assert scored("....", "    ") == AlarmScore(0, 0, 0, None, 0)
+    assert scored("....##..", "#. .   .") == AlarmScore(0, 0, 0, 0, None, 0.25)
+    assert scored("....", "    ") == AlarmScore(0, 0, 0, 0, None, 0)
 
 
 def test_an_alarm_that_never_clears_earns_no_warning_from_before_the_last_crossing():
-    assert scored("########", ".###.#..") == AlarmScore(2, 0, 0, 1.0, 1)
+    assert scored("########", ".###.#..") == AlarmScore(2, 0, 0, 0, 1.0, 1)
 
 
 @pytest.fixture(scope="module")

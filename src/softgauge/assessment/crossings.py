@@ -23,6 +23,8 @@ class AlarmScore:
 
     caught: int
     missed: int
+    late: int
+    """Those of the missed crossings at which it came before they were over."""
     false: int
     minutes_of_warning: float | None
     """The median time from the alarm to the crossings that it caught."""
@@ -111,14 +113,18 @@ def score_alarm(times: Ints, stands: Bools, sampled: Ints, beyond: Bools, reach:
     earliest = np.append(LONG_AGO, ended)[:-1]
     is_crossing = began > sampled[:1]
     leads = []
-    for time, since in zip(began[is_crossing], earliest[is_crossing], strict=True):
+    late = 0
+    for time, end, since in np.column_stack([began, ended, earliest])[is_crossing]:
         latest = raised.searchsorted(time, "right") - 1
         if latest >= 0 and lapsed[latest] > time:
             leads.append(time - max(raised[latest], since))
+        elif raised.searchsorted(end) > latest + 1:
+            late += 1
     checks = [beyond[start:stop] for start, stop in sampled.searchsorted([raised, lapsed]).T]
     return AlarmScore(
         caught=len(leads),
         missed=int(is_crossing.sum()) - len(leads),
+        late=late,
         false=sum(len(check) > 0 and not check.any() for check in checks),
         minutes_of_warning=float(np.median(leads)) / MINUTE if leads else None,
         share_of_time=float(stands.mean()),

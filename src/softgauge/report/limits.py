@@ -27,7 +27,7 @@ def crossing_table(score: LimitScore) -> TextTable:
         [
             name,
             f"{alarm.caught:,}",
-            f"{alarm.missed:,}",
+            f"{alarm.missed:,}" + (f" ({alarm.late:,} late)" if alarm.late else ""),
             f"{alarm.false:,}",
             alarm.minutes,
             share(alarm.share_of_time),
