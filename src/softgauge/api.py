@@ -117,10 +117,10 @@ def compare(data: Any, target: str | None = None, **options: Any) -> "Compared":
     return _run("compare", CompareRequest, data=data, target=target, **options)
 
 
-def retrain(folder: Any, **options: Any) -> "Retrained":
-    """Fit a challenger on a served sensor's history, and compare the two."""
+def retrain(folder: Any, data: Any = None, **options: Any) -> "Retrained":
+    """Fit a challenger on a served sensor's history, or on `data`, and compare the two."""
 
-    retrained = _run("retrain", RetrainRequest, sensor=folder, **options)
+    retrained = _run("retrain", RetrainRequest, sensor=folder, data=data, **options)
     return replace(retrained, challenger=Sensor.of(retrained.challenger))
 
 

@@ -241,7 +241,12 @@ def tag_reads(monkeypatch):
     reads, read = Reads(), InternalSession.read
 
     async def watched(session, params):
-        if session.external and params.NodesToRead[0].NodeId.Identifier in TAGS:
+        first = params.NodesToRead[0]
+        if (
+            session.external
+            and first.NodeId.Identifier in TAGS
+            and first.AttributeId == ua.AttributeIds.Value
+        ):
             reads.append(params)
             await asyncio.sleep(reads.delay_s)
             if len(params.NodesToRead) > reads.most:

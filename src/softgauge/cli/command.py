@@ -11,7 +11,8 @@ import click
 from softgauge.core.errors import UserError
 
 _USUAL = {
-    "What to estimate": ("target", "inputs", "exclude", "running", "start", "end", "skip"),
+    "What to estimate": ("target", "inputs", "exclude", "running"),
+    "Which rows": ("start", "end", "skip"),
     "What to change": ("set", "at"),
     "Lab results": ("lab", "lab_delay", "composite", "confirm", "maintenance", "memory"),
     "Limits": (),
@@ -33,7 +34,8 @@ Runner = Callable[[Any], None]
 def app() -> None:
     """Soft sensors for mineral processing: a historian export in, a validated sensor out.
 
-    DATA is historian exports (CSV, text, Excel, Parquet), a folder of them, or a database URL.
+    DATA is historian exports (CSV, text, Excel, Parquet), a folder of them, a database URL, or a live.toml,
+    whose server's history is read with --from and --to.
     DIR is the folder that fit wrote.
     """
 

@@ -47,7 +47,7 @@ def convert(request: "ConvertRequest") -> None:
     out = request.out
     check_table_name(out)
     refuse_to_replace(out, "out", request.overwrite, inputs=request.data)
-    frame = run(request)
+    frame = _with_progress(run, request)
     notes = frame.attrs.pop("notes")  # Or a Parquet file would hold them.
     write_table(frame, out)
     printer = Printer()
@@ -67,7 +67,7 @@ def inspect(request: "InspectRequest") -> None:
     from softgauge.jobs.inspect import run
     from softgauge.report.inspection import print_inspection, print_target
 
-    inspected = run(request)
+    inspected = _with_progress(run, request)
     print_inspection(inspected.data)
     if inspected.refusal:
         raise inspected.refusal

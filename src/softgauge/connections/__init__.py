@@ -72,6 +72,18 @@ class ConnectionSettings(Section):
         return os.environ[variable]
 
 
+def refuse_secrets(table: object, name: str, variable: str, path: Path) -> None:
+    """Refuse a table that holds a password. This comes before validation, whose messages repeat values."""
+    if not isinstance(table, dict):
+        return
+    # A line added at the end of the file can land among the tags, and would be used as an address.
+    tags = table.get("tags")
+    keys = {*table, *(tags if isinstance(tags, dict) else ())}
+    if keys & {"password", "token"} or "@" in f"{table.get('url')}{table.get('host')}":
+        remedy = f"Take it out, and put it in the environment variable {variable}."
+        raise UserError(f"`{name}=` holds a secret.", remedy, place=str(path))
+
+
 def as_reading(value: object, states: Collection[str] = ()) -> float:
     """A value from the plant as a number, or `BAD`. `states` are those of a text tag.
 

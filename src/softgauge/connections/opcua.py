@@ -1,8 +1,12 @@
-"""A session with an OPC UA server: its security and login, and the meaning of node ids and statuses."""
+"""A session with an OPC UA server: its security and login, node ids, statuses and history."""
 
 import asyncio
+import datetime as dt
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -11,13 +15,23 @@ from asyncua import ua
 from asyncua.client.client import Client
 from asyncua.crypto import security_policies
 from asyncua.ua import MessageSecurityMode, NodeId, StatusCode
+from asyncua.ua.object_ids import ObjectIds
 from asyncua.ua.status_codes import StatusCodes
 from asyncua.ua.uaerrors import UaError, UaStatusCodeError
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from softgauge.connections import ConnectionSettings, LoginRefused, Unsafe
+from softgauge.connections import LoginRefused, Unsafe
+from softgauge.connections.archive import (
+    MICROSECOND,
+    Archive,
+    ArchiveSettings,
+    Entries,
+    PageTooLarge,
+    Refused,
+)
 from softgauge.connections.certificates import application_uri, make_certificate, read_certificate, read_key
 from softgauge.core.errors import UserError
+from softgauge.core.times import LONG_AGO, NEVER
 
 _REFUSED_LOGINS = (
     StatusCodes.BadUserAccessDenied,
@@ -26,12 +40,31 @@ _REFUSED_LOGINS = (
 )
 _SESSION_MS = 60_000
 """A PLC has few sessions, and those of a killed service should soon be free again."""
+_NOT_RECORDED = (
+    StatusCodes.BadHistoryOperationUnsupported,
+    StatusCodes.BadServiceUnsupported,
+    StatusCodes.BadNotReadable,
+    StatusCodes.BadNoData,
+)
+"""How servers answer for a node that has no history."""
+_TOO_LARGE = (
+    StatusCodes.BadResponseTooLarge,
+    StatusCodes.BadEncodingLimitsExceeded,
+    StatusCodes.BadTooManyOperations,
+)
+_NO_BOUND = (StatusCodes.BadBoundNotFound, StatusCodes.BadBoundNotSupported)
+"""These mark the ends of a request, and nothing that was recorded."""
+_MOST_CONTINUATIONS = 200
+"""In a row without a later value. A server that needs more is taken to be going round in circles."""
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+
+# Failures are reported as errors, which the library would print again in its own words.
+logging.getLogger("asyncua").addHandler(logging.NullHandler())
 
 
-class OpcUaSettings(ConnectionSettings):
+class OpcUaSettings(ArchiveSettings):
     """The table [opcua]."""
 
-    url: str
     security: Literal["encrypt", "sign", "none"] = "encrypt"
     policy: Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"] = "Basic256Sha256"
     server_certificate: Path | None = None
@@ -39,6 +72,19 @@ class OpcUaSettings(ConnectionSettings):
     private_key: Path = Path("softgauge-client.pem")
     plain_password: bool = False
     """Whether the password may be sent readably, if the server asks for that."""
+
+    @property
+    def advice(self) -> str:
+        if self.security == "none":
+            return ""
+        return (
+            f" Check also that `opcua.server_certificate=` is its own, and that it trusts {self.certificate}."
+        )
+
+    @asynccontextmanager
+    async def archive(self, timeout_s: float, password: str | None) -> AsyncIterator[Archive]:
+        async with Connector(self, password).session(timeout_s) as client:
+            yield OpcUaArchive(client, await client.get_namespace_array())
 
 
 class _DiscreetClient(Client):
@@ -67,21 +113,13 @@ class _DiscreetClient(Client):
 class Connector:
     """Opens sessions with one server. Making it checks the settings, and reads the password and the keys."""
 
-    def __init__(self, config: OpcUaSettings) -> None:
+    def __init__(self, config: OpcUaSettings, password: str | None = None) -> None:
         if not config.url.startswith("opc.tcp://"):
             raise UserError(f"`opcua.url=` is {config.url!r}.", "Write it like opc.tcp://plc.example:4840.")
         self.config = config
-        self._password = config.password("SOFTGAUGE_OPCUA_PASSWORD")
+        self._password = password or config.password("SOFTGAUGE_OPCUA_PASSWORD")
         self._security = None if config.security == "none" else _security(config)
-        self._uri = "urn:softgauge:client"
-        self.advice = ""
-        """What else to look at when it cannot connect, as sentences that start with a space."""
-        if self._security:
-            self._uri = application_uri(config.certificate)
-            self.advice = (
-                " Check also that `opcua.server_certificate=` is its own, and that it trusts "
-                f"{config.certificate}."
-            )
+        self._uri = application_uri(config.certificate) if self._security else "urn:softgauge:client"
 
     @asynccontextmanager
     async def session(self, timeout_s: float) -> AsyncIterator[Client]:
@@ -113,6 +151,86 @@ class Connector:
         if self._security:
             await client.set_security(**self._security)
         return client
+
+
+class OpcUaArchive(Archive):
+    """Reads raw values with the service HistoryRead (OPC UA Part 11, 6.5.3)."""
+
+    def __init__(self, client: Client, namespaces: list[str]) -> None:
+        super().__init__()
+        self._client = client
+        self._namespaces = namespaces
+
+    async def page(self, address: str, start: int, end: int, size: int) -> Entries:
+        """Continuation points are followed only until there is a value beyond `start`."""
+        node = in_session(parse_node_id(address), self._namespaces)
+        if node is None:
+            raise Refused("the server lacks its namespace")
+        details = ua.ReadRawModifiedDetails(False, _as_datetime(start), _as_datetime(end), size, False)
+        page, point = await self._request(node, details)
+        answer = page
+        for continuations in count():
+            if not point or (page.times > start if start < end else page.times <= start).any():
+                break
+            if continuations == _MOST_CONTINUATIONS:
+                raise Refused("the server promises more values, but gives none")
+            previous = answer
+            answer, point = await self._request(node, details, point)
+            if (
+                len(answer)
+                and answer.values.tolist() == previous.values.tolist()
+                and start == answer.times[-1]
+            ):
+                break  # It cannot get past the values of one time.
+            if start in page.times and (answer.times > start).any():
+                # Only the values of that time are taken, since the next may have been lost on the way.
+                page = Entries.joined(page, answer[answer.times == start])
+                break
+            page = Entries.joined(page, answer)
+        if point:  # A session may hold only a few. asyncua's server sends values even now.
+            with suppress(Refused):
+                await self._request(node, replace(details, NumValuesPerNode=1), point, release=True)
+        return page
+
+    async def now(self) -> int:
+        return _as_time(await self._client.get_node(ObjectIds.Server_ServerStatus_CurrentTime).read_value())
+
+    async def _request(
+        self,
+        node: NodeId,
+        details: ua.ReadRawModifiedDetails,
+        point: bytes | None = None,
+        release: bool = False,
+    ) -> tuple[Entries, bytes | None]:
+        """One answer's entries, and its continuation point."""
+        wanted = ua.HistoryReadValueId(node, ContinuationPoint=point)
+        request = ua.HistoryReadParameters(details, ua.TimestampsToReturn.Source, release, [wanted])
+        try:
+            (result,) = await self._client.uaclient.history_read(request)
+            result.StatusCode.check()
+        except UaStatusCodeError as error:
+            if error.code in _NOT_RECORDED:
+                return Entries.of([], []), None
+            kind = PageTooLarge if error.code in _TOO_LARGE else Refused
+            raise kind(status_fault(StatusCode(error.code))) from None
+        times = []
+        values = []
+        for entry in getattr(result.HistoryData, "DataValues", None) or ():
+            stamp = entry.SourceTimestamp or entry.ServerTimestamp
+            fault = status_fault(entry.StatusCode)
+            if stamp and not (fault and entry.StatusCode.value in _NO_BOUND):
+                times.append(_as_time(stamp))
+                values.append(None if fault or entry.Value is None else plain_value(entry.Value))
+        return Entries.of(times, values), result.ContinuationPoint
+
+
+def _as_datetime(time: int) -> Any:
+    return _EPOCH + dt.timedelta(microseconds=time // MICROSECOND)
+
+
+def _as_time(stamp: dt.datetime) -> int:
+    """OPC UA's dates run from 1601 to 9999, which is more than nanoseconds can count."""
+    return min(max((stamp - _EPOCH) // dt.timedelta.resolution * MICROSECOND, LONG_AGO), NEVER)
 
 
 def status_fault(status: StatusCode | None) -> str | None:

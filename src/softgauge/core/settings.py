@@ -26,7 +26,18 @@ _FLAGS: dict[str, str] = {}
 """By setting, the flags that do not follow from its name. Each `Options` class adds its own."""
 _TABLES = (
     *("derived", "constants", "gains", "dead_times", "pump", "cleaning", "network", "search"),
-    *("search.ranges", "search.constants", "opcua", "opcua.tags", "mqtt", "mqtt.tags", "http", "sensors"),
+    *(
+        "search.ranges",
+        "search.constants",
+        "opcua",
+        "opcua.tags",
+        "pi",
+        "pi.tags",
+        "mqtt",
+        "mqtt.tags",
+        "http",
+        "sensors",
+    ),
     *("modbus", "modbus.tags", "sparkplug", "sparkplug.tags", "output"),
 )
 """The tables of a fit's TOML file and of the service's."""

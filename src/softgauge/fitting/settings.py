@@ -14,13 +14,13 @@ from softgauge.core.settings import (
     Duration,
     Names,
     Options,
-    TypedTime,
     TypedTimes,
     option,
     read_toml,
     validated,
 )
 from softgauge.core.times import parse_duration
+from softgauge.historian.options import TimeSpan
 from softgauge.limits import Limits
 from softgauge.models.recurrent.network import Cell
 from softgauge.slurry import DensityUnit
@@ -240,7 +240,7 @@ class Training(Effort):
     )
 
 
-class DataChoice(Options):
+class DataChoice(TimeSpan):
     """Which tags, rows and results a fit uses."""
 
     target: str = option(..., "TAG", "The tag to estimate.")
@@ -250,10 +250,6 @@ class DataChoice(Options):
         None, "EXPR", 'When the plant runs, such as "flow > 20", or always (found in the data).'
     )
     valid: str | None = option(None, "EXPR", 'Which results count, such as "density > 5", or always.')
-    start: TypedTime | None = option(None, "TIME", "Use rows from this time.", "--from", alias="from")
-    end: TypedTime | None = option(
-        None, "TIME", "Use rows up to this time, or to the end of this day.", "--to", alias="to"
-    )
     skip: Names = option((), "START/END", "Leave this span out.")
 
 

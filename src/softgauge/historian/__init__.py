@@ -8,6 +8,8 @@ Reading has three stages:
 3. `layouts` makes tags of the columns, and `read` merges those of all sources into `Samples`.
    For a lab sheet, `lab` and `sampling` make `LabResults` instead.
 
+A live.toml skips the first two: `server` reads its tags' history from the plant.
+
 Each inference is announced in a note. Where a source is ambiguous, a `Question` names the setting that
 settles it.
 """

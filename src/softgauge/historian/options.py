@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, BeforeValidator
 
 from softgauge.core.errors import UserError
-from softgauge.core.settings import Duration, Names, Options, Zone, option, parsed_by, validated
+from softgauge.core.settings import Duration, Names, Options, TypedTime, Zone, option, parsed_by, validated
 from softgauge.core.times import DAY, HOUR, MINUTE, parse_duration
 
 
@@ -109,6 +109,15 @@ def _check_per_file(files: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any
         for name in validated(ReadOptions, options).without(FILE_OPTIONS).given():
             raise UserError(f"`{name}=` is about all the files.", f"Do not give it for {file} alone.")
     return files
+
+
+class TimeSpan(Options):
+    """The rows that a job uses, by their times as typed."""
+
+    start: TypedTime | None = option(None, "TIME", "Use rows from this time.", "--from", alias="from")
+    end: TypedTime | None = option(
+        None, "TIME", "Use rows up to this time, or to the end of this day.", "--to", alias="to"
+    )
 
 
 class TableOptions(Options):

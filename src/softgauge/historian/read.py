@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -19,11 +20,13 @@ from softgauge.historian.limits import check_cells
 from softgauge.historian.numerals import Tag
 from softgauge.historian.opening import Source, is_file, list_sources, open_table
 from softgauge.historian.options import EXPORTS, LOCALE_OPTIONS, ReadOptions
+from softgauge.historian.server import Fetch, names_server, read_server
 from softgauge.historian.table import ReadContext, Unsettled
 from softgauge.historian.words import single_unit
 from softgauge.historian.zones import parse_time
 
 NO_OPTIONS = ReadOptions()
+NO_FETCH = Fetch()
 _Result = TypeVar("_Result")
 _Parts = dict[str, list[tuple[Ints, Tag]]]
 """By a tag's folded name: its readings in each group that has it, and their rows in the block."""
@@ -65,17 +68,24 @@ def read_settled(
     fallback: ReadOptions | None = None,
     *,
     beside_lab: bool = False,
+    fetch: Fetch = NO_FETCH,
 ) -> tuple[Samples, ReadOptions]:
     """The samples, and the options to save: those given, with what the sources proved or were told.
 
-    With `beside_lab`, the options also serve a lab sheet.
+    With `beside_lab`, the options also serve a lab sheet. `fetch` is for a source that is a live.toml.
     """
+
+    def contents(file: Source, context: ReadContext) -> Contents:
+        if names_server(file):
+            return read_server(Path(file), fetch, context)
+        return read_contents(open_table(file, context))
+
     saved = fallback or NO_OPTIONS
     read = read_each(
         source,
         options,
         saved.of_file(EXPORTS).over(saved),
-        lambda file, context: read_contents(open_table(file, context)),
+        contents,
         serve_others=beside_lab,
     )
     settled = options.without(["per_file"]).over(read.proved).over(read.agreed.only(["timezone"]))

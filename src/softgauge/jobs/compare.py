@@ -41,7 +41,7 @@ class Compared:
 def run(request: CompareRequest, progress: Progress) -> Compared:
     """Compare the recipes, each of which is an `ComparedRecipe`."""
     entries = compared_recipes(request.recipes, request.settings)
-    sources = read_requested(request, request.settings.target)
+    sources = read_requested(request, request.settings.target, progress=progress)
     shared = request.settings.for_storage()
     variations = {
         f"recipe {entry.name}": {

@@ -36,7 +36,7 @@ def run(request: EvaluateRequest, progress: Progress) -> Evaluated:
             raise UserError(f"{out} holds a fit, whose report would be lost.", "Give another `out=`.")
         check_report_output(out, request.overwrite, request.data + request.lab)
     settings = make_settings(None, {**sensor.settings, **request.scoring.model_dump(exclude_unset=True)})
-    sources = read_requested(request, sensor.target, sensor.reading)
+    sources = read_requested(request, sensor.target, sensor.reading, progress)
     sensor = sensor.maintained_at(map(sources.time, request.maintenance))
     summary = summarise(evaluate_sensor(sensor, sources, settings, progress))
     return Evaluated(summary, out and write_report(summary, out))

@@ -41,7 +41,7 @@ class Fitted:
 
 def run(request: FitRequest, progress: Progress) -> Fitted:
     """Read the data and fit a sensor, into a folder if one is given."""
-    sources = read_requested(request, request.settings.target)
+    sources = read_requested(request, request.settings.target, progress=progress)
     if request.out:
         return fit_into(request.out, sources, request.settings, request.overwrite, progress)
     return Fitted(fit_in_memory(sources, request.settings, progress))

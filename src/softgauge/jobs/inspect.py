@@ -22,14 +22,14 @@ class Inspected:
     """Why the target cannot be used. It is not raised here, since `data` often explains it."""
 
 
-def run(request: InspectRequest, _progress: Progress = silent) -> Inspected:
+def run(request: InspectRequest, progress: Progress = silent) -> Inspected:
     """Inspect the data, and write the page if one is asked for."""
     settings = request.settings
     if request.lab and not settings:
         raise UserError("Lab results are read for a target.", "Add `target=`, or leave `lab=` out.")
     if request.out:
         check_page_output(request.out, "A look at the data", request.overwrite)
-    sources = read_requested(request, settings.target if settings else "")
+    sources = read_requested(request, settings.target if settings else "", progress=progress)
     data = inspect_samples(sources.samples, request.reading.period)
     target = refusal = None
     try:

@@ -52,7 +52,7 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     check_totals_file(request, _TOTAL_COLUMNS)
     memory = Memory.read(request.memory)
     sensor = request.load_sensor().limited_to(request.max_correction)
-    sources = read_requested(request, sensor.target, sensor.reading)
+    sources = read_requested(request, sensor.target, sensor.reading, progress)
     samples = sensor.origin.prepared(sources.samples, sensor.tags)
     check_data_suits(request, samples, sensor.period)
     check_confirmed(request, sources, [sources.lab])

@@ -17,7 +17,7 @@ from softgauge.core.words import Clock
 from softgauge.historian.lab import results_named
 from softgauge.historian.opening import is_file, list_sources
 from softgauge.historian.options import LAB_OPTIONS, ReadOptions
-from softgauge.historian.read import Sources, read_settled
+from softgauge.historian.read import Sources
 from softgauge.historian.write import written_columns
 from softgauge.jobs.destination import check_data_suits, check_destination
 from softgauge.jobs.memory import Memory
@@ -30,7 +30,7 @@ from softgauge.jobs.prediction import (
     shift_notes,
     totals_frame,
 )
-from softgauge.jobs.read import naming_files, with_lab
+from softgauge.jobs.read import naming_files, read_exports, reading_of, with_lab
 from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import RISK_COLUMNS, risk_columns, risks_of
 from softgauge.plant.description import COLUMNS, Plant
@@ -49,11 +49,7 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
     fastest = plant.sensors[plant.fastest]
     saved = reduce(ReadOptions.over, (sensor.reading for sensor in plant.sensors.values()), fastest.reading)
     with naming_files(request.data, request.lab, request.reading):
-        exports = Sources(
-            *read_settled(
-                request.data, request.reading, saved.without(LAB_OPTIONS), beside_lab=bool(request.lab)
-            )
-        )
+        exports = read_exports(request, saved.without(LAB_OPTIONS), progress)
         labs = _lab_results(request, plant, exports)
     samples = exports.samples
     check_data_suits(request, samples, fastest.period)
@@ -146,12 +142,14 @@ def _lab_results(request: PredictRequest, plant: Plant, exports: Sources) -> dic
     unused = set(range(len(sheets)))
     for name, sensor in plant.sensors.items():
         headings = [
-            results_named(sheet, name, sensor.target, request.reading, sensor.reading) for sheet in sheets
+            results_named(sheet, name, sensor.target, reading_of(request), sensor.reading) for sheet in sheets
         ]
         unused -= {number for number, heading in enumerate(headings) if heading}
         for heading in dict.fromkeys(filter(None, headings)):
             chosen = tuple(sheet for sheet, own in zip(sheets, headings, strict=True) if own == heading)
-            results = with_lab(exports, chosen, heading, request.reading, sensor.reading).lab or NO_RESULTS
+            results = (
+                with_lab(exports, chosen, heading, reading_of(request), sensor.reading).lab or NO_RESULTS
+            )
             results += labs[name]
             labs[name] = results[
                 np.unique(np.c_[results.sampled, results.spans], axis=0, return_index=True)[1]

@@ -8,40 +8,71 @@ import pandas as pd
 
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.progress import Progress, silent
-from softgauge.core.samples import match_tag, require_times
+from softgauge.core.samples import fold_tag, match_tag, require_times
 from softgauge.core.times import DAY
+from softgauge.fitting.data.dataset import keep_rows, span_of, within
 from softgauge.historian.lab import read_lab
 from softgauge.historian.opening import is_file, list_sources
 from softgauge.historian.options import FILE_OPTIONS, LAB, LAB_OPTIONS, ReadOptions, names_file
 from softgauge.historian.read import Sources, read_settled
+from softgauge.historian.server import Fetch, names_server, zone_in
 from softgauge.historian.write import to_frame
 from softgauge.jobs.requests import Data, ReadRequest, SourcesRequest
 
 
-def run(request: ReadRequest, _progress: Progress = silent) -> pd.DataFrame:
+def run(request: ReadRequest, progress: Progress = silent) -> pd.DataFrame:
     """`time`, then a column for each tag. What the reader inferred is in `attrs["notes"]`."""
-    samples = read_sources(request.data, (), "", request.reading).samples
+    with naming_files(request.data, (), request.reading):
+        samples = read_exports(request, None, progress).samples
     frame = to_frame(samples)
     frame.attrs["notes"] = list(samples.notes)
     return frame
 
 
-def read_requested(request: SourcesRequest, target: str, saved: ReadOptions | None = None) -> Sources:
-    """`read_sources`, for a request."""
-    return read_sources(request.data, request.lab, target, request.reading, saved)
-
-
-def read_sources(
-    data: Data, lab: Data, target: str, reading: ReadOptions, saved: ReadOptions | None = None
+def read_requested(
+    request: SourcesRequest, target: str, saved: ReadOptions | None = None, progress: Progress = silent
 ) -> Sources:
     """The exports, with the target's results from the lab sheets.
 
     `saved` holds the options that a sensor's training data was read with. They answer what a new file
     leaves in doubt.
     """
-    with naming_files(data, lab, reading):
-        exports = Sources(*read_settled(data, reading, saved, beside_lab=bool(lab)))
-        return with_lab(exports, lab, target, reading, saved)
+    with naming_files(request.data, request.lab, request.reading):
+        exports = read_exports(request, saved, progress, target)
+        return with_lab(exports, request.lab, target, reading_of(request), saved)
+
+
+def read_sources(
+    data: Data, lab: Data, target: str, reading: ReadOptions, saved: ReadOptions | None = None
+) -> Sources:
+    """`read_requested`, without a request."""
+    return read_requested(SourcesRequest(data=data, lab=lab, reading=reading), target, saved)
+
+
+def reading_of(request: ReadRequest) -> ReadOptions:
+    """The request's options. A live.toml's time zone is the plant's, so it counts for the other files too."""
+    reading = request.reading
+    for file in filter(names_server, request.data):
+        reading = reading.over(ReadOptions(timezone=zone_in(Path(file))))
+    return reading
+
+
+def read_exports(
+    request: ReadRequest, saved: ReadOptions | None, progress: Progress, target: str = ""
+) -> Sources:
+    """The plant data in the request's span. Files are cut to it here, except for a fit, which does that."""
+    fetch = Fetch(request.span.start, request.span.end, target, progress)
+    beside_lab = isinstance(request, SourcesRequest) and bool(request.lab)
+    samples, reading = read_settled(
+        request.data, reading_of(request), saved, beside_lab=beside_lab, fetch=fetch
+    )
+    chosen = within(samples.block.times, request, Sources(samples, reading.over(saved)).time)
+    if not chosen.any():
+        raise UserError(f"`start=` and `end=` leave no rows. The data runs {span_of(samples)}.")
+    if not chosen.all():
+        held = tuple(tag for tag in samples.tags if samples.on_change and fold_tag(tag) != fold_tag(target))
+        samples = keep_rows(samples, chosen, held)
+    return Sources(samples, reading)
 
 
 @contextmanager

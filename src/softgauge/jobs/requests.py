@@ -23,7 +23,7 @@ from softgauge.fitting.settings import (
     Training,
     make_settings,
 )
-from softgauge.historian.options import ReadOptions, TableOptions
+from softgauge.historian.options import ReadOptions, TableOptions, TimeSpan
 from softgauge.limits import Limits
 from softgauge.tonnage import Tonnage
 
@@ -76,11 +76,12 @@ class Request(Options):
         for name in given.keys() - known:
             raise UserError(f"There is no setting {name!r}.", nearest_names(name, sorted(known)))
         for name, group in groups.items():
-            values = {key: given.pop(key) for key in group.model_fields if key in given}
-            if group is Settings and given.get("config"):
-                given[name] = make_settings(Path(given["config"]), values)
-            elif values or cls.model_fields[name].is_required():
-                given[name] = validated(group, values)
+            config = group is Settings and given.get("config")
+            # A setting that the request has too does not by itself call for the group.
+            is_asked_for = given.keys() & group.model_fields.keys() - cls.model_fields.keys()
+            if config or is_asked_for or cls.model_fields[name].is_required():
+                values = {key: given.pop(key) for key in group.model_fields if key in given}
+                given[name] = make_settings(Path(config), values) if config else validated(group, values)
         return validated(cls, given)
 
 
@@ -102,16 +103,21 @@ class _OfSensor(Request):
         return self.sensor if isinstance(self.sensor, Sensor) else load(self.sensor)
 
 
-class ReadRequest(Request):
+class ReadRequest(TimeSpan, Request):
     """Read historian exports."""
 
     data: Data = option(
         ...,
         "DATA...",
-        "Historian exports (CSV, text, Excel, Parquet), a folder of them, or a database URL.",
+        "Historian exports (CSV, text, Excel, Parquet), a folder of them, a database URL, or a live.toml.",
         ARGUMENT,
     )
     reading: Annotated[ReadOptions, [TableOptions]]
+
+    @property
+    def span(self) -> TimeSpan:
+        """A fit's span is among its settings, which take `start` and `end` from the request."""
+        return getattr(self, "settings", None) or self
 
 
 class ConvertRequest(_Writing, ReadRequest):
@@ -246,9 +252,10 @@ class _WithHistory(Request):
     )
 
 
-class RetrainRequest(_WithHistory, _OfSensor):
+class RetrainRequest(_WithHistory, SourcesRequest, _OfSensor):
     """Fit a challenger on a served sensor's history."""
 
+    data: Data = option((), "[DATA...]", "Exports or a live.toml, in place of the stored samples.", ARGUMENT)
     training: Training
     """What is given here replaces the setting of the sensor in service."""
 

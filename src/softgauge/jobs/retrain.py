@@ -13,7 +13,7 @@ from softgauge.assessment.verdict import compare_sensors
 from softgauge.clean.expression import parse_expression
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress
-from softgauge.core.samples import Block, Samples, match_tag
+from softgauge.core.samples import Block, LabResults, Samples, match_tag, require_times
 from softgauge.core.times import LONG_AGO, format_duration
 from softgauge.fitting import FEWEST_TO_SPLIT
 from softgauge.fitting.data.inputs import make_wiring
@@ -26,6 +26,7 @@ from softgauge.history.scoring import clock_of, latest_track_record, results_of
 from softgauge.history.timebase import TimeBase
 from softgauge.jobs.fit import save_fit
 from softgauge.jobs.folder import claim, fingerprint_of
+from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import RetrainRequest
 from softgauge.report.files import TEST, read_scored
 from softgauge.report.tables import score_table
@@ -56,13 +57,18 @@ def run(request: RetrainRequest, progress: Progress) -> Retrained:
     with state.reading_with_sensor() as (history, clock, champion):
         sources = _stored_sources(history, champion, clock)
         maintenance = list(map(clock.text, history.maintenance(champion)))
+        results = results_of(history.labs(), champion.unit)
+    given = request.training.model_dump(exclude_unset=True)
+    if request.data or request.lab or request.reading.given():
+        sources = _given_sources(request, champion, sources, results, progress)
+    else:
+        given |= {"start": request.start, "end": request.end}
     count = len(sources.lab or ())
-    if count < FEWEST_TO_SPLIT:
+    if sources.lab is not None and count < FEWEST_TO_SPLIT:
         raise UserError(
             f"The history has {count} lab results among its samples, and a fit needs {FEWEST_TO_SPLIT}.",
             "Enter more, or fit on a historian export.",
         )
-    given = request.training.model_dump(exclude_unset=True)
     settings = _settings_for_history(champion, sources, maintenance=maintenance, **given)
     with claim(state.challenger, fingerprint_of(sources, settings), overwrite=True) as folder:
         fit = folder.resume(lambda: fit_sensor(sources, settings, folder.journal, progress))
@@ -138,6 +144,31 @@ def _stored_sources(history: History, champion: Sensor, clock: TimeBase, after: 
     # screens for gross errors itself.
     labs = history.labs(*block.times[[0, -1]].tolist()) if len(block) else []
     return Sources(samples, reading, results_of(labs, champion.unit))
+
+
+def _given_sources(
+    request: RetrainRequest, champion: Sensor, stored: Sources, results: LabResults, progress: Progress
+) -> Sources:
+    """The request's data in place of the `stored` samples. Unless it brings results, the history's count.
+
+    Only the stored tags are kept, since the comparison replays the challenger on those.
+    """
+    saved = stored.reading.only(["timezone"]).over(champion.reading)
+    given = read_requested(request, champion.target, saved, progress)
+    samples = given.samples
+    require_times(samples)
+    if samples.utc != stored.samples.utc:
+        raise UserError(
+            "Of the data and the history, only one has a time zone, so their times cannot be matched."
+        )
+    tags = tuple(tag for tag in samples.tags if match_tag(tag, [*stored.samples.tags, champion.target]))
+    states = {tag: names for tag, names in samples.states.items() if tag in tags}
+    lab = given.lab
+    if lab is None and not match_tag(champion.target, tags):
+        first, last = samples.block.times[[0, -1]]
+        lab = results[(first <= results.sampled) & (results.sampled <= last)]
+    samples = replace(samples, block=samples.select(tags), tags=tags, states=states)
+    return Sources(samples, given.reading.over(stored.reading), lab)
 
 
 def _settings_for_history(sensor: Sensor, sources: Sources, **changes: Any) -> Settings:

@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model, field_validator
 
-from softgauge.connections import Port, Section
+from softgauge.connections import Port, Section, refuse_secrets
+from softgauge.connections.archive import ArchiveSettings, archive_settings
 from softgauge.core.errors import UserError, import_extra, nearest_names
 from softgauge.core.samples import match_tag
 from softgauge.core.settings import Duration, Zone, read_toml, validated
@@ -116,6 +117,8 @@ class Config(LinkChoice):
     """How far a posted sample may be ahead of the clock, or leap ahead alone."""
     http: Http = Http()
     output: LinkChoice = LinkChoice()
+    pi: ArchiveSettings | None = None
+    """The historian that gaps are filled from. It is no link."""
     sensors: dict[str, SensorConfig] = Field(default_factory=dict)
 
     @field_validator("scan", "retention")
@@ -220,12 +223,15 @@ def read_config(path: Path | None) -> Config:
         return Config()
     values = read_toml(path)
     output_values = values["output"] if isinstance(values.get("output"), dict) else {}
-    _refuse_secrets(values.get("http"), "http", "SOFTGAUGE_TOKEN", path)
-    for name in LINKS:
-        _refuse_secrets(values.get(name), name, f"SOFTGAUGE_{name.upper()}_PASSWORD", path)
-        _refuse_secrets(output_values.get(name), "output", _OUTPUT_PASSWORD, path)
+    refuse_secrets(values.get("http"), "http", "SOFTGAUGE_TOKEN", path)
+    for name in *LINKS, "pi":
+        refuse_secrets(values.get(name), name, f"SOFTGAUGE_{name.upper()}_PASSWORD", path)
+        refuse_secrets(output_values.get(name), "output", _OUTPUT_PASSWORD, path)
     output = create_model("Output", __base__=LinkChoice, **_link_fields(output_values, _OwnPassword))
-    model = create_model("Config", __base__=Config, output=(output, LinkChoice()), **_link_fields(values))
+    fields = _link_fields(values)
+    if "pi" in values:
+        fields["pi"] = archive_settings("pi"), ...
+    model = create_model("Config", __base__=Config, output=(output, LinkChoice()), **fields)
     config = validated(model, values, str(path)).under(path.parent)
     contradiction = _contradiction(config)
     if contradiction:
@@ -240,18 +246,6 @@ def _link_fields(values: dict[str, Any], *mixins: type) -> dict[str, Any]:
         settings = getattr(import_extra(f"softgauge.live.links.{name}", "live"), LINKS[name])
         fields[name] = create_model(LINKS[name], __base__=(*mixins, settings)), ...
     return fields
-
-
-def _refuse_secrets(table: object, name: str, variable: str, path: Path) -> None:
-    """This comes before validation, whose messages repeat the values."""
-    if not isinstance(table, dict):
-        return
-    # A line added at the end of the file can land among the tags, and would be used as an address.
-    tags = table.get("tags")
-    keys = {*table, *(tags if isinstance(tags, dict) else ())}
-    if keys & {"password", "token"} or "@" in f"{table.get('url')}{table.get('host')}":
-        remedy = f"Take it out, and put it in the environment variable {variable}."
-        raise UserError(f"`{name}=` holds a secret.", remedy, place=str(path))
 
 
 def _contradiction(config: Config) -> tuple[str, str] | None:

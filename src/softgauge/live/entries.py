@@ -84,7 +84,7 @@ def enter(served: ServedSensor, entry: LabResult, corrects: int | None = None, w
         while sampled in [lab.sampled for lab in same_time if lab.id != corrects]:
             sampled += 1
 
-        available = max(sampled, served.last_sample + 1)
+        available = max(sampled, served.last_sample + 1, served.scanned_row + 1)
         if entry.available_at:
             available = max(available, _past_time(served, clock, entry.available_at))
         id = corrects or served.history.last_id("labs") + 1

@@ -7,11 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 
-import numpy as np
-
-from softgauge.connections import TIMEOUT_S, as_reading
+from softgauge.connections import TIMEOUT_S
 from softgauge.core.codes import is_code
-from softgauge.core.samples import Block
 from softgauge.core.times import HOUR, LONG_AGO, MINUTE, NEVER, SECOND, format_duration, parse_duration
 from softgauge.core.words import about
 from softgauge.history.redating import Misdated, smallest_leap
@@ -19,6 +16,7 @@ from softgauge.history.schema import NotStored
 from softgauge.history.timebase import Pace
 from softgauge.live.config import Config
 from softgauge.live.entries import LabWatcher
+from softgauge.live.gaps import Backlog
 from softgauge.live.links import Link, LinkSettings
 from softgauge.live.outputs import Output, publish
 from softgauge.live.served import ServedSensor
@@ -71,6 +69,7 @@ class Scanner:
         self.last_scan_s = 0.0
         self._logged_quality = dict.fromkeys(sensors, "bad")
         self._publishing: asyncio.Task[None] | None = None
+        self._filling: asyncio.Task[None] | None = None
 
     @property
     def links(self) -> list[Link]:
@@ -118,6 +117,14 @@ class Scanner:
         self.scans += 1
         if self._publishing is None or self._publishing.done():
             self._publishing = asyncio.create_task(self._publish(now))
+        if values is not None and (self._filling is None or self._filling.done()):
+            self._filling = asyncio.create_task(self._fill_gaps())
+
+    async def _fill_gaps(self) -> None:
+        """One sensor after another, so that the server is asked for only one more session."""
+        for scanned in self.scanned.values():
+            if scanned.backlog.gap_end:
+                await scanned.backlog.fill()
 
     def estimate(self, values: Mapping[str, object] | None, now: int) -> None:
         """Bring every sensor up to `now`. `values` are by address, or None if the source did not answer."""
@@ -140,6 +147,8 @@ class Scanner:
 
     async def sign_off(self) -> None:
         """Leave every quality tag bad, since nothing will keep it true."""
+        if self._filling:
+            self._filling.cancel()
         if self._publishing:
             await self._publishing
         for served in self.scanned:
@@ -214,6 +223,7 @@ class ScannedSensor:
         self._poller = poller
         self._address = cache(settings.address)
         self._clock = ScanClock(served)
+        self.backlog = Backlog(served, settings, poller.link)
         self._lab_watcher = served.settings.lab and LabWatcher(served, served.settings.lab)
         self._dead_scans = 0
         """The number of scans in a row in which none of the sensor's tags was good."""
@@ -231,27 +241,23 @@ class ScannedSensor:
         now = self._clock.tick(now, period)
         answered = values is not None
         values = values or {}
-        readings = [
-            as_reading(values.get(self._address(tag)), served.sensor.origin.states_of(tag))
-            for tag in served.estimator.tags
-        ]
-        grid = served.sensor.cleaner.grid
-        row_time = now - (now - grid.origin) % grid.period
-        if row_time > served.last_sample:
-            served.feed(Block(np.array([row_time]), np.array([readings])), durable=False)
+        readings = self.backlog.readings(values)
+        own_columns = served.estimator.columns[: len(served.sensor.tags)]
+        dead = all(is_code(readings[column]) for column in own_columns)
+        self.backlog.add(values, dead, now, (BRIDGED_SCANS + 1.5) * period)
         if self._lab_watcher:
             self._lab_watcher.look(values, now)
 
         faults = {} if self._poller.problem else link.faults
         served.input_faults = {tag: faults.get(self._address(tag)) for tag in served.sensor.inputs}
         # An outage is counted in scans, because a slow sensor's own rows would take minutes to turn bad.
-        own_columns = served.estimator.columns[: len(served.sensor.tags)]
-        dead = all(is_code(readings[column]) for column in own_columns)
         self._dead_scans = self._dead_scans + 1 if dead else 0
         if self._dead_scans > (0 if served.outage else BRIDGED_SCANS):
             served.outage = (
                 f"{link.place} has no good value for any input" if answered else self._poller.silence
             )
+        elif self.backlog.gap_end:
+            served.outage = "a gap is being filled from the server's history"
         else:
             served.outage = None
 

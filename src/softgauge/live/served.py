@@ -77,6 +77,8 @@ class ServedSensor:
         """How often the past has been changed, which spoils a replay that is under way."""
         self.lead = 0
         """How far the scans are dated ahead of a computer's clock that has gone back."""
+        self.scanned_row = LONG_AGO
+        """The time of the latest scan's row. It is after `last_sample` while scans wait for a gap."""
         self.sender_zone = SenderZone()
         self.drift: list[str] = self.history.fact("drift", [])
         """What the drift alarm says, from when it is raised until it is acknowledged."""

@@ -26,6 +26,7 @@ from softgauge.fitting.data.results import (
 from softgauge.fitting.data.stops import find_running, find_valid, valid_results
 from softgauge.fitting.rules import ruled_tags
 from softgauge.fitting.settings import Settings, mistakes_in
+from softgauge.historian.options import TimeSpan
 from softgauge.historian.read import Sources
 
 _FEWEST_TESTED = 5
@@ -274,14 +275,20 @@ def _chosen_samples(sources: Sources, settings: Settings, wiring: Wiring, notes:
     return samples if chosen.all() else keep_rows(samples, chosen, wiring.tags)
 
 
-def _chosen_times(times: Ints, settings: Settings, read: ReadTime) -> Bools:
+def within(times: Ints, span: TimeSpan, read: ReadTime) -> Bools:
+    """Whether each time lies from the span's start to its end."""
     chosen = np.ones(len(times), bool)
-    if settings.start:
+    if span.start:
         with mistakes_in("start"):
-            chosen &= times >= read(settings.start, False)
-    if settings.end:
+            chosen &= times >= read(span.start, False)
+    if span.end:
         with mistakes_in("end"):
-            chosen &= times < read(settings.end, True)
+            chosen &= times < read(span.end, True)
+    return chosen
+
+
+def _chosen_times(times: Ints, settings: Settings, read: ReadTime) -> Bools:
+    chosen = within(times, settings, read)
     for span in settings.skip:
         start, end = span_times(span, read)
         chosen &= (times < start) | (times >= end)

@@ -53,6 +53,8 @@ class Link(ABC):
     """What else to look at when it cannot connect, as sentences that start with a space."""
     untried_writes = ""
     """Why `serve --check` cannot tell whether a write would be taken, if it cannot."""
+    keeps_history = False
+    """Whether the server may record what is read, so that a gap can be filled."""
 
     def __init__(self, place: str) -> None:
         self.place = place

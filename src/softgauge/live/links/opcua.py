@@ -68,10 +68,12 @@ class OpcUa(OpcUaSettings, LinkSettings):
 class OpcUaLink(Link):
     """Reads and writes nodes by their ids, within the server's limits on a request."""
 
+    keeps_history = True  # Until a session shows otherwise.
+
     def __init__(self, config: OpcUa, reads: Sequence[str], writes: Writes) -> None:
         super().__init__(config.url)
         self.connector = Connector(config)
-        self.check_advice = self.connector.advice
+        self.check_advice = config.advice
         self.reads = reads
         self.writes = writes
         self.given = {
@@ -94,6 +96,7 @@ class OpcUaLink(Link):
             self._types = {}
             self._limits = {service: await _limit(client, node) for service, node in _LIMIT_NODES.items()}
             await self._look_up(client)
+            self.keeps_history = await self._any_recorded(client)
             self.client = client
             self.connected()
             try:
@@ -186,6 +189,19 @@ class OpcUaLink(Link):
         for field, address in self.writes:
             if address in self.nodes and address not in self._types:
                 self.report(address, await self._check_output(client, field, address))
+
+    async def _any_recorded(self, client: Client) -> bool:
+        """Whether any node that is read has a history. One that has not come up yet may have."""
+        wanted = [
+            ua.ReadValueId(self.nodes[address], AttributeIds.AccessLevel)
+            for address in self.reads
+            if address in self.nodes
+        ]
+        answers = await self._in_batches(
+            "read", wanted, lambda batch: client.uaclient.read(ua.ReadParameters(NodesToRead=batch))
+        )
+        levels = [answer.Value.Value for answer in answers if answer.Value and answer.Value.Value is not None]
+        return not levels or any(level & ua.AccessLevel.HistoryRead.mask for level in levels)
 
     def _resolve(self, address: str, namespaces: list[str]) -> NodeId | None:
         """The address's node id in this session, or None if the server lacks its namespace.
