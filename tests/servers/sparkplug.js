@@ -1,4 +1,4 @@
-// Eclipse Tahu's client, as the edge node Mine/Mill with the device Pump. It also listens to all of the group.
+// Eclipse Tahu's client, as the edge node Mine/Mill with the device Pump. It also listens to Mine/softgauge.
 const obey = require("./control");
 const { newClient } = require("sparkplug-client");
 
@@ -25,13 +25,14 @@ function beBorn() {
 // The library keeps 64-bit integers as objects.
 const plain = (message) => JSON.parse(JSON.stringify(message, (_, value) => value?.toNumber?.() ?? value));
 
-client.on("birth", () => client.subscribeTopic("spBv1.0/Mine/+/softgauge", { qos: 1 }, beBorn));
+client.on("birth", () => client.subscribeTopic("spBv1.0/Mine/+/softgauge", { qos: 1 }, () => client.emit("listening")));
+client.on("listening", beBorn);
 client.on("message", (topic, message) => heard.push([topic.split("/")[2], plain(message)]));
 client.on("ncmd", (message) => {
   heard.push(["NCMD", plain(message)]);
   if (message.metrics.some(({ name, value }) => name === "Node Control/Rebirth" && value)) beBorn();
 });
-client.once("birth", () =>
+client.once("listening", () =>
   obey({
     born(node, device) {
       births = { node, device };

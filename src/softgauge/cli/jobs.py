@@ -257,7 +257,7 @@ def workbench(request: "WorkbenchRequest") -> None:
 
 @command()
 def serve(request: "ServeRequest") -> None:
-    """Run sensors live, over HTTP, OPC UA or MQTT, with an operator page. A sensor's name is its folder's.
+    """Run sensors live, over HTTP or a plant link, with an operator page. A sensor's name is its folder's.
 
     Example: softgauge serve density --config live.toml
     """

@@ -24,7 +24,7 @@ from softgauge.live.links import Link, LinkSettings
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage
 
-LINKS = {"opcua": "OpcUa", "mqtt": "Mqtt"}
+LINKS = {"opcua": "OpcUa", "mqtt": "Mqtt", "modbus": "Modbus", "sparkplug": "Sparkplug"}
 """For each link, its table, which is also its module in `links`, and the name of its `LinkSettings` there."""
 _OUTPUT_PASSWORD = "SOFTGAUGE_OUTPUT_PASSWORD"
 

@@ -322,6 +322,8 @@ def _check_input(
     if value == BAD:
         wanted = f"a state such as {states[0]!r}" if states else "a number"
         fault = f"{as_sent} is not {wanted}" if address in values else "no value came"
+        if isinstance(values.get(address), float) and not states:
+            fault = f"{as_sent} cannot be a reading. {link.range_advice}"
         return _line(subject, link.faults.get(address, fault))
     if states:
         is_known = value in map(state_number, states)
@@ -335,8 +337,8 @@ def _check_input(
             low = sensor.cleaner.envelope.low[column]
             high = sensor.cleaner.envelope.high[column]
             if not low <= value <= high:
-                warning = f"{value:g}, outside the training range of {low:.4g} to {high:.4g}. Same unit?"
-                return _line(subject, None, warning)
+                warning = f"{value:g}, outside the training range of {low:.4g} to {high:.4g}."
+                return _line(subject, None, f"{warning} {link.range_advice}")
     return _line(subject, None, fine=f"{value:g}")
 
 

@@ -1,6 +1,6 @@
 """Connections to the plant: what the service needs of one, whichever protocol it speaks.
 
-Each protocol is a module here, with a `LinkSettings` for its table in the configuration and a `Link` that
+Each protocol has a module here, with a `LinkSettings` for its table in the configuration and a `Link` that
 implements `session`, `read` and `write`. It is listed in `config.LINKS`.
 """
 
@@ -19,12 +19,21 @@ Value = float | int | str
 Writes = Sequence[tuple[str, str]]
 """Each published field, such as `estimate`, with its address."""
 
+QUALITY_CODES = {"good": 192, "uncertain": 64, "bad": 0}
+"""As in classic OPC, which control engineers know by heart."""
 LOGIN_WAITS_S = (60.0, 1800.0)
 """After a first refused login, and after each further one. Accounts lock after a few in a row."""
 _LONGEST_BACKOFF = 8
 """The wait before connecting again doubles, up to this multiple of the first."""
 
 log = logging.getLogger(__name__)
+
+
+def kind_of(field: str) -> str:
+    """What a published field holds: a `quality`, a `heartbeat`, a `switch` or a `real` number."""
+    if field in ("quality", "heartbeat"):
+        return field
+    return "switch" if field.endswith("_warning") else "real"
 
 
 class LinkSettings(ConnectionSettings):
@@ -51,6 +60,8 @@ class Link(ABC):
     """How long `serve --check` waits for every address to have a value."""
     check_advice = ""
     """What else to look at when it cannot connect, as sentences that start with a space."""
+    range_advice = "Same unit?"
+    """What to look at when a value is one that training never saw."""
     untried_writes = ""
     """Why `serve --check` cannot tell whether a write would be taken, if it cannot."""
     keeps_history = False

@@ -7,33 +7,26 @@ import asyncio
 import datetime as dt
 import json
 import math
-import secrets
-import ssl
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from pathlib import Path
 from typing import Any
 
 import aiomqtt
 from aiomqtt import MqttCodeError, MqttError, ProtocolVersion
 
-from softgauge.connections import TIMEOUT_S, LoginRefused, Port, in_words
+from softgauge.connections import TIMEOUT_S, in_words
 from softgauge.core.errors import UserError
 from softgauge.core.settings import Duration
 from softgauge.core.times import SECOND, parse_duration
-from softgauge.live.links import Link, LinkSettings, Value, Writes
+from softgauge.live.links import Link, Value, Writes
+from softgauge.live.links.broker import NO_ECHO, Broker, BrokerLink
 from softgauge.live.links.payloads import Payload
 
-_KEEPALIVE_S = 5
-_MOST_QUEUED = 10_000
-"""Messages in each direction, which is far more than one scan's."""
 _ONLINE_WORDS = ("online", "1", "true")
 _TOPICS_PER_REQUEST = 8
 """Some brokers take no more in one subscription."""
-_REFUSED_LOGINS = (0x86, 0x87, 0x8A)
-"""Reason codes of MQTT 5, 3.2.2.2, which the client also gives for version 3.1.1's."""
 _MOST_UNECHOED = 3
 """So many publishes to a topic may be on their way back before it counts as denied."""
 _STEADY_S = 60
@@ -42,16 +35,9 @@ _WESTMOST = dt.timezone(dt.timedelta(hours=-12))
 """A time without an offset is read in this zone, so that it is called old only if it is so everywhere."""
 
 
-class Mqtt(LinkSettings):
+class Mqtt(Broker):
     """The table [mqtt]."""
 
-    host: str
-    port: Port | None = None
-    tls: bool = True
-    ca_file: Path | None = None
-    certificate: Path | None = None
-    private_key: Path | None = None
-    client_id: str | None = None
     status: str = ""
     """The address where the plant's publisher leaves its birth message and its will."""
     max_silence: Duration = "15min"
@@ -73,7 +59,6 @@ class _AnsweredClient(aiomqtt.Client):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.pending_calls_threshold = _MOST_QUEUED
         self._answers: dict[int, asyncio.Future[Any]] = {}
         """By message id."""
         self._client.on_publish = self._answered
@@ -96,20 +81,12 @@ class _AnsweredClient(aiomqtt.Client):
             self._answers[mid].set_result(answer)
 
 
-class MqttLink(Link):
+class MqttLink(BrokerLink):
     """Keeps the latest value of each address as messages come. A scan reads those."""
 
-    check_wait_s = 10.0
-    untried_writes = "not tried, since only a publish shows whether the broker allows it"
-
     def __init__(self, config: Mqtt, reads: Sequence[str], writes: Writes) -> None:
-        self.port = config.port or (8883 if config.tls else 1883)
-        super().__init__(f"{config.host}:{self.port}")
+        super().__init__(config, "mqtt")
         self.config = config
-        self.tls = _tls_context(config) if config.tls else None
-        self.password = config.password("SOFTGAUGE_MQTT_PASSWORD")
-        # Every broker must take 23 letters and digits. Two clients with one id would throw each other off.
-        self.id = config.client_id or f"softgauge{secrets.token_hex(7)}"
         self.inputs: dict[str, list[str]] = {}
         """By topic, the addresses that are read from it."""
         for address in reads:
@@ -153,13 +130,13 @@ class MqttLink(Link):
         try:
             async with AsyncExitStack() as stack:
                 try:
-                    client = await self._connect(stack, ProtocolVersion.V5)
+                    client = await self.connect(stack, _AnsweredClient, ProtocolVersion.V5)
                 except MqttError as error:
                     # An older broker says that it lacks the version, or just hangs up.
                     cause = error.__context__
                     if isinstance(cause, OSError) and not isinstance(cause, TimeoutError):
                         raise
-                    client = await self._connect(stack, ProtocolVersion.V311)
+                    client = await self.connect(stack, _AnsweredClient, ProtocolVersion.V311)
                     self.needs_echo = True
                 await self._subscribe(client)
                 self.client = client
@@ -168,26 +145,6 @@ class MqttLink(Link):
                     self._receive(message.topic.value, Payload(message.payload, self.good), message.retain)
         finally:
             self.client = None
-
-    async def _connect(self, stack: AsyncExitStack, version: ProtocolVersion) -> _AnsweredClient:
-        client = _AnsweredClient(
-            self.config.host,
-            self.port,
-            username=self.config.username,
-            password=self.password,
-            identifier=self.id,
-            protocol=version,
-            tls_context=self.tls,
-            timeout=TIMEOUT_S,
-            keepalive=_KEEPALIVE_S,
-            max_queued_incoming_messages=_MOST_QUEUED,
-        )
-        try:
-            return await stack.enter_async_context(client)
-        except MqttCodeError as error:
-            if getattr(error.rc, "value", None) in _REFUSED_LOGINS:
-                raise LoginRefused(error.rc) from None
-            raise
 
     async def _subscribe(self, client: _AnsweredClient) -> None:
         topics = list(dict.fromkeys(self.topics + self.outputs if self.needs_echo else self.topics))
@@ -232,7 +189,7 @@ class MqttLink(Link):
         if self.unechoed[topic] <= _MOST_UNECHOED:
             self.report(topic, None)
             return topic
-        self.report(topic, "the broker does not pass it on, or this user may not read it back")
+        self.report(topic, NO_ECHO)
         # With no echo on any topic, the user may simply lack the right to read.
         return None if self.echoed else topic
 
@@ -301,20 +258,3 @@ def _topic(address: str) -> str:
 
 def _path(address: str) -> str:
     return address.partition("#")[2]
-
-
-def _tls_context(config: Mqtt) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=config.ca_file)
-        if config.ca_file:
-            # Python 3.13 asks for extensions that a CA made with a plain `openssl req` lacks.
-            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if config.certificate:
-            context.load_cert_chain(config.certificate, config.private_key)
-    except OSError as error:
-        raise UserError(
-            f"cannot load a certificate or key ({error}).",
-            "Set `.ca_file=`, `.certificate=` and `.private_key=` to the paths of PEM files.",
-            place="`mqtt=`",
-        ) from None
-    return context

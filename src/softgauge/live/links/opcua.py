@@ -25,10 +25,7 @@ from softgauge.connections.opcua import (
     plain_value,
     status_fault,
 )
-from softgauge.live.links import Link, LinkSettings, Value, Writes
-
-QUALITY_CODES = {"good": 192, "uncertain": 64, "bad": 0}
-"""As in classic OPC, which control engineers know by heart."""
+from softgauge.live.links import QUALITY_CODES, Link, LinkSettings, Value, Writes, kind_of
 
 _LIMIT_NODES = {
     "read": ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead,
@@ -44,10 +41,10 @@ _SWITCHES = _NUMBERS | {"Byte", "Boolean"}
 _FIELD_TYPES = {
     "quality": _SWITCHES | {"String"},
     "heartbeat": _NUMBERS,
-    "low_warning": _SWITCHES,
-    "high_warning": _SWITCHES,
+    "switch": _SWITCHES,
+    "real": _REALS,
 }
-"""The types of node that these fields can be written to. All others need `_REALS`."""
+"""The types of node that each kind of field can be written to."""
 _ABSTRACT_TYPES: dict[object, str] = {
     ObjectIds.BaseDataType: "Double",
     ObjectIds.Number: "Double",
@@ -235,7 +232,7 @@ class OpcUaLink(Link):
         if list(self.nodes.values()).count(self.nodes[address]) > 1:
             return "another address names the same node"
         node = client.get_node(self.nodes[address])
-        allowed = _FIELD_TYPES.get(field, _REALS)
+        allowed = _FIELD_TYPES[kind_of(field)]
         try:
             kind = await _type_to_write(client, node, allowed)
             writable = ua.AccessLevel.CurrentWrite in await node.get_user_access_level()
