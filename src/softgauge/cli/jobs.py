@@ -276,15 +276,19 @@ def serve(request: "ServeRequest") -> None:
 def review(request: "ReviewRequest") -> None:
     """Report on a served sensor's history: error against the lab, time good, tonnes and every change.
 
-    The service may keep running.
+    DIR may be a plant's folder. The service may keep running.
 
     Example: softgauge review density --last 30d
     """
     from softgauge.jobs.review import run
+    from softgauge.report.plant import PlantReport, print_plant_review
     from softgauge.report.review import print_review
 
     reviewed = run(request)
-    print_review(reviewed.review)
+    if isinstance(reviewed.review, PlantReport):
+        print_plant_review(reviewed.review)
+    else:
+        print_review(reviewed.review)
     print(f"\nReport: {reviewed.report}")
 
 

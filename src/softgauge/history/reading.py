@@ -238,6 +238,11 @@ class StateFolder:
         """The folder for that sensor, under the user's `state=` or else inside the sensor's own."""
         return cls(sensor_folder / "live" if state is None else state / sensor_name(sensor_folder))
 
+    @classmethod
+    def of_output(cls, plant_folder: Path, name: str, state: Path | None) -> "StateFolder":
+        """The folder for a plant's calculated output."""
+        return cls((state or plant_folder / "live") / "calculated" / name)
+
     @contextmanager
     def reading(self) -> Iterator[History]:
         """The history as it stands at one moment. This does not hold up the process that writes it."""

@@ -22,7 +22,7 @@ from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import limits_in, risk_columns, risks_of, warning_notes
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
-from softgauge.tonnage import RateEstimates, ShiftStarts, tally, totals
+from softgauge.tonnage import RateEstimates, ShiftStarts, Total, tally, totals
 
 
 @dataclass(frozen=True)
@@ -128,12 +128,17 @@ def shift_notes(samples: Samples) -> list[str]:
 
 
 def totals_frame(times: Ints, rates: RateEstimates, shifts: ShiftStarts, clock: Clock) -> pd.DataFrame:
-    """A row for each shift and then each day. Times are text in plant time, as a shift report has them."""
+    """The totals of a rate that is known at these times: each shift's, and then each day's."""
     first = int(times[0]) - clock.period  # The first row may reach back into the shift before.
     zone = clock.zone if clock.utc else None
+    return as_frame(totals(tally(times, clock.period, rates), shifts, zone, first, int(times[-1])), clock)
+
+
+def as_frame(shifts_and_days: Sequence[Total], clock: Clock) -> pd.DataFrame:
+    """A row for each total. Times are text in plant time, as a shift report has them."""
     rows = []
-    for total in totals(tally(times, clock.period, rates), shifts, zone, first, int(times[-1])):
-        start, end = map(str, time_column(np.array([total.start, total.end]), clock.utc, zone))
+    for total in shifts_and_days:
+        start, end = map(str, time_column(np.array([total.start, total.end]), clock.utc, clock.zone))
         rows.append(
             {
                 "kind": total.kind,

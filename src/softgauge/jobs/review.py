@@ -26,6 +26,8 @@ from softgauge.history.scoring import results_of, totals_of, track_record
 from softgauge.history.timebase import TimeBase
 from softgauge.history.warnings import warnings_since
 from softgauge.jobs.requests import ReviewRequest
+from softgauge.jobs.review_plant import PlantReviewed, review_plant
+from softgauge.plant.description import load_plant, plant_folder
 from softgauge.report.page import check_page_output
 from softgauge.report.review import GainTrend, LoggedChange, Review, review_html
 from softgauge.sensor.sensor import Sensor, State
@@ -56,8 +58,10 @@ class Reviewed:
     report: Path
 
 
-def run(request: ReviewRequest, _progress: Progress = silent) -> Reviewed:
-    """Review the sensor and write the page. The service may keep running."""
+def run(request: ReviewRequest, _progress: Progress = silent) -> Reviewed | PlantReviewed:
+    """Review the sensor or the plant, and write the page. The service may keep running."""
+    if plant := plant_folder(request.sensor):
+        return review_plant(request, load_plant(plant), review_of)
     folder = Path(request.sensor)
     state = StateFolder.of(folder, request.state)
     out = request.out or state.path / "review.html"

@@ -140,11 +140,16 @@ def plant_folder(given: object) -> Path | None:
     return folder if (folder / PLANT_FILE).is_file() else None
 
 
+def sensor_folders(folder: Path) -> list[Path]:
+    """The folders of a plant's sensors, in order of their names."""
+    return sorted((file.parent for file in folder.glob(f"*/{DESCRIPTION}")), key=lambda path: path.name)
+
+
 def load_plant(folder: Path, values: Mapping[str, Any] | None = None) -> Plant:
     """The plant in a folder, each sensor in its current version. `values` stand in for those of its file."""
     path = folder / PLANT_FILE
     settings = validated(PlantSettings, read_toml(path) if values is None else values, path)
-    sensors = {file.parent.name: load(file.parent) for file in sorted(folder.glob(f"*/{DESCRIPTION}"))}
+    sensors = {path.name: load(path) for path in sensor_folders(folder)}
     if not sensors:
         raise UserError(f"{folder} holds no sensor's folder.", f"Fit one with `out=` {folder / 'NAME'}.")
     _check_names(settings, sensors, str(path))

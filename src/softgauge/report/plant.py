@@ -1,16 +1,141 @@
 """A plant's sensors and outputs together: their totals in the terminal, and their trends on a page."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
-from softgauge.core.words import number, with_unit
-from softgauge.report.terminal import Printer, TextTable, latest_days
+from softgauge.core.arrays import Floats, Ints
+from softgauge.core.words import Clock, number, share, with_unit
+from softgauge.history.schema import WarningRecord
+from softgauge.plant.description import Plant
+from softgauge.plant.outputs import OutputSettings
+from softgauge.report.charts import ZOOMABLE_COLUMNS, Chart, Lane, TimeAxis, gaps_between
+from softgauge.report.limits import limit_lines, warning_table
+from softgauge.report.page import render_page
+from softgauge.report.terminal import ALL_TOTALS, Printer, TextTable, latest_days
 
 
-def print_output_totals(totals: pd.DataFrame) -> None:
+@dataclass(frozen=True)
+class Trend:
+    """A sensor's or an output's values over a time."""
+
+    name: str
+    unit: str
+    about: str
+    """A sensor's verdict, or an output's expressions."""
+    good_share: float
+    times: Ints
+    values: Floats
+    """The estimate and its lower and upper edge [3, times]."""
+    warnings: Sequence[WarningRecord] = ()
+
+    @classmethod
+    def of_points(
+        cls,
+        name: str,
+        unit: str,
+        about: str,
+        good_share: float,
+        points: Sequence[tuple[Any, ...]],
+        warnings: Sequence[WarningRecord],
+    ) -> Self:
+        """`points` are as from `History.trend`."""
+        times = np.array([point[0] for point in points], np.int64)
+        values = np.array([point[1:4] for point in points], float).reshape(-1, 3).T
+        return cls(name, unit, about, good_share, times, values, warnings)
+
+
+@dataclass(frozen=True)
+class PlantReport:
+    """What a plant gave between two times, in service or for an export."""
+
+    name: str
+    clock: Clock
+    start: int
+    end: int
+    step: int
+    """The time that each point of a trend stands for."""
+    trends: Sequence[Trend]
+    totals: pd.DataFrame | None
+    """As `predict` gives them."""
+    notes: Sequence[str]
+
+    @classmethod
+    def of_rows(
+        cls, plant: Plant, rows: pd.DataFrame, totals: pd.DataFrame | None, notes: Sequence[str]
+    ) -> Self:
+        """The report of what `predict` gave."""
+        index = pd.DatetimeIndex(rows["time"])
+        times = index.as_unit("ns").asi8
+        trends = []
+        for name in plant.names:
+            if sensor := plant.sensors.get(name):
+                unit, about = sensor.unit, sensor.verdict.text
+            else:
+                unit, about = (
+                    plant.settings.outputs.get(name, OutputSettings()).unit,
+                    plant.settings.calculated[name],
+                )
+            values = rows[[name, f"{name}_lower", f"{name}_upper"]].to_numpy().T
+            trends.append(Trend(name, unit, about, (rows[f"{name}_quality"] == "good").mean(), times, values))
+        period = plant.sensors[plant.fastest].period
+        clock = Clock(index.tz is not None, period, zone=str(index.tz or "UTC"))
+        return cls(plant.name, clock, int(times[0]) - period, int(times[-1]), period, trends, totals, notes)
+
+    @property
+    def summary(self) -> TextTable:
+        """A row for each sensor and output."""
+        rows = [[trend.name, share(trend.good_share), trend.about] for trend in self.trends]
+        title = f"From {self.clock.span(self.start, self.end)}"
+        return TextTable(title, ["", "Good", "Verdict or expression"], rows, words=(0, 2))
+
+    @property
+    def chart(self) -> Chart:
+        """A lane for each sensor and output."""
+        axis = replace(TimeAxis.over(self.start, self.end), columns=ZOOMABLE_COLUMNS)
+        lanes = []
+        for trend in filter(lambda trend: len(trend.times), self.trends):
+            broken = replace(axis, gaps=gaps_between(trend.times, 2 * self.step))
+            estimate, lower, upper = trend.values
+            series = [
+                broken.series("band", "Interval", "blue", trend.times, lower, upper),
+                broken.series("line", "Estimate", "blue", trend.times, estimate),
+                *limit_lines({warning.limit for warning in trend.warnings}),
+            ]
+            lanes.append(Lane(with_unit(trend.name, trend.unit), series, 130, clips_outliers=True))
+        return axis.chart(lanes, self.clock)
+
+    @property
+    def tables(self) -> list[TextTable]:
+        """The totals, and then the warnings."""
+        warnings = [
+            replace(warning_table(trend.warnings, self.clock), title=f"Warnings of {trend.name}")
+            for trend in self.trends
+            if trend.warnings
+        ]
+        return warnings if self.totals is None else totals_tables(self.totals) + warnings
+
+
+def plant_html(report: PlantReport, kind: str) -> str:
+    """The report as a page, whose title says what `kind` it is."""
+    return render_page("plant.html", report=report, kind=kind)
+
+
+def print_plant_review(report: PlantReport) -> None:
+    """Prints each one's share of good time, and the latest totals."""
+    Printer().tables([report.summary])
+    if report.totals is not None:
+        print_output_totals(report.totals, "The report has them all.")
+    Printer().notes(report.notes)
+
+
+def print_output_totals(totals: pd.DataFrame, the_rest: str = ALL_TOTALS) -> None:
     """Prints the latest days and their shifts, from the frame that `predict` gives for a plant."""
-    shown, notes = latest_days(totals)
+    shown, notes = latest_days(totals, the_rest)
     Printer().tables(totals_tables(shown))
     Printer().notes(notes)
 

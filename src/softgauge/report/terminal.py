@@ -30,6 +30,7 @@ _MOST_WORDS = 125
 """In a summary. This leaves room within 150 for the lines that say where the rest is."""
 _NAMED_TAGS = 4
 _SHOWN_DAYS = 7
+ALL_TOTALS = "`totals=FILE` writes them all."
 
 
 @dataclass(frozen=True)
@@ -143,11 +144,11 @@ def running_line(sensor: "Sensor") -> str:
     return f"It takes the plant to run while {running.shown(sensor.origin.states)}."
 
 
-def latest_days(totals: "pd.DataFrame") -> tuple["pd.DataFrame", list[str]]:
+def latest_days(totals: "pd.DataFrame", the_rest: str = ALL_TOTALS) -> tuple["pd.DataFrame", list[str]]:
     """The rows of a frame of totals that are printed, and a sentence if there are more."""
     days = totals["start"][totals["kind"] == "day"].drop_duplicates()
     shown = totals[totals["start"] >= days.tail(_SHOWN_DAYS).min()]
-    sentence = f"These are the last {_SHOWN_DAYS} of {len(days)} days. `totals=FILE` writes them all."
+    sentence = f"These are the last {_SHOWN_DAYS} of {len(days)} days. {the_rest}"
     return shown, [sentence] if len(shown) < len(totals) else []
 
 

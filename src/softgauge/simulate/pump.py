@@ -15,6 +15,7 @@ from softgauge.core.arrays import Bools, Floats
 from softgauge.simulate.dynamics import DAY_S, HOUR_S, MINUTE_S, Simulation
 
 PERIOD_S = 10
+DAY_ROWS = int(DAY_S) // PERIOD_S
 FULL_SPEED_HZ = 50.0
 IMPELLER_LIFE_S = 75 * DAY_S
 SOLIDS_SG = 2.7
@@ -196,3 +197,10 @@ def simulate_pump(rows: int = 8640, seed: int = 0) -> pd.DataFrame:
     # The gauge measures SG, and shows it as percent solids for the assumed ore.
     sim.record("feed_density", slurry.percent_solids(sump.pulp_sg, SOLIDS_SG))
     return sim.frame()
+
+
+def simulate_thickener(rows: int) -> pd.DataFrame:
+    """`simulate_pump`, with `flocculant_kgh`, which an operator sets without knowing the tonnage."""
+    sim = Simulation(rows, PERIOD_S, seed=1)
+    dose_kgh = sim.lag(4.5 * np.exp(sim.setpoint(0.2, 4 * HOUR_S)), 2 * MINUTE_S) * sim.factor(0.01, MINUTE_S)
+    return simulate_pump(rows).assign(flocculant_kgh=dose_kgh.round(2))

@@ -21,8 +21,9 @@ from softgauge.live.app import page_files
 from softgauge.live.config import Http
 from softgauge.live.guard import Guard, Token, read_tokens
 from softgauge.live.service import listen
+from softgauge.plant.description import plant_folder
 from softgauge.report.page import LOOK
-from softgauge.workbench import step_data, step_fit, step_live, step_look, step_use  # noqa: F401
+from softgauge.workbench import step_data, step_fit, step_live, step_look, step_plant, step_use  # noqa: F401
 from softgauge.workbench.findings import Workbench
 from softgauge.workbench.fits import resume_last_run, stored_fits
 from softgauge.workbench.pages import Bench, Posted, field, go_to, refusal, render, router
@@ -61,6 +62,8 @@ def make_app(folder: Path, tokens: Sequence[Token] = ()) -> FastAPI:
 
     @app.get("/")
     def home() -> Response:
+        if plant_folder(folder):
+            return RedirectResponse("/plant")
         return RedirectResponse("/fit" if stored_fits(bench) else "/data")
 
     return app
