@@ -15,7 +15,7 @@ from softgauge.connections import as_reading
 from softgauge.connections.archive import Archive, ArchiveSettings, Entries
 from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import UserError
-from softgauge.core.samples import BAD, Block, find_tag
+from softgauge.core.samples import BAD, Block
 from softgauge.core.settings import with_flags
 from softgauge.core.times import DAY, LONG_AGO
 from softgauge.core.words import about
@@ -134,7 +134,7 @@ class Backlog:
             start = int(times[0]) - _CONTEXT_ROWS * period
             series = {
                 tag: await _series(archive, source.address(tag), start, int(times[-1]) + 1)
-                for tag in served.setup.tags_of(served.sensor)
+                for tag in filter(source.address, served.estimator.tags)
             }
             filled += await asyncio.to_thread(self._feed, times, series)
         served.log.info(
@@ -153,7 +153,7 @@ class Backlog:
             if len(times):
                 readings = np.full((len(times), len(served.estimator.tags)), BAD)
                 for tag, entries in series.items():
-                    column = served.estimator.tags.index(find_tag(tag, served.estimator.tags))
+                    column = served.estimator.tags.index(tag)
                     readings[:, column] = _held(entries, times, sensor.origin.states_of(tag))
                 served.feed(Block(times, readings), durable=False)
         return len(times)

@@ -23,8 +23,8 @@ from softgauge.workbench.controls import Table
 EDITING = threading.RLock()
 """Held through any change to the folder's files."""
 
-FileKind = Literal["exports", "lab", "certificates"]
-"""Each is also the name of a subfolder."""
+FileKind = Literal["exports", "lab", "certificates", "server"]
+"""Each is also the name of a subfolder. `server` has a live.toml, with the certificates that it names."""
 _UNFIT_NAME = re.compile(
     r'^\.|[\x00-\x1f/\\:*?"<>|]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE
 )
@@ -141,7 +141,7 @@ class FileStore:
                 raise UserError(f"{part.name} did not arrive whole.", "Add it again.")
             file.write(part.content)
         if end == part.size:
-            self._put_in_use(kind, part.name, partial)
+            self.put_in_use(kind, part.name, partial)
         return end == part.size
 
     def drop_unfinished_uploads(self) -> None:
@@ -159,12 +159,12 @@ class FileStore:
         removed = self.place_of_removed(kind, name, digest)
         with EDITING:
             if removed.is_file():
-                self._put_in_use(kind, name, removed)
+                self.put_in_use(kind, name, removed)
 
     def place_of_removed(self, kind: FileKind, name: str, digest: str) -> Path:
         return self.folder / "removed" / kind / _checked(digest) / _checked(name)
 
-    def _put_in_use(self, kind: FileKind, name: str, source: Path) -> None:
+    def put_in_use(self, kind: FileKind, name: str, source: Path) -> None:
         """Move a file in, in place of any of that name. A removed file with the same content is not kept."""
         path = self.folder / kind / name
         with EDITING:

@@ -30,6 +30,7 @@ from softgauge.jobs.requests import PredictRequest
 from softgauge.report.inspection import clock_of
 from softgauge.workbench.controls import CHOICES, DERIVED, Control, read_number
 from softgauge.workbench.data_files import DataFiles
+from softgauge.workbench.fetching import Fetching
 from softgauge.workbench.files import UserFile
 from softgauge.workbench.fits import StoredFit
 from softgauge.workbench.workspace import Workspace
@@ -44,6 +45,7 @@ class Workbench(Workspace):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
+        self.fetching = Fetching()
         self._cache: dict[str, tuple[object, Any]] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 

@@ -8,9 +8,11 @@ from fastapi.responses import Response
 from softgauge.core.errors import UserError
 from softgauge.fitting.data.results import gross_errors
 from softgauge.historian.options import LAB_OPTIONS
+from softgauge.historian.server import Fetch, names_server
 from softgauge.report.inspection import health_table, size_sentence
 from softgauge.workbench.controls import OF_THE_PLANT, READING, Form, Table
 from softgauge.workbench.data_files import DataFiles
+from softgauge.workbench.fetching import Fetching
 from softgauge.workbench.files import EDITING, FileKind, UploadPart, UserFile
 from softgauge.workbench.pages import Bench, Posted, field, get, post, render
 from softgauge.workbench.workspace import Area, Workspace
@@ -55,9 +57,39 @@ def close_example(bench: Bench) -> None:
     bench.close_example()
 
 
+@post("/data/fetch")
+def start_fetch(bench: Bench, form: Posted) -> None:
+    """Start to fetch the history of the tags in the `config` file."""
+    files = bench.user_files("training")
+    config = next((file for file in files.of("server") if file.name == field(form, "config")), None)
+    if config is None:
+        raise UserError("That file has been removed since.", "Load the page again.")
+    password = next(iter(form.get("password", ())), "")  # Its spaces count.
+    with EDITING:
+        if bench.fetching.running:
+            raise UserError("A fetch is under way.", "Wait for it, or stop it.")
+        bench.fetching = Fetching()
+        fetch = Fetch(field(form, "start"), field(form, "end"), bench.target, password=password)
+        bench.fetching.start(files, config.path, fetch)
+
+
+@post("/data/fetch/stop")
+def stop_fetch(bench: Bench) -> None:
+    """Cancel the fetch that is under way."""
+    bench.fetching.cancelled = True
+
+
+@get("/data/fetch")
+def fetch_status(bench: Bench) -> Response:
+    """How far the fetch is, or what came of it."""
+    return render(bench, "data.html#fetching")
+
+
 @post("/files/{area}/{kind}/add")
 def add_file(bench: Bench, area: Area, kind: FileKind, part: UploadPart) -> None:
-    """Take a part of an upload."""
+    """Take a part of an upload. A live.toml among the exports to fit on is one to fetch from."""
+    if (area, kind) == ("training", "exports") and names_server(part.name):
+        kind = "server"
     if bench.user_files(area).receive(kind, part):
         _after_move(bench, area, kind, part.name, uploaded=True)
 

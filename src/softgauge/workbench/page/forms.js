@@ -148,6 +148,8 @@ on("drop", "[data-upload]", (zone, event) => upload(zone, [...event.dataTransfer
 // A file that misses its box would take the page's place.
 for (const kind of ["dragover", "drop"]) addEventListener(kind, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 
+// Work that went on in the background has changed the folder.
+on("shown", "[data-load]", (part) => $("[data-redraw]", part) && inTurn(redraw));
 // The folder may have been changed from another tab, or by hand.
 addEventListener("focus", () => waiting || inTurn(redraw));
 addEventListener("pageshow", (event) => event.persisted && inTurn(redraw));
