@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from softgauge.assessment.scores import (
+    NO_CHANGE,
     SENSOR,
     WARM_UP_RESULTS,
     WITH_LAB,
@@ -21,7 +22,7 @@ from softgauge.clean.expression import AS_MODE
 from softgauge.core.arrays import Floats, true_runs
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
-from softgauge.core.samples import LabResults, Samples
+from softgauge.core.samples import NO_RESULTS, LabResults, Samples
 from softgauge.core.text import listed
 from softgauge.core.times import LONG_AGO, format_duration, parse_duration
 from softgauge.core.verdict import Verdict
@@ -79,7 +80,7 @@ class Assessment:
     test: Scoreboard
     coverage: Coverage
     estimates: Estimates
-    """The estimates of every row, from the tags alone."""
+    """The estimates of every row, from the tags alone. Here and below, a forecast is in the row it is for."""
     corrected: Estimates
     """The estimates of the test period's rows, with each lab result scored before it is applied."""
     measured: LabResults
@@ -169,8 +170,8 @@ class Assessment:
         held = self.coverage.with_lab if self.with_lab else self.coverage.without_lab
         if held >= level - _COVERAGE_SLACK or len(self.test.measured) < FEWEST_TO_JUDGE:
             return ""
-        remedy = "" if self.with_lab else " Give the sensor lab results in service."
-        way = way_in_words(self.with_lab).capitalize()
+        remedy = "" if self.with_lab or self.sensor.is_metered else " Give the sensor lab results in service."
+        way = way_in_words(self.with_lab, self.sensor.horizon).capitalize()
         return f"{way}, the {level:.0%} interval held only {held:.0%} of the latest results.{remedy}"
 
     def with_notes(self, notes: Sequence[str]) -> "Assessment":
@@ -192,15 +193,21 @@ def assess(
     `baselines` are other estimates of those results, by name.
     """
     lab = as_lab_results(measured, settings, sensor, test_from, sources.lab is not None)
-    alone, corrected = _run_both_ways(sensor, sources.samples, lab, test_from, progress)
+    runs = _run_both_ways(sensor, sources.samples, lab, test_from, progress)
+    alone, corrected = (run.when_due(sensor.horizon, sensor.period) for run in runs)
     measured = sensor.cleaner.grid.on_rows(measured)
-    tested = measured[measured.sampled >= test_from]
+    tested = measured[measured.sampled >= test_from + sensor.horizon]
+    has_lab = bool(sources.lab or settings.lab_delay) or not _is_logged(measured, settings, sensor, False)
+    with_lab = has_lab and sensor.settings.get("max_correction") != 0 and not sensor.is_metered
     _, has_rows = tested.last_rows(alone.times, np.isfinite(alone.estimate), sensor.period)
     estimates = {
         SENSOR: np.where(has_rows, tested.means_of(alone.times, alone.estimate), np.nan),
         WITH_LAB: tested.means_of(corrected.times, corrected.estimate),
         **(baselines or {}),
     }
+    if sensor.horizon:
+        judged_run = corrected if with_lab else alone
+        estimates[NO_CHANGE] = tested.means_of(judged_run.times, judged_run.present)
     test = score_sensor(sensor, tested, estimates, lab, settings.tolerance)
 
     notes = lab.notes
@@ -211,8 +218,6 @@ def assess(
     coverage = Coverage(
         sensor.learner.intervals.level, _share_held(judged, alone), _share_held(judged, corrected)
     )
-    has_lab = bool(sources.lab or settings.lab_delay) or not _is_logged(measured, settings, sensor, False)
-    with_lab = has_lab and sensor.settings.get("max_correction") != 0
     return Assessment(
         sensor, sources.samples, settings, with_lab, test, coverage, alone, corrected, measured, lab, notes
     )
@@ -239,6 +244,8 @@ def as_lab_results(
 
     A densely logged target is thinned to a lab's pace: in service, nobody knows it ten seconds later.
     """
+    if sensor.is_metered:
+        return NO_RESULTS
     results = replace(measured, notes=())
     if _is_logged(measured, settings, sensor, from_lab_file):
         every = parse_duration(settings.lab_every)
@@ -269,13 +276,13 @@ def _run_both_ways(
     ((state, before),) = sensor.run_together(
         [sensor.start()], samples, slice(fork), lambda done: progress("Testing", done, total)
     )
-    (_, alone), (_, corrected) = sensor.run_together(
-        [state, sensor.receive(state, lab)],
+    runs = sensor.run_together(
+        [state, sensor.receive(state, lab)] if lab else [state],
         samples,
         slice(fork, None),
         lambda done: progress("Testing", fork + done, total),
     )
-    return joined([before, alone]), corrected.since(test_from)
+    return joined([before, runs[0][1]]), runs[-1][1].since(test_from)
 
 
 def evaluate_sensor(
@@ -314,6 +321,8 @@ def _results_to_score(
 ) -> tuple[LabResults, list[str]]:
     """The valid results in the data's time, from the lab or else the target's column, and notes on them."""
     grid = sensor.cleaner.grid
+    if lab:
+        sensor.refuse_lab()
     if lab is None:
         samples = with_derived_target(samples, sensor.target, sensor.settings.get("derived", {}))
         logged = one_per_row(target_column(samples, sensor.target, sensor.tags, grid), grid)

@@ -68,7 +68,7 @@ def score_limits(assessment: Assessment) -> list[LimitScore]:
     limits = limits_in(assessment.settings)
     if not limits.by_side:
         return []
-    horizon = 0
+    horizon = assessment.sensor.horizon
     rows = assessment.corrected
     if not assessment.with_lab:
         rows = assessment.estimates.since(rows.times[0])

@@ -40,7 +40,7 @@ def with_block_test(saved: Sensor, assessment: Assessment, test_from: int) -> Se
     """
     equation = whole_equation(saved)
     tested = whole_equation(assessment.sensor)
-    if not (equation and tested and tested.terms):
+    if not (equation and tested and tested.terms) or saved.horizon:
         return saved
     member = replace(
         saved.blend.members[0], model=replace(equation, block=_test_block(assessment, tested, test_from))

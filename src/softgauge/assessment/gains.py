@@ -92,6 +92,8 @@ def step_response(sensor: Sensor, tag: str, tag_count: int = 1) -> StepResponse 
 
     `tag_count` is how many tags are being measured. The more there are, the fewer operating points each gets.
     """
+    if sensor.is_metered:  # Its blend is only one member, and gives a change.
+        return None
     wiring = sensor.cleaner.wiring
     points = sensor.origin.points
     if tag in wiring.derived:  # It is stepped alone, as if it were a plant tag.

@@ -22,6 +22,7 @@ WITH_LAB = "with_lab"
 MEAN = "mean"
 LAST_LAB = "last_lab"
 FILTERED_LAB = "filtered_lab"
+NO_CHANGE = "no_change"
 WARM_UP_RESULTS = 200
 """How many results from before a test the sensor and its rivals are given. Both have settled by then."""
 
@@ -100,6 +101,8 @@ class Scoreboard:
     tolerance: float | None = None
     running: "Scoreboard | None" = None
     """Where the target has an off state, the board of the results above it."""
+    horizon: int = 0
+    """How long before each result its estimates were made."""
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
@@ -117,6 +120,11 @@ class Scoreboard:
         """The results that a verdict counts: those taken while running, since telling a stop is no skill."""
         return self.running or self
 
+    @property
+    def is_metered(self) -> bool:
+        """Whether it scores a forecast of a measured target, which has no lab."""
+        return NO_CHANGE in self.estimates and LAST_LAB not in self.estimates
+
     def errors(self, name: str) -> Floats:
         """An estimator's estimates less the results [results]."""
         return self.estimates[name] - self.measured.values
@@ -124,8 +132,9 @@ class Scoreboard:
     def only(self, chosen: Bools | Ints) -> "Scoreboard":
         """The board of the chosen results."""
         estimates = {name: column[chosen] for name, column in self.estimates.items()}
-        return Scoreboard(
-            self.measured[chosen], estimates, self.suspected[chosen], self.profile, self.tolerance
+        suspected = self.suspected[chosen]
+        return replace(
+            self, measured=self.measured[chosen], estimates=estimates, suspected=suspected, running=None
         )
 
 
@@ -189,10 +198,14 @@ def score_sensor(
     suspected = suspected_slips(
         sensor, np.r_[earlier, tested.values], np.r_[np.nan * earlier, estimates[SENSOR]]
     )
-    board = Scoreboard(tested, estimates, suspected[len(earlier) :], sensor.profile, tolerance)
+    board = Scoreboard(
+        tested, estimates, suspected[len(earlier) :], sensor.profile, tolerance, horizon=sensor.horizon
+    )
+    if sensor.is_metered:  # A meter's reading is never mistyped.
+        return beside_rivals(replace(board, suspected=np.zeros(len(tested), bool)))
 
     # The rivals get no result in the row that it is scored on, and no slip: nobody would hold 310 for 31.0.
-    lab = replace(lab, available=np.maximum(lab.available, row_times + 1))
+    lab = replace(lab, available=np.maximum(lab.available, row_times + 1) + sensor.horizon)
     is_slip = np.isin(row_times, np.r_[row_times[warm_up], tested.sampled][suspected])
     return beside_rivals(board, lab[~is_slip & (np.arange(len(lab)) >= warm_up.start)])
 

@@ -11,7 +11,7 @@ from softgauge.assessment.earlier_periods import earlier_periods, with_earlier
 from softgauge.assessment.equation_checks import disagreements, idle_rules, with_block_test
 from softgauge.assessment.gains import measure_gains, step_response
 from softgauge.assessment.scores import SENSOR
-from softgauge.assessment.verdict import Contest, Judgement, compare_sensors, give_verdict
+from softgauge.assessment.verdict import Contest, Judgement, adds_nothing, compare_sensors, give_verdict
 from softgauge.clean.cleaner import Cleaner
 from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
@@ -25,6 +25,7 @@ from softgauge.fitting.data.dataset import Dataset, make_dataset
 from softgauge.fitting.data.relevance import Relevance
 from softgauge.fitting.data.results import first_row
 from softgauge.fitting.data.survey import Survey, dead_tags, survey_tags
+from softgauge.fitting.forecast import for_meter
 from softgauge.fitting.learning import Past, build_training_set, learn
 from softgauge.fitting.method import Learned, Resources
 from softgauge.fitting.methods.baselines import fit_baseline
@@ -43,6 +44,8 @@ _WARM_UP_ROWS = 20_000
 """Enough rows before the test to fill any baseline's window, and to settle the cleaner's checks."""
 _CLEARLY_BETTER = 0.9
 """A baseline earns a warning if its RMSE is below this share of the sensor's."""
+_LEAD_IN_SERVICE = 0.03
+"""Over a forecaster's memory, luck seldom gives such a lead over no change."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,7 @@ def fit_dataset(
     `test_only` spares the earlier periods, the rival recipe and the gains, for a fit that is not kept.
     """
     past = Past(dataset, dataset.test_from)
+    recipe = for_meter(recipe, dataset.wiring)
     with one_thread(), open_workers(settings.workers, settings.scheduler) as workers:
         resources = Resources(settings, workers, journal, progress)
         progress("Looking at the tags", 0, 1)
@@ -104,7 +108,7 @@ def fit_dataset(
         learning_s = time.monotonic() - started
         sensor = assemble(dataset, settings, cleaner, training, learned)
         survey = survey.keeping(sensor.inputs, "no term of its own")
-        baselines, _ = run_baselines(dataset, *surveyed, resources)
+        baselines = {} if dataset.horizon else run_baselines(dataset, *surveyed, resources)[0]
         warnings = disagreements(surveyed[1], resources) + survey.warnings
         notes = [*dataset.notes, *_left_out_notes(training, dataset.target), *survey.notes]
         notes += idle_rules(sensor, training.rules)
@@ -128,6 +132,7 @@ def fit_dataset(
             sensor, dataset.sources, dataset.measured, dataset.test_from, settings, progress, baselines
         )
         tested = with_earlier(_with_reservations(tested, survey), earlier)
+        saved, tested = _falling_back(saved, tested)
         rival = None
         if not test_only:
             saved = with_block_test(saved, tested, dataset.test_from)
@@ -142,7 +147,7 @@ def fit_dataset(
                 notes.append(
                     f"The recipe {recipe.compared_with} could not be tested beside this one: {error}"
                 )
-        warnings += _pump_warnings(saved, settings.pump) + _baseline_warnings(tested)
+        warnings += _pump_warnings(saved, settings.pump) + (_baseline_warnings(tested) if baselines else [])
         tested = replace(tested, other_warnings=tuple(warnings)).with_notes(notes)
         return Fit(
             replace(saved, verdict=tested.verdict), tested, learned, survey, valid_from, learning_s, rival
@@ -166,11 +171,24 @@ def _with_reservations(tested: Assessment, survey: Survey) -> Assessment:
     return replace(tested, objections=objections, caveats=tuple(caveats))
 
 
+def _falling_back(saved: Sensor, tested: Assessment) -> tuple[Sensor, Assessment]:
+    """A forecast that did not beat no change becomes that. Only a meter can show that it has come to."""
+    if not (saved.forecaster and adds_nothing(tested.verdict)):
+        return saved, tested
+    caveat = "So the forecast is no change: the sensor's estimate of the present."
+    least_lead = 1.0
+    if saved.is_metered:
+        caveat = "So the forecast is no change: the meter's reading, unless it learns to beat that."
+        least_lead = _LEAD_IN_SERVICE
+    saved = replace(saved, forecaster=saved.forecaster.in_doubt(least_lead))
+    return saved, replace(tested, caveats=(*tested.caveats, caveat))
+
+
 def _beside_recipe(tested: Assessment, name: str, past: Past, resources: Resources) -> Contest:
     """What a simple recipe gives up: the recipe `name`, put to the very test that its own fit would have."""
     dataset = past.dataset
     settings = resources.settings.model_copy(update={"recipe": name})
-    recipe = recipe_for(settings)
+    recipe = for_meter(recipe_for(settings), dataset.wiring)
     resources = replace(resources, settings=settings)
     survey = survey_tags(past, recipe.cleaning, recipe.selects_tags, settings)
     surveyed = build_training_set(past, survey.wiring, recipe, settings, recipe.method.window)

@@ -13,6 +13,7 @@ from softgauge.assessment.scores import (
     FILTERED_LAB,
     LAST_LAB,
     MEAN,
+    NO_CHANGE,
     SENSOR,
     WITH_LAB,
     Scoreboard,
@@ -24,7 +25,7 @@ from softgauge.core.arrays import Bools, Floats
 from softgauge.core.errors import UserError
 from softgauge.core.resampling import jackknife_margin, jackknife_slopes
 from softgauge.core.text import counted
-from softgauge.core.times import LONG_AGO
+from softgauge.core.times import LONG_AGO, format_duration
 from softgauge.core.verdict import Grade, Improvement, PeriodScore, Verdict
 from softgauge.core.words import Clock, number, share
 
@@ -33,11 +34,15 @@ FEWEST_TO_JUDGE = 8
 MOST_PERIODS = 4
 """The test and three periods before it. Each of those costs a fit."""
 RIVALS = {
+    NO_CHANGE: "no change",
     LAST_LAB: "holding the last lab result",
     FILTERED_LAB: "filtering the lab results",
     MEAN: "guessing the mean",
 }
-"""What a plant with lab results can do without a sensor. One with none has only the last."""
+"""What a plant with lab results can do without a sensor. One with none has only the last.
+
+A forecast's rival is the first: the meter's reading, or the sensor's own estimate, when it was made.
+"""
 _ENOUGH_RESULTS = 24
 """Fewer seldom show that a sensor has no skill, or that it lost a period by more than luck."""
 _NEGLIGIBLE_LEAD = 0.02
@@ -49,6 +54,7 @@ _TRACKING_CONFIDENCE = 0.99
 _WORTH_WAITING = 5
 """The most further results that are advised, as a multiple of those so far."""
 _BETTER_TAGS = "Add tags that the physics points to, and check the running rule and the lab's times."
+_EARLIER_TAGS = "Add tags from further upstream, or look less far ahead."
 
 
 class Judgement(NamedTuple):
@@ -78,7 +84,7 @@ def give_verdict(
     figures = []
     if boards:
         verdict = _with_figures(verdict, boards)
-        figures.append(_figures_sentence(verdict, clock, has_off_state))
+        figures.append(_figures_sentence(verdict, clock, has_off_state, boards[-1].horizon))
     if verdict.suspected:
         slips = counted(verdict.suspected, "suspected slip")
         figures.append(f"Without {slips}, it is {number(verdict.rmse_without_suspected)}.")
@@ -107,12 +113,17 @@ def _judge(boards: Sequence[Scoreboard], with_lab: bool) -> Judgement:
     ours = estimator_of(with_lab)
     rival = _best_rival(board, with_lab)
     lead = improvement(board.errors(ours), board.errors(rival))
+    subject = "The forecast" if board.horizon else "The sensor"
+    opponent = RIVALS[rival] if board.horizon else "the best simple rival"
     if lead.point <= _NEGLIGIBLE_LEAD:
-        reason = f"The sensor {'hardly beats' if lead.point > 0 else 'does not beat'} the best simple rival."
+        reason = f"{subject} {'hardly beats' if lead.point > 0 else 'does not beat'} {opponent}."
         if count >= _ENOUGH_RESULTS or lead.high < 0:
-            return Judgement(reason, _BETTER_TAGS, "no skill")
+            return Judgement(reason, _EARLIER_TAGS if board.horizon else _BETTER_TAGS, "no skill")
         return Judgement(reason, f"Gather {counted(_ENOUGH_RESULTS - count, 'more result')}, at least.")
-    tracks = _tracks_target(boards)
+    simplest = _best_of_results(board, with_lab)
+    if board[simplest].rmse <= board[ours].rmse:
+        return Judgement(f"{subject} beats {opponent}, but not {RIVALS[simplest]}.", _EARLIER_TAGS)
+    tracks = board.is_metered or _tracks_target(boards)  # Beside a meter, no lead is a lucky offset.
     if not tracks and count >= _ENOUGH_RESULTS:
         reason = "The estimate from the tags does not rise and fall with the target."
         # With lab results, the correction may have found a use for tags that the fit did not.
@@ -123,11 +134,21 @@ def _judge(boards: Sequence[Scoreboard], with_lab: bool) -> Judgement:
     if lead.low <= 0 or not tracks:
         return Judgement("The sensor's lead could be luck.", _how_to_settle(lead, count))
     remedy = "Check that this error is small enough for your use."
-    return Judgement("The sensor beats the best simple rival.", remedy, "skill")
+    return Judgement(f"{subject} beats {opponent}.", remedy, "skill")
 
 
 def _best_rival(board: Scoreboard, with_lab: bool) -> str:
-    return min(RIVALS, key=lambda name: board[name].rmse) if with_lab else MEAN
+    return NO_CHANGE if NO_CHANGE in board.estimates else _best_of_results(board, with_lab)
+
+
+def _best_of_results(board: Scoreboard, with_lab: bool) -> str:
+    """The best rival that is made from the results alone."""
+    return min((LAST_LAB, FILTERED_LAB, MEAN), key=lambda name: board[name].rmse) if with_lab else MEAN
+
+
+def adds_nothing(verdict: Verdict) -> bool:
+    """Whether a forecast's test showed no lead over no change."""
+    return verdict.over_rival is not None and verdict.over_rival.point <= _NEGLIGIBLE_LEAD
 
 
 def _tracks_target(boards: Sequence[Scoreboard]) -> bool:
@@ -155,7 +176,7 @@ def _periods(boards: Sequence[Scoreboard]) -> tuple[PeriodScore, ...]:
             first=int(board.measured.sampled[0]),
             last=int(board.measured.sampled[-1]),
             count=len(board.measured),
-            rmse={name: board[name].rmse for name in (SENSOR, WITH_LAB, *RIVALS)},
+            rmse={name: board[name].rmse for name in (SENSOR, WITH_LAB, *RIVALS) if name in board.estimates},
         )
         for board in boards
     )
@@ -205,12 +226,12 @@ def _with_figures(verdict: Verdict, boards: Sequence[Scoreboard]) -> Verdict:
     )
 
 
-def _figures_sentence(verdict: Verdict, clock: Clock, while_running: bool) -> str:
+def _figures_sentence(verdict: Verdict, clock: Clock, while_running: bool, horizon: int) -> str:
     rival = RIVALS[str(verdict.rival)]
     errors = _against(verdict.rmse, verdict.unit, verdict.rival_rmse, rival, verdict.over_rival)
     results = counted(verdict.count, "result") + (" while running" if while_running else "")
     span = clock.span(verdict.periods[0].first, verdict.periods[-1].last)
-    way = way_in_words(verdict.with_lab).capitalize()
+    way = way_in_words(verdict.with_lab, horizon).capitalize()
     return f"{way}, its error (RMSE) is {errors}, on {results} from {span}."
 
 
@@ -227,8 +248,10 @@ def estimator_of(with_lab: bool) -> str:
     return WITH_LAB if with_lab else SENSOR
 
 
-def way_in_words(with_lab: bool) -> str:
+def way_in_words(with_lab: bool, horizon: int = 0) -> str:
     """The way that a sensor runs, for a sentence."""
+    if horizon:
+        return f"at {format_duration(horizon)} ahead" + (", with lab results" if with_lab else "")
     return "with lab results" if with_lab else "from the tags alone"
 
 
@@ -328,6 +351,5 @@ def compare_sensors(
     test = replace(first, estimates=estimates, suspected=first.suspected | second.suspected)
     difference = compare_errors(errors, test.suspected).sentence(test.measured.unit)
     results = f"{counted(kept.sum(), 'result')} from {clock.span(*times[kept][[0, -1]])}"
-    return Contest(
-        test, f"{difference} That is {way_in_words(with_lab)}, on {results} that neither had learned from."
-    )
+    way = way_in_words(with_lab, first.horizon)
+    return Contest(test, f"{difference} That is {way}, on {results} that neither had learned from.")

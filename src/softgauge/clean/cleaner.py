@@ -72,6 +72,8 @@ BLIND = np.uint8(Flag.LOST | Flag.FROZEN)
 class Rows(GridRows):
     """Cleaned rows, with all that the checks found. These arrays are [rows, inputs]."""
 
+    readings: Floats
+    """In their own units, and NaN where lost or frozen. Only a spike that is out of range is replaced."""
     inputs: Floats32
     """The model's inputs: repaired, clamped and scaled."""
     clamped_off: Floats32
@@ -191,10 +193,12 @@ class Checks:
 
         inputs = self.scaled(findings.values)
         deviation = self.envelope.scale.span
+        in_range = (self.envelope.low <= filled.values) & (filled.values <= self.envelope.high)
         rows = Rows(
             filled.times,
             filled.first,
             filled.running,
+            readings=np.where(marks[Flag.SPIKE] & in_range, filled.values, values),
             inputs=inputs.astype(np.float32),
             clamped_off=_compact(np.where(known, self.scaled(values) - inputs, 0)),
             flags=flags * running,

@@ -25,10 +25,16 @@ class Wiring:
     """The condition under which the plant runs. With none, it always does."""
     mode: str | None = None
     """The input that numbers the operating mode."""
+    meter: str | None = None
+    """The input that is the target itself, in a forecast of a measured one."""
 
     @property
     def mode_column(self) -> int | None:
         return self.inputs.index(self.mode) if self.mode in self.inputs else None
+
+    @property
+    def meter_column(self) -> int | None:
+        return self.inputs.index(self.meter) if self.meter in self.inputs else None
 
     def apply(self, values: Floats) -> tuple[Floats, Floats]:
         """The inputs [rows, inputs] and the running condition [rows], from values [rows, tags]."""
@@ -47,7 +53,7 @@ class Wiring:
                 needed.update(self.derived[name].tags)
         derived = {name: expression for name, expression in self.derived.items() if name in needed}
         tags = tuple(tag for tag in self.tags if tag in needed)
-        return Wiring(tags, derived, tuple(inputs), self.running, self.mode)
+        return Wiring(tags, derived, tuple(inputs), self.running, self.mode, self.meter)
 
 
 @dataclass(frozen=True)

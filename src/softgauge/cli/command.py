@@ -11,7 +11,7 @@ import click
 from softgauge.core.errors import UserError
 
 _USUAL = {
-    "What to estimate": ("target", "inputs", "exclude", "running"),
+    "What to estimate": ("target", "ahead", "inputs", "exclude", "running"),
     "Which rows": ("start", "end", "skip"),
     "What to change": ("set", "at"),
     "Lab results": ("lab", "lab_delay", "composite", "confirm", "maintenance", "memory"),

@@ -19,7 +19,9 @@ from softgauge.correction.learner import Learner
 from softgauge.fitting import PLENTY, thin
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.inputs import state_tags
+from softgauge.fitting.forecast import with_forecaster
 from softgauge.fitting.influence import measure_influence
+from softgauge.fitting.learning import Past
 from softgauge.fitting.method import Learned
 from softgauge.fitting.settings import Settings, mistakes_in
 from softgauge.fitting.training_set import TrainingSet
@@ -38,6 +40,7 @@ _FORMULA_RANGE = (0.005, 0.995)
 """The quantiles of a formula's values that stand for the target's range. Beyond them lie faulty rows."""
 _MOST_HELD_OUT = 12_000
 """More held-out examples than this would slow the calibration without changing it."""
+_HELD_OUT_OF_METER = 100
 
 
 def assemble(
@@ -51,21 +54,32 @@ def assemble(
     correction = _correction(
         dataset, settings, training, learned, blend, typical, np.array(maintenance, np.int64)
     )
-    return Sensor(
+    _, last = _trained_span(dataset, training)
+    values = training.scale.invert(training.targets if len(training) else typical)
+    if dataset.wiring.meter:  # The training set has only its changes.
+        values = dataset.measured.values[dataset.grid.result_time(dataset.measured.sampled) <= last]
+    sensor = Sensor(
         target=dataset.target,
         cleaner=cleaner,
         blend=blend,
         correction=correction,
         influence=measure_influence(blend, training, correction.learner.usual_error),
-        profile=_profile(
-            dataset, settings, training.scale.invert(training.targets if len(training) else typical)
-        ),
+        profile=_profile(dataset, settings, values),
         maintenance=maintenance,
         lab_delay=settings.delay,
         settings=settings.for_storage() | dataset.detected,
         origin=_origin(dataset, cleaner.wiring.tags, training.times, settings.valid or ""),
         verdict=Verdict("not proven", "Not proven: it has not been tested."),
     )
+    return with_forecaster(sensor, Past(dataset, last + 1), settings.seed) if dataset.horizon else sensor
+
+
+def _trained_span(dataset: Dataset, training: TrainingSet) -> tuple[int, int]:
+    """The first and the last time that the examples draw on. A meter's change is known a horizon later."""
+    if not len(training):
+        return dataset.rows.times.item(-1), dataset.rows.times.item(-1)
+    later = dataset.horizon if dataset.wiring.meter else 0
+    return int(training.times[0] - training.spans[0]), int(training.times[-1]) + later
 
 
 def _typical_targets(training: TrainingSet, learned: Learned) -> Floats:
@@ -117,17 +131,15 @@ def _correction(
         blend.ruled,
     )
     features, targets = _held_out(training, learned.calibration or learned, blend, extractor)
+    if dataset.wiring.meter:  # No lab result will come, so only the usual error is of use.
+        features = features[:: 1 + len(targets) // _HELD_OUT_OF_METER]
+        targets = thin(targets, _HELD_OUT_OF_METER)
     if len(training) >= FEWEST_TO_LEARN:
         variance = training.row_variance(targets - features.formula[:, 0])
     else:  # An untested formula is taken to err by half of its own spread.
         variance = typical.var() / 4 + 1e-9
-    if len(training):
-        first = int(training.times[0] - training.spans[0])
-        last = int(training.times[-1])
-        results = training.targets
-    else:
-        first = last = int(dataset.rows.times[-1])
-        results = np.median(typical, keepdims=True)
+    first, last = _trained_span(dataset, training)
+    results = training.targets if len(training) else np.median(typical, keepdims=True)
 
     has_modes = training.mode is not None
     held_out = HeldOut(

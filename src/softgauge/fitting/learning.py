@@ -20,6 +20,7 @@ from softgauge.core.times import HOUR, LONG_AGO, NEVER
 from softgauge.correction.features import run_starts
 from softgauge.fitting import FEW_RESULTS, MOST_STATES, NEARLY_ALL, thin
 from softgauge.fitting.data.dataset import Dataset
+from softgauge.fitting.data.horizon import changes_ahead
 from softgauge.fitting.data.lines import along_lines, compressed_tags
 from softgauge.fitting.data.results import departures, gross_errors
 from softgauge.fitting.rules import make_rules
@@ -75,9 +76,13 @@ class Past:
         return fill_span(wiring, dataset.grid, self._fill(wiring), dataset.samples, rows.times, rows.first)
 
     def results(self) -> LabResults:
-        """The target's results, at the times of their rows."""
-        results = self.dataset.grid.on_rows(self.dataset.measured)
-        return results[results.sampled < self.before]
+        """What a blend learns, at the times of its rows: the target's results, or its meter's changes."""
+        dataset = self.dataset
+        results = dataset.grid.on_rows(dataset.measured)
+        results = results[results.sampled < self.before]
+        if dataset.wiring.meter:
+            return changes_ahead(results, dataset.rows, dataset.grid.period, dataset.horizon)
+        return results
 
     def training_set(
         self, wiring: Wiring, cleaning: Cleaning, valid_share: float, window: int = 1, may_warp: bool = False
@@ -121,6 +126,8 @@ def build_training_set(
     running_times = rows.times[(rows.running == 1) & (rows.times < past.before)]
     rules = make_rules(settings, dataset.wiring, dataset.samples, running_times, dataset.grid.period)
     window = max([window, *(rule.dead_rows[1] + 1 for rule in rules if rule.dead_rows)])
+    if not wiring.meter:  # Whoever forecasts a lab target expects dead times of about the horizon.
+        window = max(window, 2 * dataset.horizon // dataset.grid.period)
     # Formulas and rules are stated for the target in its own unit.
     may_warp = recipe.warps_target and not (settings.has_formula or rules)
     cleaner, training = past.training_set(wiring, recipe.cleaning, recipe.split.valid_share, window, may_warp)
@@ -136,7 +143,7 @@ def learn(
     """
     cleaner, training = built
     learned = method.learn(training, resources)
-    if learned.refit is None or learned.inputs in (None, training.tags):
+    if learned.refit is None or learned.inputs in (None, training.tags) or cleaner.wiring.meter:
         return cleaner, training, learned
     wiring = cleaner.wiring.keeping(learned.inputs or ())
     cleaner, narrower = build_training_set(past, wiring, recipe, resources.settings, method.window)

@@ -244,6 +244,7 @@ class DataChoice(TimeSpan):
     """Which tags, rows and results a fit uses."""
 
     target: str = option(..., "TAG", "The tag to estimate.")
+    ahead: Duration | None = option(None, "DURATION", "Forecast the target this much later, such as 30min.")
     inputs: Names = option((), "TAG", "Use only these tags.", "--input")
     exclude: Names = option((), "TAG", "Leave this tag out.")
     running: str | None = option(

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from softgauge.assessment.scores import SENSOR, WARM_UP_RESULTS, WITH_LAB, Scoreboard, score_sensor
+from softgauge.assessment.scores import NO_CHANGE, SENSOR, WARM_UP_RESULTS, WITH_LAB, Scoreboard, score_sensor
 from softgauge.assessment.verdict import give_verdict
 from softgauge.core.samples import LabResults
 from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.core.verdict import Verdict
 from softgauge.core.words import Clock
+from softgauge.history.forecasts import mean_forecast, meter_readings
 from softgauge.history.reading import History
 from softgauge.history.schema import LabRecord, Slot
 from softgauge.sensor.advice import Drift, find_drift
@@ -50,32 +51,41 @@ def latest_track_record(sensor: Sensor, history: History) -> TrackRecord:
     return track_record(sensor, history, _standing(history, _LATEST_RESULTS, after=_last_swap(history)))
 
 
-def track_record(sensor: Sensor, history: History, labs: Sequence[LabRecord]) -> TrackRecord:
+def track_record(
+    sensor: Sensor, history: History, labs: Sequence[LabRecord], after: int = LONG_AGO
+) -> TrackRecord:
     """Score the estimates that stood when `labs` were sampled.
 
     A result that the sensor rejected is scored too, or else its worst misses would not count. One that it was
-    fitted on is not, as when its training data is played to it again.
+    fitted on is not, as when its training data is played to it again. A forecast of a measured target is
+    scored on its meter's latest readings `after` a time.
     """
     clock = clock_of(history, sensor)
-    with_lab = sensor.settings.get("max_correction") != 0
+    with_lab = sensor.settings.get("max_correction") != 0 and not sensor.is_metered
     trained_from, trained_until = sensor.learner.trained or (NEVER, NEVER)
     trained_from = max(trained_from, _last_swap(history))
     scored = []
     rows = []
-    for lab, time, row in _with_estimates(sensor, history, labs):
+    if sensor.is_metered:
+        pairs = meter_readings(sensor, history, max(after, _last_swap(history)))
+    else:
+        pairs = _with_estimates(sensor, history, labs)
+    for lab, time, row in pairs:
         if not trained_from <= time <= trained_until:
             scored.append(lab)
             # A result that was sent ahead of its samples may have corrected its own row.
-            rows.append(row if lab.available > time or lab.estimate is None else (lab.estimate, *row[1:]))
+            is_unseen = lab.available > time or lab.estimate is None or sensor.horizon
+            rows.append(row if is_unseen else (lab.estimate, *row[1:]))
     if not scored:
         return TrackRecord(give_verdict([], with_lab, sensor.unit, clock))
-    estimate, lower, upper, uncorrected = np.array(rows).T
+    estimate, lower, upper, uncorrected, *present = np.array(rows).T
+    estimates = {SENSOR: uncorrected, WITH_LAB: estimate}
+    if sensor.horizon:
+        (estimates[NO_CHANGE],) = present
     tested = sensor.cleaner.grid.on_rows(results_of(scored, sensor.unit))
     # The simple rivals, such as the last result held, start from the results before those that are scored.
     earlier = _standing(history, 2 * WARM_UP_RESULTS, before=scored[0].sampled)
-    test = score_sensor(
-        sensor, tested, {SENSOR: uncorrected, WITH_LAB: estimate}, results_of(earlier + scored)
-    )
+    test = score_sensor(sensor, tested, estimates, results_of(earlier + scored))
     inside = (lower <= tested.values) & (tested.values <= upper)
     coverage = inside[np.isin(tested.sampled, test.judged.measured.sampled)].mean()
     return TrackRecord(give_verdict([test], with_lab, sensor.unit, clock), test, float(coverage))
@@ -88,7 +98,7 @@ def drift_of(sensor: Sensor, history: History, now: int) -> Drift | None:
     applied = [lab for lab in _standing(history, _LATEST_RESULTS, after=since) if lab.status == "applied"]
     pairs = list(_with_estimates(sensor, history, applied))
     results = results_of([lab for lab, _, _ in pairs])
-    uncorrected = np.array([row[-1] for _, _, row in pairs])
+    uncorrected = np.array([uncorrected for _, _, (_, _, _, uncorrected, *_) in pairs])
     return find_drift(sensor, results.sampled, results.values, uncorrected)
 
 
@@ -108,10 +118,14 @@ def totals_of(
 def _with_estimates(
     sensor: Sensor, history: History, labs: Sequence[LabRecord]
 ) -> Iterator[tuple[LabRecord, int, tuple[float, ...]]]:
-    """Each result that has estimates, with the time of its row and its `History.mean_row`."""
+    """Each result that has estimates, with its row's time and its `mean_row` or `mean_forecast`."""
     times = sensor.cleaner.grid.result_time(results_of(labs).sampled)
     for lab, time in zip(labs, times.tolist(), strict=True):
-        row = history.mean_row(time, lab.span)
+        row = (
+            mean_forecast(sensor, history, time, lab.span)
+            if sensor.horizon
+            else history.mean_row(time, lab.span)
+        )
         if row:
             yield lab, time, row
 

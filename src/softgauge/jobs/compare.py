@@ -16,6 +16,7 @@ from softgauge.assessment.comparison import (
     run_of,
 )
 from softgauge.assessment.tested_fit import fit_dataset
+from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.historian.read import Sources
@@ -41,6 +42,11 @@ class Compared:
 def run(request: CompareRequest, progress: Progress) -> Compared:
     """Compare the recipes, each of which is an `ComparedRecipe`."""
     entries = compared_recipes(request.recipes, request.settings)
+    if any(entry.settings.ahead for entry in entries):
+        raise UserError(
+            "Recipes are compared on the present, not with `ahead=`.",
+            "Fit each forecast, and see its verdict.",
+        )
     sources = read_requested(request, request.settings.target, progress=progress)
     shared = request.settings.for_storage()
     variations = {

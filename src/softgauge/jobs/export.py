@@ -43,6 +43,12 @@ def run(request: ExportRequest, _progress: Progress = silent) -> Exported:
         import_extra("onnx", "onnx")
         import_extra("onnxruntime", "onnx")
     sensor = request.load_sensor()
+    if sensor.horizon:
+        raise UserError(
+            "A forecast cannot be exported, since it learns from every row and no exported form can.",
+            "Run it with `softgauge serve`, which writes it to the control system.",
+            "Or fit without `ahead=`.",
+        )
     block_files = {}
     difference = test = None
     if paths:

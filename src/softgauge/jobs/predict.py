@@ -24,6 +24,7 @@ from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import RISK_COLUMNS
 from softgauge.plant.description import load_plant, plant_folder
 from softgauge.sensor.dry_tonnes import dry_rates
+from softgauge.sensor.estimates import FORECAST_FOR
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage
 
@@ -76,5 +77,5 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
 
 def _is_our_table(path: Path) -> bool:
     """A table that the user has added a column to is no longer ours. Ours may lack the last column."""
-    columns = [name for name in written_columns(path) if name not in RISK_COLUMNS]
+    columns = [name for name in written_columns(path) if name not in (*RISK_COLUMNS, FORECAST_FOR)]
     return columns in (_ESTIMATE_COLUMNS, _ESTIMATE_COLUMNS[:-1])

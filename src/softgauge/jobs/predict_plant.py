@@ -35,6 +35,7 @@ from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import RISK_COLUMNS, risk_columns, risks_of
 from softgauge.plant.description import COLUMNS, Plant
 from softgauge.plant.outputs import CalculatedOutput, OutputRows, held_tags, standing_rows
+from softgauge.sensor.estimates import FORECAST_FOR
 
 _TOTAL_COLUMNS = [
     *("output", "kind", "start", "end", "total", "lower", "upper", "good_total", "uncertain_total"),
@@ -71,7 +72,7 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
         except UserError as error:
             raise UserError(error.finding, *error.remedies, place=name) from None
         notes += [f"{name}: {note}" for note in (*prepared.notes[len(samples.notes) :], *runs[name].notes)]
-        if request.lab and not labs[name]:
+        if request.lab and not (labs[name] or sensor.is_metered):
             notes.append(f"{name}: no lab sheet has a column {sensor.target!r}, so it has no results.")
 
     times = runs[plant.fastest].estimates.times
@@ -109,7 +110,7 @@ def _check_request(request: PredictRequest, plant: Plant) -> None:
         ours = {
             name + end
             for name in names
-            for end in ("", *(f"_{column}" for column in (*COLUMNS, *RISK_COLUMNS)))
+            for end in ("", *(f"_{column}" for column in (*COLUMNS, *RISK_COLUMNS, FORECAST_FOR)))
         }
         return first == "time" and bool(names) and ours.issuperset(columns)
 
@@ -141,6 +142,8 @@ def _lab_results(request: PredictRequest, plant: Plant, exports: Sources) -> dic
     sheets = list_sources(request.lab)
     unused = set(range(len(sheets)))
     for name, sensor in plant.sensors.items():
+        if sensor.is_metered:
+            continue
         headings = [
             results_named(sheet, name, sensor.target, reading_of(request), sensor.reading) for sheet in sheets
         ]

@@ -92,7 +92,7 @@ def run_sensor(
     notes = [*sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes, *memory_notes]
     notes += estimates.lab_notes(len(lab), samples.utc, samples.zone)
     risks = risks_of(estimates.distribution, limits)
-    frame = estimates.frame(samples.utc, samples.zone).assign(**risk_columns(risks))
+    frame = estimates.frame(samples.utc, samples.zone, sensor.horizon).assign(**risk_columns(risks))
     return SensorRun(estimates, frame, notes + warning_notes(risks, limits))
 
 

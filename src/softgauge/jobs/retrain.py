@@ -143,7 +143,7 @@ def _stored_sources(history: History, champion: Sensor, clock: TimeBase, after: 
     # Rejected results are among these: one that was far from a drifted estimate may be true, and a fit
     # screens for gross errors itself.
     labs = history.labs(*block.times[[0, -1]].tolist()) if len(block) else []
-    return Sources(samples, reading, results_of(labs, champion.unit))
+    return Sources(samples, reading, None if champion.is_metered else results_of(labs, champion.unit))
 
 
 def _given_sources(
@@ -164,7 +164,7 @@ def _given_sources(
     tags = tuple(tag for tag in samples.tags if match_tag(tag, [*stored.samples.tags, champion.target]))
     states = {tag: names for tag, names in samples.states.items() if tag in tags}
     lab = given.lab
-    if lab is None and not match_tag(champion.target, tags):
+    if lab is None and not (match_tag(champion.target, tags) or champion.is_metered):
         first, last = samples.block.times[[0, -1]]
         lab = results[(first <= results.sampled) & (results.sampled <= last)]
     samples = replace(samples, block=samples.select(tags), tags=tags, states=states)
@@ -190,4 +190,5 @@ def _settings_for_history(sensor: Sensor, sources: Sources, **changes: Any) -> S
     except UserError:
         values.pop("valid", None)
     settings = make_settings(None, values | changes)
-    return without_idle_rules(settings, make_wiring(sources.samples, sensor.target, settings))
+    wiring = make_wiring(sources.samples, sensor.target, settings, metered=sensor.is_metered)
+    return without_idle_rules(settings, wiring)

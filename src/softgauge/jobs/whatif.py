@@ -77,6 +77,11 @@ class WhatIf:
 def run(request: WhatIfRequest, _progress: Progress = silent) -> WhatIf:
     """Make the change at each of the sensor's usual operating points, or at an export's last running row."""
     sensor = request.load_sensor()
+    if sensor.is_metered:
+        raise UserError(
+            "A forecast of a measured target starts from its meter, so it has no settled estimate.",
+            "For what-ifs, fit without `ahead=`.",
+        )
     changes: dict[str, tuple[float, float]] = {}
     for assignment in request.set:
         tag, factor, offset = _parse_assignment(assignment, sensor)

@@ -243,7 +243,7 @@ def post_samples(served: Served, samples: Samples, request: Request, response: R
     rows = request.app.state.inboxes[served].take(samples)
     if served.recorder.problems["written"]:
         response.headers["softgauge-stored"] = "false"
-    return [views.estimate(row, served.clock) for row in rows]
+    return [views.estimate(row, served) for row in rows]
 
 
 @router.post("/labs")

@@ -60,6 +60,7 @@ class LabResult(RequestBody):
 def enter(served: ServedSensor, entry: LabResult, corrects: int | None = None, who: str = "") -> LabRecord:
     """Enter a new result, or new figures for the one with the id `corrects`. It counts from the next row."""
     with served.lock:
+        served.sensor.refuse_lab()
         clock = _entry_clock(served, entry.sampled_at)
         old = _to_correct(served, corrects, entry) if corrects else None
         sampled = _past_time(served, clock, entry.sampled_at)

@@ -16,7 +16,7 @@ import psutil
 from softgauge.core.errors import UserError
 from softgauge.core.samples import fold_tag
 from softgauge.core.storage import locked
-from softgauge.core.times import LONG_AGO
+from softgauge.core.times import LONG_AGO, format_duration
 from softgauge.history.reading import StateFolder
 from softgauge.history.recorder import Recorder
 from softgauge.history.redating import move_entries
@@ -166,6 +166,13 @@ def _check_same_quantity(setup: Setup, old: Sensor, new: Sensor) -> None:
                 "Serve it under another name.",
                 "Or use another `state=`.",
             )
+    if old.horizon != new.horizon:
+        raise Conflict(
+            f"The history in {setup.state_folder.path} looks {format_duration(old.horizon)} ahead, "
+            f"but the new sensor {format_duration(new.horizon)}.",
+            "Serve it under another name.",
+            "Or use another `state=`.",
+        )
 
 
 class Retrainer:

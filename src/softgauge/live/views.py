@@ -10,9 +10,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from softgauge.clean.cleaner import Flag
-from softgauge.core.times import DAY, LONG_AGO, SECOND, format_duration
+from softgauge.core.times import DAY, LONG_AGO, MINUTE, SECOND, format_duration
 from softgauge.core.verdict import Verdict
 from softgauge.historian.words import escape_formula
+from softgauge.history.forecasts import present_trend
 from softgauge.history.reading import History
 from softgauge.history.schema import SAME_TIME_NS, EstimateRow, Event, LabRecord, WarningRecord
 from softgauge.history.scoring import latest_track_record, totals_of
@@ -28,6 +29,8 @@ _TREND_POINTS = 600
 _CSV_CHUNK_ROWS = 5000
 _REPLAY_AGE = DAY
 """Rows that are older than this are a replay, and are shown on their own time, not up to the present."""
+_RESCORED = 10 * MINUTE
+"""How often a forecast is scored again on its meter's readings."""
 _MILLISECOND = SECOND // 1000
 _HEALTH = {
     Flag.LOST: "missing",
@@ -54,6 +57,10 @@ class Estimate(Answer):
     upper: float | None
     quality: Literal["good", "uncertain", "bad"]
     reason: str
+    forecast_for: str | None
+    """The time that a forecast is for. `time` is when it was made. null for a sensor of the present."""
+    present: float | None
+    """What a forecast starts from: the meter's reading, or the estimate of the present."""
     low_probability: float | None
     """Of being below the low limit. This and the rest are null without their limit."""
     low_warning: bool | None
@@ -128,9 +135,18 @@ class Tonnes(Answer):
     """The solids SG and the units. Several, if they were changed."""
 
 
-def estimate(row: EstimateRow, clock: TimeBase) -> Estimate:
+def estimate(row: EstimateRow, served: ServedSensor) -> Estimate:
     """A row as it is answered."""
-    return Estimate(**row._asdict() | {"time": clock.text(row.time)})
+    return Estimate(**row._asdict() | _times(row, served))
+
+
+def _times(row: EstimateRow, served: ServedSensor) -> dict[str, str | None]:
+    """A row's `time` and `forecast_for`, as text."""
+    if row.time == LONG_AGO:
+        return {"time": None, "forecast_for": None}
+    horizon = served.sensor.horizon
+    forecast_for = served.clock.text(row.time + horizon) if horizon else None
+    return {"time": served.clock.text(row.time), "forecast_for": forecast_for}
 
 
 def stored_event(event: Event, clock: TimeBase) -> StoredEvent:
@@ -189,7 +205,8 @@ def brief(served: ServedSensor) -> dict[str, Any]:
     """The present estimate and every alarm. This needs neither the history nor the lock."""
     row = served.present
     return row._asdict() | {
-        "time": None if row.time == LONG_AGO else served.clock.text(row.time),
+        **_times(row, served),
+        "ahead_s": served.sensor.horizon / SECOND,
         "name": served.name,
         "target": served.sensor.target,
         "unit": served.settings.unit or served.sensor.unit,
@@ -213,7 +230,7 @@ def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
         clock = served.clock
         sensor = served.sensor
         tonnage = served.settings.tonnage
-        verdict = _verdict(served, served.recorder.edits)
+        verdict = _verdict(served, served.recorder.edits, sensor.is_metered * served.last_sample // _RESCORED)
         labs = history.latest_labs(_LABS_SHOWN + 1, labs_until)
         newer = [lab for lab in history.latest_labs(_LABS_SHOWN) if lab.sampled > labs_until + SAME_TIME_NS]
         to_confirm = [lab for lab in stored_labs(served, newer) if lab.doubted]
@@ -229,6 +246,7 @@ def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
             "challenger": served.setup.state_folder.challenger_id not in (None, served.estimator.id),
             "level": sensor.learner.intervals.level,
             "typical": sensor.profile.typical,
+            "metered": sensor.is_metered,
             "period_s": sensor.period / SECOND,
             "now": clock.text(served.now // SECOND * SECOND),
             "zone": clock.zone or ("UTC" if clock.utc else None),
@@ -245,8 +263,8 @@ def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
 
 
 @lru_cache
-def _verdict(served: ServedSensor, _edits: int) -> Verdict:
-    """An open page asks every two seconds, so this is kept until a result or an event has changed."""
+def _verdict(served: ServedSensor, _edits: int, _turn: int) -> Verdict:
+    """An open page asks every two seconds, so this is kept until a result, an event or the turn changes."""
     return latest_track_record(served.sensor, served.history).verdict
 
 
@@ -303,7 +321,7 @@ def trend(served: ServedSensor, span: int) -> dict[str, Any]:
     """The chart of the last `span` of time, with all times in milliseconds.
 
     A point is as from `History.trend`. A lab result is its time, value, status and span, and an event is its
-    time and kind.
+    time and kind. A forecast's points are at the times when they were made, and so are its `present` values.
     """
     end = _shown_until(served)
     if end is None:
@@ -319,6 +337,10 @@ def trend(served: ServedSensor, span: int) -> dict[str, Any]:
             "end": end // _MILLISECOND,
             "step": step / _MILLISECOND,
             "points": [[time // _MILLISECOND, *numbers] for time, *numbers in history.trend(start, step)],
+            "present": [
+                [time // _MILLISECOND, value]
+                for time, value in (present_trend(history, start, step) if served.sensor.horizon else ())
+            ],
             "labs": [
                 [lab.sampled // _MILLISECOND, lab.value, status, lab.span // _MILLISECOND]
                 for lab, status in _with_status(served, history, history.labs(start + 1))
@@ -341,6 +363,7 @@ def _shown_until(served: ServedSensor) -> int | None:
 def estimates_csv(served: ServedSensor, after: int, until: int) -> Iterator[str]:
     """The stored estimates as CSV. They are read in chunks, so that a slow download holds nothing up."""
     columns = ["time", "estimate", "lower", "upper", "quality", "reason", "uncorrected"]
+    columns += ["forecast_for", "present"] if served.sensor.horizon else []
     columns += ["dry_tph"] if served.settings.tonnage else []
     columns += [name for name, side in RISK_COLUMNS.items() if side in served.limits.by_side]
     yield "\ufeff" + ",".join(columns) + "\r\n"  # Without the byte order mark, Excel misreads tag names.
@@ -351,8 +374,7 @@ def estimates_csv(served: ServedSensor, after: int, until: int) -> Iterator[str]
             return
         text = io.StringIO()
         csv.DictWriter(text, columns, extrasaction="ignore").writerows(
-            row._asdict() | {"time": served.clock.text(row.time), "reason": escape_formula(row.reason)}
-            for row in rows
+            row._asdict() | _times(row, served) | {"reason": escape_formula(row.reason)} for row in rows
         )
         yield text.getvalue()
         after = rows[-1].time

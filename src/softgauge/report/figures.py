@@ -52,9 +52,10 @@ def trend_chart(assessment: Assessment, periods: Sequence[Period], axis: TimeAxi
 
     interval = f"{assessment.coverage.level * 100:g}% interval"
     bands, lines, errors = [], [], []
+    noun = "Forecast" if sensor.horizon else "Estimate"
     for group, name, colour, run in (
-        ("alone", "Estimate", "blue", rows),
-        ("with lab", "Estimate with lab correction", "green", assessment.corrected),
+        ("alone", noun, "blue", rows),
+        ("with lab", f"{noun} with lab correction", "green", assessment.corrected),
     ):
         test = run.since(periods[-1].first)
         bands.append(axis.series("band", interval, colour, test.times, test.lower, test.upper, group=group))
@@ -86,7 +87,7 @@ def _shades(assessment: Assessment, periods: Sequence[Period], axis: TimeAxis) -
         *shades,
         axis.shade("No data", "gap", axis.gaps),
         axis.shade("Stopped", "stopped", spans[stopped]),
-        axis.shade("Inputs lost", "bad", spans[~stopped]),
+        axis.shade("No forecast" if assessment.sensor.horizon else "Inputs lost", "bad", spans[~stopped]),
     ]
 
 

@@ -34,7 +34,7 @@ METRICS = "metrics.json"
 TRIALS = "trials.csv"
 TEST = "test.csv"
 EARLIER = "earlier.csv"
-_MARKS = {REPORT: PAGE_MARK, METRICS: b'"test_quality"', TEST: b",filtered_lab"}
+_MARKS = {REPORT: PAGE_MARK, METRICS: b'"test_quality"', TEST: b",sensor,with_lab,"}
 """The bytes that tell each file from a user's own of the same name."""
 _TRIAL_COLUMNS = ["trial", "generation", "stage", "state", "validation_rmse", "epochs_run", "seconds", "best"]
 
@@ -81,6 +81,7 @@ def _metrics(summary: Summary) -> dict[str, Any]:
         "target": sensor.target,
         "unit": sensor.unit or None,
         "recipe": sensor.recipe,
+        **_forecast_record(sensor),
         "verdict": verdict_record(summary.verdict, clock),
         "warnings": [*map(with_flags, summary.warnings)],
         **_scores_record(summary.test),
@@ -128,6 +129,15 @@ def sweep_record(sweep: Mapping[float, float]) -> list[dict[str, float]]:
 def _scores_record(board: Scoreboard) -> dict[str, Any]:
     scores = dict(board.scores)
     return {"test": scores.pop(SENSOR), "with_lab": scores.pop(WITH_LAB), "baselines": scores}
+
+
+def _forecast_record(sensor: Sensor) -> dict[str, Any]:
+    if not sensor.forecaster:
+        return {}
+    weights = sensor.forecaster.shares
+    return {
+        "forecast": {"ahead_s": sensor.horizon / SECOND, "metered": sensor.is_metered, "weights": weights}
+    }
 
 
 def _equation_record(sensor: Sensor, fit: "Fit | None") -> dict[str, Any]:
@@ -198,7 +208,7 @@ def _scored_results(boards: Sequence[Scoreboard], clock: Clock) -> pd.DataFrame:
         )
         if board.running:
             frame["running"] = np.isin(times, board.running.measured.sampled)
-            for name in RIVALS:
+            for name in filter(board.estimates.__contains__, RIVALS):
                 frame.loc[frame["running"], f"running_{name}"] = board.running.estimates[name]
         frames.append(frame)
     return pd.concat(frames, ignore_index=True)
@@ -222,7 +232,7 @@ def read_scored(folder: Path, sensor: Sensor, *names: str) -> Scoreboard | None:
     except (OSError, ValueError, KeyError):
         raise UserError(f"The test results in {folder} are damaged.", "Fit again.") from None
     suspected = rows["suspected"].to_numpy(bool) if "suspected" in rows else np.zeros(len(rows), bool)
-    return Scoreboard(measured, estimates, suspected, sensor.profile)
+    return Scoreboard(measured, estimates, suspected, sensor.profile, horizon=sensor.horizon)
 
 
 def _trials(search: "SearchResult | None") -> pd.DataFrame:

@@ -56,7 +56,8 @@ def report_html(summary: Summary) -> str:
         assessment=assessment,
         learned=learned,
         way=estimator_of(assessment.with_lab),
-        way_in_words=way_in_words(assessment.with_lab),
+        way_in_words=way_in_words(assessment.with_lab, sensor.horizon),
+        ahead=sensor.horizon and format_duration(sensor.horizon),
         equation=equation,
         axis=axis,
         charts=_charts(summary, axis),
@@ -102,6 +103,8 @@ def _equation_section(sensor: Sensor) -> dict[str, Any] | None:
         return None
     title = "The equation"
     lines = equation_lines(sensor, equation, sensor.target)
+    if sensor.is_metered:
+        lines = equation_lines(sensor, equation, f"the blend's change of {sensor.target}")
     if not whole_equation(sensor):
         title += " that keeps the plant's rules"
         lines = [*lines, "    + the other members, which never see a tag that has a rule"]
@@ -184,6 +187,7 @@ def summary_html(sensor: Sensor) -> str:
         "notebook.html",
         sensor=sensor,
         period=format_duration(sensor.period),
+        ahead=sensor.horizon and format_duration(sensor.horizon),
         shares=shares[:_NOTEBOOK_INPUTS],
         others=len(shares[_NOTEBOOK_INPUTS:]),
     )

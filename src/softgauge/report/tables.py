@@ -1,7 +1,16 @@
 """The tables of scores, and those of a sensor's equation."""
 
 from softgauge.assessment.assessment import Assessment
-from softgauge.assessment.scores import FILTERED_LAB, LAST_LAB, MEAN, SENSOR, WITH_LAB, Scoreboard, Scores
+from softgauge.assessment.scores import (
+    FILTERED_LAB,
+    LAST_LAB,
+    MEAN,
+    NO_CHANGE,
+    SENSOR,
+    WITH_LAB,
+    Scoreboard,
+    Scores,
+)
 from softgauge.assessment.verdict import estimator_of, less_or_more
 from softgauge.core.resampling import NORMAL_QUANTILE
 from softgauge.core.text import counted
@@ -13,6 +22,7 @@ from softgauge.sensor.sensor import Sensor
 
 ESTIMATOR_NAMES = {
     SENSOR: "Sensor, tags alone",
+    NO_CHANGE: "No change",
     MEAN: "Guessing the mean",
     "ridge": "Ridge regression",
     "pls": "PLS",
@@ -30,10 +40,14 @@ def score_table(test: Scoreboard, title: str = "") -> TextTable:
     unit = board.measured.unit
     names = [name for name in board.estimates if name not in ESTIMATOR_NAMES]
     names += [name for name in ESTIMATOR_NAMES if name in board.estimates]
+    labels = ESTIMATOR_NAMES
+    if board.is_metered:  # It runs in only one way.
+        names.remove(WITH_LAB)
+        labels = labels | {SENSOR: "Forecast"}
     return TextTable(
         (title or counted(len(board.measured), "test result")) + (f"; errors in {unit}" if unit else ""),
         ["", "RMSE", "MAE", "MRE", "R2", *([f"Within {board.tolerance:g}"] if board.tolerance else [])],
-        [_score_row(ESTIMATOR_NAMES.get(name, name), board[name]) for name in names],
+        [_score_row(labels.get(name, name), board[name]) for name in names],
         bold=[row for row, name in enumerate(names) if name in (SENSOR, WITH_LAB)],
         footnote=mre_footnote(board[names[0]]),
     )
@@ -72,7 +86,8 @@ def accuracy_tables(assessment: Assessment) -> list[TextTable]:
             rows.append(
                 [assessment.clock.text(period.first), f"{period.count:,}", number(ours), number(theirs), lead]
             )
-        header = ["From", "Results", ESTIMATOR_NAMES[way], ESTIMATOR_NAMES[verdict.rival], "Error"]
+        estimator = "Forecast" if assessment.sensor.horizon else ESTIMATOR_NAMES[way]
+        header = ["From", "Results", estimator, ESTIMATOR_NAMES[verdict.rival], "Error"]
         footnote = "The last period is the test. Each other has a sensor fitted on its past, with no search."
         tables.append(
             TextTable("RMSE by period", header, rows, footnote=footnote if assessment.earlier else "")

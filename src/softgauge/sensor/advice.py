@@ -27,7 +27,7 @@ def sample_advice(sensor: Sensor, state: State) -> str | None:
     """Why a lab sample would teach more now than at most times, if it would."""
     recent = state.correction
     latest = recent.buffer and sensor.correction.features_between(recent.buffer, recent.now, recent.now + 1)
-    if not latest:
+    if not latest or sensor.is_metered:
         return None
     now, _ = latest
     if recent.journal.screening.doubt:

@@ -12,6 +12,7 @@ from softgauge.clean.cleaner import BLIND, Checks, CheckState, Cleaning, Flag, l
 from softgauge.clean.grid import FillState, ForwardFill, Grid, GridState
 from softgauge.clean.wiring import Filled
 from softgauge.core.arrays import Bools, Floats, forward_fill
+from softgauge.core.errors import UserError
 from softgauge.core.samples import Block, Quality, Samples, match_tag
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
@@ -143,6 +144,11 @@ class TonnageCalculator:
 
 def tonnage_calculator(sensor: Sensor, tonnage: Tonnage) -> TonnageCalculator:
     """The calculator for a density sensor. A flow that it does not read is held as its fastest tag is."""
+    if sensor.horizon:
+        raise UserError(
+            "A forecast gives no tonnes, since its density is for a later time than the flow.",
+            "Use a sensor of the present.",
+        )
     cleaner = sensor.cleaner
     tag = match_tag(tonnage.flow, sensor.tags)
     max_age = cleaner.fill.max_age[sensor.tags.index(tag)] if tag else cleaner.fill.max_age.min()

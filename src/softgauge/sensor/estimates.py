@@ -1,19 +1,23 @@
 """What a sensor gives out: for each row a time, an estimate, its interval, its quality and the reason."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from softgauge.core.arrays import Floats, Ints, Texts
+from softgauge.core.arrays import Floats, Ints, Texts, rows_since_start
+from softgauge.core.samples import Quality
 from softgauge.core.times import time_column
 from softgauge.correction.correction import Outcome
 from softgauge.limits import Distribution
+from softgauge.sensor.quality import STOPPED
 
 if TYPE_CHECKING:
     import pandas as pd
 
+FORECAST_FOR = "forecast_for"
+"""The column with the time that a forecast is for."""
 _LISTED_REJECTIONS = 5
 
 
@@ -63,6 +67,26 @@ class Estimates:
         outcomes = tuple(outcome for outcome in self.outcomes if outcome.time >= time)
         return Estimates(**arrays, outcomes=outcomes)
 
+    def when_due(self, horizon: int, period: int) -> "Estimates":
+        """Forecasts, each moved to the row that it is for. None is moved across a stop or a gap."""
+        if not horizon:
+            return self
+        stopped = self.reason == STOPPED
+        age = rows_since_start(np.diff(self.times, prepend=0) != period, stopped)
+        has_forecast = age >= horizon // period
+        made = np.flatnonzero(has_forecast) - horizon // period
+        blanks = dict.fromkeys(_ARRAYS, np.nan) | {
+            "quality": Quality.BAD.value,
+            "reason": "no forecast was made",
+        }
+        arrays = {}
+        for name in blanks.keys() - {"times", "flags"}:
+            column = getattr(self, name)
+            arrays[name] = np.full_like(column, blanks[name])
+            arrays[name][has_forecast] = column[made]
+        arrays["reason"][stopped] = STOPPED
+        return replace(self, **arrays)
+
     def lab_notes(self, given: int, utc: bool, zone: str | None = None) -> list[str]:
         """Sentences that say what became of the lab results, of which so many were `given`."""
         due = [outcome for outcome in self.outcomes if not outcome.revised]
@@ -77,11 +101,13 @@ class Estimates:
             notes.append(f"The result {outcome.value:g} of {when} was rejected: {outcome.rejection}.")
         return notes
 
-    def frame(self, utc: bool, zone: str | None = None) -> "pd.DataFrame":
-        """The table that users get: time, estimate, lower, upper, quality and reason."""
+    def frame(self, utc: bool, zone: str | None = None, horizon: int = 0) -> "pd.DataFrame":
+        """The table that users get: time, estimate, lower, upper, quality, reason and any forecast_for."""
         import pandas as pd  # Slow to import, and a sensor can be loaded and stepped without it.
 
         columns = {name: getattr(self, name) for name in ("estimate", "lower", "upper", "quality", "reason")}
+        if horizon:
+            columns[FORECAST_FOR] = time_column(self.times + horizon, utc, zone)
         frame = pd.DataFrame({"time": time_column(self.times, utc, zone), **columns})
         return frame.astype({"quality": "str", "reason": "str"})
 

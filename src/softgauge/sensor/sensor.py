@@ -1,7 +1,8 @@
 """The sensor, and the one step that turns samples into estimates in files, tests and live service alike.
 
 A step cleans the samples into rows, runs the blend on each row's window, corrects that estimate by the lab
-results, and judges its quality. Times and lengths of time are integer nanoseconds.
+results, and judges its quality. A forecast then adds the change that it expects, to the target's meter or
+else to that estimate. Times and lengths of time are integer nanoseconds.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,9 +15,11 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from softgauge.clean.cleaner import Cleaner, CleanerState, Rows
+from softgauge.clean.cleaner import Cleaner, CleanerState, Flag, Rows
 from softgauge.clean.grid import chunks, chunks_of
+from softgauge.clean.scale import capped
 from softgauge.core.arrays import Bools, Floats, Floats32, Ints, rows_since_start
+from softgauge.core.errors import UserError
 from softgauge.core.samples import NO_RESULTS, Block, LabResults, Samples
 from softgauge.core.times import DAY, LONG_AGO, format_duration
 from softgauge.core.verdict import TagGain, Verdict
@@ -24,6 +27,9 @@ from softgauge.correction.correction import Corrected, Correction, CorrectionSta
 from softgauge.correction.features import BufferedRows, run_starts
 from softgauge.correction.learner import Learner
 from softgauge.historian.options import ReadOptions
+from softgauge.models.ahead.forecaster import Forecaster, ForecastState
+from softgauge.models.ahead.free_response import free_response
+from softgauge.models.ahead.trends import Course
 from softgauge.models.blend import Blend
 from softgauge.models.windows import padded_after
 from softgauge.sensor.estimates import Estimates, joined
@@ -43,6 +49,8 @@ _HELD_ON_CHANGE = DAY
 """How long a value holds in a log of changes, if the fit saw no such log to learn that from."""
 _MOST_INPUT_ERROR = 3.0
 """The most that suspect readings are taken to move an estimate, in usual errors."""
+_EDGES = np.array([[-1], [0], [1]])
+"""An interval's lower edge, centre and upper edge, in half widths."""
 _NEAR_A_LIMIT = 0.1
 """A share of the span between the blend's limits. The training results lie at least a sixth of it inside."""
 
@@ -62,6 +70,7 @@ class State:
     correction: CorrectionState
     run_began: int = LONG_AGO
     """The latest row's `run_starts`."""
+    forecast: ForecastState | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,8 @@ class _Uncorrected:
     estimate: Floats
     """The blend's estimate, in the target's unit."""
     for_correction: BufferedRows
+    ahead: Floats
+    """What `Forecaster.apply` gives [rows, 3]. Zeros for a sensor of the present."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,6 +109,18 @@ class Sensor:
     verdict: Verdict
     gains: tuple[TagGain, ...] = ()
     """The plant tags' gains, the strongest first. A sensor of format 1 or 2 kept none."""
+    forecaster: Forecaster | None = None
+    """With one, each estimate is for the time `horizon` after its row."""
+
+    @property
+    def horizon(self) -> int:
+        """How far ahead it forecasts. Zero for a sensor of the present."""
+        return self.forecaster.trends.horizon if self.forecaster else 0
+
+    @property
+    def is_metered(self) -> bool:
+        """Whether it forecasts a measured target. It then has no lab, and its blend gives a change."""
+        return self.cleaner.wiring.meter is not None
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -134,12 +157,15 @@ class Sensor:
         return str(self.settings["recipe"])
 
     def __repr__(self) -> str:
-        return f"<Sensor for {self.target} from {len(self.tags)} tags ({self.recipe}). {self.verdict}>"
+        ahead = f" {format_duration(self.horizon)} ahead" if self.horizon else ""
+        return f"<Sensor for {self.target}{ahead} from {len(self.tags)} tags ({self.recipe}). {self.verdict}>"
 
     def start(self) -> State:
         """The state before any sample or lab result."""
         window = np.zeros((0, len(self.inputs)), np.float32)
-        return State(self.cleaner.start(), window, 0, 0, NO_FAULTS, self.correction.start(self.maintenance))
+        correction = self.correction.start(self.maintenance)
+        forecast = self.forecaster.start() if self.forecaster else None
+        return State(self.cleaner.start(), window, 0, 0, NO_FAULTS, correction, forecast=forecast)
 
     def step(self, state: State, block: Block) -> tuple[State, Estimates]:
         """Estimates for the rows that `block` completes. Any division into blocks gives the same ones."""
@@ -147,6 +173,8 @@ class Sensor:
 
     def receive(self, state: State, results: LabResults) -> State:
         """Hands over lab results. Each is applied in the first row at or after its `available` time."""
+        if self.is_metered:  # A history may hold those of an earlier sensor.
+            return state
         waiting = state.correction.waiting + results
         return replace(state, correction=replace(state.correction, waiting=waiting))
 
@@ -218,6 +246,31 @@ class Sensor:
         """Writes the sensor into a folder, from which `load` reads it."""
         StoredSensor.of(self).write(Path(folder))
 
+    def refuse_lab(self) -> None:
+        """Raise if it has no use for the lab results that it is being offered."""
+        if self.is_metered:
+            raise UserError(
+                f"This forecast learns from the meter {self.target}, and takes no lab results.",
+                "To forecast what the lab will find, fit with `lab=`.",
+            )
+
+    def bad_rows(self, rows: Rows, mostly_lost: int) -> tuple[Bools, int]:
+        """As `quality.bad_rows`. A forecast of a measured target needs its meter, and no other input."""
+        meter = self.cleaner.wiring.meter_column
+        if meter is None:
+            return bad_rows(rows, self.influence, self.period, mostly_lost)
+        return rows.stopped | np.isnan(rows.readings[:, meter]), 0
+
+    def course(self, rows: Rows, history: Floats32, ends: Ints, estimates: Floats, horizon: int) -> Course:
+        """What a forecaster takes of rows that are not bad, from the blend's history and scaled estimates."""
+        meter = self.cleaner.wiring.meter_column
+        if meter is None:
+            later = free_response(self.blend, history, ends, horizon // self.period)
+            return Course(rows.times, estimates, rows.inputs, later - estimates)
+        series = capped(self.cleaner.scaled(rows.readings)[:, meter])
+        change = self.learner.scale.invert(estimates) / self.cleaner.scale.span[meter]
+        return Course(rows.times, series, rows.inputs, change)
+
     def _run(
         self,
         states: Sequence[State],
@@ -248,25 +301,36 @@ class Sensor:
         run = run_starts(
             rows.times, rows.first, rows.stopped, self.period, before.correction.now, before.run_began
         )
-        bad, mostly_lost = bad_rows(rows, self.influence, self.period, before.mostly_lost)
+        bad, mostly_lost = self.bad_rows(rows, before.mostly_lost)
 
         history, ends = padded_after(before.window, rows.inputs, rows.first, self.blend.window)
         blend = np.full((len(rows), 1 + len(self.blend.members)), np.nan)
         blend[~bad] = self.blend.with_deviations(self.blend.member_estimates(history, ends[~bad]))
+        forecast = before.forecast
+        ahead = np.zeros((len(rows), 3))
+        if self.forecaster and forecast:
+            course = self.course(rows[~bad], history, ends[~bad], blend[~bad, 0], self.horizon)
+            forecast, ahead[~bad] = self.forecaster.apply(forecast, course)
         uncorrected = _Uncorrected(
             rows=rows,
             bad=bad,
             settling=age < self.influence.settling_rows,
-            estimate=self.profile.bounded(self.learner.scale.invert(blend[:, 0])),
+            estimate=self.profile.bounded(self.learner.scale.invert(blend[:, 0] + ahead[:, 0])),
             for_correction=self._for_correction(rows, run, blend),
+            ahead=ahead,
         )
         window = history[-self.blend.window :].copy()
-        after = [
-            State(
-                cleaner, window, age.item(-1) + 1, mostly_lost, state.faults, state.correction, run.item(-1)
-            )
-            for state in states
-        ]
+        shared = State(
+            cleaner,
+            window,
+            age.item(-1) + 1,
+            mostly_lost,
+            NO_FAULTS,
+            before.correction,
+            run.item(-1),
+            forecast,
+        )
+        after = [replace(shared, faults=state.faults, correction=state.correction) for state in states]
         return [self._correct_and_judge(state, uncorrected) for state in after]
 
     def _for_correction(self, rows: Rows, run: Ints, blend: Floats) -> BufferedRows:
@@ -296,20 +360,23 @@ class Sensor:
         )
         low, high = self._followed_range
         beyond = (uncorrected.estimate < low) | (uncorrected.estimate > high)
-        beyond &= ~corrected.validated & (of_inputs == "")
+        beyond &= ~corrected.validated & (of_inputs == "") & (not self.is_metered)
         reasons = [
             of_inputs,
             reason_where(beyond, "the estimate is beyond the results that the sensor learned from"),
             corrected.reason,
+            reason_where(self._meter_leapt(rows), "the meter has leapt, which may be a spike"),
             reason_where(np.isnan(rows.running), "the running condition's tags are missing"),
             reason_where(uncorrected.settling, "the window is still filling after a start or a gap"),
         ]
         quality, reason = quality_and_reason(rows, uncorrected.bad, reasons, outcomes)
-        lower, estimate, upper = self._in_units(corrected)
-        # Bounds move the 90% interval with the estimate. If they cut it, a limit near them would seem safe.
-        unbounded = self.learner.scale.invert(
-            corrected.estimate + np.outer([-1, 0, 1], corrected.half_width_90)
+        values, unbounded, present = (
+            self._from_meter(uncorrected)
+            if self.is_metered
+            else self._from_blend(corrected, uncorrected.ahead)
         )
+        lower, estimate, upper = values
+        # Bounds move the 90% interval with the estimate. If they cut it, a limit near them would seem safe.
         lower_90, _, upper_90 = unbounded - unbounded[1] + estimate
         estimates = Estimates(
             times=rows.times,
@@ -318,8 +385,8 @@ class Sensor:
             upper=upper,
             lower_90=lower_90,
             upper_90=upper_90,
-            present=estimate,
-            uncorrected=uncorrected.estimate,
+            present=present,
+            uncorrected=estimate if self.is_metered else uncorrected.estimate,
             quality=quality,
             reason=reason,
             flags=rows.flags,
@@ -327,15 +394,39 @@ class Sensor:
         )
         return replace(state, faults=faults, correction=correction), estimates
 
-    def _in_units(self, corrected: Corrected) -> Floats:
-        """The lower edges, the estimates and the upper edges [3, rows], in the target's unit and bounds."""
+    def _meter_leapt(self, rows: Rows) -> Bools:
+        """Only later rows tell a spike from a step, so a forecast starts from the reading, in doubt."""
+        meter = self.cleaner.wiring.meter_column
+        return np.zeros(len(rows), bool) if meter is None else rows.flagged(Flag.SPIKE)[:, meter]
+
+    def _from_blend(self, corrected: Corrected, ahead: Floats) -> tuple[Floats, Floats, Floats]:
+        """In the target's unit: the bounded interval, the unbounded 90% one, and the present value [rows].
+
+        An interval is its lower edges, its estimates and its upper edges [3, rows].
+        """
         scale = self.learner.scale
-        values = scale.invert(corrected.estimate + np.outer([-1, 0, 1], corrected.half_width))
-        if self._has_stated_bounds:
-            return self.profile.bounded(values)
+        change, half_width, half_width_90 = ahead.T
+        centre = corrected.estimate + change
+        values = scale.invert(centre + _EDGES * np.hypot(corrected.half_width, half_width))
+        unbounded = scale.invert(centre + _EDGES * np.hypot(corrected.half_width_90, half_width_90))
         # A result shows only how far the target has clearly gone, so a usual error comes off it.
         lowest = scale.invert(corrected.extremes[:, 0] + self.learner.usual_error)
         highest = scale.invert(corrected.extremes[:, 1] - self.learner.usual_error)
+        bounded = self._bounded(np.vstack([values, scale.invert(corrected.estimate)]), lowest, highest)
+        return bounded[:-1], unbounded, bounded[-1]
+
+    def _from_meter(self, uncorrected: _Uncorrected) -> tuple[Floats, Floats, Floats]:
+        """As `_from_blend`, for a forecast of a measured target."""
+        meter = self.cleaner.wiring.meter_column
+        present = np.where(uncorrected.bad, np.nan, uncorrected.rows.readings[:, meter])
+        change, half_width, half_width_90 = uncorrected.ahead.T * self.cleaner.scale.span[meter]
+        values = self._bounded(present + change + _EDGES * half_width, present, present)
+        return values, present + change + _EDGES * half_width_90, present
+
+    def _bounded(self, values: Floats, lowest: Floats, highest: Floats) -> Floats:
+        """The values within the stated bounds, or within those guessed ones that the target has kept to."""
+        if self._has_stated_bounds:
+            return self.profile.bounded(values)
         return self.profile.bounded_unless_passed(values, lowest, highest)
 
     @property

@@ -165,6 +165,8 @@ def compare(bench: Bench, one: int, other: int) -> Response:
     older, newer = sorted(fits, key=lambda fit: learned_until(fit.sensor))
     if older.sensor.target != newer.sensor.target:
         raise UserError(f"Fits {one} and {other} have different targets.")
+    if older.sensor.horizon != newer.sensor.horizon:
+        raise UserError(f"Fits {one} and {other} do not look equally far ahead.")
     since = learned_until(older.sensor)
     if since < learned_until(newer.sensor):
         try:

@@ -13,6 +13,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.samples import NO_RESULTS, Block, LabResults, Samples, find_tag, match_tag
 from softgauge.core.times import DAY, NEVER, parse_duration, time_column
 from softgauge.fitting import FEW_RESULTS, FEWEST_TO_SPLIT
+from softgauge.fitting.data.horizon import check_pairs, horizon_of, is_metered
 from softgauge.fitting.data.inputs import make_wiring
 from softgauge.fitting.data.results import (
     derived_target,
@@ -63,6 +64,8 @@ class Dataset:
     """What was inferred or left out, for the report."""
     detected: dict[str, str]
     """The settings `running` and `valid`, where they were not given but detected in the data."""
+    horizon: int = 0
+    """How far ahead the sensor is to forecast."""
 
     @property
     def samples(self) -> Samples:
@@ -88,6 +91,11 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
     dataset = _with_valid_results(dataset, settings, test_share)
     target = dataset.target
     values = dataset.measured.values
+    if dataset.wiring.meter and "valid" in dataset.detected:
+        as_detected = settings.model_copy(update=dataset.detected)
+        dataset = replace(
+            dataset, wiring=make_wiring(dataset.samples, target, as_detected, recipe.finds_mode, True)
+        )
 
     if settings.bounds and len(values):  # Noise may put some results beyond the bounds, but not half.
         median = np.median(values)
@@ -96,7 +104,10 @@ def make_dataset(sources: Sources, settings: Settings, test_share: float) -> Dat
                 f"{target!r} is usually {median:g}, which is outside `bounds=`.", "Give them in its unit."
             )
     if len(values) >= FEWEST_TO_SPLIT:
-        return _with_test_period(dataset, test_share)
+        dataset = _with_test_period(dataset, test_share)
+        if dataset.horizon:
+            check_pairs(dataset.grid, dataset.measured, dataset.rows, dataset.horizon, dataset.test_from)
+        return dataset
     if settings.has_formula and not recipe.needs_results:
         return dataset
     remedies = [
@@ -124,7 +135,8 @@ def _with_rows(sources: Sources, settings: Settings, test_share: float, finds_mo
             with mistakes_in("target"):
                 find_tag(target, samples.tags)  # It raises, and offers the nearest names.
         lab = NO_RESULTS
-    wiring = make_wiring(samples, target, settings, finds_mode)
+    metered = is_metered(sources, target, settings)
+    wiring = make_wiring(samples, target, settings, finds_mode, metered)
     ruled_tags(settings, wiring, samples)  # A mistake in the rules is refused before any work.
 
     notes = [*samples.notes, *(lab.notes if lab else ())]
@@ -136,18 +148,24 @@ def _with_rows(sources: Sources, settings: Settings, test_share: float, finds_mo
         )
     else:
         measured = lab
-    if expression := derived_target(samples, target, settings.derived):
+    expression = derived_target(samples, target, settings.derived)
+    if expression and not metered:
         notes.append(f"{target} is {expression.shown()}. Its tags are inputs only if `inputs=` names them.")
     early = grid.on_rows(_early(measured, test_share))
     running = settings.running or find_running(rows, wiring.inputs, early, grid.period)
     rows = _without_inputs(rows)
     detected = {"running": running} if running and not settings.running else {}
     if detected:
-        wiring = make_wiring(samples, target, settings.model_copy(update=detected), finds_mode)
+        wiring = make_wiring(samples, target, settings.model_copy(update=detected), finds_mode, metered)
         rows = _without_inputs(fill_span(wiring, grid, fill, samples, rows.times, rows.first))
     notes.insert(0, _running_note(rows, running, bool(detected)))
+    horizon = horizon_of(settings, sources, grid.period)
+    if metered:
+        notes.append(f"{target} is taken to be measured on line. If it comes from a lab, give `lab_delay=`.")
     sources = replace(sources, samples=samples)
-    return Dataset(target, sources, wiring, grid, fill, rows, measured, NEVER, tuple(notes), detected)
+    return Dataset(
+        target, sources, wiring, grid, fill, rows, measured, NEVER, tuple(notes), detected, horizon
+    )
 
 
 def _with_usable_results(dataset: Dataset, settings: Settings) -> Dataset:

@@ -21,16 +21,19 @@ from softgauge.fitting.data.stops import is_always
 from softgauge.fitting.settings import Settings, mistakes_in
 
 
-def make_wiring(samples: Samples, target: str, settings: Settings, finds_mode: bool = False) -> Wiring:
+def make_wiring(
+    samples: Samples, target: str, settings: Settings, finds_mode: bool = False, metered: bool = False
+) -> Wiring:
     """The wiring of every candidate input, with the user's derived tags, running condition and mode.
 
-    With `finds_mode`, a derived tag's choice of duty equipment is the mode, if the user names none.
+    With `finds_mode`, a derived tag's choice of duty equipment is the mode, if the user names none. With
+    `metered`, the target is known in service, and is an input.
     """
     known = list(samples.tags)
     derived: dict[str, Expression] = {}
 
     def refuse_target(tags: Collection[str], user: str) -> None:
-        if target in tags:
+        if target in tags and not metered:
             raise UserError(
                 f"{user} uses the target {target!r}, which is unknown in service.", "Use other tags."
             )
@@ -72,7 +75,7 @@ def make_wiring(samples: Samples, target: str, settings: Settings, finds_mode: b
 
     # A tag with states is an input only if the user names it, and then as an indicator for each state.
     excluded = {target, *_find_tags("exclude", settings.exclude, known)}
-    if of_target and not chosen:
+    if of_target and not (chosen or metered):
         excluded |= _made_from(of_target.tags, derived)
     candidates = dict.fromkeys([*chosen, *pump_ratios] if chosen else known)
     inputs = [tag for tag in candidates if tag not in excluded and tag not in states]
@@ -93,11 +96,21 @@ def make_wiring(samples: Samples, target: str, settings: Settings, finds_mode: b
             inputs += numbered
         elif tag not in inputs:
             inputs.append(tag)
+    meter = None
+    if metered:
+        if of_target:
+            derived = {target: of_target} | derived
+        meter = target
+        if not is_always(settings.valid):  # An invalid reading counts as missing.
+            meter = f"{target} while valid"
+            valid = parse(str(settings.valid), "valid", "`valid=`")
+            derived[meter] = Expression(f"{target!r} if {valid.text} else 0 / 0", valid.state_tags)
+        inputs = [meter, *(tag for tag in inputs if tag != target)]
     if not inputs:
         raise UserError(f"No tag is left to estimate {target!r} from.", "Export more tags, or exclude fewer.")
 
     mode = mode_input(settings.mode, inputs) if settings.mode else None
-    wiring = Wiring(samples.tags, derived, tuple(inputs), running, mode).keeping(inputs)
+    wiring = Wiring(samples.tags, derived, tuple(inputs), running, mode, meter).keeping(inputs)
     return _with_duty_as_mode(wiring) if finds_mode and not (settings.mode or settings.has_rules) else wiring
 
 

@@ -105,13 +105,17 @@ class Survey:
 def survey_tags(past: Past, cleaning: Cleaning, select: bool, settings: Settings) -> Survey:
     """Drop dead tags and leaks and, with `select`, duplicate and useless ones. Then check what is kept."""
     candidates = past.dataset.wiring
-    leaks = find_leaks(past.filled(candidates), candidates.inputs, past.results(), past.dataset.grid.period)
+    # Where the target's meter is an input, nothing that is made from it leaks, and there is no lab's clock.
+    metered = candidates.meter is not None
+    period = past.dataset.grid.period
+    leaks = {} if metered else find_leaks(past.filled(candidates), candidates.inputs, past.results(), period)
     for name, expression in candidates.derived.items():
         for tag in expression.tags:
             if tag in leaks and name in candidates.inputs:
                 leaks.setdefault(name, f"made from the target, through {tag}")
     wiring, relevance = choose_inputs(past, cleaning, select, settings, leaks)
-    clock = find_clock_shift(past, [entry.tag for entry in relevance if entry.tag not in leaks])
+    honest = [entry.tag for entry in relevance if entry.tag not in leaks]
+    clock = None if metered else find_clock_shift(past, honest)
     recent = replace(past.samples, block=past.samples.block[-CHECKED_ROWS:]).select(wiring.tags)
     columns = zip(wiring.tags, recent.values.T, strict=True)
     interpolated = tuple(tag for tag, column in columns if looks_interpolated(recent.times, column))
@@ -173,7 +177,7 @@ def _named_inputs(wiring: Wiring, settings: Settings) -> set[str]:
 
 
 def _needed(wiring: Wiring, settings: Settings) -> list[str]:
-    return needed_inputs(settings, wiring.inputs) + ([wiring.mode] if wiring.mode else [])
+    return needed_inputs(settings, wiring.inputs) + [name for name in (wiring.mode, wiring.meter) if name]
 
 
 def dead_tags(past: Past, settings: Settings) -> dict[str, str]:

@@ -25,7 +25,12 @@ export function showNow(status) {
   const badge = old ? (status.replay ? "replay" : "not current") : status.quality;
   byId("now").className = `panel ${old && status.replay ? "replay" : status.quality}`;
   write("name", status.name);
-  write("target", status.target === status.name ? "" : status.target);
+  const about = [status.target !== status.name && status.target, status.ahead_s && `in ${duration(status.ahead_s)}`];
+  write("target", about.filter(Boolean).join(" "));
+  write("present", fixed(known ? status.present : null, decimals));
+  write("forecast-for", known && status.forecast_for ? dayAndTime(status.forecast_for) : "–");
+  byId("present-box").hidden = byId("for-box").hidden = !status.ahead_s;
+  byId("bias-box").hidden = status.metered;
   write("value", fixed(status.estimate, decimals));
   write("unit", status.unit);
   const range = `${fixed(status.lower, decimals)} to ${fixed(status.upper, decimals)}`;
@@ -93,6 +98,8 @@ export function showTotals({ totals, now, proven }) {
 export function showLabs(status, actions, until) {
   const decimals = decimalsFor(status.typical);
   write("sample-now", status.sample_now ? `A sample now would teach the most: ${status.sample_now}.` : "");
+  write("labs-title", status.metered ? "Against the meter" : "Lab results");
+  byId("lab-form").hidden = byId("labs-table").hidden = status.metered;
   byId("sample-now").hidden = !status.sample_now;
   write("in-service", `${status.in_service.verdict} ${status.in_service.next_step}`);
   byId("labs-older").disabled = !status.older_labs;

@@ -35,16 +35,29 @@ function qualityStrip({ points, step }, rank, name, colour) {
   return { kind: "shade", variant: "strip", name, colour, x: ends, start: ends.map((end) => end - step) };
 }
 
+// A forecast is drawn at the time that it is for, so the latest ones run on past now. The present value ends there.
+function presentSeries(trend, status) {
+  const points = withBreaks({ points: trend.present, step: trend.step });
+  const [x, y] = [0, 1].map((index) => points.map((point) => point[index] ?? NaN));
+  return [
+    { kind: "line", name: status.metered ? "measured" : "estimate of the present", colour: "ink", x, y },
+    { kind: "marks", name: "", colour: "ink", x: [trend.end], notes: ["now"] },
+  ];
+}
+
 export function drawTrend(trend, status) {
   if (!trend.points.length) return byId("trend").draw({ lanes: [{ title: "No estimates yet", series: [], height: 260 }] });
   // A young history fills the width.
   const start = Math.max(trend.start, Math.min(trend.first - trend.step, trend.end - SHORTEST_SPAN_MS));
   const points = withBreaks(trend);
   const column = (index) => points.map((point) => point[index] ?? NaN);
-  const x = column(TIME);
+  const ahead = status.ahead_s * 1000;
+  const end = trend.end + ahead;
+  const x = column(TIME).map((time) => time + ahead);
   const above = [
     { kind: "band", name: "interval", colour: "blue-ink", x, y: column(LOWER), upper: column(UPPER) },
-    { kind: "line", name: "estimate", colour: "blue-ink", x, y: column(ESTIMATE) },
+    { kind: "line", name: ahead ? "forecast" : "estimate", colour: "blue-ink", x, y: column(ESTIMATE) },
+    ...(ahead ? presentSeries(trend, status) : []),
     ...Object.values(status.limits).map((limit) => ({ kind: "levels", name: "limit", colour: "soft", variant: "dashed", x: [], y: [limit] })),
     ...labSeries(trend.labs),
     qualityStrip(trend, UNCERTAIN, "uncertain", "amber"),
@@ -58,11 +71,11 @@ export function drawTrend(trend, status) {
   // Without a least span, a steady value's last digits would fill the lane.
   const leastSpan = (status.typical || 1) / 100;
   byId("trend").draw({
-    range: [start, trend.end],
-    time: { spans: [[start, trend.end, start]], zone: status.zone },
+    range: [start, end],
+    time: { spans: [[start, end, start]], zone: status.zone },
     lanes: [
-      { title: status.unit, series: above, height: 190, least_span: leastSpan },
-      { title: "Lab correction", series: below, height: 56, least_span: leastSpan },
+      { title: status.unit, series: above, height: status.metered ? 250 : 190, least_span: leastSpan },
+      ...(status.metered ? [] : [{ title: "Lab correction", series: below, height: 56, least_span: leastSpan }]),
     ],
   });
 }
