@@ -19,6 +19,8 @@ if TYPE_CHECKING:
         read,
         retrain,
         review,
+        swap,
+        versions,
         whatif,
     )
     from softgauge.sklearn import SoftSensorRegressor
@@ -38,6 +40,8 @@ __all__ = [
     "read",
     "retrain",
     "review",
+    "swap",
+    "versions",
     "whatif",
 ]
 

@@ -22,6 +22,8 @@ from softgauge.jobs.requests import (
     Request,
     RetrainRequest,
     ReviewRequest,
+    SwapRequest,
+    VersionsRequest,
     WhatIfRequest,
 )
 from softgauge.sensor import sensor as core
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from softgauge.jobs.prediction import Prediction
     from softgauge.jobs.retrain import Retrained
     from softgauge.jobs.review import Reviewed
+    from softgauge.jobs.swap import Swapped
+    from softgauge.jobs.versions import VersionList
     from softgauge.jobs.whatif import WhatIf
 
 
@@ -63,7 +67,7 @@ class Sensor(core.Sensor):
 
 
 def load(folder: str | PathLike[str]) -> Sensor:
-    """The sensor that `fit` or `Sensor.save` wrote into a folder."""
+    """The current version of the sensor that `fit` or `Sensor.save` wrote into a folder."""
     return Sensor.of(core.load(folder))
 
 
@@ -118,10 +122,20 @@ def compare(data: Any, target: str | None = None, **options: Any) -> "Compared":
 
 
 def retrain(folder: Any, data: Any = None, **options: Any) -> "Retrained":
-    """Fit a challenger on a served sensor's history, or on `data`, and compare the two."""
-
+    """Fit a challenger on `data` or on a served history, and compare it with the current version."""
     retrained = _run("retrain", RetrainRequest, sensor=folder, data=data, **options)
     return replace(retrained, challenger=Sensor.of(retrained.challenger))
+
+
+def swap(folder: Any, to: str, **options: Any) -> "Swapped":
+    """Make the `"challenger"`, the `"previous"` version or one named by its id the current one."""
+    swapped = _run("swap", SwapRequest, sensor=folder, to=to, **options)
+    return replace(swapped, sensor=Sensor.of(swapped.sensor))
+
+
+def versions(folder: Any, **options: Any) -> "VersionList":
+    """List a sensor's versions, the newest first, and write them as a page."""
+    return _run("versions", VersionsRequest, sensor=folder, **options)
 
 
 def review(folder: Any, **options: Any) -> "Reviewed":

@@ -105,7 +105,7 @@ def test_libreoffice_finds_text_as_text_and_a_chart_for_each_output(tmp_path):
     frame = pd.DataFrame({"time": pd.date_range("2024-06-01", periods=len(AWKWARD), tz="Australia/Perth")})
     for name in "=A1", "dose":
         frame[[name, f"{name}_lower", f"{name}_upper"]] = [2.0, 1.0, np.inf]
-    write_workbook(frame.assign(reason=AWKWARD), tmp_path / "plant.xlsx", "plant")
+    write_workbook(frame.assign(reason=AWKWARD, for_time=frame.time), tmp_path / "plant.xlsx", "plant")
     profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
     command = [needed("soffice"), profile, "--headless", "--convert-to", "xlsx", "--outdir", "done"]
     subprocess.run([*command, "plant.xlsx"], cwd=tmp_path, check=True, capture_output=True, timeout=300)
@@ -114,7 +114,7 @@ def test_libreoffice_finds_text_as_text_and_a_chart_for_each_output(tmp_path):
     assert [(cell.value.strip(), cell.data_type) for cell in cells] == [
         (text, "s") for text in ["=A1", *AWKWARD]
     ]
-    assert book["Estimates"]["A2"].value == pd.Timestamp("2024-06-01")
+    assert book["Estimates"]["A2"].value == book["Estimates"]["I2"].value == pd.Timestamp("2024-06-01")
     assert len(book["Trend"]._charts) == 2
 
 

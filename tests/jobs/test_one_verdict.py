@@ -16,7 +16,6 @@ from softgauge.historian.options import ReadOptions
 from softgauge.history.reading import StateFolder
 from softgauge.jobs.read import read_sources
 from softgauge.jobs.retrain import comparison
-from softgauge.sensor.storage import read_stored
 from tests import plants
 from tests.live import rig
 
@@ -113,7 +112,7 @@ def test_a_challenger_is_compared_with_the_reviewed_figures_as_results_come_and_
     state = StateFolder.of(folder, None)
 
     def results_compared():
-        found = comparison(state, read_stored(state.challenger), "challenger")
+        found = comparison(state, state.versions.named("challenger"), "challenger")
         return int(re.search(r"on (\d+) results", found["verdict"])[1])
 
     with rig.serving(folder) as client:

@@ -24,6 +24,9 @@ from softgauge.live.guard import read_tokens
 from softgauge.live.scan import Scanner
 from softgauge.live.service import check, listen, make_setups
 from softgauge.live.versions import in_service
+from softgauge.sensor.storage import StoredSensor
+from softgauge.sensor.version_log import Version
+from softgauge.sensor.versions import SensorFolder
 
 TAGS = ["pump_current", "pump_frequency", "flow_rate"]
 TONNAGE = """
@@ -74,6 +77,14 @@ def assert_same(estimates, expected):
         np.testing.assert_allclose(
             np.array([each[name] for each in estimates], float), expected[name], atol=1e-4
         )
+
+
+def add_challenger(folder, sensor):
+    """As a retraining would. Returns its id."""
+    stored, versions = StoredSensor.of(sensor), SensorFolder(folder)
+    versions.keep(stored)
+    versions.add_challenger(Version(stored.id, "retrain"))
+    return stored.id
 
 
 def setups_for(folder, toml, pace=None):

@@ -201,7 +201,7 @@ def test_a_version_1_history_resumes(folder, live_sensor, plant):
 @pytest.mark.parametrize(("version", "script"), [(1, VERSION_1), (2, VERSION_2)], ids=["1", "2"])
 def test_only_the_service_migrates_and_readers_get_the_same_records_before_and_after(folder, version, script):
     def read():
-        with StateFolder(folder / "live").reading() as history:
+        with StateFolder.of(folder, None).reading() as history:
             (version,) = history.database.execute("PRAGMA user_version").fetchone()
             return version, history.labs(), history.trail(1), history.rows(0, 2**62), history.slots(0)
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import softgauge
-from tests.live.rig import LABS, SAMPLES, TONNAGE, command, lab, listening, ok, samples
+from tests.live.rig import LABS, SAMPLES, TONNAGE, add_challenger, command, lab, listening, ok, samples
 
 TOKEN = "a-token-for-this-test"
 MARKUP = "<img src=x><b>impeller</b>"
@@ -113,7 +113,7 @@ def test_a_swap_is_compared_first_and_a_lost_answer_is_safe_to_retry(folder, oth
         route.fetch()
         route.abort()
 
-    other_sensor.save(folder / "live" / "challenger")
+    add_challenger(folder, other_sensor)
     with listening(folder) as client:
         ok(client.post(SAMPLES, json=samples(plant[:300])))
         for row in range(20, 300, 20):

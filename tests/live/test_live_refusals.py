@@ -9,7 +9,18 @@ from softgauge.core.errors import UserError
 from softgauge.core.times import SECOND
 from softgauge.live.config import Http
 from softgauge.live.guard import MOST_BYTES, read_tokens
-from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, scanning, serving
+from tests.live.rig import (
+    LABS,
+    SAMPLES,
+    TONNAGE,
+    add_challenger,
+    assert_same,
+    lab,
+    ok,
+    samples,
+    scanning,
+    serving,
+)
 
 JSON = {"content-type": "application/json"}
 TOKEN = "a-token-for-this-test"
@@ -138,7 +149,7 @@ def test_mistakes_in_the_configuration(folder, toml, words):
 
 
 def test_a_refusal_over_http_spells_its_settings(folder, live_sensor, plant):
-    replace(live_sensor, target="another").save(folder / "live" / "challenger")
+    add_challenger(folder, replace(live_sensor, target="another"))
     with serving(folder) as client:
         converted = client.post(LABS, json=lab(plant, 0, 1.25) | {"unit": "pulp_sg"})
         swapped = client.post("/sensors/density/swap", json={"to": "challenger"})

@@ -8,7 +8,18 @@ import pytest
 
 from softgauge import fit, retrain, review
 from softgauge.core.errors import UserError
-from tests.live.rig import LABS, SAMPLES, TONNAGE, assert_same, lab, ok, samples, serving, until
+from tests.live.rig import (
+    LABS,
+    SAMPLES,
+    TONNAGE,
+    add_challenger,
+    assert_same,
+    lab,
+    ok,
+    samples,
+    serving,
+    until,
+)
 
 SWAP, STATUS = "/sensors/density/swap", "/sensors/density"
 ACKNOWLEDGE = f"{STATUS}/drift/acknowledgement"
@@ -43,6 +54,8 @@ def test_lab_errors_raise_the_alarm_which_stands_until_it_is_acknowledged(folder
         assert ok(client.get(STATUS))["drift"] == []
         (acknowledgement,) = client.served.history.changes("acknowledgement")
         assert acknowledgement.time == plant.time[649].value
+    kinds = [change.kind for change in review(folder).review.changes]
+    assert kinds == ["alarm", "maintenance", "acknowledgement"]
 
 
 def test_a_swap_starts_warm_outlasts_a_restart_and_rolls_back(folder, live_sensor, other_sensor, plant):
@@ -53,7 +66,7 @@ def test_a_swap_starts_warm_outlasts_a_restart_and_rolls_back(folder, live_senso
             assert client.post(SWAP, json={"to": to}).status_code == 409
         ok(client.post(SAMPLES, json=rows[:100]))
         ok(client.post(LABS, json=lab(plant, 50)))
-        other_sensor.save(folder / "live" / "challenger")
+        add_challenger(folder, other_sensor)
         ok(client.post(SWAP, json={"to": "challenger"}))
         assert_same(ok(client.post(SAMPLES, json=rows[100:200])), new[100:200])
     with serving(folder, TONNAGE) as client:
@@ -131,7 +144,7 @@ def test_a_swap_names_its_sensor_and_asking_twice_changes_nothing(folder, live_s
         run(client, plant[:400], 20)
         ok(client.post(LABS, json=lab(plant, 201, 3.3)))
         first = ok(client.get(STATUS))["sensor"]["id"]
-        other_sensor.save(folder / "live" / "challenger")
+        add_challenger(folder, other_sensor)
         offer = ok(client.get(f"{STATUS}/candidates/challenger"))
         assert offer["comparison"]["table"]["title"].startswith("21 test results")
         assert client.post(SWAP, json={"to": "challenger", "id": "0" * 12}).status_code == 409
@@ -149,10 +162,10 @@ def test_a_swap_names_its_sensor_and_asking_twice_changes_nothing(folder, live_s
 
 
 def test_the_same_swap_asked_for_twice_at_once_is_done_once(folder, other_sensor, plant):
-    other_sensor.save(folder / "live" / "challenger")
+    challenger = add_challenger(folder, other_sensor)
     with serving(folder) as client, ThreadPoolExecutor(4) as pool:
         ok(client.post(SAMPLES, json=samples(plant[:50])))
-        asked = {"to": "challenger", "id": client.served.setup.state_folder.challenger_id}
+        asked = {"to": "challenger", "id": challenger}
         answers = pool.map(lambda _: ok(client.post(SWAP, json=asked))["id"], range(4))
         assert list(answers) == [asked["id"]] * 4
         assert len(ok(client.get(STATUS))["events"]) == 1
@@ -200,7 +213,8 @@ def test_a_review_reports_what_was_served(folder, plant, softgauge_command):
     assert found.good_share == pytest.approx((served.quality == "good").sum() / 900)
     assert found.time["no data"] == 900 * 10**9
     assert found.tonnes == pytest.approx(sum(each["tonnes"] for each in days))
-    assert [each.who for each in found.changes] == ["Ana (this computer)"] * len(rows)
+    assert [each.who for each in found.entries] == ["Ana (this computer)"] * len(rows)
+    assert not found.changes
     assert "&lt;b&gt;x" in page
     assert len(review(folder, last="30min").review.results) == 5
     assert "Skill: the sensor beats" in softgauge_command("review", "density", "--out", "june.html")

@@ -10,6 +10,7 @@ import pytest
 import softgauge
 from softgauge.core.verdict import verdict_of_old_text
 from softgauge.sensor.storage import read_stored
+from softgauge.sensor.versions import SensorFolder
 from tests.live import rig
 
 
@@ -23,12 +24,14 @@ def serving(released):
 
 
 def test_predict_gives_the_estimates_that_it_gave(released, softgauge_command):
+    softgauge_command("swap", "density", "previous")  # The release's predict ignored the service's swap.
     softgauge_command("predict", "density", "pump.csv", "--out", "now.csv")
     then = pd.read_csv("estimates.csv")
     pd.testing.assert_frame_equal(pd.read_csv("now.csv")[then.columns], then, rtol=0, atol=1e-4)
 
 
 def test_evaluate_and_export(released, softgauge_command):
+    softgauge_command("swap", "density", "previous")
     assert "its error (RMSE) is" in softgauge_command("evaluate", "density", "pump.csv")
     assert json.loads(Path("density/evaluation/metrics.json").read_bytes())["test"]["count"] > 2500
     softgauge_command("export", "density", "--onnx", "density.onnx")
@@ -68,6 +71,26 @@ def test_serve_keeps_the_challenger_the_results_and_the_tonnes(released):
         assert rig.ok(client.get("/sensors/density"))["sensor"]["id"] == served["previous"]
 
 
+@pytest.mark.parametrize("state", [None, "state"])
+def test_the_folder_learns_of_the_swap_that_only_the_history_knew(released, state):
+    folder = released / "density"
+    served = json.loads((released / "served.json").read_bytes())
+    ids = [served["sensor in service"]["id"], served["previous"]]
+    if state:
+        state = released / state
+        state.mkdir()
+        (folder / "live").rename(state / "density")
+    else:
+        assert SensorFolder(folder).current().id == ids[0]
+        assert not (folder / "versions").exists()
+    listed = softgauge.versions(folder, state=state).versions
+    assert [(version.id, version.status) for version in listed] == [(ids[0], "current"), (ids[1], "previous")]
+    assert listed[0].went_in[0].why.startswith("As the challenger.")
+    shutil.rmtree(state or folder / "live")
+    assert SensorFolder(folder).current().id == ids[0]
+    assert softgauge.swap(folder, "previous").id == ids[1]
+
+
 def test_retrain(released, softgauge_command):
     later = pd.read_csv(released / "pump.csv", parse_dates=["time"])[4900:]
     with serving(released) as client:
@@ -76,7 +99,7 @@ def test_retrain(released, softgauge_command):
             rig.ok(client.post(rig.LABS, json=rig.lab(later, row)))
     before = read_stored(released / "density/live/challenger").id
     assert "challenger" in softgauge_command("retrain", "density", "--workers", "1")
-    assert read_stored(released / "density/live/challenger").id != before
+    assert SensorFolder(released / "density").log().challenger != before
 
 
 def test_review_reads_the_history_as_it_was_left(released):

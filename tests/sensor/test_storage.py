@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -51,6 +52,7 @@ def test_a_damaged_file_is_named(folder, name, harm):
 def test_a_sensor_that_does_not_fit_its_format_is_damaged(folder, claimed, left_out):
     stored = storage.read_stored(folder)
     data = {name: value for name, value in stored.data.items() if name != left_out}
+    shutil.rmtree(folder / "versions")
     replace(stored, format=claimed, data=data).write(folder)
     message = f"sensor.json is damaged .it does not hold a sensor of format {claimed}"
     with pytest.raises(softgauge.UserError, match=message):
@@ -78,7 +80,7 @@ def test_a_crash_while_saving_leaves_the_old_sensor_or_the_new(plant_fit, folder
     monkeypatch.setattr(Path, "replace", failing)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
-            replace(plant_fit.assessment.sensor, target="new").save(folder)
+            storage.StoredSensor.of(replace(plant_fit.assessment.sensor, target="new")).write(folder)
         loaded, frame = softgauge.load(folder), plants.plant(30)
         assert loaded.target == ("new" if renames == 2 else plant_fit.sensor.target)
         assert loaded.predict(frame).equals(

@@ -82,7 +82,7 @@ class RequestCommand(click.Command):
             return click.Option([flag, name], help=meaning, is_flag=True, default=None)
         if is_list:
             meaning += " Repeatable."
-        elif isinstance(field.default, str | int | float):
+        elif isinstance(field.default, str | int | float) and field.default != "":
             meaning += f" Default: {field.default}."
         required = name == self._required
         return click.Option([flag, name], help=meaning, metavar=metavar, multiple=is_list, required=required)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from softgauge.cli.command import command
@@ -26,6 +25,8 @@ if TYPE_CHECKING:
         ReviewRequest,
         ServeRequest,
         SimulateRequest,
+        SwapRequest,
+        VersionsRequest,
         WhatIfRequest,
         WorkbenchRequest,
     )
@@ -107,6 +108,8 @@ def print_fitted(fitted: "Fitted") -> None:
     if fitted.resumed:
         print("The search resumed from its journal.")
     _print_earlier_work(fitted.folder, "already holds this fit")
+    if fitted.swapped:
+        print("Another version has been swapped in since, and the verdict above is that one's.")
     print(f"Sensor: {out}\nReport: {out / 'report.html'}")
 
 
@@ -274,7 +277,7 @@ def serve(request: "ServeRequest") -> None:
 
 @command()
 def review(request: "ReviewRequest") -> None:
-    """Report on a served sensor's history: error against the lab, time good, tonnes and every change.
+    """Report on a served sensor's history: error against the lab, time good, tonnes, swaps and alarms.
 
     DIR may be a plant's folder. The service may keep running.
 
@@ -294,13 +297,12 @@ def review(request: "ReviewRequest") -> None:
 
 @command()
 def retrain(request: "RetrainRequest") -> None:
-    """Fit a challenger on the history that serve has stored, and compare it with the sensor in service.
+    """Fit a challenger on DATA, or on the served history, and compare it with the current sensor.
 
-    The service may keep running, and nothing is swapped. Settings default to those of the sensor in service.
+    Its settings are the current sensor's. A service may keep running, and nothing is swapped.
 
-    Example: softgauge retrain density
+    Example: softgauge retrain density may.csv june.csv --lab lab.csv
     """
-    from softgauge.history.reading import sensor_name
     from softgauge.jobs.retrain import run
     from softgauge.report.tables import score_table
     from softgauge.report.terminal import Printer
@@ -312,9 +314,38 @@ def retrain(request: "RetrainRequest") -> None:
         printer.tables([score_table(retrained.test)])
     printer.line()
     printer.line(f"The challenger's own test. {retrained.challenger.verdict}")
-    name = sensor_name(Path(request.sensor))
     print(f"The challenger and its report: {retrained.folder}")
-    print(f'To put it in, use the page, or POST {{"to": "challenger"}} to /sensors/{name}/swap.')
+    print(f'To put it in: softgauge swap "{request.sensor}" challenger')
+
+
+@command()
+def swap(request: "SwapRequest") -> None:
+    """Make the challenger, the previous version or any other the current one. A running service follows.
+
+    Example: softgauge swap density challenger --reason "New ore"
+    """
+    from softgauge.jobs.swap import run
+    from softgauge.report.terminal import print_verdict
+
+    swapped = run(request)
+    print(f"Sensor {swapped.id} is now current, in place of {swapped.replaced}.")
+    if swapped.served:
+        print("The running service will put it in, once it has replayed the recent history.")
+    print_verdict(swapped.sensor.verdict)
+
+
+@command()
+def versions(request: "VersionsRequest") -> None:
+    """List a sensor's versions: who made each, when and from what, its grade and gains, and why it went in.
+
+    Example: softgauge versions density
+    """
+    from softgauge.jobs.versions import run
+    from softgauge.report.versions import print_versions
+
+    listed = run(request)
+    print_versions(listed.versions)
+    print(f"Report: {listed.report}")
 
 
 @command()
@@ -338,7 +369,10 @@ def demo(request: "DemoRequest") -> None:
     units = {"pump_current": "A", "pump_frequency": "Hz", "flow_rate": "m³/h", "feed_density": "% solids"}
     sources = Sources(replace(samples, units=units, notes=("The data is simulated.",)), reading)
     settings = Settings(target="feed_density")
-    print_fitted(_with_progress(fit_into, request.out, sources, settings, request.overwrite, resumable=True))
+    files = ("a simulated pump",)
+    print_fitted(
+        _with_progress(fit_into, request.out, sources, files, settings, request.overwrite, resumable=True)
+    )
     data_file = request.out / "pump.csv"
     if request.overwrite or not data_file.exists():
         write_table(frame, data_file)

@@ -138,6 +138,22 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def stamp_of(path: Path) -> tuple[int, int, int] | None:
+    """What changes when a file is replaced, to key a cache with. None if there is no such file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def sqlite_uri(path: Path, parameters: str) -> str:
+    """The address by which SQLite opens a file with these parameters."""
+    uri = f"{path.resolve().as_uri()}?{parameters}"
+    # SQLite takes the server of a Windows share for an authority, unless it is moved into the path.
+    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
+
+
 @contextmanager
 def locked(folder: Path, holder: str, setting: str) -> Iterator[None]:
     """Make the folder, and keep other processes out of it.

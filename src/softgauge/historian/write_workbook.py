@@ -49,32 +49,48 @@ def write_workbook(frame: pd.DataFrame, path: Path, name: str) -> None:
     """
     check_rows(len(frame), path)
     zone = frame["time"].dt.tz
-    days = (frame["time"].dt.tz_localize(None) - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
-    frame = frame.assign(time=days)
+    dated = list(frame.select_dtypes(["datetime", "datetimetz"]))
+    frame = frame.assign(**{column: _serial_days(frame[column]) for column in dated})
     bands = {name: ["estimate", "lower", "upper"]} if "estimate" in frame else {}
     for column in frame.columns:
         if f"{column}_lower" in frame:
             bands[column] = [column, f"{column}_lower", f"{column}_upper"]
     charted = ["time", *(column for band in bands.values() for column in band)]
-    points = frame[charted].groupby(np.arange(len(frame)) * _TREND_POINTS // len(frame)).mean()
+    points = _trend_points(frame[charted])
 
     with atomic_writer(path) as file, Workbook(file, {"constant_memory": True}) as book:
         book.set_properties({"author": _AUTHOR})
-        _write_sheet(book, "Estimates", frame).autofilter(0, 0, len(frame), frame.shape[1] - 1)
+        _write_sheet(book, "Estimates", frame, dated).autofilter(0, 0, len(frame), frame.shape[1] - 1)
         trend = book.add_worksheet("Trend")
-        _write_sheet(book, "Trend points", points)
+        _write_sheet(book, "Trend points", points, ["time"])
         for number, title in enumerate(bands):
             _write_text(trend, number * (_CHART_ROWS + 1), 0, title)
             chart = _chart(book, points, 1 + 3 * number, f"Time ({zone})" if zone else "Time")
             trend.insert_chart(number * (_CHART_ROWS + 1) + 1, 0, chart)
 
 
-def _write_sheet(book: Workbook, name: str, frame: pd.DataFrame) -> Worksheet:
+def _serial_days(times: pd.Series) -> pd.Series:
+    """Times as Excel counts them."""
+    return (times.dt.tz_localize(None) - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+
+
+def _trend_points(frame: pd.DataFrame) -> pd.DataFrame:
+    """The means over equal steps of time. A step without rows is empty, which breaks the line."""
+    days = frame["time"].to_numpy()
+    row_step = np.median(np.diff(days)) if len(days) > 1 else 1
+    step = max(np.ptp(days) / (_TREND_POINTS - 1), row_step)
+    steps = np.round((days - days.min()) / step).astype(int)
+    points = frame.groupby(steps).mean().reindex(range(steps.max() + 1))
+    return points.assign(time=points["time"].interpolate())
+
+
+def _write_sheet(book: Workbook, name: str, frame: pd.DataFrame, dated: list[str]) -> Worksheet:
     sheet = book.add_worksheet(name)
     sheet.freeze_panes(1, 1)
     sheet.set_column(0, frame.shape[1] - 1, 14)
-    time_column = frame.columns.get_loc("time")
-    sheet.set_column(time_column, time_column, 20, book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}))
+    as_time = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
+    for column in map(frame.columns.get_loc, dated):
+        sheet.set_column(column, column, 20, as_time)
     sheet.set_row(0, None, book.add_format({"bold": True}))
     for column, title in enumerate(frame.columns):
         _write_text(sheet, 0, column, str(title))

@@ -5,7 +5,6 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,7 +33,7 @@ from softgauge.history.schema import (
 )
 from softgauge.history.timebase import TimeBase
 from softgauge.sensor.sensor import Sensor
-from softgauge.sensor.storage import DESCRIPTION, WEIGHTS, StoredSensor, read_stored
+from softgauge.sensor.versions import SensorFolder
 
 _PRESENCE_FILE = "service.json"
 
@@ -229,19 +228,30 @@ class History:
 
 @dataclass(frozen=True)
 class StateFolder:
-    """The folder of one sensor's history. It also holds the challenger, and each sensor that has served."""
+    """The folder of one sensor's history."""
 
     path: Path
+    sensor_folder: Path
 
     @classmethod
     def of(cls, sensor_folder: Path, state: Path | None) -> "StateFolder":
         """The folder for that sensor, under the user's `state=` or else inside the sensor's own."""
-        return cls(sensor_folder / "live" if state is None else state / sensor_name(sensor_folder))
+        folder = SensorFolder.at(sensor_folder).path
+        return cls(folder / "live" if state is None else state / sensor_name(folder), folder)
+
+    @property
+    def versions(self) -> SensorFolder:
+        """The sensor's versions, with any that an earlier release kept here."""
+        return SensorFolder(self.sensor_folder, self.path)
+
+    @property
+    def has_history(self) -> bool:
+        return (self.path / FILE).exists()
 
     @classmethod
     def of_output(cls, plant_folder: Path, name: str, state: Path | None) -> "StateFolder":
         """The folder for a plant's calculated output."""
-        return cls((state or plant_folder / "live") / "calculated" / name)
+        return cls((state or plant_folder / "live") / "calculated" / name, plant_folder)
 
     @contextmanager
     def reading(self) -> Iterator[History]:
@@ -253,43 +263,19 @@ class StateFolder:
     @contextmanager
     def reading_with_sensor(self) -> Iterator[tuple[History, TimeBase, Sensor]]:
         """As `reading`, with the history's time base and the sensor that makes its estimates."""
-        if not (self.path / FILE).exists():
+        if not self.has_history:
             raise UserError(
                 f"{self.path} holds no history.",
                 "Use the folder and the `state=` that the service runs with.",
             )
         with self.reading() as history:
             clock = TimeBase(history.fact("zone"), history.fact("utc"))
-            sensor = self.read_copy(history.fact("active")).unpack(Sensor)
+            sensor = self.version(history.fact("active")) or self.versions.current().unpack(Sensor)
             yield history, clock, clock.adopt(sensor)
 
-    @property
-    def challenger(self) -> Path:
-        """Where `retrain` saves its sensor."""
-        return self.path / "challenger"
-
-    @property
-    def challenger_id(self) -> str | None:
-        """None unless a complete challenger is there."""
-        with suppress(OSError, UserError):
-            return _cached_id(self.challenger, (self.challenger / DESCRIPTION).stat().st_mtime_ns)
-        return None
-
-    def keep_copy(self, stored: StoredSensor) -> None:
-        """Keep a copy of a sensor that serves, so that a refit of its own folder cannot spoil a rollback."""
-        folder = self.path / "sensors" / stored.id
-        if not ((folder / DESCRIPTION).exists() and (folder / WEIGHTS).exists()):
-            stored.write(folder)
-
-    def read_copy(self, id: str) -> StoredSensor:
-        """The sensor with that id, from `keep_copy`."""
-        return read_stored(self.path / "sensors" / id)
-
-
-@lru_cache(maxsize=256)
-def _cached_id(folder: Path, _changed_at: int) -> str:
-    """The page asks every two seconds, and on Windows a file that is being read cannot be replaced."""
-    return read_stored(folder).id
+    def version(self, id: str | None) -> Sensor | None:
+        """A sensor that has served. None if its folder has been replaced since by one without it."""
+        return self.versions.read(id).unpack(Sensor) if id and self.versions.holds(id) else None
 
 
 def sensor_name(sensor_folder: Path) -> str:
@@ -308,12 +294,17 @@ class Presence:
     """The operator page's address."""
     outputs: dict[str, str]
     """By address, the fields that the process writes to the plant."""
+    tags: list[str] | None = None
+    """Those that it can scan. None if samples are posted to it."""
 
     @classmethod
-    def of_this_process(cls, page: str, writes: Iterable[tuple[str, str]]) -> "Presence":
+    def of_this_process(
+        cls, page: str, writes: Iterable[tuple[str, str]], tags: list[str] | None = None
+    ) -> "Presence":
         """`writes` pairs each published field with its address."""
         process = psutil.Process()
-        return cls(process.pid, process.create_time(), page, {address: field for field, address in writes})
+        outputs = {address: field for field, address in writes}
+        return cls(process.pid, process.create_time(), page, outputs, tags)
 
     @classmethod
     def found_in(cls, state_folder: Path) -> "Presence | None":

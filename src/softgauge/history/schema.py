@@ -11,9 +11,9 @@ The table `facts` holds small values as JSON:
     tags                 the tag of each column of the samples
     utc, zone            the `TimeBase`
     entry_offset         the offset from UTC of the first typed time, if that came before any sample
-    active, previous     the ids of the sensor in service, and of the one that it replaced
-    folder               the id of the sensor last taken from the sensor's own folder
-    rolled_back          whether the last swap was a rollback
+    active, previous     the ids of the version in service, and of the one that it replaced
+    quantity             the target, unit and horizon of the estimates
+    folder, rolled_back  from earlier releases, which kept versions here
     unit, shifts         from the service's configuration, for reports
     drift                the findings of the drift alarm, while it stands
     held                 a posted sample that waits for a later one to confirm its date
@@ -32,7 +32,7 @@ import safetensors.numpy
 
 from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
-from softgauge.core.storage import Value, pack, unpack
+from softgauge.core.storage import Value, pack, sqlite_uri, unpack
 from softgauge.limits import Side
 
 FILE = "history.sqlite"
@@ -157,7 +157,15 @@ class EstimateRow(NamedTuple):
 
 
 EventKind = Literal[
-    "lab", "correction", "withdrawal", "confirmation", "maintenance", "swap", "acknowledgement", "redating"
+    "lab",
+    "correction",
+    "withdrawal",
+    "confirmation",
+    "maintenance",
+    "swap",
+    "alarm",
+    "acknowledgement",
+    "redating",
 ]
 
 
@@ -268,10 +276,7 @@ def from_columns(kind: type[Value], text: str, arrays: bytes) -> Value:
 def connect(folder: Path, *, write: bool) -> sqlite3.Connection:
     """Open the history in `folder`. For writing, it is made or migrated. Use it in one thread at a time."""
     path = folder / FILE
-    uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'rw'}"
-    if not uri.startswith("file:///"):
-        # SQLite takes the server of a Windows share for an authority, unless it is moved into the path.
-        uri = uri.replace("file://", "file:////", 1)
+    uri = sqlite_uri(path, "mode=rwc" if write else "mode=rw")
     try:
         database = sqlite3.connect(uri, timeout=2, isolation_level=None, check_same_thread=False, uri=True)
         try:

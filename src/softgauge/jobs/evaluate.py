@@ -7,12 +7,12 @@ from softgauge.assessment.assessment import evaluate_sensor
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress
 from softgauge.fitting.settings import make_settings
-from softgauge.jobs.folder import RUN
 from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import EvaluateRequest
 from softgauge.report.files import check_report_output, write_report
 from softgauge.report.summary import Summary, summarise
 from softgauge.sensor.storage import DESCRIPTION
+from softgauge.sensor.versions import RUN
 
 
 @dataclass(frozen=True)

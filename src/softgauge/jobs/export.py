@@ -9,7 +9,8 @@ from softgauge.core.storage import write_atomically
 from softgauge.jobs.requests import ExportRequest
 from softgauge.models.equation import BlockTest
 from softgauge.sensor.sensor import Sensor
-from softgauge.sensor.storage import StoredSensor, read_stored
+from softgauge.sensor.storage import StoredSensor
+from softgauge.sensor.versions import SensorFolder
 
 _FORMATS = {"st", "plcopen", "l5x", "xlsx", "onnx"}
 
@@ -54,7 +55,8 @@ def run(request: ExportRequest, _progress: Progress = silent) -> Exported:
     if paths:
         from softgauge.exporting.block_export import BlockExport
 
-        stored = StoredSensor.of(sensor) if sensor is request.sensor else read_stored(Path(request.sensor))
+        in_memory = sensor is request.sensor
+        stored = StoredSensor.of(sensor) if in_memory else SensorFolder.at(Path(request.sensor)).current()
         export = BlockExport(sensor, stored.id)
         block_files = export.files(paths, request.overwrite)
         tags = tuple(export.block.pins)

@@ -7,7 +7,7 @@ With a formula but too few results for a test, a dataset has no test period. The
 from dataclasses import dataclass
 from pathlib import Path
 
-from softgauge.assessment.tested_fit import Fit, first_fit, fit_dataset
+from softgauge.assessment.tested_fit import first_fit, fit_dataset
 from softgauge.core.progress import Progress, silent
 from softgauge.core.storage import write_atomically
 from softgauge.core.times import NEVER
@@ -16,13 +16,14 @@ from softgauge.fitting.recipes import recipe_for
 from softgauge.fitting.settings import Settings
 from softgauge.historian.read import Sources
 from softgauge.jobs.folder import JobFolder, claim, fingerprint_of
-from softgauge.jobs.read import read_requested
+from softgauge.jobs.read import names_of, read_requested
 from softgauge.jobs.requests import FitRequest
-from softgauge.report.files import EARLIER, METRICS, REPORT, TEST, refuse_to_lose_data, write_report
+from softgauge.report.files import REPORT, refuse_to_lose_data, write_report
 from softgauge.report.fit_page import first_fit_html
 from softgauge.report.summary import Summary, summarise
-from softgauge.sensor.sensor import Sensor, load
-from softgauge.sensor.storage import DESCRIPTION
+from softgauge.sensor.sensor import Sensor
+from softgauge.sensor.storage import DESCRIPTION, StoredSensor
+from softgauge.sensor.versions import SensorFolder
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,17 @@ class Fitted:
     """The search went on from its journal."""
     notes: tuple[str, ...] = ()
     """Of a fit without a test."""
+    swapped: bool = False
+    """The folder held the finished fit already, but `sensor` has since been swapped in for it."""
 
 
 def run(request: FitRequest, progress: Progress) -> Fitted:
     """Read the data and fit a sensor, into a folder if one is given."""
     sources = read_requested(request, request.settings.target, progress=progress)
     if request.out:
-        return fit_into(request.out, sources, request.settings, request.overwrite, progress)
+        return fit_into(
+            request.out, sources, names_of(request), request.settings, request.overwrite, progress
+        )
     return Fitted(fit_in_memory(sources, request.settings, progress))
 
 
@@ -56,32 +61,39 @@ def fit_in_memory(sources: Sources, settings: Settings, progress: Progress = sil
     return fit_dataset(dataset, settings, recipe, None, progress).sensor
 
 
-def fit_into(out: Path, sources: Sources, settings: Settings, overwrite: bool, progress: Progress) -> Fitted:
-    """Fit a sensor into a folder, going on from what the same fit left there."""
+def fit_into(
+    out: Path,
+    sources: Sources,
+    files: tuple[str, ...],
+    settings: Settings,
+    overwrite: bool,
+    progress: Progress,
+) -> Fitted:
+    """Fit a sensor into a folder, going on from what the same fit left there. `files` names the sources."""
     recipe = recipe_for(settings)
     refuse_to_lose_data(out)
+    versions = SensorFolder(out)
+    log = versions.log()
     # Made first, so that a mistake is found before the folder is touched.
     dataset = make_dataset(sources, settings, recipe.split.test)
-    with claim(out, fingerprint_of(sources, settings), overwrite, DESCRIPTION, REPORT) as folder:
+    results = [DESCRIPTION, REPORT] if log.current == log.fitted else [DESCRIPTION]
+    with claim(out, fingerprint_of(sources, settings), overwrite, *results) as folder:
         if folder.was_finished:
-            return Fitted(load(out), folder)
+            return Fitted(versions.current().unpack(Sensor), folder, swapped=log.current != log.fitted)
         if dataset.test_from == NEVER:
-            sensor = first_fit(dataset, settings, recipe)
-            sensor.save(out)
-            write_atomically(out / REPORT, first_fit_html(sensor, dataset.notes).encode())
-            for name in METRICS, TEST, EARLIER:  # Those of a tested fit that this one overwrites.
-                (out / name).unlink(missing_ok=True)
-            folder.record(finished=True)
-            return Fitted(sensor, folder, notes=dataset.notes)
-        fit = folder.resume(lambda: fit_dataset(dataset, settings, recipe, folder.journal, progress))
-        search = fit.learned.search
-        return Fitted(fit.sensor, folder, save_fit(fit, folder), resumed=bool(search and search.resumed))
-
-
-def save_fit(fit: Fit, folder: JobFolder) -> Summary:
-    """Write a tested fit's sensor and report, and mark the folder as finished."""
-    fit.sensor.save(folder.path)
-    summary = summarise(fit.assessment, fit)
-    write_report(summary, folder.path)
-    folder.record(finished=True)
-    return summary
+            fitted = Fitted(first_fit(dataset, settings, recipe), folder, notes=dataset.notes)
+        else:
+            fit = folder.resume(lambda: fit_dataset(dataset, settings, recipe, folder.journal, progress))
+            search = fit.learned.search
+            fitted = Fitted(
+                fit.sensor, folder, summarise(fit.assessment, fit), bool(search and search.resumed)
+            )
+        stored = StoredSensor.of(fitted.sensor)
+        kept_in = versions.keep(stored)
+        if fitted.summary:
+            write_report(fitted.summary, kept_in)
+        else:
+            write_atomically(kept_in / REPORT, first_fit_html(fitted.sensor, dataset.notes).encode())
+        versions.add_fit(stored.id, files, replace_any_report=True)
+        folder.record(finished=True)
+        return fitted

@@ -23,8 +23,8 @@ from softgauge.core.storage import LOCK, Value, locked, write_atomically
 from softgauge.core.times import NO_TIME
 from softgauge.fitting.settings import Settings
 from softgauge.historian.read import Sources
+from softgauge.sensor.versions import RUN
 
-RUN = "run.json"
 _JOURNAL = re.compile(r"(.+-seed\d+-|baselines-)?journal(-dropout|-result)?\.log")
 """The names of a fit's and a comparison's journals, and of no file that a user would keep here."""
 

@@ -49,6 +49,14 @@ def read_sources(
     return read_requested(SourcesRequest(data=data, lab=lab, reading=reading), target, saved)
 
 
+def names_of(request: SourcesRequest) -> tuple[str, ...]:
+    """The sources, for a sensor's list of versions. No URL is named, since it may hold a password."""
+    return tuple(
+        str(source) if is_file(source) else "a database" if isinstance(source, str) else "a table in Python"
+        for source in list_sources([*request.data, *request.lab])
+    )
+
+
 def reading_of(request: ReadRequest) -> ReadOptions:
     """The request's options. A live.toml's time zone is the plant's, so it counts for the other files too."""
     reading = request.reading

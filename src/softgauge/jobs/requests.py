@@ -252,12 +252,31 @@ class _WithHistory(Request):
     )
 
 
-class RetrainRequest(_WithHistory, SourcesRequest, _OfSensor):
-    """Fit a challenger on a served sensor's history."""
+class _Signed(_WithHistory):
+    """Of a job that is noted among a sensor's versions."""
+
+    by: str = option("", "NAME", "Your name, for the list of versions.")
+
+
+class RetrainRequest(_Signed, SourcesRequest, _OfSensor):
+    """Fit a challenger on exports, or on a served sensor's history."""
 
     data: Data = option((), "[DATA...]", "Exports or a live.toml, in place of the stored samples.", ARGUMENT)
     training: Training
-    """What is given here replaces the setting of the sensor in service."""
+    """What is given here replaces the setting of the current version."""
+
+
+class SwapRequest(_Signed, _OfSensor):
+    """Make another version the current one."""
+
+    to: str = option(..., "challenger|previous|ID", "The version.", ARGUMENT)
+    reason: str = option("", "TEXT", "Why it goes in.")
+
+
+class VersionsRequest(_Writing, _WithHistory, _OfSensor):
+    """List a sensor's versions."""
+
+    out: Path | None = option(None, "FILE.html", "The page to write (DIR/versions.html).")
 
 
 class ReviewRequest(_Writing, _WithHistory, _OfSensor):

@@ -1,5 +1,6 @@
-"""Fit a challenger on a served sensor's history, and compare it with the sensor in service, the champion."""
+"""Fit a challenger on exports or a served history, and compare it with the current version, the champion."""
 
+import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress
 from softgauge.core.samples import Block, LabResults, Samples, match_tag, require_times
 from softgauge.core.times import LONG_AGO, format_duration
+from softgauge.core.words import Clock
 from softgauge.fitting import FEWEST_TO_SPLIT
 from softgauge.fitting.data.inputs import make_wiring
 from softgauge.fitting.rules import without_idle_rules
@@ -24,14 +26,19 @@ from softgauge.historian.read import Sources
 from softgauge.history.reading import History, StateFolder
 from softgauge.history.scoring import clock_of, latest_track_record, results_of
 from softgauge.history.timebase import TimeBase
-from softgauge.jobs.fit import save_fit
 from softgauge.jobs.folder import claim, fingerprint_of
-from softgauge.jobs.read import read_requested
+from softgauge.jobs.read import names_of, read_requested
 from softgauge.jobs.requests import RetrainRequest
-from softgauge.report.files import TEST, read_scored
+from softgauge.report.files import TEST, read_scored, write_report
+from softgauge.report.summary import summarise
 from softgauge.report.tables import score_table
 from softgauge.sensor.sensor import Sensor
-from softgauge.sensor.storage import StoredSensor, read_stored
+from softgauge.sensor.storage import StoredSensor
+from softgauge.sensor.version_log import Version
+from softgauge.sensor.versions import signed
+
+Outcome = tuple[str, Scoreboard | None, str | None]
+"""The `verdict`, `test` and `since` of `Retrained`."""
 
 _COMPARED_SAMPLES = 50_000
 """A comparison replays only so many of the latest samples, since the operator page waits for it."""
@@ -39,7 +46,7 @@ _COMPARED_SAMPLES = 50_000
 
 @dataclass(frozen=True)
 class Retrained:
-    """A challenger, and how it compares with the sensor in service."""
+    """A challenger, and how it compares with the current version."""
 
     verdict: str
     test: Scoreboard | None
@@ -52,29 +59,89 @@ class Retrained:
 
 
 def run(request: RetrainRequest, progress: Progress) -> Retrained:
-    """Fit the challenger in the state folder, in place of any earlier one. Nothing is swapped."""
+    """Fit the challenger, and add it to the sensor's versions. Nothing is swapped."""
     state = StateFolder.of(Path(request.sensor), request.state)
-    with state.reading_with_sensor() as (history, clock, champion):
-        sources = _stored_sources(history, champion, clock)
-        maintenance = list(map(clock.text, history.maintenance(champion)))
-        results = results_of(history.labs(), champion.unit)
+    versions = state.versions
+    log = versions.settle()
+    champion = versions.read(log.promotions[-1].id)
+    sources, settings = _to_learn_from(request, state, champion.unpack(Sensor), progress)
+    with claim(versions.store / "retraining", fingerprint_of(sources, settings), overwrite=True) as folder:
+        fit = folder.resume(lambda: fit_sensor(sources, settings, folder.journal, progress))
+        kept_in = versions.keep(StoredSensor.of(fit.sensor))
+        challenger = versions.read(kept_in.name)
+        if challenger.id not in log.ids:
+            write_report(summarise(fit.assessment, fit), kept_in)
+        if request.data:
+            outcome = _compare_on_exports(champion, challenger, sources)
+        else:
+            outcome = _compare_with_champion(state, challenger, "challenger")
+        files = names_of(request) if request.data else ("the served history",)
+        versions.add_challenger(
+            Version(
+                challenger.id, "retrain", time.time_ns(), signed(request.by), files, champion.id, outcome[0]
+            )
+        )
+        folder.record(finished=True)
+    return Retrained(*outcome, kept_in, fit.sensor)
+
+
+def _to_learn_from(
+    request: RetrainRequest, state: StateFolder, champion: Sensor, progress: Progress
+) -> tuple[Sources, Settings]:
+    """The challenger's data and settings."""
     given = request.training.model_dump(exclude_unset=True)
+    if not _has_samples(state):
+        if not request.data:
+            raise UserError(
+                f"{state.path} holds no history.",
+                "Name the exports to learn from, after the folder.",
+                "Or use the folder and the `state=` that the service runs with.",
+            )
+        sources = read_requested(request, champion.target, champion.reading, progress)
+        return sources, _settings_for_exports(champion, sources, **given)
+
+    with state.reading_with_sensor() as (history, clock, _):
+        champion = clock.adopt(champion)
+        sources = _stored_sources(history, champion, clock)
+        given["maintenance"] = list(map(clock.text, history.maintenance(champion)))
+        results = results_of(history.labs(), champion.unit)
     if request.data or request.lab or request.reading.given():
         sources = _given_sources(request, champion, sources, results, progress)
+        given["skip"] = champion.settings.get("skip", ())
     else:
         given |= {"start": request.start, "end": request.end}
     count = len(sources.lab or ())
-    if sources.lab is not None and count < FEWEST_TO_SPLIT:
+    if sources.lab is not None and count < FEWEST_TO_SPLIT and not request.lab:
         raise UserError(
             f"The history has {count} lab results among its samples, and a fit needs {FEWEST_TO_SPLIT}.",
-            "Enter more, or fit on a historian export.",
+            "Enter more, or give historian exports with `lab=`.",
         )
-    settings = _settings_for_history(champion, sources, maintenance=maintenance, **given)
-    with claim(state.challenger, fingerprint_of(sources, settings), overwrite=True) as folder:
-        fit = folder.resume(lambda: fit_sensor(sources, settings, folder.journal, progress))
-        save_fit(fit, folder)
-        outcome = _compare_with_champion(state, read_stored(folder.path), "challenger")
-    return Retrained(*outcome, folder.path, fit.sensor)
+    return sources, _settings_for_history(champion, sources, **given)
+
+
+def _has_samples(state: StateFolder) -> bool:
+    if not state.has_history:
+        return False
+    with state.reading() as history:
+        return history.sample_time() > LONG_AGO
+
+
+def _compare_on_exports(champion: StoredSensor, challenger: StoredSensor, sources: Sources) -> Outcome:
+    """Each is scored on its own fit's test, and on any later results in `sources`."""
+    old = champion.unpack(Sensor)
+    new = challenger.unpack(Sensor)
+    clock = Clock.of(sources.samples, new.period)
+    try:
+        tests = {
+            name: unseen_results(sensor, read_scored(stored.path.parent, sensor, TEST), sources)
+            for name, stored, sensor in (("current", champion, old), ("challenger", challenger, new))
+        }
+        titles = {"current": "the current sensor", "challenger": "the challenger"}
+        contest = compare_sensors(tests, old.verdict.with_lab, clock, learned_until(old), titles)
+    except UserError as error:
+        return str(error), None, None
+    since = int(contest.test.measured.sampled[0])
+    return contest.text, contest.test, TimeBase(sources.samples.zone, sources.samples.utc).text(since)
 
 
 def comparison(state: StateFolder, candidate: StoredSensor, name: str) -> dict[str, Any]:
@@ -86,13 +153,8 @@ def comparison(state: StateFolder, candidate: StoredSensor, name: str) -> dict[s
     return {"verdict": verdict, "since": since, "table": test and asdict(score_table(test))}
 
 
-def _compare_with_champion(
-    state: StateFolder, stored: StoredSensor, name: str
-) -> tuple[str, Scoreboard | None, str | None]:
-    """The `verdict`, `test` and `since` of `Retrained`.
-
-    The candidate is replayed over the history. The champion is scored on what it estimated at the time.
-    """
+def _compare_with_champion(state: StateFolder, stored: StoredSensor, name: str) -> Outcome:
+    """The candidate is replayed over the history. The champion is scored on what it estimated at the time."""
     with state.reading_with_sensor() as (history, clock, champion):
         record = latest_track_record(champion, history)
         display_clock = clock_of(history, champion)
@@ -151,7 +213,7 @@ def _given_sources(
 ) -> Sources:
     """The request's data in place of the `stored` samples. Unless it brings results, the history's count.
 
-    Only the stored tags are kept, since the comparison replays the challenger on those.
+    Only the stored tags are kept, since the service reads no others.
     """
     saved = stored.reading.only(["timezone"]).over(champion.reading)
     given = read_requested(request, champion.target, saved, progress)
@@ -169,6 +231,14 @@ def _given_sources(
         lab = results[(first <= results.sampled) & (results.sampled <= last)]
     samples = replace(samples, block=samples.select(tags), tags=tags, states=states)
     return Sources(samples, given.reading.over(stored.reading), lab)
+
+
+def _settings_for_exports(sensor: Sensor, sources: Sources, **changes: Any) -> Settings:
+    """A sensor's settings, less the span of its training data. A tag that was left out need not be there."""
+    values = {key: value for key, value in sensor.settings.items() if key not in ("start", "end")}
+    tags = [*sources.samples.tags, *values.get("derived", ())]
+    values["exclude"] = [name for name in values.get("exclude", ()) if match_tag(name, tags)]
+    return make_settings(None, values | changes)
 
 
 def _settings_for_history(sensor: Sensor, sources: Sources, **changes: Any) -> Settings:

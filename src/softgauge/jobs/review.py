@@ -9,6 +9,7 @@ import datetime as dt
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ from softgauge.plant.description import load_plant, plant_folder
 from softgauge.report.page import check_page_output
 from softgauge.report.review import GainTrend, LoggedChange, Review, review_html
 from softgauge.sensor.sensor import Sensor, State
+from softgauge.sensor.version_log import VersionLog
 from softgauge.tonnage import Tonnage, Total
 
 _TREND_POINTS = 1500
@@ -78,8 +80,8 @@ def review_of(state: StateFolder, name: str, span: int) -> Review:
         if not latest:
             raise UserError(f"{name} has made no estimates yet.", "Review it once it has had samples.")
         period = sensor.period
-        if previous_id := history.fact("previous"):  # The rows from before a swap may be further apart.
-            period = max(period, state.read_copy(previous_id).unpack(Sensor).period)
+        if previous := state.version(history.fact("previous")):  # Its rows may be further apart.
+            period = max(period, previous.period)
         end = latest.time
         first_estimate = history.rows(LONG_AGO, NEVER, 1)[0]
         start = max(end - max(span, period), first_estimate.time - period)
@@ -93,6 +95,9 @@ def review_of(state: StateFolder, name: str, span: int) -> Review:
         step = period * max(1, (end - start) // _TREND_POINTS // period)
         trend = history.trend(start, step)
         good_times = [time for time, *_, worst_quality in trend if not worst_quality]
+        events = history.events_since(start)
+        changes = [_change(event, clock) for event in events if event.kind != "lab"]
+        changes += _version_changes(state.versions.log(), history, start)
         return Review(
             name=name,
             target=sensor.target,
@@ -116,7 +121,8 @@ def review_of(state: StateFolder, name: str, span: int) -> Review:
             if record.test and good_times
             else [],
             days=_daily_tonnes(history, clock, start, end),
-            changes=[_change(event, clock) for event in history.events_since(start)],
+            changes=sorted(changes, key=lambda change: change.recorded),
+            entries=[_change(event, clock) for event in events if event.kind == "lab"],
         )
 
 
@@ -132,10 +138,30 @@ def _daily_tonnes(history: History, clock: TimeBase, start: int, end: int) -> li
 
 def _change(event: Event, clock: TimeBase) -> LoggedChange:
     """An event as a line of the review's log."""
-    recorded = TimeBase(clock.zone, utc=True).text(event.recorded)[:16].replace("T", " ")
     composite = f"composite over {format_duration(event.span)}" if event.span else ""
     note = "; ".join(filter(None, [composite, event.note]))
-    return LoggedChange(event.kind, event.time, event.lab, event.value, note, event.who, recorded)
+    return LoggedChange(event.kind, event.time, event.lab, event.value, note, event.who, event.recorded)
+
+
+def _version_changes(log: VersionLog, history: History, start: int) -> list[LoggedChange]:
+    """What only the sensor's folder knows: retrains, and swaps that no service has put in."""
+    noted = [
+        ("retrain", version.time, f"Challenger {version.id}. {version.comparison}", version.who)
+        for version in log.versions
+        if version.made_by == "retrain"
+    ]
+    in_history = [event.note for event in history.changes("swap")]
+    for replaced, promotion in pairwise(log.promotions):
+        note = promotion.note(replaced.id)
+        if note in in_history:
+            in_history.remove(note)
+        else:
+            noted.append(("swap", promotion.time, note, promotion.who))
+    return [
+        LoggedChange(kind, None, None, None, note, who, time)
+        for kind, time, note, who in noted
+        if time and time > start
+    ]
 
 
 def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_time: int) -> list[GainTrend]:

@@ -37,12 +37,19 @@ from softgauge.live.versions import Replacement, Retrainer
 from softgauge.live.views import Estimate, StoredEvent, StoredLab, Tonnes, stored_event, stored_labs
 from softgauge.report.page import CHART_SCRIPT, LOOK
 from softgauge.sensor.sensor import Sensor
+from softgauge.sensor.versions import NoSuchVersion
 
 MOST_SAMPLES = 50_000
 _PAGE = Path(__file__).parent / "page"
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".html": "text/html"}
 """Named here, because Windows takes them from its registry, where scripts are often plain text."""
-_STATUS: dict[type[Exception], int] = {Unknown: 404, Conflict: 409, Locked: 503, NotStored: 507}
+_STATUS: dict[type[Exception], int] = {
+    Unknown: 404,
+    Conflict: 409,
+    NoSuchVersion: 409,
+    Locked: 503,
+    NotStored: 507,
+}
 _CANDIDATE_NAMES = {"challenger": "challenger", "previous": "previous sensor", "folder": "folder's sensor"}
 
 router = APIRouter(prefix="/sensors/{name}")
@@ -341,6 +348,16 @@ def download_review(served: Served, last: Annotated[str, Query(max_length=40)] =
     return HTMLResponse(review_html(review), headers=_attachment("review.html"))
 
 
+@router.get("/versions.html", response_class=HTMLResponse)
+def download_versions(served: Served) -> HTMLResponse:
+    """The page of `softgauge versions`."""
+    from softgauge.jobs.versions import listed_versions
+    from softgauge.report.versions import versions_html
+
+    listed = listed_versions(served.setup.state_folder.versions, served.clock.zone)
+    return HTMLResponse(versions_html(served.name, listed), headers=_attachment("versions.html"))
+
+
 @router.post("/retrain")
 def start_retraining(served: Served, request: Request, who: Who) -> dict[str, str]:
     """Starts `softgauge retrain`. The sensor's status says when it has ended. Nothing is swapped."""
@@ -360,6 +377,6 @@ def compare_candidate(served: Served, to: Replacement) -> dict[str, Any]:
 
 @router.post("/swap")
 def swap_sensor(served: Served, choice: Swap, who: Who) -> dict[str, str]:
-    """Puts in the challenger, the previous sensor, or the one in the folder. Resending never undoes it."""
+    """Puts in the challenger, the previous sensor, or the folder's latest fit. Resending never undoes it."""
     versions.swap(served, choice.to, choice.id, choice.reason, who)
     return {"id": served.estimator.id}

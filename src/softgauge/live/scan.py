@@ -83,11 +83,12 @@ class Scanner:
 
     @property
     def degraded(self) -> bool:
-        """Whether anything is unread, unwritten or misdated, whatever the readings say."""
+        """Whether anything is unread, unwritten, misdated or out of date, whatever the readings say."""
         return bool(self.poller and self.poller.problem) or any(
             served.storage_problem
             or served.recorder.reserve_problem
             or served.clock_problem
+            or served.version_problem
             or served.output_faults
             for served in self.sensors
         )

@@ -92,6 +92,8 @@ class ServedSensor:
         """Why the latest row no longer speaks for the present."""
         self.clock_problem: str | None = None
         self.lab_tag_problem: str | None = None
+        self.version_problem: str | None = None
+        """Why the folder's current version is not the one in service."""
         self.input_faults: dict[str, str | None] = {}
         """By input, why the link cannot read it."""
         self.output_faults: list[str] = []
@@ -343,7 +345,8 @@ class ServedSensor:
             self.log.warning(f"Drift alarm: {finding}.")
             self.drift = [finding]
             self.recorder.add_facts(drift=self.drift)
-            self.save()
+            with suppress(NotStored):
+                self.record(self.event("alarm", self.last_sample, f"Drift alarm: {finding}.", "the service"))
 
 
 def _rows(estimates: Estimates, dry_tph: Floats) -> list[EstimateRow]:

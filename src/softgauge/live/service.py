@@ -34,7 +34,6 @@ from softgauge.core.samples import BAD, match_tag
 from softgauge.core.text import listed
 from softgauge.core.times import SECOND
 from softgauge.history.reading import Presence, StateFolder, sensor_name
-from softgauge.history.schema import FILE
 from softgauge.history.timebase import Pace
 from softgauge.live.app import make_app
 from softgauge.live.config import Config, Http, Setup
@@ -42,8 +41,8 @@ from softgauge.live.entries import sampling_time
 from softgauge.live.guard import is_loopback, read_tokens
 from softgauge.live.links import Link
 from softgauge.live.scan import BRIDGED_SCANS, Scanner, read_timeout_s, scan_period
-from softgauge.live.versions import in_service
-from softgauge.sensor.sensor import Sensor, load
+from softgauge.live.versions import in_service, keep_current
+from softgauge.sensor.sensor import Sensor
 
 Result = TypeVar("Result")
 
@@ -95,7 +94,8 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
         url = f"{'https' if http.certificate else 'http'}://{host}:{listener.getsockname()[1]}/"
         for served in sensors:
             with suppress(UserError):  # A full disk must not keep the sensors from serving.
-                Presence.of_this_process(url, config.writes).leave_in(served.setup.state_folder.path)
+                tags = list(served.setup.link.tags) if served.setup.link else None
+                Presence.of_this_process(url, config.writes, tags).leave_in(served.setup.state_folder.path)
             if served.sensor.verdict.grade != "skill":
                 served.log.warning(f"This sensor has no proven skill. {served.sensor.verdict.text}")
         if http.certificate:
@@ -105,6 +105,7 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
         async with asyncio.TaskGroup() as group:
             scanning = group.create_task(scanner.run())
             others = [group.create_task(_return_free_memory())]
+            others += [group.create_task(keep_current(served)) for served in sensors]
             for link in scanner.links:
                 others.append(group.create_task(link.run(min(1.0, scanner.pace.seconds(scanner.period)))))
             await server.serve([listener])
@@ -240,7 +241,7 @@ class CheckLine(NamedTuple):
 async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> None:
     """Try every address, write nothing, and `say` what was found. Raises `UserError` unless all is well."""
     config = setups[0].config
-    sensors = [(setup, load(setup.sensor_folder)) for setup in setups]
+    sensors = [(setup, setup.state_folder.versions.current().unpack(Sensor)) for setup in setups]
     read_tokens(config.http)
     for setup, sensor in sensors:
         setup.time_base(sensor)
@@ -262,7 +263,7 @@ async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> No
     scanned = [(setup, sensor) for setup, sensor in sensors if setup.link]
     link.scan_s = scan_period(config, (sensor for _, sensor in scanned)) / SECOND
     for setup, _ in scanned:
-        if (setup.state_folder.path / FILE).exists():
+        if setup.state_folder.has_history:
             with setup.state_folder.reading() as history:
                 link.memory |= history.fact("link", {})
     values, read_s = await link.first_values(len(config.reads))

@@ -1,12 +1,13 @@
-"""Which sensor is in service: at a start, after a swap or a rollback, and the retraining of a challenger."""
+"""The service runs the version that a sensor's folder names: from its start, and after any swap or refit."""
 
+import asyncio
 import logging
 import os
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal
@@ -15,22 +16,27 @@ import psutil
 
 from softgauge.core.errors import UserError
 from softgauge.core.samples import fold_tag
+from softgauge.core.settings import with_flags
 from softgauge.core.storage import locked
 from softgauge.core.times import LONG_AGO, format_duration
 from softgauge.history.reading import StateFolder
 from softgauge.history.recorder import Recorder
 from softgauge.history.redating import move_entries
+from softgauge.history.schema import Event
 from softgauge.history.timebase import offset_of
 from softgauge.live.config import Setup
 from softgauge.live.estimator import Estimator
 from softgauge.live.served import Conflict, ServedSensor
 from softgauge.sensor.sensor import Sensor
-from softgauge.sensor.storage import StoredSensor, read_stored
+from softgauge.sensor.storage import StoredSensor
+from softgauge.sensor.version_log import Promotion, VersionLog
 
 Replacement = Literal["challenger", "previous", "folder"]
-"""What a swap can put in: the retrained sensor, the last one that served, or the one in the user's folder."""
+"""What a swap can put in: the retrained sensor, the last one that served, or the folder's latest fit."""
 
 _FAILURE_SHOWN_S = 3600
+_LOOK_EVERY_S = 1
+_RETRY_S = 10
 
 log = logging.getLogger(__name__)
 
@@ -38,27 +44,28 @@ log = logging.getLogger(__name__)
 @contextmanager
 def in_service(setup: Setup) -> Iterator[ServedSensor]:
     """Lock the sensor's history, resume it, and at the end save it."""
-    in_folder = read_stored(setup.sensor_folder)
+    versions = setup.state_folder.versions.settle()
     with locked(setup.state_folder.path, "service", "state"):
         recorder = Recorder(setup.state_folder.path, setup.name)
         with closing(recorder.database):
-            served = _resume(setup, recorder, in_folder)
-            del in_folder  # This frame lasts as long as the service.
+            served = _resume(setup, recorder, versions.promotions[-1])
             try:
                 yield served
             finally:
-                served.stop()
+                with served.swap_lock:
+                    served.stop()
 
 
-def _resume(setup: Setup, recorder: Recorder, in_folder: StoredSensor) -> ServedSensor:
-    """The sensor that served last goes on. A sensor that was fitted into its folder since is swapped in."""
+def _resume(setup: Setup, recorder: Recorder, current: Promotion) -> ServedSensor:
+    """If another version served last, the history notes a swap."""
     history = recorder.history
-    active = history.fact("active", in_folder.id)
-    refitted = in_folder.id not in (history.fact("folder"), active)
-    stored = in_folder if active == in_folder.id else setup.state_folder.read_copy(active)
-    sensor = stored.unpack(Sensor)
+    sensor = setup.state_folder.versions.read(current.id).unpack(Sensor)
+    active = history.fact("active", current.id)
+    if active != current.id:
+        last = setup.state_folder.version(active)
+        _check_same_quantity(setup, _quantity(last) if last else history.fact("quantity", ()), sensor)
 
-    clock = setup.time_base(sensor if stored is in_folder else in_folder.unpack(Sensor), history.fact("utc"))
+    clock = setup.time_base(sensor, history.fact("utc"))
     zone_is_new = clock.zone and history.fact("utc") is False
     if zone_is_new and history.sample_time() > LONG_AGO:
         raise UserError(
@@ -67,11 +74,8 @@ def _resume(setup: Setup, recorder: Recorder, in_folder: StoredSensor) -> Served
             "Use another `state=`.",
             "Or leave out `.timezone=`.",
         )
-    if not refitted:
-        setup.check_can_feed(sensor)
-        recorder.add_facts(folder=in_folder.id)
-    estimator = Estimator.of(setup, active, clock.adopt(sensor), history.fact("tags", ()))
-    setup.state_folder.keep_copy(stored)
+    setup.check_can_feed(sensor)
+    estimator = Estimator.of(setup, current.id, clock.adopt(sensor), history.fact("tags", ()))
     if zone_is_new:  # There are only entries so far, and they keep the time of day that was typed.
         latest = max((event.time for event in history.events_since(LONG_AGO)), default=0)
         offset = offset_of(clock.text(latest))
@@ -80,6 +84,7 @@ def _resume(setup: Setup, recorder: Recorder, in_folder: StoredSensor) -> Served
     tonnage = setup.settings.tonnage
     recorder.add_facts(
         active=active,
+        quantity=_quantity(sensor),
         tags=estimator.tags,
         utc=clock.utc,
         zone=clock.zone,
@@ -88,91 +93,120 @@ def _resume(setup: Setup, recorder: Recorder, in_folder: StoredSensor) -> Served
     )
     served = ServedSensor(setup, recorder, clock, estimator)
     served.save()
-    if refitted:
-        swap(served, "folder", None, "The folder was fitted again.", "the service")
+    if active != current.id:
+        served.record(_swap_event(served, current, active), active=current.id, previous=active)
     return served
+
+
+async def keep_current(served: ServedSensor) -> None:
+    """Follow the sensor's folder until cancelled."""
+    while True:
+        await asyncio.sleep(_RETRY_S if served.version_problem else _LOOK_EVERY_S)
+        await asyncio.to_thread(try_to_follow, served)
+
+
+def try_to_follow(served: ServedSensor) -> None:
+    """Put in the current version. If that fails, the old one goes on, with an alarm."""
+    with served.swap_lock:
+        try:
+            _follow(served)
+        except Exception as error:  # Nothing that is put in the folder may stop the estimates.
+            problem = f"Sensor {served.estimator.id} goes on, since the current version cannot go in. {error}"
+            if served.version_problem != with_flags(problem):
+                served.version_problem = with_flags(problem)
+                served.log.error(served.version_problem, exc_info=not isinstance(error, UserError))
 
 
 def candidate(served: ServedSensor, to: Replacement, wanted: str | None = None) -> StoredSensor:
     """The sensor that a swap would put in. If an id is `wanted`, any other is refused."""
-    folder = served.setup.state_folder
-    if to == "folder":
-        stored = read_stored(served.setup.sensor_folder)
-    elif to == "challenger":
-        if not folder.challenger_id:
-            raise Conflict(f"{served.name} has no challenger.", "Run `softgauge retrain` first.")
-        stored = read_stored(folder.challenger)
-    else:
-        with served.lock:
-            previous = served.history.fact("previous")
-        if not previous:
-            raise Conflict(f"{served.name} has had no other sensor, so there is none to go back to.")
-        stored = folder.read_copy(previous)
+    folder = served.setup.state_folder.versions
+    stored = folder.named(to)
     if wanted not in (None, stored.id):
         raise Conflict(
             f"The {to} sensor is now {stored.id}, not {wanted}.", "Compare them again before you swap."
         )
-    if stored.id == served.estimator.id:
+    if stored.id == served.estimator.id == folder.log().current:
         raise Conflict(f"That sensor ({stored.id}) is already in service.")
     return stored
 
 
 def swap(served: ServedSensor, to: Replacement, wanted: str | None, reason: str, who: str) -> None:
-    """Put in another sensor. It first replays the recent history, while the old one goes on estimating.
-
-    Asking again changes nothing. So a sensor that was rolled back returns only if its id is `wanted`.
-    """
-    setup = served.setup
+    """Make another version current, and put it in. Asking again changes nothing."""
+    folder = served.setup.state_folder.versions
     with served.swap_lock:
-        with served.lock:
-            old = served.estimator
-            rewrites = served.rewrites
-            rolled_back = served.history.fact("rolled_back")
-        if wanted == old.id or (to == "previous" and rolled_back and not wanted):
-            return
-        stored = candidate(served, to, wanted)
-        sensor = stored.unpack(Sensor)
-        _check_same_quantity(setup, old.sensor, sensor)
-        setup.check_can_feed(sensor)
-        setup.state_folder.keep_copy(stored)
-        new = Estimator.of(setup, stored.id, served.clock.adopt(sensor), old.tags)
+        if not _is_done(folder.log(), to, wanted):
+            stored = candidate(served, to, wanted)
+            _checked_sensor(served, stored)
+            folder.promote(Promotion(stored.id, to, time.time_ns(), who, reason))
+        _follow(served)
+
+
+def _is_done(versions: VersionLog, to: Replacement, wanted: str | None) -> bool:
+    """Whether that was the last swap. So a sensor that was rolled back returns only if its id is `wanted`."""
+    if wanted:
+        return wanted == versions.current
+    if to == "previous":
+        return versions.rolled_back
+    return to == "folder" and bool(versions.previous) and versions.promotions[-1].asked_as == to
+
+
+def _follow(served: ServedSensor) -> None:
+    """The new version first replays the recent history, while the old one goes on. Hold `swap_lock`."""
+    setup = served.setup
+    folder = setup.state_folder.versions
+    old = served.estimator
+    if folder.log().current != old.id and (current := folder.settle().promotions[-1]).id != old.id:
+        rewrites = served.rewrites
+        sensor = _checked_sensor(served, folder.read(current.id))
+        new = Estimator.of(setup, current.id, served.clock.adopt(sensor), old.tags)
         with setup.state_folder.reading() as history:
             state, _ = new.replay(history, None)
 
-        note = f"Sensor {new.id} ({to}) replaced {old.id}. {reason}".strip()
-        facts: dict[str, Any] = {"active": new.id, "previous": old.id, "tags": new.tags}
-        facts["rolled_back"] = to == "previous" and not rolled_back
-        if to == "folder":
-            facts["folder"] = new.id
+        facts: dict[str, Any] = {
+            "active": new.id,
+            "previous": old.id,
+            "tags": new.tags,
+            "quantity": _quantity(sensor),
+        }
         with served.lock:  # It now catches up with what came during its replay.
             served.recorder.commit()
             state, _ = new.replay(served.history, state if served.rewrites == rewrites else None)
-            event = served.event(
-                "swap", served.now if state.last_sample == LONG_AGO else state.last_sample, note, who
-            )
+            event = _swap_event(served, current, old.id)
             state = replace(state, last_event=event.id)
             served.recorder.add_observations(new.id, state.sensor.correction.journal.observations)
             served.recorder.commit(event=event, snapshot=(new.snapshot_key, state), **facts)
             served.put_in(new, state)
-    log.info(note, extra={"sensor": served.name, "who": who})
+        log.info(event.note, extra={"sensor": served.name, "who": event.who})
+    served.version_problem = None
 
 
-def _check_same_quantity(setup: Setup, old: Sensor, new: Sensor) -> None:
-    """A history is of one target in one unit. A sensor whose data gave no unit fits any."""
-    for was, now in (old.target, new.target), (old.unit, new.unit):
+def _swap_event(served: ServedSensor, promotion: Promotion, replaced: str) -> Event:
+    time = served.now if served.last_sample == LONG_AGO else served.last_sample
+    return served.event("swap", time, promotion.note(replaced), promotion.who or "the service")
+
+
+def _checked_sensor(served: ServedSensor, stored: StoredSensor) -> Sensor:
+    """The sensor, unless this service could not run it."""
+    sensor = stored.unpack(Sensor)
+    _check_same_quantity(served.setup, _quantity(served.sensor), sensor)
+    served.setup.check_can_feed(sensor)
+    return sensor
+
+
+def _quantity(sensor: Sensor) -> list[str]:
+    when = f"{format_duration(sensor.horizon)} ahead" if sensor.horizon else "the present"
+    return [sensor.target, sensor.unit, when]
+
+
+def _check_same_quantity(setup: Setup, quantity: Sequence[str], new: Sensor) -> None:
+    """A history is of one `_quantity`. A sensor whose data gave no unit fits any."""
+    for was, now in zip(quantity, _quantity(new), strict=False):
         if was and now and fold_tag(was) != fold_tag(now):
             raise Conflict(
                 f"The history in {setup.state_folder.path} is of {was!r}, but the new sensor gives {now!r}.",
                 "Serve it under another name.",
                 "Or use another `state=`.",
             )
-    if old.horizon != new.horizon:
-        raise Conflict(
-            f"The history in {setup.state_folder.path} looks {format_duration(old.horizon)} ahead, "
-            f"but the new sensor {format_duration(new.horizon)}.",
-            "Serve it under another name.",
-            "Or use another `state=`.",
-        )
 
 
 class Retrainer:
@@ -203,7 +237,7 @@ class Retrainer:
         """Start a run for this sensor, unless it has one running."""
         setup = served.setup
         command = [sys.executable, "-P", "-m", "softgauge", "retrain", "--workers", "1"]
-        command.append(str(setup.sensor_folder.absolute()))
+        command += [str(setup.sensor_folder.absolute()), f"--by={who}"]
         if setup.state_folder != StateFolder.of(setup.sensor_folder, None):
             command += ["--state", str(setup.state_folder.path.parent.absolute())]
         running = {"state": "running", "message": ""}

@@ -4,12 +4,14 @@ import csv
 import io
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from softgauge.clean.cleaner import Flag
+from softgauge.core.errors import UserError
 from softgauge.core.times import DAY, LONG_AGO, MINUTE, SECOND, format_duration
 from softgauge.core.verdict import Verdict
 from softgauge.historian.words import escape_formula
@@ -21,6 +23,7 @@ from softgauge.history.timebase import TimeBase
 from softgauge.limits import RISK_COLUMNS, Side
 from softgauge.live.served import ServedSensor
 from softgauge.sensor.advice import sample_advice
+from softgauge.sensor.version_log import VersionLog
 
 _LABS_SHOWN = 8
 _EVENTS_SHOWN = 30
@@ -217,6 +220,7 @@ def brief(served: ServedSensor) -> dict[str, Any]:
         "reserve": served.recorder.reserve_problem,
         "clock": served.clock_problem,
         "lab_tag": served.lab_tag_problem,
+        "version_problem": served.version_problem,
         "unwritten": served.output_faults,
         "behind_s": served.behind / SECOND,
         "repeating_s": served.repeating / SECOND,
@@ -225,6 +229,9 @@ def brief(served: ServedSensor) -> dict[str, Any]:
 
 def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
     """All that the operator page shows, but the trend. Its page of lab results ends at `labs_until`."""
+    versions = VersionLog()
+    with suppress(UserError):  # `version_problem` says what is wrong.
+        versions = served.setup.state_folder.versions.log()
     with served.lock:
         history = served.history
         clock = served.clock
@@ -241,9 +248,9 @@ def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
             "sensor": {"id": served.estimator.id, "recipe": sensor.recipe, "verdict": sensor.verdict.text},
             "proven": verdict.grade != "no skill" and "skill" in (verdict.grade, sensor.verdict.grade),
             "in_service": {"grade": verdict.grade, "verdict": verdict.text, "next_step": verdict.next_step},
-            "previous": history.fact("previous"),
-            "rolled_back": history.fact("rolled_back", False),
-            "challenger": served.setup.state_folder.challenger_id not in (None, served.estimator.id),
+            "previous": versions.previous,
+            "rolled_back": versions.rolled_back,
+            "challenger": versions.challenger not in (None, versions.current),
             "level": sensor.learner.intervals.level,
             "typical": sensor.profile.typical,
             "metered": sensor.is_metered,

@@ -1,5 +1,6 @@
 """A review of a sensor in service: as data, in the terminal and as a page."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -28,15 +29,15 @@ class LoggedChange(NamedTuple):
     """Something that was entered while the sensor served, such as a lab result or a swap."""
 
     kind: str
-    time: int
-    """The time that it concerns. For a lab result, that of sampling."""
+    time: int | None
+    """The time of the history that it concerns, if any. For a lab result, that of sampling."""
     lab: int | None
     """The number of the lab result that it concerns."""
     value: float | None
     note: str
     who: str
-    recorded: str
-    """When it was entered, on the plant's clock."""
+    recorded: int
+    """When it was entered, in UTC."""
 
 
 class GainTrend(NamedTuple):
@@ -85,6 +86,9 @@ class Review:
     days: Sequence[tuple[Total, Sequence[str]]]
     """Each production day's tonnes, with the bases on which they were counted."""
     changes: Sequence[LoggedChange]
+    """Retrains, swaps, alarms, maintenance, and whatever was corrected or confirmed."""
+    entries: Sequence[LoggedChange]
+    """The lab results as they were first entered."""
     warnings: Sequence[WarningRecord]
     """Those of the limits."""
     events: Sequence[tuple[int, str]]
@@ -119,7 +123,8 @@ def print_review(review: Review) -> None:
     if review.warnings:
         unseen = sum(warning.acknowledged is None for warning in review.warnings)
         out.line(f"It gave {counted(len(review.warnings), 'warning')} of a limit, {unseen:,} unacknowledged.")
-    out.line(f"The report lists {counted(len(review.changes), 'change')}.")
+    kinds = Counter(change.kind for change in review.changes)
+    out.line(f"Changes: {', '.join(counted(count, kind) for kind, count in kinds.items()) or 'none'}.")
 
 
 def review_html(review: Review) -> str:
@@ -142,7 +147,8 @@ def review_html(review: Review) -> str:
             "The estimate's change for one unit of each tag", ["Tag", "Spread", "As fitted", "Now"], gains
         ),
         days=_day_table(review),
-        changes=_change_table(review),
+        changes=_change_table(review.changes, review.clock),
+        entries=_change_table(review.entries, review.clock),
         warnings=warning_table(review.warnings, review.clock),
         charts=_charts(review),
     )
@@ -184,18 +190,18 @@ def _day_table(review: Review) -> TextTable:
     )
 
 
-def _change_table(review: Review) -> TextTable:
+def _change_table(changes: Sequence[LoggedChange], clock: Clock) -> TextTable:
     rows = [
         [
-            change.recorded,
+            Clock(utc=True, period=0, zone=clock.zone).minute(change.recorded),
             change.who or NOTHING,
             ("lab result" if change.kind == "lab" else change.kind)
             + (f" (no. {change.lab})" if change.lab else ""),
-            review.clock.minute(change.time),
+            "" if change.time is None else clock.minute(change.time),
             "" if change.value is None else f"{change.value:.6g}",
             change.note,
         ]
-        for change in reversed(review.changes)
+        for change in reversed(changes)
     ]
     return TextTable("", ["Entered", "By", "What", "For", "Value", "Note"], rows, words=(0, 1, 2, 3, 5))
 

@@ -43,7 +43,8 @@ from softgauge.sensor.quality import (
     quality_and_reason,
     reason_where,
 )
-from softgauge.sensor.storage import StoredSensor, read_stored
+from softgauge.sensor.storage import StoredSensor
+from softgauge.sensor.versions import SensorFolder
 
 _HELD_ON_CHANGE = DAY
 """How long a value holds in a log of changes, if the fit saw no such log to learn that from."""
@@ -243,8 +244,11 @@ class Sensor:
         return replace(self, cleaner=replace(self.cleaner, fill=fill))
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Writes the sensor into a folder, from which `load` reads it."""
-        StoredSensor.of(self).write(Path(folder))
+        """Writes the sensor into a folder as its current version, which `load` reads."""
+        stored = StoredSensor.of(self)
+        versions = SensorFolder(Path(folder))
+        versions.keep(stored)
+        versions.add_fit(stored.id)
 
     def refuse_lab(self) -> None:
         """Raise if it has no use for the lab results that it is being offered."""
@@ -443,4 +447,4 @@ class Sensor:
 
 def load(folder: str | PathLike[str]) -> Sensor:
     """The sensor that `fit` or `Sensor.save` wrote into a folder."""
-    return read_stored(Path(folder)).unpack(Sensor)
+    return SensorFolder.at(Path(folder)).current().unpack(Sensor)

@@ -4,14 +4,14 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 
 from softgauge.core.errors import UserError
-from softgauge.core.storage import Value, pack, unpack, write_atomically
+from softgauge.core.storage import Value, pack, stamp_of, unpack, write_atomically
 from softgauge.sensor.migrations import FORMAT, migrate
 
 DESCRIPTION = "sensor.json"
@@ -68,8 +68,7 @@ class StoredSensor:
 
 
 def read_stored(folder: Path) -> StoredSensor:
-    """The sensor in a folder, checked against its hashes. The path of its `sensor.json` does as well."""
-    folder = folder.parent if folder.name == DESCRIPTION else folder
+    """The sensor in a folder, checked against its hashes."""
     path = folder / DESCRIPTION
     if not path.is_file():
         raise UserError(f"{folder} holds no {DESCRIPTION}.", "Give the folder that a fit wrote.")
@@ -88,6 +87,19 @@ def read_stored(folder: Path) -> StoredSensor:
     except (OSError, ValueError, KeyError, TypeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
         raise _damaged(path, cause) from None
+
+
+def id_in(folder: Path) -> str | None:
+    """The id of the sensor in a folder, if a whole one is there."""
+    with suppress(UserError):
+        return _cached_id(folder, stamp_of(folder / DESCRIPTION))
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _cached_id(folder: Path, _stamp: object) -> str:
+    """A service asks every second, and on Windows a file that is being read cannot be replaced."""
+    return read_stored(folder).id
 
 
 def _damaged(path: Path, cause: str) -> UserError:

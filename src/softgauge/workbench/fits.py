@@ -17,11 +17,11 @@ import tomlkit
 from softgauge.core.errors import UserError
 from softgauge.core.storage import write_atomically
 from softgauge.history.reading import running_process
-from softgauge.jobs.folder import RUN, Record, read_record, write_record
+from softgauge.jobs.folder import Record, read_record, write_record
 from softgauge.jobs.requests import FitRequest
 from softgauge.report.files import METRICS
-from softgauge.sensor.sensor import Sensor, load
-from softgauge.sensor.storage import read_stored
+from softgauge.sensor.sensor import Sensor
+from softgauge.sensor.versions import RUN, SensorFolder
 from softgauge.workbench.files import EDITING, TomlFile, digest_of
 from softgauge.workbench.workspace import Workspace
 
@@ -146,11 +146,16 @@ class StoredFit:
 
     @property
     def sensor(self) -> Sensor:
-        return self._sensor_and_id()[0]
+        """The current version, which is not the fit's own once another has been swapped in."""
+        return _load(self.versions, self.sensor_id)
+
+    @property
+    def versions(self) -> SensorFolder:
+        return SensorFolder(self.sensor_folder)
 
     @property
     def sensor_id(self) -> str:
-        return self._sensor_and_id()[1]
+        return self.versions.log().current or ""
 
     @cached_property
     def state(self) -> Literal["done", "running", "failed", "cancelled", "interrupted"]:
@@ -198,13 +203,10 @@ class StoredFit:
                     "Put it back under Data, or start a new fit from Define.",
                 )
 
-    def _sensor_and_id(self) -> tuple[Sensor, str]:
-        return _load(self.sensor_folder, (self.sensor_folder / RUN).stat().st_mtime_ns)
-
 
 @lru_cache(64)
-def _load(folder: Path, _written_at: int) -> tuple[Sensor, str]:
-    return load(folder), read_stored(folder).id
+def _load(versions: SensorFolder, _id: str) -> Sensor:
+    return versions.current().unpack(Sensor)
 
 
 def stored_fits(workspace: Workspace) -> list[StoredFit]:

@@ -12,7 +12,6 @@ import tomlkit
 from softgauge.core.errors import UserError
 from softgauge.core.samples import fold_tag
 from softgauge.history.reading import Presence, StateFolder
-from softgauge.history.schema import FILE
 from softgauge.history.timebase import Pace
 from softgauge.live.config import Http, Setup, read_config
 from softgauge.live.service import make_setups
@@ -44,7 +43,7 @@ class Service:
 
     @property
     def has_run(self) -> bool:
-        return (self._state.path / FILE).exists()
+        return self._state.has_history
 
     @property
     def config(self) -> TomlFile:
@@ -111,11 +110,6 @@ class Service:
             ):
                 return json.load(reply)["status"]
         return None
-
-    def sensor_in_service(self) -> str:
-        """The id of the sensor that it runs. That is not the fit's, once a retrained one is swapped in."""
-        with self._state.reading() as history:
-            return history.fact("active")
 
     @property
     def _state(self) -> StateFolder:

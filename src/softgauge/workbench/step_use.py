@@ -27,10 +27,12 @@ from softgauge.exporting.equation import (
 from softgauge.historian.write import write_table
 from softgauge.jobs import export, whatif
 from softgauge.jobs.requests import ExportRequest, WhatIfRequest
+from softgauge.jobs.versions import listed_versions
 from softgauge.limits import limits_in
 from softgauge.report.charts import TimeAxis, gaps_between
 from softgauge.report.files import REPORT
 from softgauge.report.limits import limit_lines
+from softgauge.report.versions import versions_html
 from softgauge.sensor.sensor import Sensor
 from softgauge.workbench.controls import CONTROLS, label_of
 from softgauge.workbench.fits import StoredFit, stored_fits
@@ -82,9 +84,22 @@ def latest(bench: Bench) -> Response:
 
 @get("/use/{number}/report")
 def report(fit: Finished) -> Response:
-    """The report is the page, under the workbench's bars. In a frame, only its first page would print."""
-    bars = bytes(render(fit.workspace, "use.html#over_report", fit=fit).body).decode()
-    page = _labelled_report(fit).replace("<body>", f"<body>{bars}", 1)
+    """The current version's report. An earlier release did not keep that of every version."""
+    if not (fit.sensor_folder / REPORT).exists():
+        return RedirectResponse("versions")
+    return _under_bars(fit, "report", _labelled_report(fit))
+
+
+@get("/use/{number}/versions")
+def versions_page(fit: Finished) -> Response:
+    """The page of `softgauge versions`."""
+    return _under_bars(fit, "versions", versions_html(fit.name, listed_versions(fit.versions)))
+
+
+def _under_bars(fit: StoredFit, tab: str, page: str) -> Response:
+    """A report is the page, under the workbench's bars. In a frame, only its first page would print."""
+    bars = bytes(render(fit.workspace, "use.html#over_report", fit=fit, tab=tab).body).decode()
+    page = page.replace("<body>", f"<body>{bars}", 1)
     return HTMLResponse(page, headers={"content-security-policy": _REPORT_POLICY})
 
 

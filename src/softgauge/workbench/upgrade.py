@@ -20,6 +20,8 @@ def upgrade(workspace: Workspace) -> None:
     """Upgrade a folder in place. One that is up to date is left as it is."""
     for fit in stored_fits(workspace):
         _replace_stamps(fit)
+        with suppress(UserError):  # It has no sensor yet.
+            fit.versions.settle()
     for files in map(workspace.user_files, get_args(Area)):
         for kind in get_args(FileKind):
             _sort_removed_files(files, kind)

@@ -156,6 +156,7 @@ export function setUpForms(page) {
     event.preventDefault();
     download(reviewForm, `review.html?last=${reviewForm.elements.last.value}`, `${page.status.name}-review.html`);
   };
+  byId("versions").onclick = () => download(reviewForm, "versions.html", `${page.status.name}-versions.html`);
   byId("download").onclick = () => download(byId("history"), "estimates.csv", `${page.status.name}.csv`);
   for (const field of [lab.sampled_at, maintenanceForm.elements.at]) {
     field.onfocus = () => (field.value ||= page.stale || page.status.replay ? "" : page.status.now.slice(0, 16));

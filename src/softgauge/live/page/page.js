@@ -23,7 +23,7 @@ function alarmsOf(sensor) {
     sensor.storage && ["bad", `${sensor.storage} Estimates go on, but lab results cannot be saved.`],
     ...sensor.unwritten.map((fault) => ["bad", `Not written to the plant. ${fault}.`]),
     sensor.repeating_s && ["uncertain", `Every tag has repeated exactly for ${duration(sensor.repeating_s)}. Check that the controller and its link are running.`],
-    ...[sensor.clock, sensor.reserve, sensor.lab_tag].map((text) => text && ["uncertain", text]),
+    ...[sensor.clock, sensor.reserve, sensor.lab_tag, sensor.version_problem].map((text) => text && ["uncertain", text]),
   ].filter(Boolean);
 }
 
