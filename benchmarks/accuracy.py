@@ -102,7 +102,7 @@ def cold_start(task: Task, modes: list[str], options: dict) -> dict[str, dict]:
 
 
 def set_aside(tasks: dict) -> set[str]:
-    """The files that no design may be chosen on: those whose names hash lowest."""
+    """The files that `--development` leaves out: those whose names hash lowest."""
     files = sorted(
         {task["file"] for task in tasks.values()}, key=lambda name: hashlib.sha256(name.encode()).digest()
     )
@@ -110,13 +110,18 @@ def set_aside(tasks: dict) -> set[str]:
 
 
 def summary(table: pd.DataFrame) -> pd.DataFrame:
-    return table.groupby("mode", sort=False).agg(
+    """For each mode. The best single peer is the best of those that have a figure for every task."""
+    by_peer = (
+        np.log(table.filter(like="over ")).groupby(table["mode"]).agg(lambda logs: logs.mean(skipna=False))
+    )
+    figures = table.groupby("mode", sort=False).agg(
         geometric_mean=("ratio", lambda ratios: np.exp(np.log(ratios).mean())),
         worst=("ratio", "max"),
         median_coverage=("coverage", "median"),
         least_coverage=("coverage", "min"),
         median_good=("good", "median"),
     )
+    return figures.assign(best_single_peer=by_peer.idxmax(axis=1), ratio_to_it=np.exp(by_peer.max(axis=1)))
 
 
 def main() -> None:
@@ -151,10 +156,8 @@ def main() -> None:
             if arguments.development:
                 others = {"spread": task.frame[task.target].std()}
             best = arguments.peer or min(others, key=others.get)
-            lines.append(
-                own
-                | {"mode": mode, "ratio": own["rmse"] / others[best], "aside": tasks[name]["file"] in aside}
-            )
+            ratios = {f"over {peer}": own["rmse"] / rmse for peer, rmse in others.items()}
+            lines.append(own | ratios | {"mode": mode, "ratio": ratios[f"over {best}"]})
             print(
                 f"| {name} | {mode} | {own['rmse']:.4g} | {best} {others[best]:.4g} "
                 f"| {lines[-1]['ratio']:.2f} "
@@ -162,13 +165,7 @@ def main() -> None:
                 flush=True,
             )
     table = pd.DataFrame(lines)
-    for label, part in {
-        "All": table,
-        "Developed on": table[~table["aside"]],
-        "Set aside": table[table["aside"]],
-    }.items():
-        if len(part):
-            print(f"\n{label}", summary(part).round(3).to_string(), sep="\n")
+    print(summary(table).round(3).to_string())
 
 
 if __name__ == "__main__":
