@@ -5,11 +5,13 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from softgauge.clean.scale import Scale
+from softgauge.core.errors import UserError
 from softgauge.models.recurrent import gpu
 from softgauge.models.recurrent.cpu import CpuEngine
 from softgauge.models.recurrent.engine import MOMENTUM, Draw, StepRule, Trainee
@@ -137,3 +139,8 @@ if __name__ == "__main__":
     adapt_to_the_simulator()
     SHAPES = [Architecture("peephole", 2, (5,), (3,), stride=2), Architecture("gru", 2, (2, 3))]
     assert_engines_agree(SHAPES, 2, 3, RULE._replace(batch=2))
+    from numba import cuda
+
+    cuda.device_array = Mock(side_effect=RuntimeError("out of memory"))
+    with pytest.raises(UserError, match=r"out of memory.*CUDA_VISIBLE_DEVICES"):
+        assert_engines_agree(SHAPES, 2, 3, RULE)

@@ -6,7 +6,8 @@ table of jobs and one of windows, and launches the kernel once.
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from numba import cuda
 
 from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.core.errors import UserError
 from softgauge.models.recurrent.engine import Draw, Trainee, noise_numbers
 from softgauge.models.recurrent.gpu.kernel import JOB, WINDOW, sweep
 from softgauge.models.recurrent.gpu.product import SHARED_BYTES, THREADS
@@ -22,9 +24,23 @@ from softgauge.models.recurrent.kernels.layout import Layout
 from softgauge.models.recurrent.network import Network
 
 
+@contextmanager
+def _refusing_on_failure() -> Iterator[None]:
+    """A full card and an old driver raise errors of several libraries, which have no common base."""
+    try:
+        yield
+    except Exception as error:
+        raise UserError(
+            f"The GPU cannot train these networks: {error}.",
+            "Close other programs that use it, and update its driver.",
+            "To train on the CPU, set the environment variable CUDA_VISIBLE_DEVICES=-1.",
+        ) from error
+
+
 class GpuEngine:
     """An `Engine` in which each network has one block of threads, and so one multiprocessor."""
 
+    @_refusing_on_failure()
     def __init__(self, trainees: Sequence[Trainee], history: Floats32) -> None:
         self._trainees = trainees
         self._history = history
@@ -74,7 +90,8 @@ class GpuEngine:
         tables = cuda.to_device(np.array(jobs, JOB)), cuda.to_device(windows)
         with warnings.catch_warnings(action="ignore"):  # Numba warns that few blocks do not fill a card.
             launch = sweep[len(jobs), THREADS, 0, SHARED_BYTES]
-        launch(*self._lasting_arrays, *tables, estimates, learning)
+        with _refusing_on_failure():
+            launch(*self._lasting_arrays, *tables, estimates, learning)
         return dict(zip(draws, np.split(estimates.copy_to_host().astype(float), starts[1:-1]), strict=True))
 
     def _job(self, index: int, draw: Draw, first_window: int, learning: bool) -> tuple[Any, ...]:
