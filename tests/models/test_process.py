@@ -1,6 +1,6 @@
 """The Gaussian process's algebra, against textbook formulas and finite differences."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -82,10 +82,17 @@ def test_the_derivatives_are_those_of_the_evidence(kernel, points, random):
     )
 
 
+def test_a_new_shift_changes_only_a_points_own_variance(kernel, points):
+    plain = replace(points[-1:], shift_variance=points.shift_variance.max(keepdims=True))
+    shifted = replace(plain, shift_variance=plain.shift_variance + 3)
+    np.testing.assert_allclose(kernel.between(shifted, points[:-1]), kernel.between(plain, points[:-1]))
+    np.testing.assert_allclose(kernel.variance(shifted), kernel.variance(plain) + 3 * kernel.shift_factor)
+
+
 def test_results_added_one_by_one_give_gaussian_process_regression(kernel, points, random):
     values, posterior = random.normal(size=COUNT - 1), Posterior.of(kernel, points[:0], *np.zeros((2, 0)))
     for place, value in enumerate(values):
-        posterior = posterior.updated(points[:place], points[place : place + 1], value, 99)
+        posterior = posterior.updated(posterior.project(points[:place], points[place : place + 1]), value, 99)
     covariance = kernel.between(points, points) + kernel.noise * np.eye(COUNT)
     weights = np.linalg.solve(covariance[:-1, :-1], covariance[:-1, -1])
     forecast = posterior.project(points[:-1], points[-1:]).forecast()

@@ -21,7 +21,8 @@ class Columns:
     """The base of a table: a frozen dataclass whose fields are arrays with the same number of rows."""
 
     def __len__(self) -> int:
-        return len(self._columns()[0])
+        first = next(iter(self.__dataclass_fields__))
+        return len(getattr(self, first))
 
     def __getitem__(self, rows: slice | Ints | Bools) -> Self:
         return type(self)(*(column[rows] for column in self._columns()))

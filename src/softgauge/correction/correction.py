@@ -243,7 +243,7 @@ class Correction:
         return Corrected(
             estimate=estimate,
             half_width=likeliest.interval_factor * deviation + held_back,
-            half_width_90=self.learner.intervals.factor_90(likeliest.scores) * deviation + held_back,
+            half_width_90=likeliest.factor_90 * deviation + held_back,
             usual_error=np.full(len(features), self.learner.error_in_service(likeliest)),
             reason=reason,
             allowance=likeliest.validated.allowance(features),

@@ -7,6 +7,7 @@ v = L^-1 k, the posterior at x is (Rasmussen and Williams, algorithm 2.1)
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -92,7 +93,7 @@ class Posterior:
         covariance = with_noise(kernel, kernel.between(held, held), extra_noise)
         return cls(kernel, residuals, extra_noise, inverse_cholesky(covariance))
 
-    @property
+    @cached_property
     def whitened(self) -> Floats:
         """L^-1 y: each result's error as forecast from those before it, in standard deviations [results]."""
         return self.whitener @ self.residuals
@@ -101,14 +102,14 @@ class Posterior:
         links = self.kernel.between(points, held) @ self.whitener.T
         return Projection(links, self.whitened, self.kernel.variance(points), self.kernel.noise)
 
-    def updated(self, held: Points, point: Points, residual: float, huber_threshold: float) -> "Posterior":
-        """The posterior given one more result, at `point`."""
-        projection = self.project(held, point)
+    def updated(self, projection: Projection, residual: float, huber_threshold: float) -> "Posterior":
+        """The posterior given one more result, whose point has that projection."""
         forecast = projection.forecast()
         variance = forecast.variance + JITTER * projection.prior_variance
         extra = huber_noise(residual - forecast.mean, variance, huber_threshold)
         # L^-1 gains the row (-v' L^-1, 1) / s, where s^2 is the result's predictive variance.
-        whitener = np.zeros((len(held) + 1, len(held) + 1))
+        size = len(self.residuals) + 1
+        whitener = np.zeros((size, size))
         whitener[:-1, :-1] = self.whitener
         whitener[-1] = np.append(-projection.links @ self.whitener, 1) / np.sqrt(variance + extra)
         residuals = np.append(self.residuals, residual)

@@ -21,6 +21,7 @@ _FIT_WEIGHT = 7.0
 """The fit's scores count as this many results: they steady the first few, and then yield."""
 REFERENCE_LEVEL = 0.9
 """Where the scores are compared with a normal error's, and limits are judged, whatever the user's level."""
+NORMAL_FACTOR_90 = NormalDist().inv_cdf((1 + REFERENCE_LEVEL) / 2)
 
 
 @dataclass(frozen=True)
@@ -45,41 +46,32 @@ class Intervals:
         """The variance added so long after the last result: drift_variance (1 - exp(-age / drift_time))."""
         return -self.drift_variance * np.expm1(-age / self.drift_time)
 
-    def factor(self, scores: Floats) -> float:
-        """The score that the next error should stay within, given at least one recent score, oldest first."""
-        factor = self._quantile(scores, self.level)
-        if self.level <= REFERENCE_LEVEL:
-            return factor
-        # So far out, the largest of a few scores says too little, and a normal tail is the least.
-        return max(factor, self._relative_size(scores) * _normal_score(self.level))
-
-    def factor_90(self, scores: Floats) -> float:
-        """The factor at the reference level, given the recent scores, if there are any."""
-        if len(scores):
-            return self._quantile(scores, REFERENCE_LEVEL)
+    @property
+    def first_factor_90(self) -> float:
+        """The factor at the reference level, before any result."""
         if self.without_lab_90 is None:
-            return self.without_lab * _normal_score(REFERENCE_LEVEL) / _normal_score(self.level)
+            return self.without_lab * NORMAL_FACTOR_90 / self._normal_factor
         return self.without_lab_90
 
-    def inflation(self, scores: Floats) -> float:
-        """How many times larger than predicted the errors have lately been. It is at least 1."""
-        return max(1.0, self._relative_size(scores))
+    def factors(self, recent: Floats) -> tuple[float, float]:
+        """The scores that the next error should stay within, at the user's level and at the reference level.
 
-    def _relative_size(self, scores: Floats) -> float:
-        return self._quantile(scores, REFERENCE_LEVEL) / _normal_score(REFERENCE_LEVEL)
-
-    def _quantile(self, recent: Floats, level: float) -> float:
-        """The weighted quantile of the fit's scores and the recent ones together."""
+        They are weighted quantiles of the fit's scores and the `recent` ones, which come oldest first.
+        """
         scores = np.concatenate([self.with_lab, recent])
         fit_weights = np.full(len(self.with_lab), _FIT_WEIGHT / len(self.with_lab))
         weights = np.concatenate([fit_weights, _FORGETTING ** np.arange(len(recent))[::-1]])
         order = scores.argsort(kind="stable")
         covered = weights[order].cumsum()
         # As in split conformal prediction, the error to come takes a share of the weight.
-        rank = covered.searchsorted(level * (covered[-1] + 0.5))
-        return float(scores[order[min(rank, len(order) - 1)]])
+        ranks = covered.searchsorted(np.array([self.level, REFERENCE_LEVEL]) * (covered[-1] + 0.5))
+        factor, factor_90 = scores[order.take(ranks, mode="clip")].tolist()
+        if self.level > REFERENCE_LEVEL:
+            # So far out, the largest of a few scores says too little, and a normal tail is the least.
+            factor = max(factor, factor_90 / NORMAL_FACTOR_90 * self._normal_factor)
+        return factor, factor_90
 
-
-def _normal_score(level: float) -> float:
-    """The score that this share of normal errors stays within."""
-    return NormalDist().inv_cdf((1 + level) / 2)
+    @property
+    def _normal_factor(self) -> float:
+        """The score that `level` of normal errors stay within."""
+        return NormalDist().inv_cdf((1 + self.level) / 2)

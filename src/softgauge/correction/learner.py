@@ -20,7 +20,7 @@ from softgauge.core.storage import stored_as
 from softgauge.core.times import DAY, LONG_AGO
 from softgauge.correction.experts import Expert, Forecast, Posterior, Projection, mixture
 from softgauge.correction.features import Features, Observation
-from softgauge.correction.intervals import RECENT_SCORES, Intervals
+from softgauge.correction.intervals import NORMAL_FACTOR_90, RECENT_SCORES, Intervals
 from softgauge.correction.lab_habit import LabHabit
 from softgauge.correction.validated_range import ValidatedRange
 from softgauge.models.blend import stacking_weights
@@ -34,6 +34,8 @@ WILD_SCORE = 4.5
 """No error counts as more standard deviations than this, in the stacking weights or in the intervals."""
 _TUNING_STEPS = 2
 """Each retuning goes on from the last, on nearly the same results, so few steps are enough."""
+_SETTLED_RETUNING = (1, 2 * RETUNED_EVERY)
+"""The steps, and the results between retunings, once results in service have replaced all of training's."""
 _FORGETTING = 0.99
 """The stacking weights follow about the last hundred results."""
 _PRIOR_RESULTS = 6.0
@@ -77,8 +79,8 @@ class FilterState:
     scores: Floats
     """The recent results' conformal scores, oldest first."""
     interval_factor: float
-    inflation: float
-    """`Intervals.factor` and `Intervals.inflation` of those scores."""
+    factor_90: float
+    """`Intervals.factors` of those scores."""
     delays: tuple[int, ...]
     """The recent results' times from sampling until they were available."""
     validated: ValidatedRange
@@ -86,7 +88,14 @@ class FilterState:
     """The lowest and the highest result that it has learned from, or else the centre of the scale."""
     until_retuning: int = 0
     """Results."""
+    count: int = 0
+    """How many results from outside the training span it has learned from."""
     last_sampled: int = LONG_AGO
+
+    @property
+    def inflation(self) -> float:
+        """How many times larger than predicted the errors have lately been. It is at least 1."""
+        return max(1.0, self.factor_90 / NORMAL_FACTOR_90) if len(self.scores) else 1.0
 
     def as_checkpoint(self) -> "FilterState":
         """The state without its large matrices, which `from_checkpoint` works out again."""
@@ -109,10 +118,9 @@ class FilterState:
         same_epoch = points.epoch == self.held.epoch[-1]
         return replace(points, shift_variance=self.held.shift_variance[-1] * same_epoch)
 
-    def project(self, features: Features, maintenance: Ints) -> list[Projection]:
-        """Later rows, as each posterior sees them."""
+    def project(self, points: Points) -> list[Projection]:
+        """Later points, as each posterior sees them."""
         assert self.held is not None
-        points = self.later_points(features, maintenance)
         return [posterior.project(self.held, points) for posterior in self.posteriors]
 
 
@@ -123,6 +131,8 @@ class Innovation:
     state: FilterState
     """The state before the result, made ready to take it."""
     observation: Observation
+    point: Points
+    """Where the result was taken, were it ordinary."""
     projections: list[Projection]
     value: float
     error: float
@@ -170,7 +180,7 @@ class Learner:
             weights=np.ones(1),
             scores=np.zeros(0),
             interval_factor=self.intervals.without_lab,
-            inflation=1.0,
+            factor_90=self.intervals.first_factor_90,
             delays=(),
             validated=ValidatedRange.empty(self.inputs),
         )
@@ -188,9 +198,8 @@ class Learner:
     def forecast(self, state: FilterState, features: Features, maintenance: Ints) -> Forecast:
         """The corrected estimate of later rows, and its variance. With no results, it is the blend's."""
         if state.posteriors:
-            forecast = mixture(
-                state.weights, self._candidates(features, state.project(features, maintenance))
-            )
+            projections = state.project(state.later_points(features, maintenance))
+            forecast = mixture(state.weights, self._candidates(features, projections))
         else:
             kernel = self.experts[0].kernel
             forecast = Forecast(
@@ -210,7 +219,8 @@ class Learner:
         """Compares a result, which was sampled no earlier than the others, with its forecast."""
         state = self._prepared(state, observation, maintenance)
         features = observation.features
-        projections = state.project(features, maintenance)
+        point = state.later_points(features, maintenance)
+        projections = state.project(point)
         candidates = self._candidates(features, projections)
         value = self.scale.apply(np.array(observation.value)).item()
         error = value - mixture(state.weights, candidates).mean.item()
@@ -221,47 +231,60 @@ class Learner:
         proven = state.posteriors[-1].residuals[:-_UNPROVEN_RESULTS]
         target_spread = max(self.spread, float(proven.std()) if len(proven) else 0.0)
         spread = (target_spread**2 + variance) ** 0.5
-        return Innovation(state, observation, projections, value, error, variance**0.5, spread)
+        return Innovation(state, observation, point, projections, value, error, variance**0.5, spread)
 
-    def update(self, new: Innovation, shift_probability: float, maintenance: Ints) -> FilterState:
+    def update(self, new: Innovation, shift_probability: float) -> FilterState:
         """The state after a true result, which follows a level shift with that probability."""
         state = new.state
         features = new.observation.features
         held = state.held
         assert held is not None
-        point = state.later_points(features, maintenance)
-        point = replace(point, shift_variance=point.shift_variance + shift_probability * new.error**2)
+        shift_variance = shift_probability * new.error**2
+        point = replace(new.point, shift_variance=new.point.shift_variance + shift_variance)
         in_training = self.trained is not None and self.trained[0] <= features.times.item() <= self.trained[1]
         if in_training:  # The blend has seen this result, and its error flatters it. So only biases learn.
             point = replace(point, lags=0 * point.lags, terms=0 * point.terms)
+            projections = state.project(point)
         else:
+            # No earlier result shares the new shift, so only the point's own variance has changed.
+            projections = [
+                replace(
+                    old, prior_variance=old.prior_variance + posterior.kernel.shift_factor * shift_variance
+                )
+                for old, posterior in zip(new.projections, state.posteriors, strict=True)
+            ]
             state = self._scored(new, shift_probability)
 
         posteriors = []
-        for expert, posterior in zip(self.experts, state.posteriors, strict=False):
+        for expert, posterior, projection in zip(self.experts, state.posteriors, projections, strict=False):
             residual = new.value - expert.prior_mean(features).item()
             threshold = expert.huber_threshold * state.inflation
-            posteriors.append(posterior.updated(held, point, residual, threshold))
-        held = Points.joined(held, point)
-        until_retuning = state.until_retuning - 1
-        if until_retuning <= 0:
-            held = held[-RETUNED_EVERY:] if in_training else held[-HELD_RESULTS:]
-            steps = 0 if in_training else _TUNING_STEPS
-            pairs = zip(self.experts, posteriors, strict=False)
-            posteriors = [posterior.retuned(held, expert.prior, steps) for expert, posterior in pairs]
-            until_retuning = max(2, len(held) * RETUNED_EVERY // HELD_RESULTS)
-
+            posteriors.append(posterior.updated(projection, residual, threshold))
         score = abs(new.error) / max(new.deviation, self.usual_error)
-        return replace(
+        state = replace(
             state,
-            held=held,
+            held=Points.joined(held, point),
             posteriors=tuple(posteriors),
             delays=(*state.delays, new.observation.delay)[-RETUNED_EVERY:],
             validated=state.validated.updated(features, score),
             extremes=(min(state.extremes[0], new.value), max(state.extremes[1], new.value)),
-            until_retuning=until_retuning,
+            until_retuning=state.until_retuning - 1,
+            count=state.count + (not in_training),
             last_sampled=new.observation.sampled,
         )
+        return state if state.until_retuning > 0 else self._retuned(state, in_training)
+
+    def _retuned(self, state: FilterState, in_training: bool) -> FilterState:
+        """The state with only the latest results, and with the experts' kernels tuned on them."""
+        assert state.held is not None
+        held = state.held[-RETUNED_EVERY:] if in_training else state.held[-HELD_RESULTS:]
+        steps = 0 if in_training else _TUNING_STEPS
+        until_retuning = max(2, len(held) * RETUNED_EVERY // HELD_RESULTS)
+        if not in_training and state.count > HELD_RESULTS:
+            steps, until_retuning = _SETTLED_RETUNING
+        pairs = zip(self.experts, state.posteriors, strict=False)
+        posteriors = tuple(posterior.retuned(held, expert.prior, steps) for expert, posterior in pairs)
+        return replace(state, held=held, posteriors=posteriors, until_retuning=until_retuning)
 
     def _drift_variance(self, state: FilterState, features: Features) -> Floats:
         """`Intervals.drift` [rows], by the time from the last result or from training, whichever is less."""
@@ -332,14 +355,15 @@ class Learner:
         handed_over = shift_probability * weights[0]
         weights[0] -= handed_over
         weights[1] += handed_over
+        interval_factor, factor_90 = self.intervals.factors(scores)
         return replace(
             state,
             error_products=products,
             error_count=error_count,
             weights=weights,
             scores=scores,
-            interval_factor=self.intervals.factor(scores),
-            inflation=self.intervals.inflation(scores),
+            interval_factor=interval_factor,
+            factor_90=factor_90,
         )
 
     def _prior_weights(self, experts: int) -> Floats:

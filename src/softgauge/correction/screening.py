@@ -226,10 +226,10 @@ class _Branch:
         may_be_a_flush = run.surprising and self.innovation.observation.sampled < run.began + _FLUSH_TIME
         return may_be_a_flush or run.is_unproven
 
-    def accepted(self, log_probability: float, learner: Learner, maintenance: Ints) -> Hypothesis:
+    def accepted(self, log_probability: float, learner: Learner) -> Hypothesis:
         """The parent, having learned from the result. Ordinary and shifted are merged by their moments."""
         shift_probability = math.exp(self.shift - self.true)
-        state = learner.update(self.innovation, shift_probability, maintenance)
+        state = learner.update(self.innovation, shift_probability)
         return Hypothesis(log_probability, state, self.parent.rejected, None, shift_probability)
 
     def rejected(self, log_probability: float) -> Hypothesis:
@@ -266,9 +266,9 @@ def _forward_step(
     as_true = max(branches, key=lambda branch: branch.true)
     as_gross = None if observation.confirmed else _gross_survivor(branches, as_true)
     if as_gross is None or (as_gross.gross - true < math.log(_NEGLIGIBLE) and not as_gross.must_be_kept):
-        return as_true.accepted(0.0, learner, maintenance), None
+        return as_true.accepted(0.0, learner), None
     total = float(np.logaddexp(true, as_gross.gross))
-    return as_true.accepted(true - total, learner, maintenance), as_gross.rejected(as_gross.gross - total)
+    return as_true.accepted(true - total, learner), as_gross.rejected(as_gross.gross - total)
 
 
 def _gross_survivor(branches: list[_Branch], as_true: _Branch) -> _Branch | None:

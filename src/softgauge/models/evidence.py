@@ -99,9 +99,13 @@ def _inverted(lower: Floats) -> Floats:
     if len(lower) < _SMALL_MATRIX:
         return np.tril(np.linalg.inv(lower))
     half = len(lower) // 2
-    top = _inverted(lower[:half, :half])
-    bottom = _inverted(lower[half:, half:])
-    return np.block([[top, np.zeros((half, len(bottom)))], [-bottom @ lower[half:, :half] @ top, bottom]])
+    top = slice(half)
+    bottom = slice(half, None)
+    inverse = np.zeros_like(lower)
+    inverse[top, top] = _inverted(lower[top, top])
+    inverse[bottom, bottom] = _inverted(lower[bottom, bottom])
+    inverse[bottom, top] = -inverse[bottom, bottom] @ lower[bottom, top] @ inverse[top, top]
+    return inverse
 
 
 def precision_of(covariance: Floats) -> Floats:

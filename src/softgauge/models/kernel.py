@@ -105,6 +105,11 @@ class Kernel:
         return [part for part in self.variances if part not in _UNTUNED_PARTS]
 
     @property
+    def shift_factor(self) -> float:
+        """A point's variance grows by this much for each unit of its `shift_variance`."""
+        return self.variances.get("level_shifts", 0) + self.variances.get("mode_shifts", 0)
+
+    @property
     def hyperparameters(self) -> Floats:
         """All that is learned, as one vector: the noise, the tuned variances, lengths and relevances."""
         variances = [self.variances[part] for part in self.tuned_parts]
