@@ -93,6 +93,7 @@ class PiHandler(BaseHTTPRequestHandler):
         route = url.path.removeprefix("/piwebapi").strip("/").split("/")
         challenge = self.challenge()
         if challenge:
+            self.server.refusals += 1
             self.answer(401, {"Message": "Authorization has been denied for this request."}, challenge)
         elif route == [""]:
             self.answer(200, {"Links": {}})
@@ -163,6 +164,8 @@ def pi_web_api(folder):
     context.load_cert_chain(folder / "pi.pem", folder / "pi.key")
     with ThreadingHTTPServer(("127.0.0.1", 0), PiHandler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.folder = folder
+        server.refusals = 0
         server.points = {}
         server.units = {}
         server.most = 150_000

@@ -55,7 +55,7 @@ def faulty_storage(history, size, fault):
     async def read_node_history(_node, start, end, _count):
         if end < start:
             return [], None
-        found = [value for value in history if start <= value.SourceTimestamp <= end]
+        found = [value for value in history if start <= value.SourceTimestamp < end]
         page = found[:size]
         rest = found[size + (fault == "loses one") :]
         point = rest[0].SourceTimestamp if rest else None
@@ -183,7 +183,7 @@ def test_node_opcua_through_pages_a_hang_and_cancelling(read, tmp_path, monkeypa
 
     calls = []
     monkeypatch.setattr("softgauge.connections.archive.PAGE", 7)
-    seconds = [-5, *np.arange(1, 300) / 4, *[80] * 20, 81, 86400]
+    seconds = [-5, *np.arange(1, 300, 5) / 4, *[80] * 20, 81, 86400]
     rows = [[n, "BadSensorFailure" if n == 9 else "Good", milliseconds(s)] for n, s in enumerate(seconds)]
     with NodeServer("opcua", tmp_path, free_port()) as server:
         server("add", "flow", "Double")
@@ -195,6 +195,10 @@ def test_node_opcua_through_pages_a_hang_and_cancelling(read, tmp_path, monkeypa
         frame = read(toml)
         expected = {second: None if n == 9 else n for n, second in enumerate(seconds) if 0 <= second < 86400}
         assert entries(frame, "flow") == expected
+        for size in 1, 2:
+            monkeypatch.setattr("softgauge.connections.archive.PAGE", size)
+            last = read(toml, start="2025-03-01 00:01:14", end="2025-03-01 00:01:21")
+            assert entries(last, "flow") == {second: n for second, n in expected.items() if second >= 74}
         assert frame["ore"].dropna().tolist() == ["Oxide", "Sulphide"]
         assert "The server has no history of state in that span." in frame.attrs["notes"]
         with pytest.raises(UserError, match=r"typo .* BadNodeIdUnknown"):

@@ -1,8 +1,12 @@
 """A live.toml as data, against a stand-in for PI Web API. No real server has been tried."""
 
+import socket
+
 import pytest
+from cryptography.hazmat.primitives.serialization import Encoding
 
 import softgauge
+from softgauge.connections.certificates import read_certificate
 from softgauge.core.errors import UserError
 from softgauge.historian.write import is_bad_nan
 from tests.archives import at, pi_web_api
@@ -66,10 +70,27 @@ def test_without_a_user_name_the_sign_in_is_negotiated(read, tmp_path, monkeypat
         read(change=('username = "reader"', ""))
 
 
+def test_a_certificate_as_windows_exports_it_is_trusted(pi, read):
+    (pi.folder / "pi.cer").write_bytes(read_certificate(pi.folder / "pi.pem").public_bytes(Encoding.DER))
+    assert len(read(change=("pi.pem", "pi.cer"))) == 100
+
+
+def test_a_server_that_hangs_or_is_gone_is_named(pi, read, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        elsewhere = f":{pi.server_port}/", f":{mute.getsockname()[1]}/"
+        with monkeypatch.context() as patch:
+            patch.setattr("softgauge.historian.server.TIMEOUT_S", 0.1)
+            with pytest.raises(UserError, match="it does not answer"):
+                read(change=elsewhere)
+    with pytest.raises(UserError, match="nothing listens there"):
+        read(change=elsewhere)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (("server_certificate", "#"), "its certificate is not trusted"),
+        (("pi.pem", "absent.pem"), "Cannot load a certificate"),
         (("https:", "http:"), "could read the password"),
         (("https://", ""), "Write it like"),
         (("/piwebapi", "/other"), "404"),

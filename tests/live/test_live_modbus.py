@@ -1,5 +1,6 @@
 """Against npm's modbus-serial server on loopback."""
 
+import asyncio
 import struct
 
 import pytest
@@ -133,6 +134,25 @@ def test_a_dead_unit_leaves_the_others_alone_and_a_hung_server_is_left(plc, trou
             assert len(await link.read()) == 2
 
     run_loop(scenario(link_to(plc, [ours, theirs], timeout="400ms")))
+
+
+def test_many_silent_units_do_not_take_a_gateway_down(plc):
+    silent = range(3, 8)
+    for unit in silent:
+        plc("trouble", unit, "silent")
+    link = link_to(plc, ["40003 int16", *(f"40003 int16 unit_id={unit}" for unit in silent)], timeout="150ms")
+
+    async def scenario():
+        task = asyncio.create_task(link.run(0.05))
+        await eventually(lambda: not link.problem)
+        await link.read()
+        plc("unanswered")
+        waits = [plc("unanswered") for _ in range(11) if await link.read()]
+        assert waits == [[]] * 6 + [[unit] for unit in silent]
+        task.cancel()
+
+    run_loop(scenario())
+    assert len(link.faults) == len(silent)
 
 
 def test_what_does_not_fit_or_was_never_read_is_not_written(plc):

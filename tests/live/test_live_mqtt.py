@@ -207,16 +207,15 @@ def test_a_gateways_own_messages_are_read_with_their_quality(folder, broker, sim
 
 
 def test_old_time_stamps_are_not_the_present_but_a_steady_value_is(folder, broker):
-    async def flow(plant, link, value, age_s, retain=False):
+    async def flow(plant, link, value, age_s):
         heard = link.stamps.get("flow"), link.values.get("flow")
-        await plant.publish("flow", json.dumps({"v": value, "t": int(now - age_s)}), 1, retain)
-        if not retain:
-            await eventually(lambda: (link.stamps.get("flow"), link.values.get("flow")) != heard)
+        await plant.publish("flow", json.dumps({"v": value, "t": int(now - age_s)}), 1)
+        await eventually(lambda: (link.stamps.get("flow"), link.values.get("flow")) != heard)
         return link.values.get("flow")
 
     async def scenario(link):
         async with broker.client() as plant:
-            await flow(plant, link, 1, 3 * 365 * 86400, retain=True)
+            await plant.publish("flow", json.dumps({"v": 1, "t": int(now - 3 * 365 * 86400)}), 1, retain=True)
             async with running(link):
                 await eventually(lambda: link.values)
                 assert (link.values, await link.read()) == ({"flow": None}, None)
@@ -356,12 +355,7 @@ def test_a_refused_subscription_is_named(folder, broker, monkeypatch):
     assert "pump#amps: no value came" in printed
 
 
-def test_a_plainly_made_ca_is_taken_where_python_is_strict(folder, broker, monkeypatch):
-    def as_in_python_3_13(**options):
-        context = usual(**options)
-        context.verify_flags |= ssl.VERIFY_X509_STRICT
-        return context
-
+def test_a_plainly_made_ca_is_taken_though_a_strict_check_refuses_it(folder, broker):
     async def scenario(link):
         async with running(link):
             return link.problem
@@ -373,8 +367,6 @@ def test_a_plainly_made_ca_is_taken_where_python_is_strict(folder, broker, monke
     ):
         subprocess.run([needed("openssl"), *step.split()], cwd=broker.folder, check=True, capture_output=True)
     broker.restart(f"listener {(port := free_port())} 127.0.0.1", "certfile leaf.pem", "keyfile leaf.key")
-    usual = ssl.create_default_context
-    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
     with scanning(folder, broker.config.replace(str(broker.port), str(port))) as scanner:
         assert run_loop(scenario(scanner.link)) is None
         strict = scanner.config.make_link()

@@ -26,15 +26,16 @@ publish = { estimate = "estimate", quality = "quality", heartbeat = "heartbeat" 
 class Memory(Link):
     def __init__(self, simulated):
         super().__init__("memory")
+        self.client = self
         self.values, self.written, self.refused = dict(simulated[TAGS].iloc[1000]), [], set()
 
-    async def session(self):
+    async def connect(self, stack):
         raise NotImplementedError
 
-    async def read(self):
+    async def _read(self, client):
         return self.values
 
-    async def write(self, values, time):
+    async def _write(self, client, values, time):
         taken = [pair for pair in values if pair[0] not in self.refused]
         self.written += taken
         return {address for address, _ in taken}

@@ -8,10 +8,11 @@ const cells = {};
 const troubles = {};
 let mostRegisters = 125;
 const writes = [];
+const unanswered = [];
 
 function find(unit, table, address, done, use) {
   const cell = `${unit} ${table} ${address}`;
-  if (troubles[unit] === "silent") return;
+  if (troubles[unit] === "silent") return unanswered.push(unit);
   const code = troubles[unit] ?? (cell in cells ? 0 : 2);
   code ? done({ modbusErrorCode: code }) : use(cell);
 }
@@ -49,6 +50,7 @@ server.on("initialized", () =>
     get: (...names) => names.map((name) => cells[name]),
     trouble: (where, what) => void (troubles[where] = what),
     limit: (count) => void (mostRegisters = count),
+    unanswered: () => unanswered.splice(0),
     writes: () => writes.splice(0),
   }),
 );

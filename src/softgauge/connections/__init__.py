@@ -24,6 +24,8 @@ TIMEOUT_S = 4.0
 """For one request. It is within the usual scan of 5 s."""
 _DECIMAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 _ERROR_NUMBER = re.compile(r"\[(Errno |WinError |code:|SSL: )[^\]]*\] ?| ?\(_ssl\.c:\d+\)")
+_MOST_WRAPPERS = 8
+"""Libraries wrap the system's errors in their own, and such a chain may be a loop."""
 _CAUSES = {
     ConnectionRefusedError: "nothing listens there",
     ConnectionResetError: "the other end broke off",
@@ -32,7 +34,7 @@ _CAUSES = {
 }
 
 
-class LoginRefused(Exception):
+class LoginRefused(UserError):
     """The server refused the user name or the password."""
 
 
@@ -56,6 +58,11 @@ class ConnectionSettings(Section):
     username: str | None = None
     tags: dict[str, str] = Field(default_factory=dict)
     """By tag, its address."""
+
+    @property
+    def advice(self) -> str:
+        """What to look at when it cannot connect."""
+        return "Check the address and the security settings."
 
     def address(self, tag: str) -> str:
         """The tag's address, or an empty text if it has none."""
@@ -84,6 +91,30 @@ def refuse_secrets(table: object, name: str, variable: str, path: Path) -> None:
         raise UserError(f"`{name}=` holds a secret.", remedy, place=str(path))
 
 
+def tls_context(trusted: Path | None, own: Path | None = None, key: Path | None = None) -> ssl.SSLContext:
+    """Checks a server against the `trusted` file, which is its own or its authority's, or else the system's.
+
+    Python 3.13's default context would ask for extensions that a CA made with a plain `openssl req` lacks.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    try:
+        if trusted is None:
+            context.load_default_certs()  # On Windows it has the plant's own authorities too.
+        elif b"-----BEGIN" in trusted.read_bytes():
+            context.load_verify_locations(trusted)
+        else:
+            context.load_verify_locations(cadata=trusted.read_bytes())
+        if own:
+            context.load_cert_chain(own, key)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"Cannot load a certificate or key ({error}).",
+            "Check their paths. A trusted certificate may be PEM or DER, and the client's own must be PEM.",
+        ) from None
+    return context
+
+
 def as_reading(value: object, states: Collection[str] = ()) -> float:
     """A value from the plant as a number, or `BAD`. `states` are those of a text tag.
 
@@ -98,10 +129,14 @@ def as_reading(value: object, states: Collection[str] = ()) -> float:
 
 def in_words(error: BaseException) -> str:
     """An error's cause for an operator, without error numbers."""
-    for cause in error, error.__context__:  # Libraries wrap the system's errors in their own.
+    cause: BaseException | None = error
+    for _ in range(_MOST_WRAPPERS):
+        if cause is None or isinstance(cause, UserError):
+            break
         if isinstance(cause, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted: {cause.verify_message}"
         for kind, words in _CAUSES.items():
             if isinstance(cause, kind):
                 return words
+        cause = cause.__cause__ or cause.__context__
     return _ERROR_NUMBER.sub("", with_flags(str(error))).rstrip(".") or "the connection ended"

@@ -49,6 +49,9 @@ class Entries(Columns):
         return entries[np.argsort(entries.times, kind="stable")]
 
 
+NO_ENTRIES = Entries.of([], [])
+
+
 class Archive(ABC):
     """A session with a server that keeps history. A protocol implements `page` and `now`."""
 
@@ -74,11 +77,12 @@ class Archive(ABC):
         This is keyset pagination: each page is asked for from the last time seen, until nothing new comes.
         Servers cut answers short without saying so, and lose values at their own continuation points.
         """
-        last = Entries.of([], [])
+        last = NO_ENTRIES
         """The latest entry. It is held back, since the next page may have another of its time."""
         while start < end:
             try:
-                page = await self.page(address, start, end, self._page_size)
+                # OPC UA leaves out the end, which may have been rounded down to an entry's time.
+                page = await self.page(address, start, end + _STEP, self._page_size)
             except PageTooLarge:
                 if self._page_size == 1:
                     raise
@@ -98,7 +102,7 @@ class Archive(ABC):
         with suppress(Refused):
             page = await self.page(address, time - MICROSECOND, 0, 1)
             return page[page.times < time][-1:]
-        return Entries.of([], [])
+        return NO_ENTRIES
 
 
 class ArchiveSettings(ConnectionSettings):
@@ -110,24 +114,19 @@ class ArchiveSettings(ConnectionSettings):
     def archive(self, timeout_s: float, password: str | None) -> AbstractAsyncContextManager[Archive]:
         """A session. `timeout_s` is for each request. Without a `password`, it is the environment's."""
 
-    @property
-    def advice(self) -> str:
-        """What else to look at when it cannot connect, as sentences that start with a space."""
-        return ""
-
     @asynccontextmanager
     async def reading(self, timeout_s: float, password: str | None = None) -> AsyncIterator[Archive]:
         """As `archive`, with a `UserError` for whatever the server does wrong while the block runs."""
-        remedy = f"Check the address and the security settings.{self.advice}"
+        remedy = self.advice
         try:
             async with self.archive(timeout_s, password) as archive:
                 remedy = "Try again."
                 yield archive
-        except UserError:
-            raise
         except LoginRefused as error:
             remedy = "Check the user name and the password." if self.username else "Give a `.username=`."
-            raise UserError(f"{self.url} refused the login ({error}).", remedy) from None
+            raise LoginRefused(f"{self.url} refused the login ({error}).", remedy) from None
+        except UserError:
+            raise
         except Exception as error:
             raise UserError(f"The history of {self.url} was not read: {in_words(error)}.", remedy) from None
 

@@ -23,6 +23,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from softgauge.connections import LoginRefused, Unsafe
 from softgauge.connections.archive import (
     MICROSECOND,
+    NO_ENTRIES,
     Archive,
     ArchiveSettings,
     Entries,
@@ -75,11 +76,8 @@ class OpcUaSettings(ArchiveSettings):
 
     @property
     def advice(self) -> str:
-        if self.security == "none":
-            return ""
-        return (
-            f" Check also that `opcua.server_certificate=` is its own, and that it trusts {self.certificate}."
-        )
+        trust = f"Check that `opcua.server_certificate=` is its own, and that it trusts {self.certificate}."
+        return super().advice if self.security == "none" else f"{super().advice} {trust}"
 
     @asynccontextmanager
     async def archive(self, timeout_s: float, password: str | None) -> AsyncIterator[Archive]:
@@ -124,21 +122,6 @@ class Connector:
     @asynccontextmanager
     async def session(self, timeout_s: float) -> AsyncIterator[Client]:
         """A client that is logged in while the block runs. `timeout_s` is for each request."""
-        client = await self._new_client(timeout_s)
-        try:
-            try:
-                await client.connect()
-            except UaStatusCodeError as error:
-                if self.config.username and error.code in _REFUSED_LOGINS:
-                    raise LoginRefused(StatusCode(error.code).name) from None
-                raise
-            yield client
-        finally:
-            with suppress(Exception):
-                await asyncio.wait_for(client.disconnect(), 1)
-            client.disconnect_socket()
-
-    async def _new_client(self, timeout_s: float) -> Client:
         config = self.config
         client = _DiscreetClient(config.url, timeout=timeout_s, watchdog_intervall=timeout_s)
         client.name = client.description = "softgauge"
@@ -150,7 +133,18 @@ class Connector:
             client.plain_password = config.plain_password
         if self._security:
             await client.set_security(**self._security)
-        return client
+        try:
+            try:
+                await client.connect()
+            except UaStatusCodeError as error:
+                if config.username and error.code in _REFUSED_LOGINS:
+                    raise LoginRefused(StatusCode(error.code).name) from None
+                raise
+            yield client
+        finally:
+            with suppress(Exception):
+                await asyncio.wait_for(client.disconnect(), 1)
+            client.disconnect_socket()
 
 
 class OpcUaArchive(Archive):
@@ -210,7 +204,7 @@ class OpcUaArchive(Archive):
             result.StatusCode.check()
         except UaStatusCodeError as error:
             if error.code in _NOT_RECORDED:
-                return Entries.of([], []), None
+                return NO_ENTRIES, None
             kind = PageTooLarge if error.code in _TOO_LARGE else Refused
             raise kind(status_fault(StatusCode(error.code))) from None
         times = []
@@ -246,13 +240,11 @@ def plain_value(variant: ua.Variant) -> object:
 
 def in_session(given: NodeId, namespaces: list[str]) -> NodeId | None:
     """A node id with its namespace's index in this session, or None if the server lacks that namespace."""
-    uri = getattr(given, "NamespaceUri", None)
-    if not uri:
-        return (
-            NodeId(given.Identifier, given.NamespaceIndex) if given.NamespaceIndex < len(namespaces) else None
-        )
-    uri = uri if uri in namespaces else unquote(uri)
-    return NodeId(given.Identifier, ua.Int16(namespaces.index(uri))) if uri in namespaces else None
+    index = given.NamespaceIndex
+    if uri := getattr(given, "NamespaceUri", None):
+        uri = uri if uri in namespaces else unquote(uri)
+        index = ua.Int16([*namespaces, uri].index(uri))
+    return NodeId(given.Identifier, index) if index < len(namespaces) else None
 
 
 def parse_node_id(address: str) -> NodeId:

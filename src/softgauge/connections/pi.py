@@ -1,7 +1,6 @@
 """PI Web API: the recorded values of points in a PI Data Archive, with a password or Windows' sign-in."""
 
 import base64
-import ssl
 from collections.abc import AsyncIterator, Generator
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
@@ -12,12 +11,10 @@ from urllib.parse import quote
 import httpx
 import numpy as np
 import spnego
-from cryptography.hazmat.primitives.serialization import Encoding
 from spnego.exceptions import SpnegoError
 
-from softgauge.connections import LoginRefused, Unsafe
+from softgauge.connections import LoginRefused, Unsafe, tls_context
 from softgauge.connections.archive import Archive, ArchiveSettings, Entries, PageTooLarge, Refused
-from softgauge.connections.certificates import read_certificate
 from softgauge.core.errors import UserError
 from softgauge.core.times import SECOND
 
@@ -34,7 +31,7 @@ class PiSettings(ArchiveSettings):
 
     @property
     def advice(self) -> str:
-        return " A certificate that this computer does not trust goes under `pi.server_certificate=`."
+        return f"{super().advice} To trust its certificate, give it as `pi.server_certificate=`."
 
     @asynccontextmanager
     async def archive(self, timeout_s: float, password: str | None) -> AsyncIterator[Archive]:
@@ -46,11 +43,7 @@ class PiSettings(ArchiveSettings):
             login = httpx.BasicAuth(self.username, password or "") if self.username else _WindowsSignIn()
         elif self.username:
             raise Unsafe("Over http://, anyone on the network could read the password.", "Use https://.")
-        trusted = ssl.create_default_context()  # On Windows it has the plant's own authorities too.
-        if self.server_certificate:
-            certificate = read_certificate(self.server_certificate)
-            trusted.load_verify_locations(cadata=certificate.public_bytes(Encoding.DER))
-            trusted.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        trusted = tls_context(self.server_certificate)
         # The office's proxy, which the environment may name, is not the way to the plant.
         async with httpx.AsyncClient(
             base_url=self.url, auth=login, verify=trusted, timeout=timeout_s, trust_env=False
@@ -119,12 +112,7 @@ class PiArchive(Archive):
         return int(parsedate_to_datetime(response.headers["date"]).timestamp()) * SECOND
 
     async def _get(self, route: str, **query: str | int) -> httpx.Response:
-        try:
-            response = await self._client.get(route, params=query)
-        except httpx.TimeoutException:
-            raise TimeoutError from None
-        except httpx.ConnectError as error:
-            raise _root_cause(error) from None
+        response = await self._client.get(route, params=query)
         if response.status_code == httpx.codes.UNAUTHORIZED:
             raise LoginRefused("HTTP 401")
         is_json = "json" in response.headers.get("content-type", "")
@@ -135,12 +123,6 @@ class PiArchive(Archive):
         if not is_json:
             raise Refused("what answers there is not PI Web API")
         return response
-
-
-def _root_cause(error: BaseException) -> BaseException:
-    """httpx wraps the system's error, which says what is wrong, in several of its own."""
-    cause = error.__cause__ or error.__context__
-    return _root_cause(cause) if cause and not isinstance(error, ssl.SSLError) else error
 
 
 def _time_text(time: int) -> str:

@@ -1,15 +1,16 @@
 """Connections to the plant: what the service needs of one, whichever protocol it speaks.
 
 Each protocol has a module here, with a `LinkSettings` for its table in the configuration and a `Link` that
-implements `session`, `read` and `write`. It is listed in `config.LINKS`.
+implements `connect`, `_read` and `_write`. It is listed in `config.LINKS`.
 """
 
 import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any
 
 from softgauge.connections import ConnectionSettings, LoginRefused, Unsafe, in_words
 from softgauge.core.errors import UserError
@@ -19,7 +20,7 @@ Value = float | int | str
 Writes = Sequence[tuple[str, str]]
 """Each published field, such as `estimate`, with its address."""
 
-QUALITY_CODES = {"good": 192, "uncertain": 64, "bad": 0}
+QUALITY_CODES: dict[Value, int] = {"good": 192, "uncertain": 64, "bad": 0}
 """As in classic OPC, which control engineers know by heart."""
 LOGIN_WAITS_S = (60.0, 1800.0)
 """After a first refused login, and after each further one. Accounts lock after a few in a row."""
@@ -58,8 +59,6 @@ class Link(ABC):
 
     check_wait_s = 0.0
     """How long `serve --check` waits for every address to have a value."""
-    check_advice = ""
-    """What else to look at when it cannot connect, as sentences that start with a space."""
     range_advice = "Same unit?"
     """What to look at when a value is one that training never saw."""
     untried_writes = ""
@@ -67,9 +66,12 @@ class Link(ABC):
     keeps_history = False
     """Whether the server may record what is read, so that a gap can be filled."""
 
-    def __init__(self, place: str) -> None:
+    def __init__(self, place: str, advice: str = "") -> None:
         self.place = place
         """The server, as messages name it."""
+        self._advice = advice
+        self.client: Any = None
+        """The protocol's library's, while a session is up."""
         self.problem: str | None = f"{place} is not connected yet"
         """Why the link as a whole gives no values."""
         self.faults: dict[str, str] = {}
@@ -79,19 +81,44 @@ class Link(ABC):
         self.scan_s = 1.0
         self.memory: dict[str, str] = {}
         """What it has learned about the plant and must not forget. The histories keep it."""
+        self.history_barred_until = 0.0
+        """By `time.monotonic`. A refused login for a gap's history is not repeated, for any sensor."""
         self._error: Exception | None = None
+        self._lost = asyncio.Queue[Exception]()
+        """The present session's. An error that is put here ends it."""
 
     @abstractmethod
-    async def session(self) -> None:
-        """Connect, call `connected`, and raise when the connection is lost."""
+    async def connect(self, stack: AsyncExitStack) -> Any:
+        """A client that is ready for use until `stack` closes."""
 
     @abstractmethod
+    async def _read(self, client: Any) -> dict[str, object] | None: ...
+
+    @abstractmethod
+    async def _write(self, client: Any, values: Sequence[tuple[str, Value]], time: str) -> set[str]: ...
+
     async def read(self) -> dict[str, object] | None:
         """The present value of each address that has a good one. None while the source is dead."""
+        if self.client:
+            with self.ending_on_error():
+                return await self._read(self.client)
+        return None
 
-    @abstractmethod
     async def write(self, values: Sequence[tuple[str, Value]], time: str) -> set[str]:
         """Write values to addresses, and return the addresses that took theirs. `time` is ISO text."""
+        if self.client:
+            with self.ending_on_error():
+                return await self._write(self.client, values, time)
+        return set()
+
+    @contextmanager
+    def ending_on_error(self) -> Iterator[None]:
+        """An error in the block ends the session in which the block began, and goes no further."""
+        lost = self._lost
+        try:
+            yield
+        except Exception as error:
+            lost.put_nowait(error)
 
     def identity(self, address: str) -> object:
         """A value that is equal for two spellings of one address, once the link has connected."""
@@ -117,7 +144,12 @@ class Link(ABC):
         refusals = 0
         while True:
             try:
-                await self.session()
+                async with AsyncExitStack() as stack:
+                    self._lost = asyncio.Queue()
+                    self.client = await self.connect(stack)
+                    stack.callback(setattr, self, "client", None)
+                    self.connected()
+                    raise await self._lost.get()
             except Exception as error:  # Whatever a server does, the answer is to connect again.
                 cause = in_words(error)
                 wait_s = min(2 * wait_s, _LONGEST_BACKOFF * first_wait_s)
@@ -172,4 +204,4 @@ class Link(ABC):
         if isinstance(self._error, LoginRefused):
             return f"{self.place} says that the user name or the password is wrong ({self._error})."
         problem = self.problem or "the source does not answer"
-        return f"{problem}. Check the address and the security settings.{self.check_advice}"
+        return f"{problem}. {self._advice}"

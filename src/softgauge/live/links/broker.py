@@ -1,15 +1,16 @@
 """Reaching an MQTT broker, for the links that go through one."""
 
+import asyncio
 import secrets
-import ssl
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from aiomqtt import Client, MqttCodeError, ProtocolVersion, Will
+from aiomqtt import Client, Message, MqttCodeError, ProtocolVersion, Will
 
-from softgauge.connections import TIMEOUT_S, LoginRefused, Port
-from softgauge.core.errors import UserError
+from softgauge.connections import TIMEOUT_S, LoginRefused, Port, tls_context
 from softgauge.live.links import Link, LinkSettings
 
 AnyClient = TypeVar("AnyClient", bound=Client)
@@ -18,6 +19,8 @@ NO_ECHO = "the broker does not pass it on, or this user may not read it back"
 _KEEPALIVE_S = 5
 _MOST_QUEUED = 10_000
 """Messages in each direction, which is far more than one scan's."""
+_TOPICS_PER_REQUEST = 8
+"""Some brokers take no more in one subscription."""
 _REFUSED_LOGINS = (0x86, 0x87, 0x8A)
 """Reason codes of MQTT 5, 3.2.2.2, which the client also gives for version 3.1.1's."""
 
@@ -42,17 +45,22 @@ class BrokerLink(Link):
 
     def __init__(self, broker: Broker, table: str) -> None:
         self.port = broker.port or (8883 if broker.tls else 1883)
-        super().__init__(f"{broker.host}:{self.port}")
+        super().__init__(f"{broker.host}:{self.port}", broker.advice)
         self.broker = broker
-        self.tls = _tls_context(broker, table) if broker.tls else None
+        self.tls = tls_context(broker.ca_file, broker.certificate, broker.private_key) if broker.tls else None
         self.password = broker.password(f"SOFTGAUGE_{table.upper()}_PASSWORD")
         # Every broker must take 23 letters and digits. Two clients with one id would throw each other off.
         self.id = broker.client_id or f"softgauge{secrets.token_hex(7)}"
+        self.inputs: dict[str, list[str]] = {}
+        """By topic or by edge node, the addresses that are read from it."""
 
-    async def connect(
+    @abstractmethod
+    async def _receive(self, client: Any, message: Message) -> None: ...
+
+    async def log_in(
         self, stack: AsyncExitStack, kind: type[AnyClient], version: ProtocolVersion, will: Will | None = None
     ) -> AnyClient:
-        """A client of that kind, which is connected until `stack` closes."""
+        """A client of that kind, whose messages go to `_receive` until `stack` closes."""
         client = kind(
             self.broker.host,
             self.port,
@@ -71,23 +79,25 @@ class BrokerLink(Link):
             await stack.enter_async_context(client)
         except MqttCodeError as error:
             if getattr(error.rc, "value", None) in _REFUSED_LOGINS:
-                raise LoginRefused(error.rc) from None
+                raise LoginRefused(str(error.rc)) from None
             raise
+        stack.callback(asyncio.create_task(self._listen(client)).cancel)
         return client
 
+    async def _listen(self, client: Client) -> None:
+        with self.ending_on_error():
+            async for message in client.messages:
+                await self._receive(client, message)
 
-def _tls_context(config: Broker, table: str) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=config.ca_file)
-        if config.ca_file:
-            # Python 3.13 asks for extensions that a CA made with a plain `openssl req` lacks.
-            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if config.certificate:
-            context.load_cert_chain(config.certificate, config.private_key)
-    except OSError as error:
-        raise UserError(
-            f"cannot load a certificate or key ({error}).",
-            "Set `.ca_file=`, `.certificate=` and `.private_key=` to the paths of PEM files.",
-            place=f"`{table}=`",
-        ) from None
-    return context
+    async def subscribe(self, client: Client, topics: Sequence[str], needed: Collection[str]) -> None:
+        """If one of the `needed` topics is refused, the session ends. Any other's inputs get a fault."""
+        for start in range(0, len(topics), _TOPICS_PER_REQUEST):
+            batch = topics[start : start + _TOPICS_PER_REQUEST]
+            answers: Any = await client.subscribe([(topic, 1) for topic in batch])
+            for topic, answer in zip(batch, answers, strict=True):
+                if answer.is_failure:
+                    fault = f"the broker refuses the subscription: {answer}"
+                    if topic in needed:
+                        raise ConnectionError(f"{topic}: {fault}")
+                    for address in self.inputs.get(topic, ()):
+                        self.report(address, fault)

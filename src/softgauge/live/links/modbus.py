@@ -1,11 +1,12 @@
 """The link to a Modbus TCP server, which may be a gateway to several units. Each scan polls it."""
 
-import asyncio
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from pymodbus.client import AsyncModbusTcpClient
-from pymodbus.exceptions import ModbusException
+from pymodbus.exceptions import ModbusIOException
 
 from softgauge.connections import Port
 from softgauge.core.errors import UserError
@@ -32,7 +33,8 @@ _EXCEPTIONS = {
     11: "does not answer the gateway",
 }
 _OF_THE_RANGE = (2, 3)
-_OF_THE_GATEWAY = (10, 11)
+_SILENCES = (None, 10, 11)
+"""No answer, or a gateway's word that it has had none."""
 _RESTED_SCANS = 6
 """A unit that is silent twice running is left out of so many scans, as waiting for it holds up the rest."""
 
@@ -73,12 +75,11 @@ class _RequestFailed(Exception):
 class ModbusLink(Link):
     """Reads neighbouring registers together, and writes each output with one request."""
 
-    check_advice = " Check also `modbus.unit_id=`."
     untried_writes = "it exists, but only a write shows whether it takes one"
     range_advice = "Same register, type, order and scale?"
 
     def __init__(self, config: Modbus, reads: Sequence[str], writes: Writes) -> None:
-        super().__init__(f"{config.host}:{config.port}")
+        super().__init__(f"{config.host}:{config.port}", "Check the address and `modbus.unit_id=`.")
         self.config = config
         self.inputs = {address: config.parse(address) for address in reads}
         self.outputs = {address: config.parse(address) for _, address in writes}
@@ -89,76 +90,66 @@ class ModbusLink(Link):
         self._units = {register.unit_id for register in self.registers.values()}
         self._polls = 0
 
-    async def session(self) -> None:
+    async def connect(self, stack: AsyncExitStack) -> AsyncModbusTcpClient:
         self._blocks = _blocks(self.inputs)
         self._unseen = list(self.outputs)
         """An output is written only once it has been read. So nothing is broadcast to a gateway's unit 0."""
         self._silent: dict[int, tuple[int, int | None]] = {}
         """By unit, the last poll that it is left out of, and any exception code of the gateway's."""
-        self._lost = asyncio.Queue[Exception]()
-        self._client = AsyncModbusTcpClient(
+        lost = self._lost
+        client = AsyncModbusTcpClient(
             self.config.host,
             port=self.config.port,
             timeout=parse_duration(self.config.timeout) / SECOND,
             retries=0,
             reconnect_delay=0,
-            trace_connect=lambda is_up: None if is_up else self._lost.put_nowait(ConnectionResetError()),
+            trace_connect=lambda is_up: None if is_up else lost.put_nowait(ConnectionResetError()),
         )
-        try:
-            if not await self._client.connect():
-                raise ConnectionError("that host is not found, or takes no connection")
-            await self._poll()  # A server may accept connections and answer nothing.
-            if self._lost.empty():
-                self.connected()
-            raise await self._lost.get()
-        finally:
-            self._client.close()
+        stack.callback(client.close)
+        client.set_max_no_responses(sys.maxsize)  # It would hang up on a gateway with five silent units.
+        if not await client.connect():
+            raise ConnectionError("that host is not found, or takes no connection")
+        await self._read(client)  # A server may accept connections and answer nothing.
+        return client
 
-    async def read(self) -> dict[str, object] | None:
-        values = None if self.problem else await self._poll()
-        return None if self.problem or not self._lost.empty() else values
-
-    async def write(self, values: Sequence[tuple[str, Value]], time: str) -> set[str]:
-        taken = set()
-        for address, value in values:
-            if self.problem or address in self._unseen:
-                continue
-            register = self.outputs[address]
-            number = QUALITY_CODES[value] if isinstance(value, str) else value
-            try:
-                if register.is_bit:
-                    await self._request("write_coil", register, value=bool(number))
-                else:
-                    await self._request("write_registers", register, values=register.encode(number))
-            except OverflowError:
-                self.report(address, "the value does not fit this type at this scale")
-            except _RequestFailed as failure:
-                self.report(address, str(failure))
-            else:
-                self.report(address, None)
-                taken.add(address)
-        return taken
-
-    def identity(self, address: str) -> object:
-        register = self.registers[address]
-        return register.unit_id, register.table, register.start, register.bit
-
-    async def _poll(self) -> dict[str, object]:
+    async def _read(self, client: AsyncModbusTcpClient) -> dict[str, object]:
         self._polls += 1
         values: dict[str, object] = {}
         for block in list(self._blocks):
-            values |= await self._read_block(block)
-        self._unseen = [address for address in self._unseen if not await self._read_block([address])]
+            values |= await self._read_block(client, block)
+        self._unseen = [address for address in self._unseen if not await self._read_block(client, [address])]
         return values
 
-    async def _read_block(self, block: list[str]) -> dict[str, object]:
+    async def _write(
+        self, client: AsyncModbusTcpClient, values: Sequence[tuple[str, Value]], time: str
+    ) -> set[str]:
+        for address, value in values:
+            if address in self._unseen:
+                continue
+            register = self.outputs[address]
+            number = float(QUALITY_CODES.get(value, value))
+            try:
+                if register.is_bit:
+                    await self._request(client.write_coil, register, value=bool(number))
+                else:
+                    await self._request(client.write_registers, register, values=register.encode(number))
+                self.report(address, None)
+            except (OverflowError, _RequestFailed) as failure:
+                self.report(address, str(failure))
+        return dict(values).keys() - self.faults.keys()
+
+    def identity(self, address: str) -> object:
+        register = self.registers[address]
+        return register.place, register.bit
+
+    async def _read_block(self, client: AsyncModbusTcpClient, block: list[str]) -> dict[str, object]:
         """The values at neighbouring addresses. If their range is refused, each is read alone from now on."""
         registers = [self.registers[address] for address in block]
         first = registers[0]
         count = max(register.cells.stop for register in registers) - first.start
         values: dict[str, object] = {}
         try:
-            answer = await self._request(_READERS[first.table], first, count=count)
+            answer = await self._request(getattr(client, _READERS[first.table]), first, count=count)
             cells = answer.bits[:count] if first.is_bit else answer.registers
             if len(cells) != count:  # A gateway may pass on the late answer to another request.
                 raise _RequestFailed(first.unit_id)
@@ -166,7 +157,7 @@ class ModbusLink(Link):
             if failure.code in _OF_THE_RANGE and len(block) > 1:
                 self._blocks = [other for other in self._blocks if other != block] + [[one] for one in block]
                 for address in block:
-                    values |= await self._read_block([address])
+                    values |= await self._read_block(client, [address])
             else:
                 for address in block:
                     self.report(address, str(failure))
@@ -176,51 +167,46 @@ class ModbusLink(Link):
             self.report(address, None)
         return values
 
-    async def _request(self, method: str, register: Register, **arguments: Any) -> Any:
+    async def _request(self, method: Any, register: Register, **arguments: Any) -> Any:
         """The answer to one of the client's methods. The session ends when every unit has fallen silent."""
         unit = register.unit_id
-        # These belong to this session, which may end while the request waits.
-        silent = self._silent
-        lost = self._lost
+        silent = self._silent  # It belongs to this session, which may end while the request waits.
         rests_until, code = silent.get(unit, (0, None))
-        if self._polls <= rests_until:
-            raise _RequestFailed(unit, code)
-        try:
-            answer = await getattr(self._client, method)(register.start, device_id=unit, **arguments)
-        except ModbusException:
+        if self._polls > rests_until:
             code = None
-        else:
-            if not answer.isError():
+            with suppress(ModbusIOException):
+                answer = await method(register.start, device_id=unit, **arguments)
+                if not answer.isError():
+                    silent.pop(unit, None)
+                    return answer
+                code = answer.exception_code
+            if code in _SILENCES:
+                # Silent units are tried in turn, since one poll has no time to wait for several.
+                turn = max([self._polls + _RESTED_SCANS, *(until + 1 for until, _ in silent.values())])
+                silent[unit] = turn if unit in silent else self._polls, code
+            else:
                 silent.pop(unit, None)
-                return answer
-            code = answer.exception_code
-        if code is None or code in _OF_THE_GATEWAY:
-            silent[unit] = self._polls + (_RESTED_SCANS if unit in silent else 0), code
-            if silent.keys() == self._units:
-                lost.put_nowait(_RequestFailed(unit, code))
-        else:
-            silent.pop(unit, None)
+        if silent.keys() == self._units:
+            raise ConnectionError(_RequestFailed(unit, code))
         raise _RequestFailed(unit, code)
 
 
 def _blocks(registers: Mapping[str, Register]) -> list[list[str]]:
     """The addresses, grouped into reads. None spans a gap, where a PLC may have no register."""
-    places = {address: (found.unit_id, found.table, found.start) for address, found in registers.items()}
     blocks: list[list[str]] = []
-    for address in sorted(places, key=places.__getitem__):
-        register = registers[address]
-        if blocks and _extends([registers[other] for other in blocks[-1]], register):
+    for address, register in sorted(registers.items(), key=lambda item: item[1].place):
+        if blocks and _extends(registers[blocks[-1][0]], registers[blocks[-1][-1]], register):
             blocks[-1].append(address)
         else:
             blocks.append([address])
     return blocks
 
 
-def _extends(block: Sequence[Register], register: Register) -> bool:
-    first = block[0]
+def _extends(first: Register, last: Register, register: Register) -> bool:
+    """Whether the register can be read with the block from `first` to `last`."""
     return (
         (register.unit_id, register.table) == (first.unit_id, first.table)
-        and register.start <= block[-1].cells.stop
+        and register.start <= last.cells.stop
         and register.cells.stop - first.start <= _MOST_CELLS
     )
 

@@ -25,8 +25,6 @@ from softgauge.live.links.broker import NO_ECHO, Broker, BrokerLink
 from softgauge.live.links.payloads import Payload
 
 _ONLINE_WORDS = ("online", "1", "true")
-_TOPICS_PER_REQUEST = 8
-"""Some brokers take no more in one subscription."""
 _MOST_UNECHOED = 3
 """So many publishes to a topic may be on their way back before it counts as denied."""
 _STEADY_S = 60
@@ -87,8 +85,6 @@ class MqttLink(BrokerLink):
     def __init__(self, config: Mqtt, reads: Sequence[str], writes: Writes) -> None:
         super().__init__(config, "mqtt")
         self.config = config
-        self.inputs: dict[str, list[str]] = {}
-        """By topic, the addresses that are read from it."""
         for address in reads:
             self.inputs.setdefault(_topic(address), []).append(address)
         self.outputs = [address for _, address in writes]
@@ -104,12 +100,11 @@ class MqttLink(BrokerLink):
         self.max_silence_s = parse_duration(config.max_silence) / SECOND
         self.max_age_s = parse_duration(config.max_age) / SECOND
         self.good = [str(code) for code in config.good_quality]
-        self.client: _AnsweredClient | None = None
-        self._forget()
 
-    def _forget(self) -> None:
+    async def connect(self, stack: AsyncExitStack) -> _AnsweredClient:
         """Anything may have changed unheard, so values from another connection count for nothing."""
         self.values: dict[str, object] = {}
+        self.faults = {}
         self.online = True
         """False from the publisher's will until its birth message or its next fresh value."""
         self.before_will: dict[str, object] = {}
@@ -124,43 +119,20 @@ class MqttLink(BrokerLink):
         self.unechoed = Counter[str]()
         """By topic, the publishes since the last one that came back."""
         self.echoed = False
-
-    async def session(self) -> None:
-        self._forget()
         try:
-            async with AsyncExitStack() as stack:
-                try:
-                    client = await self.connect(stack, _AnsweredClient, ProtocolVersion.V5)
-                except MqttError as error:
-                    # An older broker says that it lacks the version, or just hangs up.
-                    cause = error.__context__
-                    if isinstance(cause, OSError) and not isinstance(cause, TimeoutError):
-                        raise
-                    client = await self.connect(stack, _AnsweredClient, ProtocolVersion.V311)
-                    self.needs_echo = True
-                await self._subscribe(client)
-                self.client = client
-                self.connected()
-                async for message in client.messages:
-                    self._receive(message.topic.value, Payload(message.payload, self.good), message.retain)
-        finally:
-            self.client = None
+            client = await self.log_in(stack, _AnsweredClient, ProtocolVersion.V5)
+        except MqttError as error:
+            # An older broker says that it lacks the version, or just hangs up.
+            cause = error.__context__
+            if isinstance(cause, OSError) and not isinstance(cause, TimeoutError):
+                raise
+            client = await self.log_in(stack, _AnsweredClient, ProtocolVersion.V311)
+            self.needs_echo = True
+        topics = dict.fromkeys(self.topics + self.outputs if self.needs_echo else self.topics)
+        await self.subscribe(client, list(topics), [self.status_topic])
+        return client
 
-    async def _subscribe(self, client: _AnsweredClient) -> None:
-        topics = list(dict.fromkeys(self.topics + self.outputs if self.needs_echo else self.topics))
-        for start in range(0, len(topics), _TOPICS_PER_REQUEST):
-            batch = topics[start : start + _TOPICS_PER_REQUEST]
-            answers: Any = await client.subscribe([(topic, 1) for topic in batch])
-            for topic, answer in zip(batch, answers, strict=True):
-                fault = f"the broker refuses the subscription: {answer}" if answer.is_failure else None
-                if fault and topic == self.status_topic:
-                    raise ConnectionError(f"{topic}: {fault}")
-                for address in self.inputs.get(topic, ()):
-                    self.report(address, fault)
-
-    async def read(self) -> dict[str, object] | None:
-        if self.client is None:
-            return None
+    async def _read(self, client: _AnsweredClient) -> dict[str, object] | None:
         self.problem = None
         if not self.online:
             self.problem = f"{self.status_topic} says that the publisher is offline"
@@ -168,11 +140,10 @@ class MqttLink(BrokerLink):
             self.problem = f"no message from {self.place} is from the last {self.config.max_silence}"
         return None if self.problem else dict(self.values)
 
-    async def write(self, values: Sequence[tuple[str, Value]], time: str) -> set[str]:
+    async def _write(
+        self, client: _AnsweredClient, values: Sequence[tuple[str, Value]], time: str
+    ) -> set[str]:
         """Nothing is retained, or a dead service's last `good` would greet every new subscriber."""
-        client = self.client
-        if client is None:
-            return set()
         sends = (
             self._send(client, topic, json.dumps({"time": time, "value": value})) for topic, value in values
         )
@@ -193,7 +164,10 @@ class MqttLink(BrokerLink):
         # With no echo on any topic, the user may simply lack the right to read.
         return None if self.echoed else topic
 
-    def _receive(self, topic: str, payload: Payload, retained: bool) -> None:
+    async def _receive(self, client: _AnsweredClient, message: aiomqtt.Message) -> None:
+        topic = message.topic.value
+        payload = Payload(message.payload, self.good)
+        retained = message.retain
         if topic in self.outputs and not retained:
             self.unechoed[topic] = 0
             self.echoed = True

@@ -1,8 +1,7 @@
 """The link to an OPC UA server. Each scan reads the nodes, so there is no subscription to go stale."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -68,17 +67,14 @@ class OpcUaLink(Link):
     keeps_history = True  # Until a session shows otherwise.
 
     def __init__(self, config: OpcUa, reads: Sequence[str], writes: Writes) -> None:
-        super().__init__(config.url)
+        super().__init__(config.url, config.advice)
         self.connector = Connector(config)
-        self.check_advice = config.advice
         self.reads = reads
         self.writes = writes
         self.given = {
             address: parse_node_id(address) for address in [*reads, *(address for _, address in writes)]
         }
         """By address, its node id as the user wrote it."""
-        self.client: Client | None = None
-        """None unless a session is up and unbroken."""
         self.nodes: dict[str, NodeId] = {}
         """By address, its node id with the namespace index of this session."""
         self._types: dict[str, str] = {}
@@ -86,57 +82,42 @@ class OpcUaLink(Link):
         self._limits: dict[str, int] = {}
         """The most nodes in a read, and in a write."""
 
-    async def session(self) -> None:
-        self._broken = asyncio.Future[None]()
-        async with self.connector.session(TIMEOUT_S) as client:
-            self.nodes = {}
-            self._types = {}
-            self._limits = {service: await _limit(client, node) for service, node in _LIMIT_NODES.items()}
-            await self._look_up(client)
-            self.keeps_history = await self._any_recorded(client)
-            self.client = client
-            self.connected()
-            try:
-                await self._broken  # This raises the error of a failed read or write.
-            finally:
-                self.client = None
+    async def connect(self, stack: AsyncExitStack) -> Client:
+        client = await stack.enter_async_context(self.connector.session(TIMEOUT_S))
+        self.nodes = {}
+        self._types = {}
+        self._limits = {service: await _limit(client, node) for service, node in _LIMIT_NODES.items()}
+        await self._look_up(client)
+        self.keeps_history = await self._any_recorded(client)
+        return client
 
-    async def read(self) -> dict[str, object] | None:
-        client = self.client
-        if client is None:
-            return None
-        addresses = [address for address in self.reads if address in self.nodes]
+    async def _read(self, client: Client) -> dict[str, object]:
         values = {}
-        try:
-            answers = await self.read_nodes(client, [self.nodes[address] for address in addresses])
-            for address, answer in zip(addresses, answers, strict=True):
-                fault = status_fault(answer.StatusCode)
-                self.report(address, fault)
-                if fault is None and answer.Value is not None:
-                    values[address] = plain_value(answer.Value)
-            await self._look_up(client)  # A server may come up before its nodes do.
-        except Exception as error:
-            self._end_session(client, error)
-            return None
+        for address, answer in (await self._read_inputs(client, AttributeIds.Value)).items():
+            self.report(address, status_fault(answer.StatusCode))
+            if address not in self.faults and answer.Value is not None:
+                values[address] = plain_value(answer.Value)
+        await self._look_up(client)  # A server may come up before its nodes do.
         return values
 
-    async def read_nodes(self, client: Client, nodes: Sequence[NodeId]) -> list[ua.DataValue]:
-        """The nodes' values, which the server may take from a cache that is up to half a scan old."""
+    async def _read_inputs(self, client: Client, attribute: AttributeIds) -> dict[str, ua.DataValue]:
+        nodes = {address: self.nodes[address] for address in self.reads if address in self.nodes}
+        return dict(zip(nodes, await self.read_nodes(client, nodes.values(), attribute), strict=True))
 
-        async def request(batch: Sequence[Any]) -> list[ua.DataValue]:
-            # With an age of zero, a gateway would have to fetch every value from its device there and then.
-            return await client.uaclient.read(
-                ua.ReadParameters(MaxAge=500 * self.scan_s, NodesToRead=[*batch])
-            )
+    async def read_nodes(
+        self, client: Client, nodes: Iterable[NodeId], attribute: AttributeIds = AttributeIds.Value
+    ) -> list[ua.DataValue]:
+        """The server may answer from a cache that is up to half a scan old.
 
+        With an age of zero, a gateway would have to fetch every value from its device there and then.
+        """
         return await self._in_batches(
-            "read", [ua.ReadValueId(node, AttributeIds.Value) for node in nodes], request
+            "read",
+            [ua.ReadValueId(node, attribute) for node in nodes],
+            lambda batch: client.uaclient.read(ua.ReadParameters(500 * self.scan_s, NodesToRead=batch)),
         )
 
-    async def write(self, values: Sequence[tuple[str, Value]], time: str) -> set[str]:
-        client = self.client
-        if client is None:
-            return set()
+    async def _write(self, client: Client, values: Sequence[tuple[str, Value]], time: str) -> set[str]:
         writes = {
             address: ua.WriteValue(
                 self.nodes[address], AttributeIds.Value, None, _data(value, self._types[address])
@@ -144,13 +125,9 @@ class OpcUaLink(Link):
             for address, value in values
             if address in self._types and address in self.nodes
         }
-        try:
-            statuses = await self._in_batches(
-                "write", list(writes.values()), lambda batch: client.uaclient.write(ua.WriteParameters(batch))
-            )
-        except Exception as error:
-            self._end_session(client, error)
-            return set()
+        statuses = await self._in_batches(
+            "write", list(writes.values()), lambda batch: client.uaclient.write(ua.WriteParameters(batch))
+        )
         for address, status in zip(writes, statuses, strict=True):
             self.report(address, status_fault(status))
         return writes.keys() - self.faults.keys()
@@ -172,11 +149,6 @@ class OpcUaLink(Link):
                 self._limits[service] = len(batch) // 2
         return answers
 
-    def _end_session(self, client: Client, error: Exception) -> None:
-        if client is self.client and not self._broken.done():
-            self.client = None
-            self._broken.set_exception(error)
-
     async def _look_up(self, client: Client) -> None:
         """Find the nodes, and the outputs' types, that are not known yet."""
         if len(self.nodes) < len(self.given):
@@ -189,14 +161,7 @@ class OpcUaLink(Link):
 
     async def _any_recorded(self, client: Client) -> bool:
         """Whether any node that is read has a history. One that has not come up yet may have."""
-        wanted = [
-            ua.ReadValueId(self.nodes[address], AttributeIds.AccessLevel)
-            for address in self.reads
-            if address in self.nodes
-        ]
-        answers = await self._in_batches(
-            "read", wanted, lambda batch: client.uaclient.read(ua.ReadParameters(NodesToRead=batch))
-        )
+        answers = (await self._read_inputs(client, AttributeIds.AccessLevel)).values()
         levels = [answer.Value.Value for answer in answers if answer.Value and answer.Value.Value is not None]
         return not levels or any(level & ua.AccessLevel.HistoryRead.mask for level in levels)
 
@@ -207,25 +172,21 @@ class OpcUaLink(Link):
         address with an index, `memory` keeps the URI that the index first stood for.
         """
         given = self.given[address]
+        node = in_session(given, namespaces)
         index = given.NamespaceIndex
         uri = getattr(given, "NamespaceUri", None)
         memory_key = f"{self.place} {address}"
-        if uri:
-            node = in_session(given, namespaces)
-            if node:
-                return node
-        elif index < len(namespaces):
-            uri = self.memory.setdefault(memory_key, namespaces[index])
-            if uri == namespaces[index]:
-                return NodeId(given.Identifier, index)
+        if node is None:
+            self.report(address, f"the server has no namespace {uri or self.memory.get(memory_key, index)}")
+        elif not uri and self.memory.setdefault(memory_key, namespaces[index]) != namespaces[index]:
+            first = self.memory[memory_key]
             raise Unsafe(
-                f"On the server, ns={index} was {uri} and is now {namespaces[index]}, so nothing is read "
+                f"On the server, ns={index} was {first} and is now {namespaces[index]}, so nothing is read "
                 "or written.",
                 "Name the namespace that you mean in each address, like "
-                f"nsu={quote(uri, ':/')};{NodeId(given.Identifier).to_string()}.",
+                f"nsu={quote(first, ':/')};{NodeId(given.Identifier).to_string()}.",
             )
-        self.report(address, f"the server has no namespace {uri or self.memory.get(memory_key, index)}")
-        return None
+        return node
 
     async def _check_output(self, client: Client, field: str, address: str) -> str | None:
         """Learn which type to write to the node, or return why it cannot take this field."""
@@ -265,7 +226,7 @@ async def _limit(client: Client, node: int) -> int:
 
 def _data(value: Value, kind: str) -> ua.DataValue:
     """The value in the node's own type, with no status and no time stamps: PLCs refuse anything else."""
-    if isinstance(value, str) and kind != "String":
-        value = QUALITY_CODES[value]
+    if kind != "String":
+        value = QUALITY_CODES.get(value, value)
     cast = _CASTS.get(kind, int)
     return ua.DataValue(ua.Variant(cast(value), VariantType[kind]), None)

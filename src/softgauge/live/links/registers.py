@@ -67,6 +67,11 @@ class Register(Options):
         return register
 
     @property
+    def place(self) -> tuple[int, str, int]:
+        """Its unit, table and first cell."""
+        return self.unit_id, self.table, self.start
+
+    @property
     def is_bit(self) -> bool:
         """Whether its table holds bits."""
         return self.table in ("coil", "discrete")
@@ -93,8 +98,8 @@ class Register(Options):
         raw = (value - self.offset) / (self.scale or 1)
         try:
             data = struct.pack(self._format, round(raw) if self.is_integer else raw)
-        except (struct.error, ValueError):
-            raise OverflowError from None
+        except (struct.error, ValueError, OverflowError):
+            raise OverflowError("the value does not fit this type at this scale") from None
         return self._in_order(struct.unpack(self._word_format, data))
 
     @property

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from aiomqtt import Client, MqttError, ProtocolVersion, Will
+from aiomqtt import Client, Message, MqttError, ProtocolVersion, Will
 
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.live.links import QUALITY_CODES, Link, Value, Writes, kind_of
@@ -138,8 +138,6 @@ class SparkplugLink(BrokerLink):
     def __init__(self, config: Sparkplug, reads: Sequence[str], writes: Writes) -> None:
         super().__init__(config, "sparkplug")
         self.may_ask = config.rebirth
-        self.inputs: dict[str, list[str]] = {}
-        """By node, the addresses that are read from it."""
         for address in reads:
             found = _ADDRESS.fullmatch(address)
             if not found:
@@ -157,7 +155,6 @@ class SparkplugLink(BrokerLink):
                 "Outputs are published by an edge node of the service's own.",
                 'Give it a name that no other has, like `sparkplug.edge_node="Mine/softgauge"`.',
             )
-        self.client: Client | None = None
         self._checking = False
         self._seq = 0
 
@@ -165,31 +162,23 @@ class SparkplugLink(BrokerLink):
         self._checking = True
         return await super().first_values(count)
 
-    async def session(self) -> None:
+    async def connect(self, stack: AsyncExitStack) -> Client:
         self.nodes = {name: PlantNode(addresses, self._checking) for name, addresses in self.inputs.items()}
-        async with AsyncExitStack() as stack:
-            # A check's birth and death would be taken for those of a running service.
-            will = self._next_will() if self.own_node and not self._checking else None
-            # Under version 5, a clean stop would need a reason code that aiomqtt cannot send.
-            client = await self.connect(stack, Client, ProtocolVersion.V311, will)
-            stack.callback(setattr, self, "client", None)
-            for name in self.nodes:
-                await _subscribe(client, _topic(name, "+") + "/#")
-            if will:
-                await _subscribe(client, _topic(self.own_node, "NCMD"))
-                await client.subscribe(_topic(self.own_node, "NDATA"))
-                stack.push_async_callback(_publish_will, client, will)
-                await self._publish_birth(client)
-            await self._ask_for_births(client)
-            self.client = client
-            self.connected()
-            async for message in client.messages:
-                if not message.retain:  # Sparkplug retains none of these, and it would be of unknown age.
-                    await self._receive(client, message.topic.value, message.payload)
+        # A check's birth and death would be taken for those of a running service.
+        will = self._next_will() if self.own_node and not self._checking else None
+        # Under version 5, a clean stop would need a reason code that aiomqtt cannot send.
+        client = await self.log_in(stack, Client, ProtocolVersion.V311, will)
+        topics = [_topic(name, "+") + "/#" for name in self.nodes]
+        await self.subscribe(client, topics, needed=topics)
+        if will:
+            commands = _topic(self.own_node, "NCMD")
+            await self.subscribe(client, [_topic(self.own_node, "NDATA"), commands], needed=[commands])
+            stack.push_async_callback(_publish_will, client, will)
+            await self._publish_birth(client)
+        await self._ask_for_births(client)
+        return client
 
-    async def read(self) -> dict[str, object] | None:
-        if self.client is None:
-            return None
+    async def _read(self, client: Client) -> dict[str, object] | None:
         values = {}
         troubles = []
         for name, node in self.nodes.items():
@@ -205,39 +194,33 @@ class SparkplugLink(BrokerLink):
                 if address not in self.faults:
                     values[address] = node.values[address]
         self.problem = troubles[0] if troubles and not values else None
-        answer = None if self.problem else values
-        with suppress(MqttError):
-            await self._ask_for_births(self.client)
-        return answer
+        await self._ask_for_births(client)
+        return None if self.problem else values
 
-    async def write(self, values: Sequence[tuple[str, Value]], time: str) -> set[str]:
-        if self.client is None:
-            return set()
-        numbers = {name: QUALITY_CODES[value] if isinstance(value, str) else value for name, value in values}
+    async def _write(self, client: Client, values: Sequence[tuple[str, Value]], time: str) -> set[str]:
+        numbers = {name: QUALITY_CODES.get(value, value) for name, value in values}
         changed = [name for name, number in numbers.items() if number != self._published[name]]
         self._published |= numbers
         if changed:
             self._seq = (self._seq + 1) % _COUNTS
             self._unechoed += 1
-            payload = encode(self._metrics(changed), self._seq)
-            try:
-                await self.client.publish(_topic(self.own_node, "NDATA"), payload)
-            except MqttError:
-                return set()
+            await client.publish(_topic(self.own_node, "NDATA"), encode(self._metrics(changed), self._seq))
         # Sparkplug's messages are not acknowledged, so only a missing echo shows that they are denied.
         for name in self.outputs:
             self.report(name, NO_ECHO if self._unechoed > _MOST_UNECHOED else None)
         return set(numbers)
 
-    async def _receive(self, client: Client, topic: str, data: bytes) -> None:
-        _, group, kind, node, *device = topic.split("/")
+    async def _receive(self, client: Client, message: Message) -> None:
+        if message.retain:  # Sparkplug retains none of these, and it would be of unknown age.
+            return
+        _, group, kind, node, *device = message.topic.value.split("/")
         name = f"{group}/{node}"
         if name in self.nodes and kind in _NODE_MESSAGES:
-            self.nodes[name].receive(kind, "/".join([name, *device]), decode(data))
+            self.nodes[name].receive(kind, "/".join([name, *device]), decode(message.payload))
         elif name == self.own_node and kind == "NDATA":
             self._unechoed = 0
         elif name == self.own_node:
-            command = decode(data)
+            command = decode(message.payload)
             if command and any(metric.name == _REBIRTH and value_of(metric) for metric in command.metrics):
                 await self._publish_birth(client)
 
@@ -253,7 +236,7 @@ class SparkplugLink(BrokerLink):
         number = (int(self.memory.get(key, -1)) + 1) % _COUNTS
         self.memory[key] = str(number)
         self._session_metric = _SESSION, "Int64", number
-        self._published: dict[str, float | None] = {
+        self._published: dict[str, Value | None] = {
             name: QUALITY_CODES["bad"] if kind == "quality" else None for name, kind in self.outputs.items()
         }
         self._unechoed = 0
@@ -274,12 +257,6 @@ def _topic(node: str, kind: str) -> str:
 
 def _session_of(payload: Any) -> int | None:
     return next((value_of(metric) for metric in payload.metrics if metric.name == _SESSION), None)
-
-
-async def _subscribe(client: Client, topic: str) -> None:
-    answers: Any = await client.subscribe(topic, qos=1)
-    if answers[0].is_failure:
-        raise ConnectionError(f"the broker refuses the subscription to {topic}")
 
 
 async def _publish_will(client: Client, will: Will) -> None:
