@@ -13,13 +13,14 @@ from softgauge.core.times import LONG_AGO, NEVER, SECOND
 from softgauge.live.entries import LabResult, enter
 from softgauge.live.links.opcua import OpcUaLink
 from tests.archives import Recording, pi_web_api
-from tests.live.rig import TAGS, TONNAGE, StepPace, scanning, setups_for
+from tests.live.rig import TAGS, TONNAGE, StepPace, checked, scanning, setups_for
 from tests.live.test_live_opcua import running
 from tests.live.test_live_scan import Memory
 
 PUBLISH = '[sensors.density.publish]\nestimate = "estimate"\nquality = "quality"\n'
 FIRST = StepPace().time
 ROWS = 150
+ADDRESSES = "".join(f'{tag} = "{tag}"\n' for tag in TAGS)
 
 
 def time_of(row):
@@ -135,16 +136,45 @@ def test_a_history_that_cannot_be_used_leaves_the_gap(service, server, monkeypat
     assert fault in caplog.text
 
 
-def test_a_historian_fills_the_gaps_of_any_link(folder, plant, unbroken, tmp_path, monkeypatch):
+@pytest.fixture
+def pi(plant, tmp_path, monkeypatch):
     monkeypatch.setenv("SOFTGAUGE_PI_PASSWORD", "the-pi-password")
-    addresses = "".join(f'{tag} = "{tag}"\n' for tag in TAGS)
     with pi_web_api(tmp_path) as pi:
         pi.points = {tag: [(time_of(row), plant[tag][row]) for row in range(ROWS)] for tag in TAGS}
-        tables = f'[mqtt]\nhost = "127.0.0.1"\n[mqtt.tags]\n{addresses}{pi.table}{addresses}'
-        service = Plant(folder, tables, plant, lambda time: setattr(pi, "clock", time.timestamp()))
-        service.link.keeps_history = False
-        service.serve(range(1, 60), down=range(20, 50))
-    assert_whole(service, unbroken.serve(range(1, 60)))
+        yield pi
+
+
+@pytest.fixture
+def beside_pi(folder, plant, pi):
+    tables = f'[mqtt]\nhost = "127.0.0.1"\n[mqtt.tags]\n{ADDRESSES}{pi.table}{ADDRESSES}'
+    service = Plant(folder, tables, plant, lambda time: setattr(pi, "clock", time.timestamp()))
+    service.link.keeps_history = False
+    return service
+
+
+def test_a_historian_fills_the_gaps_of_any_link(beside_pi, unbroken):
+    assert_whole(beside_pi.serve(range(1, 60), down=range(20, 50)), unbroken.serve(range(1, 60)))
+
+
+def test_a_wrong_password_for_the_historian_is_not_tried_until_its_account_locks(beside_pi, pi, monkeypatch):
+    monkeypatch.setenv("SOFTGAUGE_PI_PASSWORD", "another")
+    beside_pi.serve(range(1, 60), down={*range(10, 20), *range(30, 40)})
+    assert pi.refusals == 1
+    assert beside_pi.published[59]["quality"] != "bad"
+
+
+def test_the_check_tries_the_history(folder, server, record, pi):
+    def line(toml):
+        lines = asyncio.run(checked(folder, server.toml(*TAGS) + toml)).splitlines()
+        return next(line for line in lines if "gaps of density" in line)
+
+    server.set_clock(dt.datetime.now(dt.UTC))
+    assert line("") == f"ok    gaps of density <- {server.url}: every tag has a history"
+    assert line(pi.table + ADDRESSES).startswith("ok    gaps of density <- https:")
+    assert "PI Point not found" in line(pi.table + ADDRESSES.replace('"flow_rate"', '"typo"'))
+    assert line(pi.table.replace("reader", "other") + ADDRESSES).startswith("FAIL")
+    server.record("flow_rate", [])
+    assert line("") == f"look  gaps of density <- {server.url}: It has no history of flow_rate."
 
 
 def test_a_link_learns_whether_its_server_records(folder, server, record):

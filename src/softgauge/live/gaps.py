@@ -8,19 +8,23 @@ sensor has an outage until it is back at the present, so none of the old estimat
 import asyncio
 from collections.abc import Mapping, Sequence
 from functools import cache
+from time import monotonic
 
 import numpy as np
 
-from softgauge.connections import as_reading
-from softgauge.connections.archive import Archive, ArchiveSettings, Entries
+from softgauge.connections import LoginRefused, as_reading
+from softgauge.connections.archive import Archive, ArchiveSettings, Entries, Refused
 from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.errors import UserError
 from softgauge.core.samples import BAD, Block
 from softgauge.core.settings import with_flags
+from softgauge.core.text import listed
 from softgauge.core.times import DAY, LONG_AGO
 from softgauge.core.words import about
-from softgauge.live.links import Link, LinkSettings
+from softgauge.live.config import Setup
+from softgauge.live.links import LOGIN_WAITS_S, Link, LinkSettings
 from softgauge.live.served import NEAR_PRESENT, ServedSensor
+from softgauge.sensor.sensor import Sensor
 
 LONGEST_GAP = 31 * DAY
 """Only this much of a gap's end is filled, since the plant has no estimate meanwhile."""
@@ -40,6 +44,38 @@ Values = Mapping[str, object]
 """A scan's values by address."""
 
 
+def history_source(setup: Setup, sensor: Sensor, link: Link) -> ArchiveSettings | None:
+    """The historian if it has all the sensor's tags, or else the link's own server if that records."""
+    historian = setup.config.pi
+    if historian and all(map(historian.address, setup.tags_of(sensor))):
+        return historian
+    return setup.link if isinstance(setup.link, ArchiveSettings) and link.keeps_history else None
+
+
+async def check_history(setup: Setup, sensor: Sensor, source: ArchiveSettings) -> None:
+    """Raise a `UserError` if the sensor's gaps could not be filled from that source."""
+    tags = setup.tags_of(sensor)
+    if lacking := [tag for tag in tags if not source.address(tag)]:
+        raise UserError(f"`pi.tags=` lacks {listed(lacking)}.")
+    now = setup.pace.now()
+    async with source.reading(_TIMEOUT_S) as archive:
+        await _check_clock(archive, now)
+        for tag in tags:
+            try:
+                if not len(await archive.page(source.address(tag), 0, now, 1)):
+                    lacking.append(tag)
+            except Refused as error:
+                raise UserError(f"{tag} was not read: {error}.") from None
+    if lacking:
+        raise UserError(f"It has no history of {listed(lacking)}.")
+
+
+async def _check_clock(archive: Archive, now: int) -> None:
+    skew = abs(await archive.now() - now)
+    if skew > NEAR_PRESENT:
+        raise UserError(f"The clocks of the server and of this computer are {about(skew)} apart.")
+
+
 class Backlog:
     """One sensor's scans on their way in, and the gap that they may have to wait for."""
 
@@ -47,7 +83,6 @@ class Backlog:
         self.served = served
         self.gap_end: int | None = None
         """The time of the row that follows the gap, until the gap has been filled or given up."""
-        self._settings = settings
         self._link = link
         self._address = cache(settings.address)
         self._waiting: dict[int, Values] = {}
@@ -57,13 +92,9 @@ class Backlog:
 
     @property
     def source(self) -> ArchiveSettings | None:
-        """The historian if it has all the sensor's tags, or else the link's own server if that records."""
-        served = self.served
-        historian = served.setup.config.pi
-        if historian and all(map(historian.address, served.setup.tags_of(served.sensor))):
-            return historian
-        settings = self._settings
-        return settings if isinstance(settings, ArchiveSettings) and self._link.keeps_history else None
+        """Where a gap would be filled from at present."""
+        barred = monotonic() < self._link.history_barred_until
+        return None if barred else history_source(self.served.setup, self.served.sensor, self._link)
 
     def readings(self, values: Values) -> list[float]:
         """A scan's reading of each of the estimator's tags."""
@@ -84,6 +115,8 @@ class Backlog:
             self._waiting = {time: scan for time, scan in self._waiting.items() if time < row_time}
             self.gap_end = self.gap_end and min(self.gap_end, row_time)
         served.scanned_row = row_time
+        if dead:  # It may wait for weeks, and a whole plant's values would fill the memory.
+            values = {address: values.get(address) for address in map(self._address, served.estimator.tags)}
         if row_time not in self._waiting or self._alive_at < row_time:
             self._waiting[row_time] = values
         can_fill = served.last_sample > LONG_AGO and not served.lead and self.source
@@ -110,7 +143,9 @@ class Backlog:
                     await self._fill_from(archive, source, end)
         except UserError as error:
             self._failures += not self._link.problem  # Another outage is waited out.
-            if self._failures < _TRIES:
+            if isinstance(error, LoginRefused):
+                self._link.history_barred_until = monotonic() + LOGIN_WAITS_S[-1]
+            elif self._failures < _TRIES:
                 return
             served.log.warning(
                 f"The gap after {served.clock.text(served.last_sample)} stays. {with_flags(str(error))}"
@@ -122,9 +157,7 @@ class Backlog:
 
     async def _fill_from(self, archive: Archive, source: ArchiveSettings, end: int) -> None:
         served = self.served
-        skew = abs(await archive.now() - served.pace.now())
-        if skew > NEAR_PRESENT:
-            raise UserError(f"The clocks of {source.url} and of this computer are {about(skew)} apart.")
+        await _check_clock(archive, served.pace.now())
         period = served.sensor.period
         gap = end - served.last_sample - period
         rows = np.arange(end - min(gap, LONGEST_GAP) // period * period, end, period)

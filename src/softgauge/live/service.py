@@ -26,11 +26,12 @@ from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 from uvicorn.server import HANDLED_SIGNALS
 
-from softgauge.connections import TIMEOUT_S, as_reading
+from softgauge.connections import TIMEOUT_S, LoginRefused, as_reading
 from softgauge.connections.certificates import fingerprint, make_certificate
 from softgauge.core.codes import state_number
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.samples import BAD, match_tag
+from softgauge.core.settings import with_flags
 from softgauge.core.text import listed
 from softgauge.core.times import SECOND
 from softgauge.history.reading import Presence, StateFolder, sensor_name
@@ -38,6 +39,7 @@ from softgauge.history.timebase import Pace
 from softgauge.live.app import make_app
 from softgauge.live.config import Config, Http, Setup
 from softgauge.live.entries import sampling_time
+from softgauge.live.gaps import check_history, history_source
 from softgauge.live.guard import is_loopback, read_tokens
 from softgauge.live.links import Link
 from softgauge.live.scan import BRIDGED_SCANS, Scanner, read_timeout_s, scan_period
@@ -283,6 +285,7 @@ async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> No
                     CheckLine("FAIL", f"{tag} and {other} both read {address}. Give each its own address.")
                 )
         lines += _check_lab(link, values, setup, sensor)
+    lines += await _check_histories(link, scanned)
     for field, address in config.writes:
         fault = output_link.faults.get(address)
         lines.append(_line(f"{field} -> {address}", fault, output_link.untried_writes, "nothing was written"))
@@ -341,6 +344,25 @@ def _check_input(
                 warning = f"{value:g}, outside the training range of {low:.4g} to {high:.4g}."
                 return _line(subject, None, f"{warning} {link.range_advice}")
     return _line(subject, None, fine=f"{value:g}")
+
+
+async def _check_histories(link: Link, scanned: Sequence[tuple[Setup, Sensor]]) -> list[CheckLine]:
+    """A historian that the user has named must work. The link's own server need not keep history."""
+    lines = []
+    for setup, sensor in scanned:
+        if source := history_source(setup, sensor, link) or setup.config.pi:
+            subject = f"gaps of {setup.name} <- {source.url}"
+            try:
+                await check_history(setup, sensor, source)
+            except UserError as error:
+                lines.append(
+                    CheckLine("FAIL" if setup.config.pi else "look", f"{subject}: {with_flags(str(error))}")
+                )
+                if isinstance(error, LoginRefused):
+                    break  # Accounts lock after a few.
+            else:
+                lines.append(CheckLine("ok", f"{subject}: every tag has a history"))
+    return lines
 
 
 def _check_lab(link: Link, values: Mapping[str, object], setup: Setup, sensor: Sensor) -> Iterator[CheckLine]:
