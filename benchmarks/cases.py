@@ -132,11 +132,15 @@ def recurring_excursions(seed: int) -> Figures:
 
 
 def four_decades(seed: int) -> Figures:
+    """By the seed: grab samples, the same with a gain's sign given, or eight-hour composites."""
     plant = Plant.made(seed)
     plant.truth = 10 ** (0.3 * (plant.truth - 32.5) + seed % 3)
     lab = plant.lab(noise=0)
+    options = ({}, {"gains": {"current": "+"}}, {"composite": "8h"})[seed % 3]
+    if "composite" in options:
+        lab = lab.assign(target=pd.Series(plant.truth).rolling(48).mean())[2::2]
     lab["target"] *= np.exp(0.15 * plant.random.standard_normal(len(lab)))
-    rows = plant.rows(plant.fit(lab), lab)[LATER]
+    rows = plant.rows(plant.fit(lab, **options), None if "composite" in options else lab)[LATER]
     good = rows[rows["good"]]
     off = ~(good["estimate"] / good["truth"]).between(1 / 3, 3)
     return {"good and 3 times off": off.mean(), "good": rows["good"].mean()}
@@ -170,6 +174,17 @@ def totaliser(seed: int) -> Figures:
     sensor = plant.fit(plant.lab())
     rows = plant.rows(sensor)[LATER]
     return {"is an input": "total" in sensor.inputs, "covered": covered(rows)}
+
+
+def batch_cycle(seed: int) -> Figures:
+    """A filter's pressure rises for two to four hours and starts over. The target follows it."""
+    plant = Plant.made(seed)
+    lengths = plant.random.integers(12, 25, ROWS)
+    filled = np.concatenate([np.arange(length) / length for length in lengths])[:ROWS]
+    plant.tags["pressure"] = 600 * filled
+    plant.truth += 8 * filled
+    sensor = plant.fit(plant.lab())
+    return {"is an input": "pressure" in sensor.inputs, "rmse": rmse(plant.rows(sensor)[LATER])}
 
 
 def stuck_lab(seed: int) -> Figures:
@@ -241,6 +256,7 @@ CASES: list[Callable[[int], Figures]] = [
     recovery,
     mostly_zero,
     totaliser,
+    batch_cycle,
     stuck_lab,
     composites,
     lost_instruments,

@@ -28,9 +28,12 @@ def without_networks(monkeypatch):
         (cases.result_in_a_shutdown, 2, {"good while stopped": (0, 0)}),
         (cases.flush_before_a_stop, 3, {"error after the restart": (0, 1), "good and 4 off": (0, 0)}),
         (cases.recurring_excursions, 2, {"good and under 10": (0, 0.1), "rejected": (0, 1)}),
-        (cases.four_decades, 1, {"good and 3 times off": (0, 0.01), "good": (0.9, 1)}),
+        (cases.four_decades, 0, {"good and 3 times off": (0, 0.01), "good": (0.9, 1)}),
+        (cases.four_decades, 1, {"good and 3 times off": (0, 0.02), "good": (0.9, 1)}),
+        (cases.four_decades, 2, {"good and 3 times off": (0, 0.06), "good": (0.9, 1)}),
         (cases.recovery, 1, {"highest estimate": (99, 100.1)}),
         (cases.mostly_zero, 1, {"zeros good": (0.9, 1), "rejected": (0, 0)}),
+        (cases.batch_cycle, 1, {"is an input": (1, 1), "rmse": (0, 0.7)}),
         (cases.totaliser, 1, {"is an input": (0, 0), "covered": (0.8, 1)}),
         (
             cases.stuck_lab,

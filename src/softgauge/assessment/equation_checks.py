@@ -12,7 +12,7 @@ from softgauge.core.arrays import Floats
 from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.times import HOUR, NEVER, format_duration, values_at
 from softgauge.exporting.calls import recorded_calls
-from softgauge.exporting.equation import equation_of, whole_equation
+from softgauge.exporting.equation import whole_equation
 from softgauge.exporting.function_block import FunctionBlock
 from softgauge.fitting import SAMPLE_SIZE
 from softgauge.fitting.method import Resources
@@ -97,7 +97,7 @@ def disagreements(training: TrainingSet, resources: Resources) -> list[str]:
     """
     if not training.rules:
         return []
-    training = training.thinned(SAMPLE_SIZE)  # An equation is fitted for each rule.
+    training = training.unwarped().thinned(SAMPLE_SIZE)  # An equation is fitted for each rule.
     measured = training.scale.invert(training.targets)
     most_terms = resources.settings.most_terms
     errors_with_rules = choose_structure(training, resources, most_terms).estimates - measured
@@ -144,8 +144,9 @@ def _dead_time_hint(rule: Rule, structure: Structure, period: int) -> str:
 
 def idle_rules(sensor: Sensor, rules: tuple[Rule, ...]) -> list[str]:
     """The note on tags that have a rule but no term in the equation, if there are any."""
-    equation = equation_of(sensor)
-    idle = [rule.tag for rule in rules if rule.reaches.isdisjoint(equation.used if equation else ())]
+    model = sensor.blend.members[-1].model
+    used = model.used if isinstance(model, Equation) else ()
+    idle = [rule.tag for rule in rules if rule.reaches.isdisjoint(used)]
     if not idle:
         return []
     return [

@@ -20,9 +20,12 @@ NOT_TRIED = (
 
 
 def equation_of(sensor: Sensor) -> Equation | None:
-    """The sensor's equation, whether that is its whole model or the part that keeps the plant's rules."""
+    """The sensor's equation, whether that is its whole model or the part that keeps the plant's rules.
+
+    That of a warped target is not in the target's unit, so it is neither shown nor exported.
+    """
     model = sensor.blend.members[-1].model
-    return model if isinstance(model, Equation) else None
+    return model if isinstance(model, Equation) and not sensor.learner.scale.warp else None
 
 
 def whole_equation(sensor: Sensor) -> Equation | None:

@@ -128,8 +128,7 @@ def build_training_set(
     window = max([window, *(rule.dead_rows[1] + 1 for rule in rules if rule.dead_rows)])
     if not wiring.meter:  # Whoever forecasts a lab target expects dead times of about the horizon.
         window = max(window, 2 * dataset.horizon // dataset.grid.period)
-    # Formulas and rules are stated for the target in its own unit.
-    may_warp = recipe.warps_target and not (settings.has_formula or rules)
+    may_warp = recipe.warps_target and not settings.has_formula  # A formula is in the target's own unit.
     cleaner, training = past.training_set(wiring, recipe.cleaning, recipe.split.valid_share, window, may_warp)
     return cleaner, replace(training, rules=rules)
 
@@ -222,8 +221,8 @@ def _with_scaled_target(training: TrainingSet, scaling: Scaling, may_warp: bool)
     may_be_gross = ~meter_off(values)
     gross = _unexplained_gross_errors(training) & may_be_gross
     warp = None
-    # The mean of a span's warped values is not the warp of their mean, so composites keep their scale.
-    if may_warp and len(training) >= FEW_RESULTS and not training.has_composites:
+    # A composite's warp is taken for the mean of its rows' warps, which errs less than a wrong scale.
+    if may_warp and len(training) >= FEW_RESULTS:
         warp = _likeliest_warp(training.keeping(~gross).thinned(_FORECAST_EXAMPLES))
     if warp:
         gross = _unexplained_gross_errors(replace(training, targets=warp.apply(values))) & may_be_gross

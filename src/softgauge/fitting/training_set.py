@@ -167,6 +167,10 @@ class TrainingSet:
         latest = slice(-estimates.shape[-1], None)
         return np.sqrt((estimates - self.targets[latest]) ** 2 @ self.weights(latest))
 
+    def unwarped(self) -> "TrainingSet":
+        """The set whose target is the warped one itself, for a model that is linear in its target's unit."""
+        return replace(self, scale=replace(self.scale, warp=None))
+
     def thinned(self, most: int) -> "TrainingSet":
         """The set with at most so many examples, evenly spread. Neighbours in dense data add little."""
         return self.keeping(np.arange(len(self)) % max(1, math.ceil(len(self) / most)) == 0)

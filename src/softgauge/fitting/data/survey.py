@@ -11,6 +11,7 @@ from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
 from softgauge.core.samples import match_tag
 from softgauge.core.text import listed
+from softgauge.core.times import HOUR
 from softgauge.fitting import CHECKED_ROWS, FEW_RESULTS
 from softgauge.fitting.data.inputs import needed_inputs
 from softgauge.fitting.data.lab_clock import ClockShift, find_clock_shift
@@ -25,6 +26,8 @@ _SAME_ROWS = 0.95
 """A tag that equals a derived one in this share of the rows has been all but its only source."""
 _AS_A_CLOCK = 0.99
 """The rank correlation with time above which a tag is a counter."""
+_LONGEST_CYCLE = 6 * HOUR
+"""A counter is reset once a shift at most. What starts over more often is a batch's cycle, as of a filter."""
 _MOST_TOGETHER = 400
 """Cleaning and models cost the square of their inputs, so more tags are first looked at in groups."""
 _FEWEST_SHORTLISTED = 30
@@ -198,7 +201,7 @@ def dead_tags(past: Past, settings: Settings) -> dict[str, str]:
             dead[tag] = "constant"
         elif tag in settings.inputs:
             continue
-        elif _is_counter(column[~np.isnan(column)]):
+        elif _is_counter(column[~np.isnan(column)], past.dataset.grid.period):
             dead[tag] = "a counter, which would act as a clock until it is reset"
         else:
             # While one pump alone has run, its own tags equal the duty pump's. A changeover would end that.
@@ -209,12 +212,13 @@ def dead_tags(past: Past, settings: Settings) -> dict[str, str]:
     return dead
 
 
-def _is_counter(readings: Floats) -> bool:
+def _is_counter(readings: Floats, period: int) -> bool:
     """Whether a tag is a totaliser or an hour meter: it rises between resets, or keeps step with time."""
     changes = np.diff(readings)
     resets = ((changes < 0) & (readings[1:] < readings[:-1] / 2)).sum()
     other_falls = (changes < 0).sum() - resets
-    if (changes > 0).sum() >= max(FEW_RESULTS, 4 * resets, 100 * other_falls):
+    is_cycle = resets * _LONGEST_CYCLE > len(readings) * period
+    if not is_cycle and (changes > 0).sum() >= max(FEW_RESULTS, 4 * resets, 100 * other_falls):
         return True
     ranks = np.sort(readings).searchsorted(readings)
     return len(readings) > FEW_RESULTS and abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > _AS_A_CLOCK

@@ -126,6 +126,7 @@ class UnderRules:
             return self.method.learn(training, resources)
         if len(training) < FEWEST_TO_LEARN:
             return _formula_alone(training, resources)
+        training = training.unwarped()  # A warp only rises, so it changes no gain's sign.
         names = tuple(training.tags[column] for column in ruled)
         structure = self.structure or choose_structure(
             training.thinned(_MOST_EXAMPLES), resources, settings.most_terms + len(names), names
