@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from softgauge.clean.expression import Expression
 from softgauge.slurry import Slurry, dry_tph, percent_solids, pulp_sg
 
 SETTINGS = {"density_unit": "percent_solids", "flow_unit": "m3/h", "solids_sg": 2.7}
@@ -45,6 +46,8 @@ def test_every_density_unit(own, other):
     assert isinstance(density, float)
     assert density == pytest.approx(THIRTY_PERCENT[own], rel=1e-5)
     assert slurry.dry_tph(density, 100) == pytest.approx(36.99, abs=5e-3)
+    formula = Expression(slurry.formula("density", "flow"))
+    assert formula.evaluate({"density": density, "flow": 100}) == slurry.dry_tph(density, 100)
     assert np.isnan(slurry.convert(-5, other))
 
 

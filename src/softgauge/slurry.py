@@ -98,6 +98,14 @@ class Slurry(Options):
         flow_m3h = np.asarray(flow, float) * _M3H_PER_UNIT[self.flow_unit]
         return dry_tph(solids, flow_m3h, self.solids_sg, self.liquid_sg)
 
+    def formula(self, density: str, flow: str) -> str:
+        """`dry_tph` as the text of an expression over the tags with these names."""
+        gravities = f"{self.solids_sg!r}, {self.liquid_sg!r}"
+        solids = repr(density)
+        if self.density_unit in _UNITS_PER_SG:
+            solids = f"percent_solids({solids} / {_UNITS_PER_SG[self.density_unit]!r}, {gravities})"
+        return f"dry_tph({solids}, {flow!r} * {_M3H_PER_UNIT[self.flow_unit]!r}, {gravities})"
+
     def convert(self, value: ArrayLike, from_unit: DensityUnit) -> Floats:
         """A density given in `from_unit`, in this slurry's density unit."""
         solids = self._percent_solids(value, from_unit)

@@ -64,11 +64,6 @@ class RateEstimates:
     uncertain: Bools
     """Whether something that the rate comes from, such as the density or the flow, is uncertain."""
 
-    @classmethod
-    def unknown(cls, rows: int) -> "RateEstimates":
-        nan = np.full(rows, np.nan)
-        return cls(nan, nan, nan, np.zeros(rows, bool))
-
 
 class SlotSums(NamedTuple):
     """What a slot adds up. The uncertain amount and time are parts of the first two."""
@@ -169,7 +164,7 @@ def _total(slots: Tally, kind: TotalKind, start: int, end: int, last: int) -> To
         amount,
         lower,
         upper,
-        good_amount=max(0.0, sums.amount - sums.uncertain_amount),
+        good_amount=sums.amount - sums.uncertain_amount if counted_time > uncertain_time else 0.0,
         uncertain_amount=sums.uncertain_amount,
         good_time=counted_time - uncertain_time,
         uncertain_time=uncertain_time,

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import httpx
@@ -19,6 +19,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.times import SECOND
 from softgauge.history.timebase import Pace
 from softgauge.live.app import make_app
+from softgauge.live.calculated import outputs_in_service
 from softgauge.live.config import read_config
 from softgauge.live.guard import read_tokens
 from softgauge.live.scan import Scanner
@@ -94,23 +95,32 @@ def setups_for(folder, toml, pace=None):
 
 
 @contextmanager
+def scanner_of(folder, toml, pace=None, make_link=lambda config: None):
+    """The scanner of a sensor's or a plant's folder. Its `served` is the first sensor."""
+    setups = setups_for(folder, toml, pace)
+    config = setups[0].config
+    with ExitStack() as stack:
+        sensors = [stack.enter_context(in_service(setup)) for setup in setups]
+        calculated = stack.enter_context(outputs_in_service(sensors))
+        scanner = Scanner(config, sensors, make_link(config), setups[0].pace, calculated)
+        scanner.served = sensors[0]
+        yield scanner
+
+
+@contextmanager
 def serving(folder, toml="", pace=None):
-    """A client of the service in this process. Its `served` is the sensor's."""
-    (setup,) = setups_for(folder, toml, pace)
-    with in_service(setup) as served:
-        scanner = Scanner(setup.config, [served], None, setup.pace)
-        with TestClient(
-            make_app(scanner, read_tokens(setup.config.http)),
-            base_url="http://127.0.0.1",
-        ) as client:
-            client.served, client.scanner = served, scanner
+    """A client of the service in this process. Its `served` is the first sensor."""
+    with scanner_of(folder, toml, pace) as scanner:
+        app = make_app(scanner, read_tokens(scanner.config.http))
+        with TestClient(app, base_url="http://127.0.0.1") as client:
+            client.served, client.scanner = scanner.served, scanner
             yield client
 
 
 @contextmanager
-def listening(folder, toml=""):
+def listening(folder, toml="", pace=None):
     """The same, on a port too, for a browser."""
-    with serving(folder, toml) as client, listen("127.0.0.1", 0) as listener:
+    with serving(folder, toml, pace) as client, listen("127.0.0.1", 0) as listener:
         server = uvicorn.Server(uvicorn.Config(client.app, log_config=None, lifespan="off", ws="none"))
         client.base_url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
@@ -135,21 +145,20 @@ class StepPace:
 
 
 @contextmanager
-def scanning(folder, toml, link=None):
-    """A scanner whose `tick()` runs one whole scan, ten seconds after the last."""
-    (setup,) = setups_for(folder, 'timezone = "Europe/Berlin"\nscan = "10s"\n' + toml, StepPace())
-    with in_service(setup) as served:
-        scanner = Scanner(setup.config, [served], link or setup.config.make_link(), setup.pace)
+def scanning(folder, toml, link=None, scan_s=10):
+    """A scanner whose `tick()` runs one whole scan, a scan's period after the last."""
+    toml = f'timezone = "Europe/Berlin"\nscan = "{scan_s}s"\n{toml}'
+    with scanner_of(folder, toml, StepPace(), lambda config: link or config.make_link()) as scanner:
 
         async def tick(count=1):
             for _ in range(count):
-                setup.pace.time += 10 * SECOND
-                await scanner.scan(setup.pace.now())
+                scanner.pace.time += scan_s * SECOND
+                await scanner.scan(scanner.pace.now())
                 if scanner._publishing:
                     await scanner._publishing
-            return served.present
+            return scanner.served.present
 
-        scanner.tick, scanner.served = tick, served
+        scanner.tick = tick
         yield scanner
 
 

@@ -253,7 +253,7 @@ def test_every_troubled_tab_is_marked_in_sight_and_a_wide_interval_flattens_noth
         ok(client.post(SAMPLES, json=samples(plant[:100])))
         page.route("**/sensors", three_sensors)
         page.route("**/trend?*", one_wide_interval)
-        page.goto(str(client.base_url))
+        page.goto(f"{client.base_url}#sensor=density")
         expect(page.locator("nav a.bad")).to_have_count(2)
         expect(page.locator("nav a.bad").last).to_be_in_viewport(ratio=1)
         ticks = page.locator("#trend text[text-anchor=end]").all_text_contents()

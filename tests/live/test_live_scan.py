@@ -24,10 +24,11 @@ publish = { estimate = "estimate", quality = "quality", heartbeat = "heartbeat" 
 
 
 class Memory(Link):
-    def __init__(self, simulated):
+    def __init__(self, simulated=None):
         super().__init__("memory")
         self.client = self
-        self.values, self.written, self.refused = dict(simulated[TAGS].iloc[1000]), [], set()
+        self.values = {} if simulated is None else dict(simulated[TAGS].iloc[1000])
+        self.written, self.refused = [], set()
 
     async def connect(self, stack):
         raise NotImplementedError

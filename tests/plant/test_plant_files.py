@@ -44,6 +44,23 @@ def test_intervals_hold_the_truth_and_a_part_that_cancels_adds_nothing(folder, f
     assert 0.75 < truth.between(fresh.dry_lower, fresh.dry_upper).mean() <= 1
 
 
+def test_a_flow_tag_is_checked_and_tonnage_settings_are_one_such_output(folder, frame, sensors):
+    frame.loc[60, "flow"] = 88888
+    rows = calculating(folder, frame, 'm3h = "flow * 3.6"\ndry = "dry_tph(density, m3h, 2.7)"')
+    assert rows.dry_reason[60] == "frozen or impossible: flow"
+    slurry = {"flow_unit": "L/s", "density_unit": "percent_solids", "solids_sg": 2.7}
+    alone = softgauge.predict(sensors["density"], frame, flow="flow", **slurry).estimates
+    np.testing.assert_array_equal(rows.dry, alone.dry_tph)
+
+
+def test_a_negative_rate_has_a_negative_total(folder, frame):
+    (folder / "plant.toml").write_text(
+        'calculated.net = "-level"\noutputs.net = {total = true, unit = "L/s"}'
+    )
+    day = softgauge.predict(folder, frame[:60]).totals.iloc[-1]
+    assert (day.unit, day.good_total) == ("L", pytest.approx(-60 * frame.level[:60].sum()))
+
+
 def test_a_division_by_zero_is_bad(folder, frame):
     rows = calculating(folder, frame, 'ratio = "density / (level - level)"')
     assert rows.ratio.isna().all()

@@ -9,7 +9,7 @@ import softgauge
 from softgauge.clean.cleaner import Flag
 from softgauge.clean.scale import plausible
 from softgauge.historian.read import read_samples
-from softgauge.sensor.dry_tonnes import tonnage_calculator
+from softgauge.plant.calculator import Calculator, dry_tonnage
 from softgauge.simulate.station import simulate_station
 from softgauge.tonnage import Tonnage
 from tests import plants
@@ -117,14 +117,15 @@ def test_a_totals_interval_allows_for_a_fault_that_moves_the_density(sensor, fra
 def test_faults_and_tonnes_do_not_depend_on_the_blocks(sensor, frame):
     frame = with_fault(with_fault(frame, "meter", lambda x: 1.5 * x), "pump_a_current", lambda x: 1.12 * x)
     block, flow = plants.block_of(sensor, frame), read_samples(frame).select(["meter"])
-    calculator = tonnage_calculator(sensor, Tonnage(flow="meter", **SLURRY))
+    output = dry_tonnage(Tonnage(flow="meter", **SLURRY))
+    calculator = Calculator.of(output, {output.leader: sensor})
 
     def run(edges):
         state, tonnage_state, rows = sensor.start(), calculator.start(), []
         for start, stop in pairwise(edges):
             state, estimates = sensor.step(state, block[start:stop])
-            tonnage_state, rates = calculator.step(tonnage_state, flow[start:stop], estimates)
-            rows += zip(estimates.reason, rates.uncertain, np.isnan(rates.per_hour), strict=True)
+            tonnage_state, dry = calculator.step(tonnage_state, flow[start:stop], {output.leader: estimates})
+            rows += zip(estimates.reason, dry.reason, np.nan_to_num(dry.lower).round(2), strict=True)
         return rows
 
     assert run([0, 900]) == run([0, 7, *range(290, 440), 600, 900])

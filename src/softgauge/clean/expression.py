@@ -85,10 +85,17 @@ class Expression:
         """The parsed text. It is shared, so it must not be changed."""
         return _parse(self.text)
 
-    @property
+    @cached_property
     def tags(self) -> tuple[str, ...]:
         """The tags that it uses, each once."""
-        return tuple(dict.fromkeys(str(node.value) for node in ast.walk(self.tree) if _is_tag(node)))
+        return _tags(self.tree)
+
+    @property
+    def flows(self) -> list[str]:
+        """The tags that are by themselves the flow of a `dry_tph`, in whatever unit."""
+        calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+        flows = (_tags(call.args[1]) for call in calls if ast.unparse(call.func).lower() == "dry_tph")
+        return [tags[0] for tags in flows if len(tags) == 1]
 
     def shown(self, states: Mapping[str, Sequence[str]] | None = None) -> str:
         """The text for a reader, with states by their names, and no quotes around a tag that needs none."""
@@ -121,6 +128,10 @@ class Expression:
 
 def _parse(text: str) -> ast.expr:
     return ast.parse(text, mode="eval").body
+
+
+def _tags(tree: ast.expr) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(node.value) for node in ast.walk(tree) if _is_tag(node)))
 
 
 def _is_tag(node: ast.AST) -> TypeGuard[ast.Constant]:

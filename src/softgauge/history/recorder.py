@@ -11,8 +11,10 @@ from operator import add, itemgetter
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from softgauge.core.samples import Block
-from softgauge.core.times import LONG_AGO
+from softgauge.core.times import LONG_AGO, NEVER
 from softgauge.correction.correction import Outcome
 from softgauge.correction.features import Observation
 from softgauge.history.reading import History
@@ -23,6 +25,7 @@ from softgauge.history.schema import (
     Slot,
     WarningRecord,
     connect,
+    from_blobs,
     storage_error,
     to_blobs,
     to_columns,
@@ -47,7 +50,7 @@ _SET_OUTCOME = """UPDATE labs SET status = ?, estimate = ?, rejection = ?
 class Recorder:
     """The writer of one history. The `add` methods collect records in memory, and `commit` stores them."""
 
-    def __init__(self, folder: Path, name: str) -> None:
+    def __init__(self, folder: Path, name: str, *, with_reserve: bool = True) -> None:
         self.log = logging.LoggerAdapter(logging.getLogger(__name__), {"sensor": name})
         self.database = connect(folder, write=True)
         self.history = History(self.database)
@@ -60,7 +63,8 @@ class Recorder:
         self.reserve_problem: str | None = None
         """Why the reserve is short, so that a stop on a full disk might lose rows."""
         self._clear()
-        self.fill_reserve()
+        if with_reserve:
+            self.fill_reserve()
 
     def _clear(self) -> None:
         """Forget the records that wait to be written."""
@@ -76,9 +80,12 @@ class Recorder:
         self.dropped = False
         """Whether samples were dropped. No replay can then rebuild the state, so it needs a snapshot."""
 
-    def add_samples(self, block: Block, rows: list[EstimateRow]) -> None:
-        """Add samples, with the estimates that they completed."""
+    def add_samples(self, block: Block) -> None:
+        """Add samples."""
         self.samples.update(zip(block.times.tolist(), to_blobs(block.values), strict=True))
+
+    def add_rows(self, rows: list[EstimateRow]) -> None:
+        """Add estimates."""
         self._rows.update((row.time, row) for row in rows)
 
     def add_outcomes(self, sensor_id: str, outcomes: Iterable[Outcome]) -> None:
@@ -114,8 +121,25 @@ class Recorder:
     def rows_completed(self, first: int, last: int) -> list[EstimateRow]:
         """The estimates, stored or waiting, that the samples from `first` to `last` completed."""
         after = max([self.history.sample_before(first), *(time for time in self.samples if time < first)])
-        waiting = [row for row in self._rows.values() if after < row.time <= last]
-        return self.history.rows(after, last) + waiting
+        return self.rows(after, last)
+
+    def rows(self, after: int, until: int) -> list[EstimateRow]:
+        """As `History.rows`, with those that wait."""
+        waiting = [row for row in self._rows.values() if after < row.time <= until]
+        return self.history.rows(after, until) + waiting
+
+    def next_samples(self, after: int, until: int, width: int) -> Block | None:
+        """The first chunk of `History.samples`, or else the samples that wait."""
+        return next(self.history.samples(after, until, width), None) or self.waiting_samples(
+            width, after, until
+        )
+
+    def waiting_samples(self, width: int, after: int = LONG_AGO, until: int = NEVER) -> Block | None:
+        """The samples that are not stored yet, if there are any."""
+        times = [time for time in self.samples if after < time <= until]
+        if not times:
+            return None
+        return Block(np.array(times, np.int64), from_blobs((self.samples[time] for time in times), width))
 
     def slots(self, since: int) -> list[Slot]:
         """As `History.slots`, with the tonnes that wait. A slot may then come twice."""

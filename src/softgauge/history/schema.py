@@ -19,6 +19,12 @@ The table `facts` holds small values as JSON:
     held                 a posted sample that waits for a later one to confirm its date
     link                 `Link.memory`
     rows                 the number of estimates, and the time up to which they were counted
+    redatings            the fields of each `Misdated` that was moved
+
+A calculated output's history has no samples, and these facts:
+
+    since                the time of its leader's last sample when it was first served
+    followed             by its leader's name, how many of that one's `redatings` it has followed
 """
 
 import json

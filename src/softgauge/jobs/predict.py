@@ -22,8 +22,8 @@ from softgauge.jobs.prediction import (
 from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import RISK_COLUMNS
+from softgauge.plant.calculator import calculate_export, dry_tonnage
 from softgauge.plant.description import load_plant, plant_folder
-from softgauge.sensor.dry_tonnes import dry_rates
 from softgauge.sensor.estimates import FORECAST_FOR
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage
@@ -62,9 +62,10 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     ran = run_sensor(request, sensor, Sources(samples, sources.reading, sources.lab), memory, progress)
     totals = None
     if tonnage:
-        rates = dry_rates(sensor, tonnage, samples, ran.estimates)
-        ran.frame["dry_tph"] = rates.per_hour
-        totals = totals_frame(ran.estimates.times, rates, tonnage.shifts, Clock.of(samples, sensor.period))
+        output = dry_tonnage(tonnage)
+        rows = calculate_export(output, {output.leader: sensor}, samples, {output.leader: ran.estimates})
+        ran.frame["dry_tph"] = rows.estimate
+        totals = totals_frame(output, rows, Clock.of(samples, sensor.period))
         totals = totals.rename(columns=_AS_TONNES).assign(basis=tonnage.basis, grade=sensor.verdict.grade)
         totals = totals[_TOTAL_COLUMNS]
     del sources, samples  # A large export's memory then serves the writing.

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from softgauge.core.arrays import Ints
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
 from softgauge.core.samples import NO_RESULTS, LabResults
@@ -33,8 +32,9 @@ from softgauge.jobs.prediction import (
 from softgauge.jobs.read import naming_files, read_exports, reading_of, with_lab
 from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import RISK_COLUMNS, risk_columns, risks_of
+from softgauge.plant.calculator import calculate_export
 from softgauge.plant.description import COLUMNS, Plant
-from softgauge.plant.outputs import CalculatedOutput, OutputRows, held_tags, standing_rows
+from softgauge.plant.outputs import OutputRows, standing_rows
 from softgauge.sensor.estimates import FORECAST_FOR
 
 _TOTAL_COLUMNS = [
@@ -44,7 +44,7 @@ _TOTAL_COLUMNS = [
 
 
 def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = silent) -> Prediction:
-    """A row for each of the fastest sensor's, in which a slower sensor's latest row stands."""
+    """A row for each of the fastest sensor's, in which a slower sensor's or output's latest row stands."""
     _check_request(request, plant)
     memory = Memory.read(request.memory)
     fastest = plant.sensors[plant.fastest]
@@ -77,22 +77,20 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
 
     times = runs[plant.fastest].estimates.times
     columns: dict[str, Any] = {"time": time_column(times, samples.utc, samples.zone)}
-    parts = {}
     for name, ran in runs.items():
         period = plant.sensors[name].period
-        parts[name] = OutputRows.of(ran.estimates).held(times, period)
         others = ran.frame.drop(columns=["time", *COLUMNS])
         others = others.reindex(standing_rows(ran.estimates.times, period, times)).reset_index(drop=True)
-        columns |= _columns(name, parts[name], dict(others))
+        columns |= _columns(name, OutputRows.of(ran.estimates).held(times, period), dict(others))
     totals = []
+    estimates = {name: ran.estimates for name, ran in runs.items()}
     for output in outputs:
-        rows = _calculated(plant, output, exports, times, parts)
-        risks = risks_of(rows.distribution, output.settings)
-        columns |= _columns(output.name, rows, risk_columns(risks))
+        leader = plant.sensors[output.leader]
+        rows = calculate_export(output, plant.sensors, leader.origin.prepared(samples, ()), estimates)
+        held = rows.held(times, leader.period)
+        columns |= _columns(output.name, held, risk_columns(risks_of(held.distribution, output.settings)))
         if output.settings.total:
-            table = totals_frame(
-                times, output.rates(rows), plant.settings.shifts, Clock.of(samples, fastest.period)
-            )
+            table = totals_frame(output, rows, Clock.of(samples, leader.period))
             about = {"unit": output.amount_unit, "basis": output.basis, "grade": plant.grade(output)}
             totals.append(table.assign(output=output.name, **about)[_TOTAL_COLUMNS])
 
@@ -165,15 +163,6 @@ def _lab_results(request: PredictRequest, plant: Plant, exports: Sources) -> dic
             place=str(sheets[number]) if is_file(sheets[number]) else "`lab=`",
         )
     return labs
-
-
-def _calculated(
-    plant: Plant, output: CalculatedOutput, exports: Sources, times: Ints, sensors: dict[str, OutputRows]
-) -> OutputRows:
-    samples = plant.sensors[plant.fastest].origin.prepared(exports.samples, ())
-    hold = plant.hold(len(output.tags), samples.on_change)
-    _, readings = held_tags(hold, hold.start(), samples.select(output.tags), times)
-    return output.calculate(times, sensors, readings)
 
 
 def _columns(name: str, rows: OutputRows, others: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from softgauge.core.arrays import Ints
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress
 from softgauge.core.samples import NO_RESULTS, LabResults, Quality, Samples
@@ -20,9 +19,10 @@ from softgauge.jobs.destination import write_estimates
 from softgauge.jobs.memory import Memory
 from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import limits_in, risk_columns, risks_of, warning_notes
+from softgauge.plant.outputs import CalculatedOutput, OutputRows
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
-from softgauge.tonnage import RateEstimates, ShiftStarts, Total, tally, totals
+from softgauge.tonnage import Total, tally, totals
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,6 @@ def run_sensor(
         lab,
         lambda done: progress(stage, done, len(samples.block)),
         confirmed,
-        with_flags=bool(request.tonnage),
     )
     notes = [*sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes, *memory_notes]
     notes += estimates.lab_notes(len(lab), samples.utc, samples.zone)
@@ -127,11 +126,12 @@ def shift_notes(samples: Samples) -> list[str]:
     )
 
 
-def totals_frame(times: Ints, rates: RateEstimates, shifts: ShiftStarts, clock: Clock) -> pd.DataFrame:
-    """The totals of a rate that is known at these times: each shift's, and then each day's."""
-    first = int(times[0]) - clock.period  # The first row may reach back into the shift before.
+def totals_frame(output: CalculatedOutput, rows: OutputRows, clock: Clock) -> pd.DataFrame:
+    """The totals of an output's rows: each shift's, and then each day's."""
+    first = int(rows.times[0]) - clock.period  # The first row may reach back into the shift before.
     zone = clock.zone if clock.utc else None
-    return as_frame(totals(tally(times, clock.period, rates), shifts, zone, first, int(times[-1])), clock)
+    slots = tally(rows.times, clock.period, output.rates(rows))
+    return as_frame(totals(slots, output.shifts, zone, first, int(rows.times[-1])), clock)
 
 
 def as_frame(shifts_and_days: Sequence[Total], clock: Clock) -> pd.DataFrame:

@@ -28,11 +28,13 @@ from softgauge.history.schema import Locked, NotStored, storage_error
 from softgauge.history.timebase import RepeatedHour
 from softgauge.history.warnings import warnings_since
 from softgauge.live import entries, versions, views
+from softgauge.live.calculated import ServedOutput
 from softgauge.live.entries import LabResult, Note, RequestBody, Time
 from softgauge.live.guard import Guard, Token
-from softgauge.live.posted import Sample, SampleInbox
+from softgauge.live.posted import Sample, SampleInbox, take_for_all
 from softgauge.live.scan import Scanner
 from softgauge.live.served import Conflict, ServedSensor, Unknown
+from softgauge.live.stream import Stream
 from softgauge.live.versions import Replacement, Retrainer
 from softgauge.live.views import Estimate, StoredEvent, StoredLab, Tonnes, stored_event, stored_labs
 from softgauge.report.page import CHART_SCRIPT, LOOK
@@ -59,7 +61,8 @@ def make_app(scanner: Scanner, tokens: Sequence[Token]) -> FastAPI:
     """The application for the scanner's sensors."""
     # The interactive documentation is off, since it loads its scripts from the internet.
     app = FastAPI(title="softgauge", version=version("softgauge"), docs_url=None, redoc_url=None)
-    app.state.sensors = {served.name: served for served in scanner.sensors}
+    app.state.sensors = {served.name: served for served in scanner.streams}
+    app.state.scanner = scanner
     app.state.inboxes = {served: SampleInbox(served) for served in scanner.sensors}
     app.state.retrainer = Retrainer()
     app.add_middleware(Guard, tokens=tokens)
@@ -79,8 +82,25 @@ def make_app(scanner: Scanner, tokens: Sequence[Token]) -> FastAPI:
 
     @app.get("/sensors")
     def list_sensors() -> list[dict[str, Any]]:
-        """Each sensor's present estimate and alarms."""
-        return list(map(views.brief, scanner.sensors))
+        """Each sensor's and calculated output's present estimate and alarms."""
+        return list(map(views.brief, scanner.streams))
+
+    @app.get("/overview")
+    def overview(request: Request) -> dict[str, Any]:
+        """The `rows` are as from /sensors, with a trend, totals, the error in service and lab results."""
+        return _token(request) | {"rows": list(map(views.overview_row, scanner.streams))}
+
+    @app.post("/samples")
+    def post_to_all(samples: Samples) -> list[dict[str, Any]]:
+        """Gives the samples to each posted sensor that has a tag in them, and answers as /sensors does.
+
+        One sensor's refusal does not hold up the others. Resending is safe.
+        """
+        try:
+            take_for_all(list(app.state.inboxes.values()), samples)
+        finally:
+            scanner.calculate()
+        return list_sensors()
 
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:
@@ -141,8 +161,9 @@ class _Metrics(Collector):
         qualities = GaugeMetricFamily(
             "softgauge_quality", "1 for the present quality.", labels=["sensor", "quality"]
         )
-        for served in scanner.sensors:
+        for served in scanner.streams:
             row = served.present
+            drift = bool(served.drift) if isinstance(served, ServedSensor) else None
             for quality in Quality:
                 qualities.add_metric([served.name, quality.value], row.quality == quality)
             for name, meaning, value in (
@@ -155,7 +176,7 @@ class _Metrics(Collector):
                 ("low_probability", "Of being below the low limit.", row.low_probability),
                 ("high_probability", "Of being above the high limit.", row.high_probability),
                 ("limit_warning", "1 until it has cleared and is acknowledged.", bool(served.watch.standing)),
-                ("drift_alarm", "1 from a drift until it is acknowledged.", bool(served.drift)),
+                ("drift_alarm", "1 from a drift until it is acknowledged.", drift),
                 ("storage_ok", "0 while the history cannot be read or written.", not served.storage_problem),
                 ("last_row_timestamp_seconds", "The latest row's time.", served.latest and row.time / SECOND),
             ):
@@ -194,11 +215,18 @@ class Swap(RequestBody):
     reason: Note = ""
 
 
-async def _served(name: str, request: Request) -> ServedSensor:
+async def _stream(name: str, request: Request) -> Stream:
     sensors = request.app.state.sensors
     if name not in sensors:
         raise Unknown(f"There is no sensor {name[:100]!r}.", nearest_names(name[:100], sensors))
     return sensors[name]
+
+
+async def _served(name: str, request: Request) -> ServedSensor:
+    served = await _stream(name, request)
+    if not isinstance(served, ServedSensor):
+        raise Conflict(f"{name} is a calculated output, and this is for a sensor.")
+    return served
 
 
 async def _who(
@@ -216,7 +244,13 @@ async def _named(request: Request, by: Annotated[str, Query(max_length=100)] = "
     return await _who(request, by)
 
 
-def _time(served: ServedSensor, text: str | None, default: int) -> int:
+def _token(request: Request) -> dict[str, Any]:
+    """The token that the request came with, as the page shows it."""
+    token = request.auth
+    return {"token": token and {"name": token.name, "read_only": token.read_only}}
+
+
+def _time(served: Stream, text: str | None, default: int) -> int:
     return served.clock.settled(text).parse(text) if text else default
 
 
@@ -225,6 +259,7 @@ def _attachment(file_name: str) -> dict[str, str]:
 
 
 Served = Annotated[ServedSensor, Depends(_served)]
+SensorOrOutput = Annotated[Stream, Depends(_stream)]
 Who = Annotated[str, Depends(_who)]
 Named = Annotated[str, Depends(_named)]
 Id = Annotated[int, fastapi.Path(ge=1, lt=2**62)]
@@ -232,22 +267,24 @@ Samples = Annotated[list[Sample], Body(max_length=MOST_SAMPLES, fail_fast=True)]
 
 
 @router.get("")
-def show_sensor(served: Served, request: Request, labs_until: str | None = None) -> dict[str, Any]:
+def show_sensor(served: SensorOrOutput, request: Request, labs_until: str | None = None) -> dict[str, Any]:
     """All that the operator page shows, but the trend.
 
     The lab results are the last eight to `labs_until`, after any of the newest that wait to be confirmed.
     """
-    token = request.auth
-    return views.status(served, _time(served, labs_until, NEVER)) | {
-        "retraining": request.app.state.retrainer.latest(served),
-        "token": token and {"name": token.name, "read_only": token.read_only},
-    }
+    shown = _token(request)
+    if isinstance(served, ServedOutput):
+        return shown | views.output_status(served)
+    assert isinstance(served, ServedSensor)
+    shown["retraining"] = request.app.state.retrainer.latest(served)
+    return shown | views.status(served, _time(served, labs_until, NEVER))
 
 
 @router.post("/samples")
 def post_samples(served: Served, samples: Samples, request: Request, response: Response) -> list[Estimate]:
     """The estimates of the rows that these samples complete. Resending is safe; a late sample is refused."""
     rows = request.app.state.inboxes[served].take(samples)
+    request.app.state.scanner.calculate()
     if served.recorder.problems["written"]:
         response.headers["softgauge-stored"] = "false"
     return [views.estimate(row, served) for row in rows]
@@ -303,14 +340,16 @@ def acknowledge_drift(served: Served, body: Remark, who: Named) -> StoredEvent:
 
 
 @router.get("/warnings")
-def list_warnings(served: Served, start: str | None = None) -> list[views.StoredWarning]:
+def list_warnings(served: SensorOrOutput, start: str | None = None) -> list[views.StoredWarning]:
     """The warnings of limits, oldest first: those that had not cleared by `start`, or all."""
     with served.setup.state_folder.reading() as history:
         return views.stored_warnings(warnings_since(history, _time(served, start, LONG_AGO)), served.clock)
 
 
 @router.post("/warnings/acknowledgement")
-def acknowledge_warnings(served: Served, body: Acknowledgement, who: Named) -> list[views.StoredWarning]:
+def acknowledge_warnings(
+    served: SensorOrOutput, body: Acknowledgement, who: Named
+) -> list[views.StoredWarning]:
     """Acknowledges warnings, and answers with those that had not been. `by` is required."""
     with served.lock:
         seen = served.watch.acknowledge(_time(served, body.until, NEVER), served.pace.now(), who, body.note)
@@ -318,19 +357,21 @@ def acknowledge_warnings(served: Served, body: Acknowledgement, who: Named) -> l
 
 
 @router.get("/totals")
-def list_totals(served: Served, days: Annotated[int, Query(ge=1, le=400)] = 7) -> list[Tonnes]:
-    """Dry tonnes of each shift, then of each day."""
+def list_totals(served: SensorOrOutput, days: Annotated[int, Query(ge=1, le=400)] = 7) -> list[Tonnes]:
+    """Dry tonnes, or a calculated output's totals, of each shift and then of each day."""
     return views.totals(served, days)
 
 
 @router.get("/trend")
-def show_trend(served: Served, hours: Annotated[float, Query(ge=0.1, le=744)] = 8) -> dict[str, Any]:
+def show_trend(served: SensorOrOutput, hours: Annotated[float, Query(ge=0.1, le=744)] = 8) -> dict[str, Any]:
     """The points of the page's chart, with its lab results and events."""
     return views.trend(served, round(hours * HOUR))
 
 
 @router.get("/estimates.csv")
-def download_estimates(served: Served, start: str | None = None, end: str | None = None) -> StreamingResponse:
+def download_estimates(
+    served: SensorOrOutput, start: str | None = None, end: str | None = None
+) -> StreamingResponse:
     """The stored estimates, from `start` to `end` or all of them."""
     chunks = views.estimates_csv(served, _time(served, start, LONG_AGO) - 1, _time(served, end, NEVER))
     return StreamingResponse(chunks, headers=_attachment("estimates.csv"), media_type="text/csv")

@@ -4,6 +4,7 @@ An address is in the notation of the link that reads or writes it. docs/live-ref
 every key.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from softgauge.history.reading import StateFolder
 from softgauge.history.timebase import Pace, TimeBase
 from softgauge.limits import RISK_COLUMNS, Limits, limits_in
 from softgauge.live.links import Link, LinkSettings
+from softgauge.plant.outputs import CalculatedOutput
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage
 
@@ -49,6 +51,8 @@ class Publish(Section):
     lower: str | None = None
     upper: str | None = None
     dry_tph: str | None = None
+    shift_total: str | None = None
+    day_total: str | None = None
     low_probability: str | None = None
     low_warning: str | None = None
     high_probability: str | None = None
@@ -69,7 +73,7 @@ class LabTag(Section):
 
 
 class SensorConfig(Section, Limits):
-    """The table [sensors.NAME]. A limit here replaces the fit's."""
+    """The table [sensors.NAME]. A limit here replaces the fit's. NAME may be a plant's calculated output."""
 
     source: Literal["link", "http"] = "link"
     unit: str | None = None
@@ -161,13 +165,17 @@ class Config(LinkChoice):
 
 @dataclass(frozen=True)
 class Setup:
-    """How one sensor is to be served: its folders, and its part of the configuration."""
+    """How one sensor or calculated output is to be served: its folders, and its part of the configuration."""
 
     name: str
     sensor_folder: Path
     state_folder: StateFolder
     config: Config
     pace: Pace
+    led: tuple["Setup", ...] = ()
+    """Those of the outputs that are calculated on this sensor's rows. Its history keeps their tags."""
+    output: CalculatedOutput | None = None
+    """What is calculated, if this is no sensor's."""
 
     @cached_property
     def settings(self) -> SensorConfig:
@@ -180,9 +188,13 @@ class Setup:
         return self.config.link if self.settings.source == "link" else None
 
     def tags_of(self, sensor: Sensor) -> list[str]:
-        """The tags that serving that sensor needs: its own, and then any flow for tonnage."""
-        tonnage = self.settings.tonnage
-        return [*sensor.tags, tonnage.flow] if tonnage else list(sensor.tags)
+        """The tags that serving that sensor needs: its own, any flow for tonnage, and its outputs'."""
+        flow = [self.settings.tonnage.flow] if self.settings.tonnage else []
+        return [
+            *sensor.tags,
+            *flow,
+            *(tag for setup in self.led if setup.output for tag in setup.output.tags),
+        ]
 
     def time_base(self, sensor: Sensor, utc: bool | None = None) -> TimeBase:
         """The time base for that sensor. Without a known zone, `utc` is as the history has it so far."""
@@ -195,13 +207,21 @@ class Setup:
             )
         return TimeBase(zone, True if zone else utc)
 
-    def check_can_feed(self, sensor: Sensor) -> None:
-        """Refuse a sensor that the link cannot feed, or that lacks the limit of a published output."""
-        limits = limits_in(sensor.settings, self.settings)
+    def check_published(self, own_limits: Mapping[str, Any] | Limits, has_totals: bool) -> None:
+        """Refuse to publish a total that is not counted, or the risk of a limit that is not set."""
+        published = self.settings.publish.given() if self.settings.publish else {}
+        limits = limits_in(own_limits, self.settings)
         for column, side in RISK_COLUMNS.items():
-            if getattr(self.settings.publish, column, None) and side not in limits.by_side:
-                remedy = f"Set `.{side}=` for it, or fit it with `{side}=`."
+            if column in published and side not in limits.by_side:
+                remedy = f"Set `.{side}=` for it" + ("." if self.output else f", or fit it with `{side}=`.")
                 raise UserError(f"{self.name} publishes {column}, but has no {side} limit.", remedy)
+        if not has_totals and published.keys() & {"shift_total", "day_total"}:
+            remedy = "Give it total = true in plant.toml." if self.output else "Add `tonnage=` for it."
+            raise UserError(f"{self.name} publishes a total, but has none.", remedy)
+
+    def check_can_feed(self, sensor: Sensor) -> None:
+        """Refuse a sensor that the link cannot feed, or that cannot give what is published."""
+        self.check_published(sensor.settings, bool(self.settings.tonnage))
         if not self.link:
             return
         for tag in self.tags_of(sensor):

@@ -18,10 +18,10 @@ from softgauge.correction.learner import HELD_RESULTS
 from softgauge.history.reading import History
 from softgauge.history.schema import Event
 from softgauge.live.config import Setup
-from softgauge.sensor.dry_tonnes import TonnageCalculator, TonnageState, tonnage_calculator
+from softgauge.plant.calculator import Calculator, CalculatorState, dry_tonnage
+from softgauge.plant.outputs import OutputRows
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor, State
-from softgauge.tonnage import RateEstimates
 
 REPLAYED_SAMPLES = 50_000
 """How far back a replay starts without a snapshot: about three days of 5 s scans, which take seconds."""
@@ -33,7 +33,7 @@ class EstimatorState:
     """All that the samples and events so far have left behind. A snapshot stores it."""
 
     sensor: Annotated[State, stored_as("state")]
-    tonnage: Annotated[TonnageState | None, stored_as("weigher")]
+    tonnage: CalculatorState | None
     last_event: int
     """The id of the last event that was applied."""
 
@@ -61,11 +61,11 @@ class Estimator:
     id: str
     """The sensor's id."""
     sensor: Sensor
-    tonnage: TonnageCalculator | None
+    tonnage: Calculator | None
     tags: tuple[str, ...]
     """The tag of each column of a sample: every one that this sensor or an earlier one has needed."""
     columns: list[int]
-    """The columns of the sensor's own tags, and then of any flow for tonnage."""
+    """The columns of the sensor's own tags, then of any flow for tonnage, then of its outputs' tags."""
 
     @classmethod
     def of(cls, setup: Setup, id: str, sensor: Sensor, stored_tags: Sequence[str]) -> "Estimator":
@@ -78,7 +78,8 @@ class Estimator:
                 tags.append(tag)
         columns = [tags.index(find_tag(tag, tags)) for tag in needed]
         sensor = sensor.limited_to(settings.max_correction)
-        tonnage = tonnage_calculator(sensor, settings.tonnage) if settings.tonnage else None
+        output = settings.tonnage and dry_tonnage(settings.tonnage)
+        tonnage = Calculator.of(output, {output.leader: sensor}) if output else None
         return cls(id, sensor, tonnage, tuple(tags), columns)
 
     @property
@@ -86,15 +87,18 @@ class Estimator:
         """A snapshot is used only by the release, sensor, flow tag and row times that made it."""
         return json.dumps([_RELEASE, self.id, self.columns, self.sensor.cleaner.grid.origin])
 
-    def step(self, state: EstimatorState, block: Block) -> tuple[EstimatorState, Estimates, RateEstimates]:
-        """The state after these samples, and the estimates and dry t/h of the rows that they complete."""
-        inputs, flow = np.hsplit(block.values.take(self.columns, axis=1), [len(self.sensor.tags)])
+    def step(
+        self, state: EstimatorState, block: Block
+    ) -> tuple[EstimatorState, Estimates, OutputRows | None]:
+        """The state after these samples, and the estimates and any dry t/h of the rows that they complete."""
+        inputs, others = np.hsplit(block.values.take(self.columns, axis=1), [len(self.sensor.tags)])
         sensor_state, estimates = self.sensor.run(state.sensor, Block(block.times, inputs))
-        tonnage_state = state.tonnage
-        rates = RateEstimates.unknown(len(estimates))
-        if self.tonnage and tonnage_state:
-            tonnage_state, rates = self.tonnage.step(tonnage_state, Block(block.times, flow), estimates)
-        return EstimatorState(sensor_state, tonnage_state, state.last_event), estimates, rates
+        tonnage_state = dry_tph = None
+        if self.tonnage and state.tonnage:
+            flow = Block(block.times, others[:, :1])
+            density = {self.tonnage.output.leader: estimates}
+            tonnage_state, dry_tph = self.tonnage.step(state.tonnage, flow, density)
+        return EstimatorState(sensor_state, tonnage_state, state.last_event), estimates, dry_tph
 
     def apply(self, before: EstimatorState, event: Event) -> EstimatorState:
         """The state after an event. A correction both withdraws a result and brings a new one."""

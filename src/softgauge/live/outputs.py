@@ -1,13 +1,15 @@
 """What is written to the plant, and in which order."""
 
+import sqlite3
 from collections.abc import Sequence
+from contextlib import suppress
 
 from softgauge.core.times import parse_duration
 from softgauge.history.schema import EstimateRow
 from softgauge.limits import RISK_COLUMNS
 from softgauge.live.config import Publish
 from softgauge.live.links import Link, Value
-from softgauge.live.served import ServedSensor
+from softgauge.live.stream import Stream
 
 _NUMBERS = ("estimate", "lower", "upper", "dry_tph")
 _RANK = {None: 0, "bad": 0, "uncertain": 1, "good": 2}
@@ -29,7 +31,7 @@ class Ramp:
         self._last: dict[str, float] = {}
 
     def apply(self, row: EstimateRow, jumps: int, now: int) -> dict[str, float]:
-        """The row's known numbers by field, as they are to be written. `jumps` is `ServedSensor.jumps`."""
+        """The row's known numbers by field, as they are to be written. `jumps` is `Stream.jumps`."""
         numbers = {
             name: value for name, value in row._asdict().items() if name in _NUMBERS and value is not None
         }
@@ -41,17 +43,17 @@ class Ramp:
         if not 0 <= elapsed < self.duration:
             self._offsets = {}
         for name in numbers.keys() & self._offsets.keys():
-            numbers[name] += (1 - elapsed / self.duration) * self._offsets[name]
-        if "dry_tph" in numbers:  # The flow may stop while an offset remains.
-            numbers["dry_tph"] = max(0.0, numbers["dry_tph"])
+            ramped = numbers[name] + (1 - elapsed / self.duration) * self._offsets[name]
+            # A flow may stop while an offset remains, and a rate must not then turn negative.
+            numbers[name] = max(0.0, ramped) if numbers[name] >= 0 else ramped
         self._last = numbers
         return numbers
 
 
 class Output:
-    """One sensor's tags in the plant, and what is to be written to them."""
+    """One sensor's or calculated output's tags in the plant, and what is to be written to them."""
 
-    def __init__(self, served: ServedSensor, addresses: Publish) -> None:
+    def __init__(self, served: Stream, addresses: Publish) -> None:
         self.served = served
         self.addresses = addresses
         self.quality = "bad"
@@ -60,6 +62,15 @@ class Output:
         self.written: str | None = None
         """The quality that the plant is known to have."""
         self._ramp = Ramp(parse_duration(served.settings.ramp))
+        self._totals: dict[str, float] = {}
+
+    def count_totals(self) -> None:
+        """Add up this shift and this day, if they are published. It reads the history, so it may wait."""
+        if self.addresses.shift_total or self.addresses.day_total:
+            with suppress(sqlite3.Error):
+                self._totals = {
+                    f"{total.kind}_total": total.amount or 0.0 for total, _ in self.served.totals(1)
+                }
 
     def update(self, now: int) -> None:
         """Take the quality and the numbers from the sensor's present row."""
@@ -67,6 +78,7 @@ class Output:
         numbers = self._ramp.apply(row, self.served.jumps, now)
         if row.estimate is not None:  # A ramp would hold a warning back.
             numbers |= {name: getattr(row, name) for name in RISK_COLUMNS if getattr(row, name) is not None}
+            numbers |= self._totals
         self.numbers = {
             address: numbers[name] for name, address in self.addresses if address and name in numbers
         }

@@ -240,6 +240,24 @@ class SampleInbox:
             self._backfilled = history.sample_before(resumed)
 
 
+def take_for_all(inboxes: Sequence[SampleInbox], samples: Sequence[Sample]) -> None:
+    """Give the samples to each posted sensor that has a tag in them, and then raise the first refusal."""
+    names = {name for sample in samples for name in sample.values}
+    concerned = [
+        inbox
+        for inbox in inboxes
+        if not inbox.served.setup.link and any(match_tag(name, inbox.served.estimator.tags) for name in names)
+    ]
+    refusals = []
+    for inbox in concerned or inboxes[:1]:  # If it concerns none, the first says why.
+        try:
+            inbox.take(samples)
+        except UserError as error:
+            refusals.append(type(error)(error.finding, *error.remedies, place=inbox.served.name))
+    if refusals:
+        raise refusals[0]
+
+
 def _reading(tag: str, value: float | str | None, states: tuple[str, ...]) -> float:
     """A posted value as a reading. A sender can be told of a mistake, so odd text is refused, not bad."""
     if isinstance(value, str):

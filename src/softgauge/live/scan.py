@@ -14,12 +14,14 @@ from softgauge.core.words import about
 from softgauge.history.redating import Misdated, smallest_leap
 from softgauge.history.schema import NotStored
 from softgauge.history.timebase import Pace
+from softgauge.live.calculated import ServedOutput
 from softgauge.live.config import Config
 from softgauge.live.entries import LabWatcher
 from softgauge.live.gaps import Backlog
 from softgauge.live.links import Link, LinkSettings
 from softgauge.live.outputs import Output, publish
 from softgauge.live.served import ServedSensor
+from softgauge.live.stream import Stream
 from softgauge.sensor.sensor import Sensor
 
 BRIDGED_SCANS = 2
@@ -47,10 +49,17 @@ class Scanner:
     """The loop that scans a service's sensors. It also watches over those whose samples are posted."""
 
     def __init__(
-        self, config: Config, sensors: Sequence[ServedSensor], link: Link | None, pace: Pace
+        self,
+        config: Config,
+        sensors: Sequence[ServedSensor],
+        link: Link | None,
+        pace: Pace,
+        calculated: Sequence[ServedOutput] = (),
     ) -> None:
         self.config = config
         self.sensors = sensors
+        self.calculated = calculated
+        self.streams: list[Stream] = [*sensors, *calculated]
         self.link = link
         self.output_link = link and config.make_output_link(link)
         self.pace = pace
@@ -61,13 +70,13 @@ class Scanner:
             if served.setup.link and self.poller
         }
         self.outputs = [
-            Output(served, served.settings.publish) for served in sensors if served.settings.publish
+            Output(served, served.settings.publish) for served in self.streams if served.settings.publish
         ]
         self.scans = 0
         self.overruns = 0
         """The number of scans that outlasted the period."""
         self.last_scan_s = 0.0
-        self._logged_quality = dict.fromkeys(sensors, "bad")
+        self._logged_quality = dict.fromkeys(self.streams, "bad")
         self._publishing: asyncio.Task[None] | None = None
         self._filling: asyncio.Task[None] | None = None
 
@@ -84,6 +93,8 @@ class Scanner:
     @property
     def degraded(self) -> bool:
         """Whether anything is unread, unwritten, misdated or out of date, whatever the readings say."""
+        if any(output.storage_problem or output.output_faults for output in self.calculated):
+            return True
         return bool(self.poller and self.poller.problem) or any(
             served.storage_problem
             or served.recorder.reserve_problem
@@ -128,7 +139,7 @@ class Scanner:
                 await scanned.backlog.fill()
 
     def estimate(self, values: Mapping[str, object] | None, now: int) -> None:
-        """Bring every sensor up to `now`. `values` are by address, or None if the source did not answer."""
+        """Bring everything up to `now`. `values` are by address, or None if the source did not answer."""
         period = self.period
         for served, scanned in self.scanned.items():
             with _isolated(served):
@@ -139,12 +150,21 @@ class Scanner:
             if served.recorder.problems["written"] and served.fed_at < now:  # Or else it has just tried.
                 with _isolated(served):
                     served.save(durable=False)
-            row = served.present
-            if self._logged_quality[served] != row.quality:
-                self._logged_quality[served] = row.quality
+        self.calculate()
+        for output in self.outputs:
+            output.count_totals()
+        for stream in self.streams:
+            row = stream.present
+            if self._logged_quality[stream] != row.quality:
+                self._logged_quality[stream] = row.quality
                 log.info(
-                    f"The quality is {row.quality}.", extra={"sensor": served.name, "reason": row.reason}
+                    f"The quality is {row.quality}.", extra={"sensor": stream.name, "reason": row.reason}
                 )
+
+    def calculate(self) -> None:
+        """Bring the calculated outputs up to their sensors."""
+        for output in self.calculated:
+            output.catch_up()
 
     async def sign_off(self) -> None:
         """Leave every quality tag bad, since nothing will keep it true."""
@@ -152,8 +172,8 @@ class Scanner:
             self._filling.cancel()
         if self._publishing:
             await self._publishing
-        for served in self.scanned:
-            served.outage = "the service has stopped"
+        for stream in *self.scanned, *self.calculated:
+            stream.outage = "the service has stopped"
         await self._publish(self.pace.now())
 
     async def _publish(self, now: int) -> None:

@@ -1,34 +1,32 @@
 """One sensor in service, with its state kept in step with its history on disk."""
 
 import logging
-import math
 import random
 import sqlite3
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
-from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
 from softgauge.core.samples import Block
-from softgauge.core.times import LONG_AGO, MINUTE, NEVER, parse_duration
+from softgauge.core.times import LONG_AGO, MINUTE, NEVER
 from softgauge.core.words import about
 from softgauge.correction.correction import Outcome
 from softgauge.history.reading import History
 from softgauge.history.recorder import Recorder
 from softgauge.history.redating import Misdated
-from softgauge.history.schema import EstimateRow, Event, EventKind, LabRecord, NotStored, from_blobs, to_blobs
+from softgauge.history.schema import EstimateRow, Event, EventKind, LabRecord, NotStored, to_blobs
 from softgauge.history.scoring import drift_of
 from softgauge.history.timebase import SenderZone, TimeBase
 from softgauge.limits import limits_in
 from softgauge.live.config import Setup
 from softgauge.live.estimator import Estimator, EstimatorState
-from softgauge.live.watch import Watch
-from softgauge.sensor.estimates import Estimates
-from softgauge.tonnage import tally
+from softgauge.live.stream import Stream, Totalled
+from softgauge.plant.calculator import dry_tonnage
 
 NEAR_PRESENT = 5 * MINUTE
 """A sample's time within this of the clock counts as the present, since unsynchronised clocks differ."""
@@ -48,31 +46,21 @@ class Conflict(UserError):
     """The request is well formed, but contradicts what is already recorded."""
 
 
-class ServedSensor:
-    """A sensor in service. Hold `lock` to change it, or to read more than one attribute.
+class ServedSensor(Stream):
+    """A sensor in service.
 
     Its `state` changes in three ways, and each stores its cause in the history: `feed` takes samples,
     `record` takes an event, and `rewrite` changes the past.
     """
 
     def __init__(self, setup: Setup, recorder: Recorder, clock: TimeBase, estimator: Estimator) -> None:
-        self.setup = setup
-        self.name = setup.name
-        self.settings = setup.settings
-        self.pace = setup.pace
+        super().__init__(setup, recorder)
         self.clock = clock
-        self.recorder = recorder
-        self.history = recorder.history
-        self.log = recorder.log
-        self.lock = threading.RLock()
         self.swap_lock = threading.Lock()
         """Held through a whole swap, most of which runs without `lock`."""
 
-        self.latest = self.history.latest_row()
         self.fed_at = self.pace.now()
         """When the last samples came, in UTC."""
-        self.jumps = 0
-        """The number of rows in which a lab result, an event or a swap has made the estimate jump."""
         self.rewrites = 0
         """How often the past has been changed, which spoils a replay that is under way."""
         self.lead = 0
@@ -83,20 +71,16 @@ class ServedSensor:
         self.drift: list[str] = self.history.fact("drift", [])
         """What the drift alarm says, from when it is raised until it is acknowledged."""
         self._drift_tested = False
-        self.watch = Watch(recorder)
         self._last_readings = b""
         self._readings_changed_at = NEVER
 
         # The scan or the sender of samples sets these, and the page shows them.
-        self.outage: str | None = "no sample has come since the service started"
-        """Why the latest row no longer speaks for the present."""
         self.clock_problem: str | None = None
         self.lab_tag_problem: str | None = None
         self.version_problem: str | None = None
         """Why the folder's current version is not the one in service."""
         self.input_faults: dict[str, str | None] = {}
         """By input, why the link cannot read it."""
-        self.output_faults: list[str] = []
 
         snapshot = self.history.snapshot(estimator.snapshot_key, EstimatorState)
         state, _ = self._replay(estimator, snapshot)
@@ -109,6 +93,10 @@ class ServedSensor:
         self.estimator = estimator
         self.sensor = estimator.sensor
         self.limits = limits_in(self.sensor.settings, self.settings)
+        self.period = self.sensor.period
+        self.unit = self.settings.unit or self.sensor.unit
+        tonnage = self.settings.tonnage
+        self.totalled = Totalled(dry_tonnage(tonnage), tonnage.basis) if tonnage else None
         self.state = state
         self.flags = np.zeros(len(self.sensor.inputs), np.uint8)
         """The cleaner's `Flag`s of each input in the latest row."""
@@ -120,12 +108,8 @@ class ServedSensor:
     ) -> tuple[EstimatorState, list[Outcome]]:
         """As `Estimator.replay`, and then through the samples that still wait to be stored."""
         state, outcomes = estimator.replay(self.history, snapshot)
-        waiting = self.recorder.samples
-        if waiting:
-            block = Block(
-                np.array(list(waiting), np.int64), from_blobs(waiting.values(), len(estimator.tags))
-            )
-            state, _, _ = estimator.step(state, block)
+        if waiting := self.recorder.waiting_samples(len(estimator.tags)):
+            state, _, _ = estimator.step(state, waiting)
         if not snapshot:
             self.recorder.add_observations(estimator.id, state.sensor.correction.journal.observations)
         return state, outcomes
@@ -138,8 +122,13 @@ class ServedSensor:
         return self.state.last_sample
 
     @property
+    def next_row(self) -> int:
+        """The time of the first row that is not complete yet. Its earlier rows are all with the recorder."""
+        with self.lock:
+            return int(self.sensor.cleaner.grid.row_time(np.array(self.last_sample + 1)))
+
+    @property
     def now(self) -> int:
-        """The present on the history's time base."""
         now = self.pace.now() + self.lead
         return now if self.clock.utc else self.sender_zone.local_time(now)
 
@@ -150,28 +139,8 @@ class ServedSensor:
 
     @property
     def behind(self) -> int:
-        """How old the samples are that are being posted, in a backlog or a replay. Otherwise zero."""
         age = 0 if self.setup.link or self.outage else self.now - self.last_sample
         return age if age > max(NEAR_PRESENT, self.max_silence) else 0
-
-    @property
-    def present(self) -> EstimateRow:
-        """The latest row as it is shown and published: bad in an outage, at best uncertain in a backlog."""
-        latest = self.latest
-        outage = self.outage
-        if outage or not latest:
-            reason = outage or "the first row is not complete yet"
-            return EstimateRow(
-                latest.time if latest else LONG_AGO, None, None, None, "bad", reason, None, None
-            )
-        behind = self.behind
-        if not behind:
-            return latest
-        reason = f"the newest sample is {about(behind)} old"
-        return latest._replace(
-            quality="bad" if latest.quality == "bad" else "uncertain",
-            reason=reason if latest.reason == "ok" else f"{reason}; {latest.reason}",
-        )
 
     @property
     def repeating(self) -> int:
@@ -181,11 +150,6 @@ class ServedSensor:
             return 0
         unchanged = self.last_sample - self._readings_changed_at
         return unchanged if unchanged >= max(MINUTE, _LONG_PERIODS * sensor.period) else 0
-
-    @property
-    def storage_problem(self) -> str | None:
-        """Why the history cannot be written, or else why it cannot be read."""
-        return next(filter(None, self.recorder.problems.values()), None)
 
     def could_be_now(self, time: int) -> bool:
         """No true clock is behind the sensor's training data. One with a flat battery usually is."""
@@ -197,17 +161,15 @@ class ServedSensor:
     def feed(self, block: Block, *, durable: bool) -> list[EstimateRow]:
         """Estimate the rows that these samples complete, and store both if the history allows."""
         resets_before = self.state.sensor.correction.resets
-        counted_until = self.latest.time if self.latest else LONG_AGO
-        self.state, estimates, rates = self.estimator.step(self.state, block)
         # After a swap, the new sensor's grid may complete a row from time that the old one has covered.
-        rows = [row for row in _rows(estimates, rates.per_hour) if row.time > counted_until]
-        rows = self.watch.judge(rows, self.limits)
-
-        self.recorder.add_samples(block, rows)
+        counted_until = self.latest.time if self.latest else LONG_AGO
+        self.state, estimates, dry_tph = self.estimator.step(self.state, block)
+        more = {"uncorrected": estimates.uncorrected, "present": estimates.present}
+        if dry_tph:
+            more["dry_tph"] = dry_tph.estimate
+        rows = self._add_rows(estimates, dry_tph, counted_until, **more)
+        self.recorder.add_samples(block)
         self.recorder.add_outcomes(self.estimator.id, estimates.outcomes)
-        if self.settings.tonnage:
-            slots = tally(estimates.times, self.sensor.period, rates, counted_until)
-            self.recorder.add_tonnes(slots, self.settings.tonnage.basis)
         self._until_snapshot -= len(block)
         self.fed_at = self.pace.now()
         self.save(durable=durable)
@@ -229,11 +191,8 @@ class ServedSensor:
         """Commit what waits, if the disk takes it. Now and then, add a snapshot and expire old rows."""
         with suppress(NotStored):
             if self._until_snapshot <= 0 or self.recorder.dropped:
-                # Retention is of recorded time, so that no time stamp, however wrong, can expire the rest.
-                retention = parse_duration(self.setup.config.retention)
-                keep = self.last_sample - retention, retention // self.sensor.period + 1
                 snapshot = self.estimator.snapshot_key, self.state
-                self.recorder.commit(durable=durable, snapshot=snapshot, keep=keep)
+                self.recorder.commit(durable=durable, snapshot=snapshot, keep=self._to_keep(self.last_sample))
                 self._until_snapshot = random.randint(*_SNAPSHOT_SAMPLES)
             else:
                 self.recorder.commit(durable=durable)
@@ -306,7 +265,8 @@ class ServedSensor:
         )
         end = max(misdated.last - misdated.shift, misdated.before)
         event = self.event("redating", end, note, "the service")._replace(after=end)
-        self.rewrite(event, lambda history: misdated.move(history, event.recorded))
+        redatings = [*self.history.fact("redatings", []), astuple(misdated)]
+        self.rewrite(event, lambda history: misdated.move(history, event.recorded), redatings=redatings)
         self.sender_zone = SenderZone()
         self._last_readings = b""
         self.log.warning(note)
@@ -347,26 +307,3 @@ class ServedSensor:
             self.recorder.add_facts(drift=self.drift)
             with suppress(NotStored):
                 self.record(self.event("alarm", self.last_sample, f"Drift alarm: {finding}.", "the service"))
-
-
-def _rows(estimates: Estimates, dry_tph: Floats) -> list[EstimateRow]:
-    """The estimates as the history's records, with None for NaN."""
-
-    def known(column: Floats) -> list[float | None]:
-        return [value if math.isfinite(value) else None for value in column.tolist()]
-
-    rows = zip(
-        estimates.times.tolist(),
-        known(estimates.estimate),
-        known(estimates.lower),
-        known(estimates.upper),
-        estimates.quality,
-        estimates.reason,
-        known(estimates.uncorrected),
-        known(dry_tph),
-        known(estimates.lower_90),
-        known(estimates.upper_90),
-        known(estimates.present),
-        strict=True,
-    )
-    return [EstimateRow(*row) for row in rows]

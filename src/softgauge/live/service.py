@@ -37,13 +37,15 @@ from softgauge.core.times import SECOND
 from softgauge.history.reading import Presence, StateFolder, sensor_name
 from softgauge.history.timebase import Pace
 from softgauge.live.app import make_app
-from softgauge.live.config import Config, Http, Setup
+from softgauge.live.calculated import outputs_in_service
+from softgauge.live.config import Config, Http, SensorConfig, Setup
 from softgauge.live.entries import sampling_time
 from softgauge.live.gaps import check_history, history_source
 from softgauge.live.guard import is_loopback, read_tokens
 from softgauge.live.links import Link
 from softgauge.live.scan import BRIDGED_SCANS, Scanner, read_timeout_s, scan_period
 from softgauge.live.versions import in_service, keep_current
+from softgauge.plant.description import Plant, load_plant, plant_folder
 from softgauge.sensor.sensor import Sensor
 
 Result = TypeVar("Result")
@@ -54,21 +56,50 @@ _LOG_FIELDS = ("sensor", "reason", "at", "value", "note", "who")
 
 
 def make_setups(folders: Sequence[Path], config: Config, state: Path | None, pace: Pace) -> list[Setup]:
-    """The setup of each sensor that the user named. `state` is the folder for their histories, if any."""
-    folders = [folder.parent if folder.name == "sensor.json" else folder for folder in folders]
-    setups = [
-        Setup(sensor_name(folder), folder, StateFolder.of(folder, state), config, pace) for folder in folders
-    ]
-    names = [setup.name for setup in setups]
+    """The setup of each sensor or plant's sensor that the user named. `state` is for their histories."""
+    setups = []
+    for folder in folders:
+        if plant := plant_folder(folder):
+            setups += _plant_setups(load_plant(plant), config, state, pace)
+        else:
+            folder = folder.parent if folder.name == "sensor.json" else folder
+            setups.append(Setup(sensor_name(folder), folder, StateFolder.of(folder, state), config, pace))
+    names = [each.name for setup in setups for each in (setup, *setup.led)]
     for name, count in Counter(map(str.casefold, names)).items():
         if count > 1:
             raise UserError(
-                f"Two folders are named {name!r}, and a sensor has its folder's name.",
+                f"Two folders or outputs are named {name!r}, and a sensor has its folder's name.",
                 "Rename one.",
             )
     for name in config.sensors.keys() - names:
         raise UserError(f"sensors.{name} names no folder that is served.", nearest_names(name, names))
     return setups
+
+
+def _plant_setups(plant: Plant, config: Config, state: Path | None, pace: Pace) -> list[Setup]:
+    """The setup of each of a plant's sensors, with those of the outputs that it leads."""
+    linked_tags = config.link.tags if config.link else {}
+    led: dict[str, list[Setup]] = {name: [] for name in plant.sensors}
+    for output in plant.outputs(linked_tags):
+        folder = StateFolder.of_output(plant.folder, output.name, state)
+        setup = Setup(output.name, plant.folder, folder, config, pace, output=output)
+        for key in setup.settings.model_fields_set & {"source", "max_correction", "lab", "tonnage"}:
+            raise UserError(f"sensors.{output.name} has {key}, but is a calculated output.", "Leave it out.")
+        setup.check_published(output.settings, output.settings.total)
+        if config.link and config.sensors.get(output.leader, SensorConfig()).source == "link":
+            plant.check_tags(output, linked_tags, f"of `{config.link_name}.tags=`")
+        led[output.leader].append(setup)
+    return [
+        Setup(
+            name,
+            plant.folder / name,
+            StateFolder.of(plant.folder / name, state),
+            config,
+            pace,
+            tuple(outputs),
+        )
+        for name, outputs in led.items()
+    ]
 
 
 def run_loop(work: Coroutine[Any, Any, Result]) -> Result:
@@ -85,7 +116,8 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
     with ExitStack() as stack:
         listener = stack.enter_context(listen(config.http.host, config.http.port if port is None else port))
         sensors = [stack.enter_context(in_service(setup)) for setup in setups]
-        scanner = Scanner(config, sensors, link, setups[0].pace)
+        calculated = stack.enter_context(outputs_in_service(sensors))
+        scanner = Scanner(config, sensors, link, setups[0].pace, calculated)
         app = make_app(scanner, tokens)
         stack.callback(app.state.retrainer.stop)
         http = _with_certificate(config.http, [setup.state_folder.path for setup in setups])
@@ -102,7 +134,7 @@ async def serve(setups: Sequence[Setup], port: int | None) -> None:
                 served.log.warning(f"This sensor has no proven skill. {served.sensor.verdict.text}")
         if http.certificate:
             print(f"Certificate: {http.certificate}, with SHA-256 {fingerprint(http.certificate)}")
-        print(f"Serving {', '.join(served.name for served in sensors)} at {url}", flush=True)
+        print(f"Serving {', '.join(served.name for served in scanner.streams)} at {url}", flush=True)
 
         async with asyncio.TaskGroup() as group:
             scanning = group.create_task(scanner.run())
@@ -257,6 +289,8 @@ async def check(setups: Sequence[Setup], say: Callable[[CheckLine], None]) -> No
         )
         if sensor.verdict.grade != "skill":
             say(CheckLine("look", f"{setup.name} has no proven skill. {sensor.verdict.text}"))
+        for output in (each.output for each in setup.led if each.output):
+            say(CheckLine("", f"{output.basis}, on the rows of {setup.name}."))
     link = config.make_link()
     if not (link and config.link):
         return

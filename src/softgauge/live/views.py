@@ -1,4 +1,4 @@
-"""A served sensor as the routes answer with it. The docstrings of an `Answer` are shown in /openapi.json."""
+"""Sensors and outputs as the routes answer with them. An `Answer`'s docstrings are in /openapi.json."""
 
 import csv
 import io
@@ -12,16 +12,18 @@ from pydantic import BaseModel
 
 from softgauge.clean.cleaner import Flag
 from softgauge.core.errors import UserError
-from softgauge.core.times import DAY, LONG_AGO, MINUTE, SECOND, format_duration
+from softgauge.core.times import DAY, HOUR, LONG_AGO, MINUTE, SECOND, format_duration
 from softgauge.core.verdict import Verdict
 from softgauge.historian.words import escape_formula
 from softgauge.history.forecasts import present_trend
 from softgauge.history.reading import History
 from softgauge.history.schema import SAME_TIME_NS, EstimateRow, Event, LabRecord, WarningRecord
-from softgauge.history.scoring import latest_track_record, totals_of
+from softgauge.history.scoring import latest_track_record
 from softgauge.history.timebase import TimeBase
 from softgauge.limits import RISK_COLUMNS, Side
+from softgauge.live.calculated import ServedOutput
 from softgauge.live.served import ServedSensor
+from softgauge.live.stream import REPLAY_AGE, Stream
 from softgauge.sensor.advice import sample_advice
 from softgauge.sensor.version_log import VersionLog
 
@@ -29,9 +31,9 @@ _LABS_SHOWN = 8
 _EVENTS_SHOWN = 30
 _TREND_POINTS = 600
 """About one for each pixel of the chart."""
+_OVERVIEW_SPAN = 8 * HOUR
+_OVERVIEW_POINTS = 100
 _CSV_CHUNK_ROWS = 5000
-_REPLAY_AGE = DAY
-"""Rows that are older than this are a replay, and are shown on their own time, not up to the present."""
 _RESCORED = 10 * MINUTE
 """How often a forecast is scored again on its meter's readings."""
 _MILLISECOND = SECOND // 1000
@@ -117,13 +119,15 @@ class StoredLab(Answer):
 
 
 class Tonnes(Answer):
-    """The dry tonnes of one shift or day."""
+    """The dry tonnes of one shift or day, or a calculated output's total."""
 
     kind: Literal["shift", "day"]
     start: str
     end: str
+    unit: str
+    """Of the amounts. They are tonnes only for a rate in t/h."""
     tonnes: float | None
-    """Measured and uncertain dry tonnes. null if there were none."""
+    """The measured and the uncertain amount. null if there was none."""
     lower: float | None
     """The interval of `tonnes`. null for those counted without one."""
     upper: float | None
@@ -135,7 +139,7 @@ class Tonnes(Answer):
     unmeasured_s: float
     """The time so far with no usable estimate or flow."""
     basis: list[str]
-    """The solids SG and the units. Several, if they were changed."""
+    """The solids SG and the units, or the expression. Several, if they were changed."""
 
 
 def estimate(row: EstimateRow, served: ServedSensor) -> Estimate:
@@ -143,11 +147,15 @@ def estimate(row: EstimateRow, served: ServedSensor) -> Estimate:
     return Estimate(**row._asdict() | _times(row, served))
 
 
-def _times(row: EstimateRow, served: ServedSensor) -> dict[str, str | None]:
+def _horizon(served: Stream) -> int:
+    return served.sensor.horizon if isinstance(served, ServedSensor) else 0
+
+
+def _times(row: EstimateRow, served: Stream) -> dict[str, str | None]:
     """A row's `time` and `forecast_for`, as text."""
     if row.time == LONG_AGO:
         return {"time": None, "forecast_for": None}
-    horizon = served.sensor.horizon
+    horizon = _horizon(served)
     forecast_for = served.clock.text(row.time + horizon) if horizon else None
     return {"time": served.clock.text(row.time), "forecast_for": forecast_for}
 
@@ -204,27 +212,81 @@ def _with_status(
     ]
 
 
-def brief(served: ServedSensor) -> dict[str, Any]:
+def brief(served: Stream) -> dict[str, Any]:
     """The present estimate and every alarm. This needs neither the history nor the lock."""
     row = served.present
-    return row._asdict() | {
+    shown = row._asdict() | {
         **_times(row, served),
-        "ahead_s": served.sensor.horizon / SECOND,
+        "ahead_s": _horizon(served) / SECOND,
         "name": served.name,
-        "target": served.sensor.target,
-        "unit": served.settings.unit or served.sensor.unit,
-        "drift": served.drift,
+        "unit": served.unit,
         "limits": served.limits.by_side,
         "warnings": stored_warnings(served.watch.standing, served.clock),
         "storage": served.storage_problem,
+        "unwritten": served.output_faults,
+        "behind_s": served.behind / SECOND,
+    }
+    if isinstance(served, ServedOutput):
+        return shown | {"calculated": served.output.basis, "drift": []}
+    assert isinstance(served, ServedSensor)
+    return shown | {
+        "target": served.sensor.target,
+        "drift": served.drift,
         "reserve": served.recorder.reserve_problem,
         "clock": served.clock_problem,
         "lab_tag": served.lab_tag_problem,
         "version_problem": served.version_problem,
-        "unwritten": served.output_faults,
-        "behind_s": served.behind / SECOND,
         "repeating_s": served.repeating / SECOND,
     }
+
+
+def _common_status(served: Stream) -> dict[str, Any]:
+    """The part of the status that sensors and calculated outputs share."""
+    clock = served.clock
+    newest_first = totals(served, days=1)[::-1]
+    shifts = [total for total in newest_first if total.kind == "shift"]
+    days = [total for total in newest_first if total.kind == "day"]
+    return brief(served) | {
+        "period_s": served.period / SECOND,
+        "now": clock.text(served.now // SECOND * SECOND),
+        "zone": clock.zone or ("UTC" if clock.utc else None),
+        "replay": served.behind > REPLAY_AGE,
+        "totalled": bool(served.totalled),
+        "totals": shifts[:2] + days[:2],
+    }
+
+
+def output_status(served: ServedOutput) -> dict[str, Any]:
+    """All that the page shows of a calculated output, but the trend."""
+    sensors = [sensor for sensor in served.sensors if sensor.name in served.output.sensors]
+    with served.lock:
+        shown = _common_status(served)
+        recent = served.history.trend(served.latest.time - HOUR, HOUR) if served.latest else []
+    levels = {sensor.sensor.learner.intervals.level for sensor in sensors}
+    return shown | {
+        "parts": served.output.sensors,
+        "proven": all(map(_is_proven, sensors)),
+        "level": min(levels, default=None),
+        "typical": max((abs(mean or 0) for _, mean, *_ in recent), default=0),
+    }
+
+
+def overview_row(served: Stream) -> dict[str, Any]:
+    """What the overview page adds to the `brief`."""
+    chart = trend(served, _OVERVIEW_SPAN, _OVERVIEW_POINTS)
+    if isinstance(served, ServedOutput):
+        return output_status(served) | {"trend": chart}
+    assert isinstance(served, ServedSensor)
+    with served.lock:
+        verdict = _in_service(served)
+        labs = [lab for lab in served.history.latest_labs(_LABS_SHOWN) if lab.status != "withdrawn"]
+        return _common_status(served) | {
+            "trend": chart,
+            "typical": served.sensor.profile.typical,
+            "proven": _is_proven(served),
+            "in_service": {"grade": verdict.grade, "rmse": verdict.rmse, "count": verdict.count},
+            "labs": stored_labs(served, labs),
+        }
 
 
 def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
@@ -237,16 +299,13 @@ def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
         clock = served.clock
         sensor = served.sensor
         tonnage = served.settings.tonnage
-        verdict = _verdict(served, served.recorder.edits, sensor.is_metered * served.last_sample // _RESCORED)
+        verdict = _in_service(served)
         labs = history.latest_labs(_LABS_SHOWN + 1, labs_until)
         newer = [lab for lab in history.latest_labs(_LABS_SHOWN) if lab.sampled > labs_until + SAME_TIME_NS]
         to_confirm = [lab for lab in stored_labs(served, newer) if lab.doubted]
-        newest_first = totals(served, days=1)[::-1]
-        shifts = [total for total in newest_first if total.kind == "shift"]
-        days = [total for total in newest_first if total.kind == "day"]
-        return brief(served) | {
+        return _common_status(served) | {
             "sensor": {"id": served.estimator.id, "recipe": sensor.recipe, "verdict": sensor.verdict.text},
-            "proven": verdict.grade != "no skill" and "skill" in (verdict.grade, sensor.verdict.grade),
+            "proven": _is_proven(served),
             "in_service": {"grade": verdict.grade, "verdict": verdict.text, "next_step": verdict.next_step},
             "previous": versions.previous,
             "rolled_back": versions.rolled_back,
@@ -254,10 +313,6 @@ def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
             "level": sensor.learner.intervals.level,
             "typical": sensor.profile.typical,
             "metered": sensor.is_metered,
-            "period_s": sensor.period / SECOND,
-            "now": clock.text(served.now // SECOND * SECOND),
-            "zone": clock.zone or ("UTC" if clock.utc else None),
-            "replay": served.behind > _REPLAY_AGE,
             "density_unit": tonnage and tonnage.density_unit,
             "lab_span": format_duration(sensor.origin.lab_span),
             "labs": to_confirm + stored_labs(served, labs[:_LABS_SHOWN]),
@@ -265,8 +320,20 @@ def status(served: ServedSensor, labs_until: int) -> dict[str, Any]:
             "events": [stored_event(event, clock) for event in history.changes()[::-1][:_EVENTS_SHOWN]],
             "sample_now": None if served.outage else sample_advice(sensor, served.state.sensor),
             "inputs": _inputs(served),
-            "totals": shifts[:2] + days[:2],
         }
+
+
+def _is_proven(served: ServedSensor) -> bool:
+    """Whether its fit or its service has shown skill, and its service has not shown the opposite."""
+    grade = _in_service(served).grade
+    return grade != "no skill" and "skill" in (grade, served.sensor.verdict.grade)
+
+
+def _in_service(served: ServedSensor) -> Verdict:
+    with served.lock:
+        return _verdict(
+            served, served.recorder.edits, served.sensor.is_metered * served.last_sample // _RESCORED
+        )
 
 
 @lru_cache
@@ -299,44 +366,42 @@ def _inputs(served: ServedSensor) -> list[dict[str, Any]]:
     return sorted(inputs, key=lambda shown: -shown["importance"])
 
 
-def totals(served: ServedSensor, days: int) -> list[Tonnes]:
+def totals(served: Stream, days: int) -> list[Tonnes]:
     """The shifts, and then the days, that reach into the last so many days."""
     clock = served.clock
-    tonnage = served.settings.tonnage
-    last = _shown_until(served)
-    if not tonnage or last is None:
-        return []
-    with served.lock:
-        first = max(last - days * DAY, served.history.first_slot(default=last - 1))
-        slots = served.recorder.slots(first - 2 * DAY)  # The first day began earlier, and may have 25 hours.
+    unit = served.totalled.rate.amount_unit if served.totalled else ""
     return [
         Tonnes(
             **vars(total) | {"start": clock.text(total.start), "end": clock.text(total.end)},
+            unit=unit,
             tonnes=total.amount,
             measured_tonnes=total.good_amount,
             uncertain_tonnes=total.uncertain_amount,
             measured_s=total.good_time / SECOND,
             uncertain_s=total.uncertain_time / SECOND,
             unmeasured_s=total.unknown_time / SECOND,
-            basis=bases or [tonnage.basis],
+            basis=bases,
         )
-        for total, bases in totals_of(slots, tonnage.shifts, clock.zone, first, last)
+        for total, bases in served.totals(days * DAY)
     ]
 
 
-def trend(served: ServedSensor, span: int) -> dict[str, Any]:
+def trend(served: Stream, span: int, points: int = _TREND_POINTS) -> dict[str, Any]:
     """The chart of the last `span` of time, with all times in milliseconds.
 
     A point is as from `History.trend`. A lab result is its time, value, status and span, and an event is its
     time and kind. A forecast's points are at the times when they were made, and so are its `present` values.
     """
-    end = _shown_until(served)
+    end = served.shown_until
     if end is None:
         return {"points": [], "labs": [], "events": []}
     start = end - span
-    period = served.sensor.period
-    step = period * max(1, span // _TREND_POINTS // period)
+    period = served.period
+    step = period * max(1, span // points // period)
     with served.setup.state_folder.reading() as history:
+        labs = (
+            _with_status(served, history, history.labs(start + 1)) if isinstance(served, ServedSensor) else []
+        )
         first = next((row.time for row in history.rows(LONG_AGO, end, 1)), end)
         return {
             "start": start // _MILLISECOND,
@@ -346,11 +411,11 @@ def trend(served: ServedSensor, span: int) -> dict[str, Any]:
             "points": [[time // _MILLISECOND, *numbers] for time, *numbers in history.trend(start, step)],
             "present": [
                 [time // _MILLISECOND, value]
-                for time, value in (present_trend(history, start, step) if served.sensor.horizon else ())
+                for time, value in (present_trend(history, start, step) if _horizon(served) else ())
             ],
             "labs": [
                 [lab.sampled // _MILLISECOND, lab.value, status, lab.span // _MILLISECOND]
-                for lab, status in _with_status(served, history, history.labs(start + 1))
+                for lab, status in labs
             ],
             "events": [
                 [event.time // _MILLISECOND, event.kind] for event in history.changes() if event.time > start
@@ -358,19 +423,11 @@ def trend(served: ServedSensor, span: int) -> dict[str, Any]:
         }
 
 
-def _shown_until(served: ServedSensor) -> int | None:
-    """The latest row's time. While a source is dead or behind, it is the present, so that the gap shows."""
-    if served.latest is None:
-        return None
-    last = served.latest.time
-    now = served.now
-    return now if (served.outage or served.behind) and 0 < now - last <= _REPLAY_AGE else last
-
-
-def estimates_csv(served: ServedSensor, after: int, until: int) -> Iterator[str]:
+def estimates_csv(served: Stream, after: int, until: int) -> Iterator[str]:
     """The stored estimates as CSV. They are read in chunks, so that a slow download holds nothing up."""
-    columns = ["time", "estimate", "lower", "upper", "quality", "reason", "uncorrected"]
-    columns += ["forecast_for", "present"] if served.sensor.horizon else []
+    columns = ["time", "estimate", "lower", "upper", "quality", "reason"]
+    columns += ["uncorrected"] if isinstance(served, ServedSensor) else []
+    columns += ["forecast_for", "present"] if _horizon(served) else []
     columns += ["dry_tph"] if served.settings.tonnage else []
     columns += [name for name, side in RISK_COLUMNS.items() if side in served.limits.by_side]
     yield "\ufeff" + ",".join(columns) + "\r\n"  # Without the byte order mark, Excel misreads tag names.

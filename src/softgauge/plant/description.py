@@ -13,11 +13,9 @@ from typing import Any, get_args
 from pydantic import Field
 
 from softgauge.clean.expression import Expression, parse_expression
-from softgauge.clean.grid import ForwardFill, uniform_hold
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.samples import fold_tag, match_tag
-from softgauge.core.settings import Duration, Options, read_toml, validated
-from softgauge.core.times import DAY, parse_duration
+from softgauge.core.settings import Options, read_toml, validated
 from softgauge.core.verdict import Grade
 from softgauge.plant.outputs import CalculatedOutput, OutputSettings
 from softgauge.sensor.sensor import Sensor, load
@@ -33,8 +31,6 @@ class PlantSettings(Options):
     """The whole of `plant.toml`."""
 
     shifts: CheckedShifts = Field(USUAL_SHIFTS, min_length=1)
-    hold: Duration | None = None
-    """How long a tag's reading stands without a new one."""
     calculated: dict[str, str] = Field(default_factory=dict)
     """Each output's expression, by its name."""
     outputs: dict[str, OutputSettings] = Field(default_factory=dict)
@@ -59,22 +55,16 @@ class Plant:
 
     @cached_property
     def fastest(self) -> str:
-        """The sensor with the shortest period. Every output is calculated on its rows."""
+        """The sensor with the shortest period."""
         return min(self.sensors, key=lambda name: self.sensors[name].period)
-
-    def hold(self, tags: int, on_change: bool = False) -> ForwardFill:
-        """The hold for that many tags. By default it is the longest of the fastest sensor's."""
-        sensor = self.sensors[self.fastest]
-        fill = sensor.cleaner.fill
-        usual = max(int(fill.max_age.max()), DAY if on_change or sensor.origin.on_change else 0)
-        max_age = parse_duration(self.settings.hold) if self.settings.hold else usual
-        return uniform_hold(tags, max_age, fill.bridge)
 
     def outputs(self, known_tags: Iterable[str] = ()) -> list[CalculatedOutput]:
         """The outputs in the file's order. `known_tags` such as FIT-101.PV need no quotes there."""
         tags = [*known_tags, *(tag for sensor in self.sensors.values() for tag in sensor.tags)]
         names = dict.fromkeys([*self.names, *(tag for tag in tags if not match_tag(tag, self.names))])
-        states = self.sensors[self.fastest].origin.states
+        states = {
+            tag: known for sensor in self.sensors.values() for tag, known in sensor.origin.states.items()
+        }
         expressions = {}
         for name, text in self.settings.calculated.items():
             try:
@@ -122,11 +112,14 @@ class Plant:
             if part in needed and part in expressions:
                 needed.update(expressions[part].tags)
         parts = [part for part in order if part in needed]
+        sensors = tuple(name for name in self.sensors if name in needed)
         return CalculatedOutput(
             name,
             self.settings.outputs.get(name, OutputSettings()),
+            self.settings.shifts,
             steps={part: expressions[part] for part in parts if part in expressions},
-            sensors=tuple(part for part in parts if part in self.sensors),
+            leader=min(sensors, key=lambda name: self.sensors[name].period, default=self.fastest),
+            sensors=sensors,
             tags=tuple(part for part in parts if part not in expressions and part not in self.sensors),
         )
 

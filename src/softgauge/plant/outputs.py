@@ -1,25 +1,24 @@
-"""Calculated outputs: a value, an interval, a quality and a reason, from those of sensors and tags.
-
-An output's row at time t takes each sensor's latest row and each tag's latest reading up to t. So it never
-sees the future, and any division into blocks gives the same rows, from files and in service.
-"""
+"""Calculated outputs: a value, an interval, a quality and a reason, from those of sensors and tags."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from pydantic import Field
 
 from softgauge.clean.expression import Expression
-from softgauge.clean.grid import FillState, ForwardFill
 from softgauge.core.arrays import Bools, Columns, Floats, Ints, Texts
-from softgauge.core.samples import Block, Quality
+from softgauge.core.samples import Quality
+from softgauge.core.settings import Duration
 from softgauge.core.times import HOUR, UNITS
 from softgauge.limits import Distribution, Limits
 from softgauge.sensor.quality import OK
-from softgauge.tonnage import RateEstimates
+from softgauge.tonnage import RateEstimates, ShiftStarts
 
+NUMBERS = ("estimate", "lower", "upper", "lower_90", "upper_90")
+"""The fields of `OutputRows` that are numbers."""
 _QUALITIES = np.array([quality.value for quality in Quality], object)
 _GOOD, _UNCERTAIN, _BAD = range(3)
 """The places in `_QUALITIES`, so that the worst of several is their maximum."""
@@ -32,11 +31,15 @@ class OutputSettings(Limits):
     unit: str = ""
     total: bool = False
     """Whether it is a rate that is added up by shift and day."""
+    hold: Duration | None = None
+    """How long a tag's reading stands without a new one."""
+    max_flow: float | None = Field(None, gt=0)
+    """A flow tag above this is faulty."""
 
 
 @dataclass(frozen=True)
 class OutputRows(Columns):
-    """What a sensor or an output gives. Arrays are [rows], and numbers are NaN where the quality is bad."""
+    """What a sensor, a tag or an output gives. Arrays are [rows], and a bad row's numbers are NaN."""
 
     times: Ints
     estimate: Floats
@@ -53,18 +56,54 @@ class OutputRows(Columns):
         """The rows of anything that has these fields."""
         return cls(*(getattr(estimates, name) for name in cls.__dataclass_fields__))
 
+    @classmethod
+    def of_records(cls, records: Sequence[Any]) -> Self:
+        """The rows of a history's records, which have None for NaN."""
+
+        def column(name: str, kind: type) -> np.ndarray:
+            return np.array([getattr(record, name) for record in records], kind)
+
+        numbers = (column(name, float) for name in NUMBERS)
+        texts = (column(name, object) for name in ("quality", "reason"))
+        return cls(column("time", np.int64), *numbers, *texts)
+
+    @classmethod
+    def of_tag(cls, tag: str, times: Ints, readings: Floats, unusable: Bools, suspect: Bools) -> Self:
+        """A tag's readings, which are taken as exact."""
+        faults = [
+            (np.isnan(readings) * _BAD, f"missing: {tag}"),
+            (unusable * _BAD, f"frozen or impossible: {tag}"),
+            (suspect * _UNCERTAIN, f"jumped or out of range: {tag}"),
+        ]
+        value = np.where(unusable, np.nan, readings)
+        return cls(times, value, value, value, value, value, *_worst(faults))
+
+    @classmethod
+    def absent(cls) -> Self:
+        """One bad row."""
+        nan = np.full(1, np.nan)
+        reason = np.array(["no data"], object)
+        return cls(np.zeros(1, np.int64), nan, nan, nan, nan, nan, _QUALITIES[_BAD:], reason)
+
     @property
     def distribution(self) -> Distribution:
         """What limits are judged on."""
         return Distribution(self.estimate, self.lower_90, self.upper_90)
 
-    def held(self, times: Ints, period: int) -> "OutputRows":
+    def held(self, times: Ints, period: int) -> Self:
         """The latest row at each of `times`. A row stands until the next is due, a `period` later."""
-        nan = np.full(1, np.nan)
-        absent = OutputRows(
-            np.zeros(1, np.int64), nan, nan, nan, nan, nan, _QUALITIES[_BAD:], np.array(["no data"], object)
+        if np.array_equal(times, self.times):
+            return self
+        return replace(
+            self.joined(self, self.absent())[standing_rows(self.times, period, times)], times=times
         )
-        return replace(OutputRows.joined(self, absent)[standing_rows(self.times, period, times)], times=times)
+
+    def blaming(self, name: str) -> Self:
+        """The rows with that name before the reason of each that is not good."""
+        reason = self.reason.copy()
+        faulty = self.quality != Quality.GOOD.value
+        reason[faulty] = f"{name}: " + reason[faulty]
+        return replace(self, reason=reason)
 
 
 def standing_rows(row_times: Ints, period: int, times: Ints) -> Ints:
@@ -73,26 +112,28 @@ def standing_rows(row_times: Ints, period: int, times: Ints) -> Ints:
     return np.where(times - np.append(row_times, 0)[latest] < period, latest, -1)
 
 
-def held_tags(hold: ForwardFill, state: FillState, samples: Block, times: Ints) -> tuple[FillState, Floats]:
-    """The hold's next state, and the readings that stand at `times` [rows, tags]. It ignores later ones."""
-    samples = samples[: samples.times.searchsorted(times[-1], "right")]
-    merged = np.union1d(samples.times, times)
-    entries = np.full((len(merged), samples.values.shape[1]), np.nan)
-    entries[merged.searchsorted(samples.times)] = samples.values
-    state, values, _ = hold.apply(state, Block(merged, entries))
-    return state, values[merged.searchsorted(times)]
-
-
 @dataclass(frozen=True)
 class CalculatedOutput:
     """A calculated output, traced back through any others to the sensors and tags that are its parts."""
 
     name: str
     settings: OutputSettings
+    shifts: ShiftStarts
     steps: Mapping[str, Expression]
     """The outputs that it needs and then itself, each after those that it uses."""
+    leader: str
+    """The sensor on whose rows it is calculated: the fastest of its own, or else of the plant's."""
     sensors: tuple[str, ...]
     tags: tuple[str, ...]
+
+    @property
+    def flows(self) -> list[str]:
+        """The tags that are the flow of a `dry_tph`, by themselves or through other outputs."""
+        flows = {flow for step in self.steps.values() for flow in step.flows}
+        for name, step in reversed(list(self.steps.items())):
+            if name in flows and len(step.tags) == 1:
+                flows.update(step.tags)
+        return [tag for tag in self.tags if tag in flows]
 
     @property
     def basis(self) -> str:
@@ -106,15 +147,11 @@ class CalculatedOutput:
         rate = _RATE_UNIT.fullmatch(unit)
         return rate[1] if rate else unit and f"{unit}·h"
 
-    def calculate(self, times: Ints, sensors: Mapping[str, OutputRows], readings: Floats) -> OutputRows:
-        """Its rows, from its sensors' rows and its tags' readings [rows, tags] as they stand at `times`."""
-        parts = {name: sensors[name] for name in self.sensors}
-        values = dict(zip(self.tags, readings.T, strict=True))
-        faults = [_sensor_fault(name, rows) for name, rows in parts.items()]
-        faults += [(np.isnan(values[tag]) * _BAD, f"missing: {tag}") for tag in self.tags]
+    def calculate(self, times: Ints, parts: Mapping[str, OutputRows]) -> OutputRows:
+        """Its rows, from those of its sensors and tags as they stand at `times`."""
+        faults: list[_Fault] = [(_rank(rows.quality), rows.reason) for rows in parts.values()]
         has_parts = np.max([rank for rank, _ in faults], axis=0) < _BAD
-
-        values |= {name: rows.estimate for name, rows in parts.items()}
+        values = {name: rows.estimate for name, rows in parts.items()}
         estimate = np.where(has_parts, self._value(values), np.nan)
         edges = {name: np.array([rows.lower, rows.upper]) for name, rows in parts.items()}
         edges_90 = {name: np.array([rows.lower_90, rows.upper_90]) for name, rows in parts.items()}
@@ -136,10 +173,10 @@ class CalculatedOutput:
     def _interval(
         self, estimate: Floats, values: Mapping[str, Floats], edges: Mapping[str, Floats]
     ) -> tuple[Floats, Floats, Bools]:
-        """Its lower and upper edge from each sensor's [2, rows], and the rows in which one gave no value.
+        """Its lower and upper edge from each part's [2, rows], and the rows in which one gave no value.
 
-        This is Kragten's method: each sensor in turn is moved to its edges, and the changes add in
-        quadrature. A sensor that enters twice moves in both places at once. Tags are taken as exact.
+        This is Kragten's method: each part in turn is moved to its edges, and the changes add in
+        quadrature. A part that enters twice moves in both places at once.
         """
         below, above = np.zeros((2, len(estimate)))
         undefined = np.zeros(len(estimate), bool)
@@ -162,11 +199,8 @@ _Fault = tuple[Ints, str | Texts]
 """The rank of the quality that something allows [rows], and the reason: one for all rows, or one for each."""
 
 
-def _sensor_fault(name: str, rows: OutputRows) -> _Fault:
-    rank = (rows.quality != Quality.GOOD.value).astype(np.int64) + (rows.quality == Quality.BAD.value)
-    reason = np.empty(len(rows), object)
-    reason[rank > _GOOD] = f"{name}: " + rows.reason[rank > _GOOD]
-    return rank, reason
+def _rank(quality: Texts) -> Ints:
+    return (quality != Quality.GOOD.value).astype(np.int64) + (quality == Quality.BAD.value)
 
 
 def _worst(faults: Sequence[_Fault]) -> tuple[Texts, Texts]:
@@ -175,6 +209,7 @@ def _worst(faults: Sequence[_Fault]) -> tuple[Texts, Texts]:
     reason = np.array([OK, "", ""], object)[worst]
     for rank, phrase in faults:
         rows = (rank == worst) & (worst > _GOOD)
-        reason[rows & (reason != "")] += "; "
-        reason[rows] += phrase if isinstance(phrase, str) else phrase[rows]
+        if rows.any():
+            reason[rows & (reason != "")] += "; "
+            reason[rows] += phrase if isinstance(phrase, str) else phrase[rows]
     return _QUALITIES[worst], reason

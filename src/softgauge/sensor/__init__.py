@@ -1,1 +1,1 @@
-"""The sensor: its step from samples to estimates, their quality, advice, dry tonnes and its stored form."""
+"""The sensor: its step from samples to estimates, their quality, advice and its stored form."""

@@ -50,3 +50,19 @@ const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 export const day = (iso) => `${+iso.slice(8, 10)}\u00a0${MONTHS[iso.slice(5, 7) - 1]}`;
 export const dayAndTime = (iso) => `${day(iso)} ${iso.slice(11, 16)}`;
 export const withYear = (iso) => `${dayAndTime(iso)}, ${iso.slice(0, 4)}`;
+
+export const linkTo = (name) => Object.assign(element("a", "", name || "Overview"), { href: `#${new URLSearchParams({ sensor: name })}` });
+
+export const correctable = ({ metered, calculated }) => !metered && !calculated;
+
+export const badgeOf = ({ behind_s, replay, quality }) => (behind_s > 0 ? (replay ? "replay" : "not current") : quality);
+
+// Each is a level and a text. The list of sensors has all that this needs, so tabs are marked by the same rules.
+export function alarmsOf(sensor) {
+  return [
+    sensor.storage && ["bad", `${sensor.storage} Estimates go on, but lab results cannot be saved.`],
+    ...sensor.unwritten.map((fault) => ["bad", `Not written to the plant. ${fault}.`]),
+    sensor.repeating_s && ["uncertain", `Every tag has repeated exactly for ${duration(sensor.repeating_s)}. Check that the controller and its link are running.`],
+    ...[sensor.clock, sensor.reserve, sensor.lab_tag, sensor.version_problem].map((text) => text && ["uncertain", text]),
+  ].filter(Boolean);
+}

@@ -1,15 +1,18 @@
 // Keeps the page up to date, and says so loudly when it cannot.
-import { byId, dayAndTime, duration, element, request, sensorPath } from "./common.js";
+import { alarmsOf, byId, dayAndTime, duration, element, linkTo, request, sensorPath } from "./common.js";
 import { setUpForms } from "./forms.js";
+import { showOverview } from "./overview.js";
 import { fill, showInputs, showLabs, showNow, showTotals, showUpkeep, showWarnings } from "./panels.js";
 import { drawTrend } from "./trend.js";
 
 const REFRESH_MS = 2000;
+const OVERVIEW_MS = 10000;
 const main = document.querySelector("main");
 const page = { status: null, stale: false, hours: 8, labsUntil: "", refresh: () => refresh(true) };
 const forms = setUpForms(page);
 const get = async (path) => (await request(path)).json();
 let trendDue = 0;
+let overview = [];
 let turn = 0;
 let timer;
 
@@ -17,53 +20,66 @@ function showAlarms(alarms) {
   fill("alarms", alarms.filter(Boolean), ([level, text]) => element("p", level, text));
 }
 
-// Each is a level and a text. The list of sensors has all that this needs, so tabs are marked by the same rules.
-function alarmsOf(sensor) {
-  return [
-    sensor.storage && ["bad", `${sensor.storage} Estimates go on, but lab results cannot be saved.`],
-    ...sensor.unwritten.map((fault) => ["bad", `Not written to the plant. ${fault}.`]),
-    sensor.repeating_s && ["uncertain", `Every tag has repeated exactly for ${duration(sensor.repeating_s)}. Check that the controller and its link are running.`],
-    ...[sensor.clock, sensor.reserve, sensor.lab_tag, sensor.version_problem].map((text) => text && ["uncertain", text]),
-  ].filter(Boolean);
-}
-
 function worstLevel(sensor) {
   const levels = [sensor.quality, sensor.drift.length + sensor.warnings.length && "uncertain", ...alarmsOf(sensor).map(([level]) => level)];
   return ["bad", "uncertain"].find((level) => levels.includes(level)) ?? "good";
 }
 
+// The overview has no name, and lists the others itself.
 function showSensors(sensors, shown) {
-  const tabs = sensors.map((sensor) => [sensor.name, worstLevel(sensor), sensor.name === shown]);
+  const tabs = shown ? sensors.map((sensor) => [sensor.name, worstLevel(sensor), sensor.name === shown]) : [];
+  if (sensors.length > 1) tabs.unshift(["", "", !shown]);
   fill("sensors", tabs, ([name, level, current]) => {
-    const link = Object.assign(element("a", level, name), { href: `#${new URLSearchParams({ sensor: name })}` });
+    const link = Object.assign(linkTo(name), { className: level });
     if (current) link.setAttribute("aria-current", "page");
     return link;
   });
 }
 
-function show(sensors, status, trend) {
-  const another = page.status?.name !== status.name;
-  if (page.status?.lab_span !== status.lab_span) forms.setUsualSpan(status.lab_span);
-  if (another) forms.clear(status);
+function showFrame(sensors, status) {
   Object.assign(page, { status, stale: false });
-  main.hidden = false;
-  main.classList.remove("stale");
+  main.hidden = !status.name;
+  byId("overview").hidden = Boolean(status.name);
+  document.body.classList.remove("stale");
   document.body.classList.toggle("read-only", Boolean(status.token?.read_only));
   byId("sign-out").hidden = !status.token;
   byId("sign-out").textContent = `Sign out${status.token?.read_only ? " (read only)" : ""}`;
   byId("sign-in").hidden = true;
   showSensors(sensors, status.name);
+}
+
+// Values and alarms come at every refresh, and the rest of the overview now and then.
+function showAll(sensors, answer) {
+  if (answer) {
+    overview = answer.rows;
+    showFrame(sensors, { name: "", token: answer.token });
+    trendDue = Date.now() + OVERVIEW_MS;
+  }
+  byId("drift-form").hidden = byId("warning-form").hidden = true;
+  showAlarms([]);
+  showOverview(overview.map((row) => ({ ...row, ...sensors.find(({ name }) => name === row.name) })));
+}
+
+function show(sensors, status, trend) {
+  const another = page.status?.name !== status.name;
+  if (status.lab_span && page.status?.lab_span !== status.lab_span) forms.setUsualSpan(status.lab_span);
+  if (another) forms.clear(status);
+  showFrame(sensors, status);
+  main.classList.toggle("calculated", Boolean(status.calculated));
   showAlarms([
     status.replay && ["replay", `Replay of ${dayAndTime(status.time)}, ${status.time.slice(0, 4)}. This is not the plant as it is now.`],
     status.behind_s && !status.replay && ["uncertain", `The samples are ${duration(status.behind_s)} behind. This is not the plant as it is now.`],
     ...alarmsOf(status),
-    !status.proven && ["uncertain", "This sensor has no proven skill. See Lab results and Upkeep."],
+    !status.proven && ["uncertain", status.calculated ? "It uses a sensor with no proven skill." : "This sensor has no proven skill. See Lab results and Upkeep."],
   ]);
   byId("drift-form").hidden = !status.drift.length;
   fill("drift", status.drift.length ? [status.drift] : [], (signs) => `Drift: ${signs.join("; ")}. Check the instruments, then retrain.`);
-  for (const panel of [showNow, showWarnings, showInputs, showTotals]) panel(status);
-  showUpkeep(status, forms.withdrawMaintenance);
-  showLabs(status, forms.actions, page.labsUntil);
+  for (const panel of [showNow, showWarnings, showTotals]) panel(status);
+  if (!status.calculated) {
+    showInputs(status);
+    showUpkeep(status, forms.withdrawMaintenance);
+    showLabs(status, forms.actions, page.labsUntil);
+  }
   for (const button of byId("spans").children) button.setAttribute("aria-pressed", +button.dataset.hours === page.hours);
   if (trend) {
     drawTrend(trend, status);
@@ -84,9 +100,12 @@ function showFailure(error) {
     return showAlarms([localStorage.getItem("softgauge-token") && ["uncertain", "That token is not the right one."]]);
   }
   page.stale = true;
-  main.classList.add("stale");
+  document.body.classList.add("stale");
+  trendDue = 0;
   showAlarms([["bad", `${error.status ? error.message : "No connection to the service."} Nothing on this page is current.`]]);
-  if (page.status) showNow({ ...page.status, behind_s: 0, estimate: null, dry_tph: null, quality: "bad", reason: "no connection to the service" });
+  const unknown = { behind_s: 0, estimate: null, dry_tph: null, quality: "bad", reason: "no connection to the service" };
+  if (page.status?.name) showNow({ ...page.status, ...unknown });
+  else if (page.status) showOverview(overview.map((row) => ({ ...row, ...unknown })));
 }
 
 async function refresh(withTrend = false) {
@@ -95,12 +114,18 @@ async function refresh(withTrend = false) {
   try {
     const sensors = await get("sensors");
     const wanted = new URLSearchParams(location.hash.slice(1)).get("sensor");
-    const { name } = sensors.find((each) => each.name === wanted) ?? sensors[0];
+    const { name } = sensors.find((each) => each.name === wanted) ?? (sensors.length > 1 ? { name: "" } : sensors[0]);
     if (name !== page.status?.name) page.labsUntil = "";
-    const [path, query] = [sensorPath(name), new URLSearchParams({ labs_until: page.labsUntil })];
-    if (withTrend) trendDue = 0;
-    const [status, trend] = await Promise.all([get(`${path}?${query}`), Date.now() >= trendDue && get(`${path}/trend?hours=${page.hours}`)]);
-    if (mine === turn) show(sensors, status, trend);
+    if (withTrend || name !== page.status?.name) trendDue = 0;
+    const due = Date.now() >= trendDue;
+    if (name) {
+      const [path, query] = [sensorPath(name), new URLSearchParams({ labs_until: page.labsUntil })];
+      const [status, trend] = await Promise.all([get(`${path}?${query}`), due && get(`${path}/trend?hours=${page.hours}`)]);
+      if (mine === turn) show(sensors, status, trend);
+    } else {
+      const answer = due && (await get("overview"));
+      if (mine === turn) showAll(sensors, answer);
+    }
   } catch (error) {
     if (mine === turn) showFailure(error);
   }

@@ -1,5 +1,5 @@
 // The panels that show one sensor's status.
-import { beyond, byId, dayAndTime, decimalsFor, duration, element, fixed, sentence, withYear } from "./common.js";
+import { badgeOf, beyond, byId, correctable, dayAndTime, decimalsFor, duration, element, fixed, sentence, withYear } from "./common.js";
 
 const INPUT_TROUBLE = { missing: "bad", "no data": "bad", frozen: "uncertain", "out of range": "uncertain", "out of step": "uncertain", jumped: "uncertain" };
 const UNITS = { percent_solids: "% solids", pulp_sg: "pulp SG", "kg/m3": "kg/m³" };
@@ -22,19 +22,20 @@ export function showNow(status) {
   const known = status.estimate != null;
   const bias = known ? status.estimate - status.uncorrected : null;
   const old = status.behind_s > 0;
-  const badge = old ? (status.replay ? "replay" : "not current") : status.quality;
+  const badge = badgeOf(status);
   byId("now").className = `panel ${old && status.replay ? "replay" : status.quality}`;
   write("name", status.name);
   const about = [status.target !== status.name && status.target, status.ahead_s && `in ${duration(status.ahead_s)}`];
   write("target", about.filter(Boolean).join(" "));
+  write("expression", status.calculated ?? "");
   write("present", fixed(known ? status.present : null, decimals));
   write("forecast-for", known && status.forecast_for ? dayAndTime(status.forecast_for) : "–");
   byId("present-box").hidden = byId("for-box").hidden = !status.ahead_s;
-  byId("bias-box").hidden = status.metered;
+  byId("bias-box").hidden = !correctable(status);
   write("value", fixed(status.estimate, decimals));
   write("unit", status.unit);
   const range = `${fixed(status.lower, decimals)} to ${fixed(status.upper, decimals)}`;
-  write("interval", known ? `${range} (${+(status.level * 100).toFixed(1)}% interval)` : "No estimate");
+  write("interval", known ? (status.level ? `${range} (${+(status.level * 100).toFixed(1)}% interval)` : "") : "No estimate");
   write("quality", badge);
   write("reason", status.reason === "ok" ? "" : status.reason);
   write("bias", Math.abs(bias) < 1e-9 && known ? "none" : `${bias > 0 ? "+" : ""}${fixed(bias, decimals + 1)}`);
@@ -48,7 +49,8 @@ export function showNow(status) {
   const withDay = status.time && (old || status.quality === "bad");
   write("as-of", withDay ? dayAndTime(status.time) : (status.time?.slice(11, 19) ?? "–"));
   write("clock", `${status.now.slice(0, 10)} · ${status.zone ?? "plant time"}`);
-  byId("rate-box").hidden = byId("totals-panel").hidden = byId("lab-unit").hidden = !status.density_unit;
+  byId("totals-panel").hidden = !status.totalled;
+  byId("rate-box").hidden = byId("lab-unit").hidden = !status.density_unit;
   document.title = `${status.name} · ${known && !old ? `${fixed(status.estimate, decimals)} ${status.unit}` : badge} · softgauge`;
 }
 
@@ -72,7 +74,9 @@ export function showInputs({ inputs }) {
       cell(INPUT_TROUBLE[input.health], input.health)));
 }
 
-export function showTotals({ totals, now, proven }) {
+export function showTotals({ totals, now, proven, calculated, parts }) {
+  write("totals-title", calculated ? "Totals" : "Dry tonnes");
+  write("totals-unit", calculated ? `Total ${totals[0]?.unit ?? ""}` : "Tonnes");
   const running = totals.filter((total) => Date.parse(now) <= Date.parse(total.end));
   const named = totals.map((total) => {
     const previous = running.some((each) => each.kind === total.kind && each.start === total.end);
@@ -86,13 +90,13 @@ export function showTotals({ totals, now, proven }) {
       cell("", name, element("small", "", `from ${dayAndTime(total.start)}`)),
       cell("number", element("strong", "", tonnes(total.tonnes) ?? "–"), element("small", "", interval)),
       cell("number",
-        element("div", "small", `${tonnes(total.measured_tonnes)} t good`),
-        element("div", style(total.uncertain_s), `${tonnes(total.uncertain_tonnes)} t uncertain`),
+        element("div", "small", `${tonnes(total.measured_tonnes)} ${total.unit} good`),
+        element("div", style(total.uncertain_s), `${tonnes(total.uncertain_tonnes)} ${total.unit} uncertain`),
         element("div", style(total.unmeasured_s), `${duration(total.unmeasured_s)} unknown`)));
   });
   const bases = [...new Set(totals.flatMap((total) => total.basis))];
-  const source = `Estimated${proven ? "" : " by a sensor with no proven skill"}`;
-  write("basis", bases.length ? `${sentence(bases.join("; and "))}. ${source}. Unknown time is not in the tonnes.` : "");
+  const source = parts?.length === 0 ? "Measured" : `Estimated${proven ? "" : " by a sensor with no proven skill"}`;
+  write("basis", bases.length ? `${(calculated ? String : sentence)(bases.join("; and "))}. ${source}. Unknown time is not in the total.` : "");
 }
 
 export function showLabs(status, actions, until) {

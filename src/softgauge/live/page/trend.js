@@ -1,6 +1,6 @@
 // The operator's trend, as a chart: estimate, interval and lab results above, and the lab correction below.
 import "./chart.js";
-import { byId } from "./common.js";
+import { byId, correctable } from "./common.js";
 
 // The columns of a point, and the ranks of its quality.
 const [TIME, ESTIMATE, LOWER, UPPER, BIAS, QUALITY] = [0, 1, 2, 3, 4, 5];
@@ -74,8 +74,8 @@ export function drawTrend(trend, status) {
     range: [start, end],
     time: { spans: [[start, end, start]], zone: status.zone },
     lanes: [
-      { title: status.unit, series: above, height: status.metered ? 250 : 190, least_span: leastSpan },
-      ...(status.metered ? [] : [{ title: "Lab correction", series: below, height: 56, least_span: leastSpan }]),
+      { title: status.unit, series: above, height: correctable(status) ? 190 : 250, least_span: leastSpan },
+      ...(correctable(status) ? [{ title: "Lab correction", series: below, height: 56, least_span: leastSpan }] : []),
     ],
   });
 }
