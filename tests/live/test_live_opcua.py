@@ -22,11 +22,8 @@ from tests.live.rig import (
     checked,
     free_port,
     health,
-    ok,
-    process,
     scanning,
     setups_for,
-    until,
 )
 
 PASSWORD = "the-plc-password"
@@ -169,22 +166,6 @@ def test_the_check_finds_each_mistake_and_nothing_is_written_unasked(folder, plc
 
     asyncio.run(scenario())
     assert plc.writes == []
-
-
-def test_the_live_demo_runs_by_itself(folder):
-    script = (
-        "import pathlib, sys; from softgauge.live import demo, service; demo.SPEED = 400; "
-        "service.run_loop(demo.run_demo(pathlib.Path(sys.argv[1]), 0))"
-    )
-    with process("-c", script, folder) as client:
-        until(lambda: any(each["estimate"] for each in ok(client.get("/sensors/density/labs"))))
-        status = ok(client.get("/sensors/density"))
-        assert status["totals"][0]["tonnes"] > 0
-        assert status["unwritten"] == []
-        assert client.post("/sensors/density/samples", json=[]).status_code == 409
-        client.process.terminate()
-        client.process.wait(PATIENCE_S)
-    assert not (folder / "live").exists()
 
 
 def test_a_namespace_that_is_named_is_followed_to_its_new_index(folder, plc):

@@ -262,6 +262,8 @@ def workbench(request: "WorkbenchRequest") -> None:
 def serve(request: "ServeRequest") -> None:
     """Run sensors live, over HTTP or a plant link, with an operator page. A sensor's name is its folder's.
 
+    DIR may be a plant's folder. Its calculated outputs are then served too.
+
     Example: softgauge serve density --config live.toml
     """
     _require_live_extra()
@@ -284,12 +286,12 @@ def review(request: "ReviewRequest") -> None:
     Example: softgauge review density --last 30d
     """
     from softgauge.jobs.review import run
-    from softgauge.report.plant import PlantReport, print_plant_review
+    from softgauge.report.plant import PlantReport, print_plant_report
     from softgauge.report.review import print_review
 
     reviewed = run(request)
     if isinstance(reviewed.review, PlantReport):
-        print_plant_review(reviewed.review)
+        print_plant_report(reviewed.review)
     else:
         print_review(reviewed.review)
     print(f"\nReport: {reviewed.report}")
@@ -350,33 +352,19 @@ def versions(request: "VersionsRequest") -> None:
 
 @command()
 def demo(request: "DemoRequest") -> None:
-    """Simulate a day of a thickener's feed pump, fit a density sensor, and write its report.
+    """Simulate a thickener, fit sensors of its feed's density and rate, and work out the dose per tonne.
 
     Example: softgauge demo --out demo
     """
-    from dataclasses import replace
-
-    from softgauge.fitting.settings import Settings
-    from softgauge.historian.read import Sources, read_settled
-    from softgauge.historian.write import write_table
-    from softgauge.jobs.fit import fit_into
-    from softgauge.simulate.pump import simulate_pump
+    from softgauge.jobs.demo import run
+    from softgauge.report.plant import print_plant_report
 
     if request.live:
         _require_live_extra("asyncua")
-    frame = simulate_pump()
-    samples, reading = read_settled(frame)
-    units = {"pump_current": "A", "pump_frequency": "Hz", "flow_rate": "m³/h", "feed_density": "% solids"}
-    sources = Sources(replace(samples, units=units, notes=("The data is simulated.",)), reading)
-    settings = Settings(target="feed_density")
-    files = ("a simulated pump",)
-    print_fitted(
-        _with_progress(fit_into, request.out, sources, files, settings, request.overwrite, resumable=True)
-    )
-    data_file = request.out / "pump.csv"
-    if request.overwrite or not data_file.exists():
-        write_table(frame, data_file)
-    print(f"Simulated data: {data_file}")
+    made = _with_progress(run, request, resumable=True)
+    print_plant_report(made.second_day)
+    print(f"\nPlant: {request.out}\nReport: {made.report}")
+    print(f"Each sensor's own report is in its folder, as in {request.out / 'density' / 'report.html'}.")
     if request.live:
         from softgauge.live.demo import run_demo
         from softgauge.live.service import run_loop, start_logging

@@ -298,16 +298,16 @@ class _Listening(Request):
 class ServeRequest(_Listening, _WithHistory):
     """Run sensors live."""
 
-    folders: tuple[Path, ...] = option(..., "DIR...", "The folders that fit wrote.", ARGUMENT)
+    folders: tuple[Path, ...] = option(..., "DIR...", "The folders of sensors or plants.", ARGUMENT)
     config: Path | None = option(None, "FILE.toml", "The link to the plant, outputs and tonnage.")
     check: bool = option(False, None, "Test the configuration against the plant, write nothing, and exit.")
 
 
 class DemoRequest(_Writing, _Listening):
-    """Fit a sensor on a simulated pump."""
+    """Make a plant of a simulated thickener."""
 
-    out: Path = option(Path("demo"), "DIR", "The folder for the data, sensor and report (demo).")
-    live: bool = option(False, None, "Then run the pump as an OPC UA server, with the operator page.")
+    out: Path = option(Path("demo"), "DIR", "The folder for the data, plant and report (demo).")
+    live: bool = option(False, None, "Then run it as an OPC UA server, with the operator page.")
 
 
 class WorkbenchRequest(Request):

@@ -1,8 +1,7 @@
-"""The simulated pump as an OPC UA server on loopback, with a sensor in service on it."""
+"""The simulated thickener as an OPC UA server on loopback, with the demo's plant in service on it."""
 
 import asyncio
 import datetime as dt
-import json
 import socket
 import tempfile
 from pathlib import Path
@@ -14,20 +13,19 @@ from asyncua.server.server import Server
 
 from softgauge.connections.certificates import application_uri, make_certificate
 from softgauge.core.times import SECOND
-from softgauge.history.reading import sensor_name
 from softgauge.history.timebase import Pace
+from softgauge.jobs.demo import DRIVE_TAGS
 from softgauge.live.config import read_config
 from softgauge.live.service import make_setups, serve
-from softgauge.simulate.pump import PERIOD_S, SOLIDS_SG, simulate_pump
+from softgauge.simulate.pump import DAY_ROWS, PERIOD_S, simulate_thickener
 
 SPEED = 60
 """How many times faster than real time the plant runs."""
-_DAY_ROWS = 86400 // PERIOD_S
 _LAB_EVERY_ROWS = 180
 _LAB_DELAY_ROWS = 30
 """A sample is taken every half hour of plant time, and its result comes five minutes later."""
-_TAGS = ["pump_current", "pump_frequency", "flow_rate"]
-_OUTPUTS = ["estimate", "lower", "upper", "dry_tph", "quality", "heartbeat"]
+_TAGS = [*DRIVE_TAGS, "flocculant_kgh"]
+_OUTPUTS = ["density", "density_quality", "dose", "dose_quality", "heartbeat"]
 
 _CONFIG = """\
 timezone = "UTC"
@@ -40,40 +38,36 @@ server_certificate = "server.der"
 [opcua.tags]
 pump_current = "ns=1;s=pump_current"
 pump_frequency = "ns=1;s=pump_frequency"
-flow_rate = "ns=1;s=flow_rate"
+flocculant_kgh = "ns=1;s=flocculant_kgh"
 
-[sensors.{name}]
+[sensors.density]
 lab = {{ value = "ns=1;s=lab", sampled_at = "ns=1;s=lab_time" }}
-tonnage = {{ flow = "flow_rate", flow_unit = "m3/h", density_unit = "percent_solids", solids_sg = {sg} }}
+publish = {{ estimate = "ns=1;s=density", quality = "ns=1;s=density_quality" }}
 
-[sensors.{name}.publish]
-estimate = "ns=1;s=estimate"
-lower = "ns=1;s=lower"
-upper = "ns=1;s=upper"
-dry_tph = "ns=1;s=dry_tph"
-quality = "ns=1;s=quality"
+[sensors.flocculant_gpt.publish]
+estimate = "ns=1;s=dose"
+quality = "ns=1;s=dose_quality"
 heartbeat = "ns=1;s=heartbeat"
 """
 
 
-async def run_demo(sensor_folder: Path, port: int | None) -> None:
-    """Serve the sensor until Ctrl+C. Its history is thrown away, since its clock runs ahead."""
-    plant = simulate_pump(4 * _DAY_ROWS)[_DAY_ROWS:]  # The sensor has learned from the first day.
+async def run_demo(plant_folder: Path, port: int | None) -> None:
+    """Serve the plant until Ctrl+C. Its histories are thrown away, since its clock runs ahead."""
+    plant = simulate_thickener(4 * DAY_ROWS)[DAY_ROWS:]  # The sensors have had the first day.
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"opc.tcp://127.0.0.1:{listener.getsockname()[1]}"
     with tempfile.TemporaryDirectory(prefix="softgauge-demo-") as temporary:
         folder = Path(temporary)
         server, nodes = await _server(folder, url)
-        name = json.dumps(sensor_name(sensor_folder), ensure_ascii=False)
         config = folder / "live.toml"
-        config.write_text(_CONFIG.format(url=url, name=name, sg=SOLIDS_SG), encoding="utf-8")
-        print(f"A simulated pump runs at {url}, {SPEED} times faster than real time. Ctrl+C stops it.")
+        config.write_text(_CONFIG.format(url=url), encoding="utf-8")
+        print(f"The thickener runs at {url}, {SPEED} times faster than real time. Ctrl+C stops it.")
         print(f"Its configuration: {config}")
         pace = Pace(SPEED)
         async with server:
             playing = asyncio.create_task(_play(plant, nodes, pace))
             try:
-                await serve(make_setups([sensor_folder], read_config(config), folder, pace), port)
+                await serve(make_setups([plant_folder], read_config(config), folder, pace), port)
             finally:
                 playing.cancel()
 
@@ -82,7 +76,7 @@ async def _server(folder: Path, url: str) -> tuple[Server, dict[str, Node]]:
     """An encrypted server, not yet started, and its nodes by name."""
     certificate = folder / "server.der"
     private_key = folder / "server.pem"
-    make_certificate(certificate, private_key, "simulated-pump")
+    make_certificate(certificate, private_key, "simulated-thickener")
     server = Server()
     await server.init()
     server.set_endpoint(url)

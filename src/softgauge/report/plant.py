@@ -125,7 +125,7 @@ def plant_html(report: PlantReport, kind: str) -> str:
     return render_page("plant.html", report=report, kind=kind)
 
 
-def print_plant_review(report: PlantReport) -> None:
+def print_plant_report(report: PlantReport) -> None:
     """Prints each one's share of good time, and the latest totals."""
     Printer().tables([report.summary])
     if report.totals is not None:
