@@ -88,6 +88,25 @@ def test_the_list_says_who_made_each_from_what_and_why_it_went_in(retrained, fol
     assert f"{new.id}  current" in softgauge_command("versions", "density")
 
 
+@pytest.mark.parametrize("served", [False, True])
+def test_a_challenger_keeps_the_settings_and_the_answers_of_the_fit(tmp_path, served):
+    folder = tmp_path / "density"
+    pump = simulate_pump(900).ffill()
+    saved = {"exclude": ["leak"], "skip": ["2025-01-06T00:10/2025-01-06T00:20"], "lab_delay": "5min"}
+    reading = {"period": "20s", "timezone": "Australia/Perth", "day_first": True}
+    softgauge.fit(pump[:400].assign(leak=pump.feed_density), **saved, **reading, **RIDGE).save(folder)
+    tags = pump[400:].drop(columns="feed_density")
+    if served:
+        with serving(folder) as client:
+            ok(client.post(SAMPLES, json=samples(tags)))
+    with pytest.raises(UserError, match="with `lab=`"):
+        softgauge.retrain(folder, tags)
+    challenger = softgauge.retrain(folder, tags, lab=pump.loc[400::20, ["time", "feed_density"]]).challenger
+    assert saved.items() <= challenger.settings.items()
+    assert reading.items() <= challenger.reading.given().items()
+    assert listed(folder)[0].files == ("a table in Python",) * 2
+
+
 def test_a_refit_keeps_the_old_sensor_and_its_report(folder):
     old, report = id_of(folder), (folder / "report.html").read_bytes()
     for _ in range(2):  # The same fit again is the same version.

@@ -152,6 +152,7 @@ def use(page, files):
     estimates = pd.read_csv(saved.value.path())
     assert (len(estimates), estimates["time"][0][:10]) == (1200, "2024-03-04")
     press(page, "Download")
+    page.wait_for_url("**/download")
     with page.expect_download() as saved:
         press(page, "Download ONNX")
     assert saved.value.suggested_filename == "Solids-1.onnx"

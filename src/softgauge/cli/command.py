@@ -92,7 +92,7 @@ class RequestCommand(click.Command):
         records = {
             str(option.name if option.expose_value else option.opts[0]): record
             for option in self.get_params(ctx)
-            if (record := option.get_help_record(ctx))
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx))
         }
         shows_all = ctx.meta.get("help_all")
         if len(records) <= _FEW_OPTIONS:

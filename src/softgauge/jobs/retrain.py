@@ -40,6 +40,8 @@ from softgauge.sensor.versions import signed
 Outcome = tuple[str, Scoreboard | None, str | None]
 """The `verdict`, `test` and `since` of `Retrained`."""
 
+_OF_THE_PLANT = ("exclude", "skip", "valid")
+"""Settings that a challenger passes on whole to the next, even where its own data gave them nothing to do."""
 _COMPARED_SAMPLES = 50_000
 """A comparison replays only so many of the latest samples, since the operator page waits for it."""
 
@@ -64,10 +66,14 @@ def run(request: RetrainRequest, progress: Progress) -> Retrained:
     versions = state.versions
     log = versions.settle()
     champion = versions.read(log.promotions[-1].id)
-    sources, settings = _to_learn_from(request, state, champion.unpack(Sensor), progress)
+    old = champion.unpack(Sensor)
+    sources, settings = _to_learn_from(request, state, old, progress)
+    sources = replace(sources, reading=_with_saved_answers(sources.reading, old.origin.reading))
     with claim(versions.store / "retraining", fingerprint_of(sources, settings), overwrite=True) as folder:
         fit = folder.resume(lambda: fit_sensor(sources, settings, folder.journal, progress))
-        kept_in = versions.keep(StoredSensor.of(fit.sensor))
+        inherited = {key: old.settings[key] for key in _OF_THE_PLANT if old.settings.get(key)}
+        new = replace(fit.sensor, settings={**fit.sensor.settings, **inherited})
+        kept_in = versions.keep(StoredSensor.of(new))
         challenger = versions.read(kept_in.name)
         if challenger.id not in log.ids:
             write_report(summarise(fit.assessment, fit), kept_in)
@@ -82,7 +88,7 @@ def run(request: RetrainRequest, progress: Progress) -> Retrained:
             )
         )
         folder.record(finished=True)
-    return Retrained(*outcome, kept_in, fit.sensor)
+    return Retrained(*outcome, kept_in, new)
 
 
 def _to_learn_from(
@@ -117,6 +123,11 @@ def _to_learn_from(
             "Enter more, or give historian exports with `lab=`.",
         )
     return sources, _settings_for_history(champion, sources, **given)
+
+
+def _with_saved_answers(reading: ReadOptions, saved: ReadOptions) -> ReadOptions:
+    """So that the challenger reads every file that the champion could."""
+    return reading.over(saved).model_copy(update={"per_file": saved.per_file | reading.per_file})
 
 
 def _has_samples(state: StateFolder) -> bool:
@@ -237,6 +248,8 @@ def _settings_for_exports(sensor: Sensor, sources: Sources, **changes: Any) -> S
     """A sensor's settings, less the span of its training data. A tag that was left out need not be there."""
     values = {key: value for key, value in sensor.settings.items() if key not in ("start", "end")}
     tags = [*sources.samples.tags, *values.get("derived", ())]
+    if sources.lab is None and not match_tag(sensor.target, tags):
+        raise UserError(f"The data has no {sensor.target!r} to learn from.", "Give its results with `lab=`.")
     values["exclude"] = [name for name in values.get("exclude", ()) if match_tag(name, tags)]
     return make_settings(None, values | changes)
 
