@@ -1,5 +1,6 @@
 """`predict` into a workbook or a database, and on from an earlier run."""
 
+import shutil
 import subprocess
 
 import numpy as np
@@ -69,6 +70,18 @@ def test_any_columns_and_text_reach_a_table_through_a_repeated_hour(url):
     assert list(rows.columns) == ["sensor", "time", "reason", *more]
     assert list(rows.reason) == AWKWARD
     np.testing.assert_array_equal(rows.iloc[:, 3], [np.nan, *range(6)])
+    with pytest.raises(UserError, match="its own column sensor"):
+        write_rows(frame.assign(Sensor=1.0), url, "estimates", "o'clock")
+
+
+def test_a_plant_written_twice_is_there_once(density, pump, url, tmp_path):
+    plant = tmp_path / "thickener"
+    shutil.copytree(density, plant / "density")
+    (plant / "plant.toml").write_text('[calculated]\ntwice = "2 * density"', encoding="utf-8")
+    for _ in range(2):
+        expected = softgauge.predict(plant, pump[800:900], out=url).estimates
+    rows = execute(url, "SELECT * FROM estimates WHERE sensor = 'thickener' ORDER BY time")
+    assert list(rows.twice) == list(expected.twice)
 
 
 def test_a_table_of_something_else_is_refused_before_the_data_is_read(density, url):

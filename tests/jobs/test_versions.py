@@ -60,11 +60,20 @@ def test_every_command_uses_the_version_that_was_swapped_in(retrained, folder, s
 
     def answers(sensor):
         softgauge_command("predict", sensor, "may.csv", "--out", "out.csv")
-        return Path("out.csv").read_bytes(), softgauge_command("whatif", sensor, "--set", "pump_current=+1")
+        return (
+            Path("out.csv").read_bytes(),
+            softgauge_command("whatif", sensor, "--set", "pump_current=+1"),
+            softgauge.evaluate(sensor, "may.csv", lab="b&lab.csv").summary.sensor.verdict,
+            softgauge.export(sensor, onnx="out.onnx").sensor.verdict,
+        )
 
     before = answers("density")
     assert "is now current" in softgauge_command("swap", "density", "challenger")
     assert answers("density") == answers(str(contest.folder)) != before
+    Path("plant.toml").touch()
+    assert list(softgauge.predict(".", "may.csv").estimates.density.dropna()) == list(
+        softgauge.predict(contest.folder, "may.csv").estimates.estimate.dropna()
+    )
     assert "already the current" in softgauge_command("swap", "density", "challenger", code=2)
     assert "previous" in softgauge_command("swap", "density", "previus", code=2)
     softgauge_command("swap", "density", "previous")

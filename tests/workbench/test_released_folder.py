@@ -3,13 +3,16 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+import softgauge
 from softgauge.workbench import worker
 from softgauge.workbench.fits import StoredFit, WorkerProcess
+from tests.live.rig import add_challenger
 from tests.workbench.user import User
 
 SAMPLE = Path(__file__).parents[1] / "released" / "workbench-c58a010"
@@ -53,6 +56,19 @@ def test_its_fit_gives_the_estimates_that_it_gave(user):
     user.sees("/use/1/estimates.csv")
     now, then = (pd.read_csv(top / "fits/1/estimates.csv") for top in (user.workspace.folder, SAMPLE))
     pd.testing.assert_frame_equal(now[["time", "estimate"]], then[["time", "estimate"]], rtol=0, atol=1e-4)
+    assert "“Lab rows” keeps 51 of 102 rows" in user.sees("/use/1/report")
+
+
+def test_its_pages_use_the_version_that_is_swapped_in(user):
+    fit = StoredFit(user.workspace, 1)
+    first = fit.sensor_id
+    challenger = add_challenger(fit.sensor_folder, replace(fit.sensor, gains=(), maintenance=(0,)))
+    softgauge.swap(fit.sensor_folder, "challenger", reason="New ore")
+    assert fit.sensor.maintenance == (0,)
+    assert f"sensor {challenger}" in user.sees("/use/1/whatif")
+    listed = user.sees("/use/1/versions")
+    assert (f"{first} · previous" in listed, "New ore" in listed) == (True, True)
+    softgauge.swap(fit.sensor_folder, "previous")
     assert "“Lab rows” keeps 51 of 102 rows" in user.sees("/use/1/report")
 
 

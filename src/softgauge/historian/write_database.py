@@ -28,6 +28,8 @@ def check_table(address: str, name: str) -> None:
 
 def write_rows(frame: pd.DataFrame, address: str, name: str, sensor: str) -> None:
     """Write a frame with the column `time`, making the table or any column that it lacks."""
+    if "sensor" in frame.columns.str.casefold():
+        raise UserError("A table has its own column sensor, so no output can have that name.", "Rename it.")
     with _transaction(address) as connection:
         table = _table_for(connection, name, frame)
         for column in frame.select_dtypes(["datetime", "datetimetz"]):

@@ -64,7 +64,7 @@ def run(request: RetrainRequest, progress: Progress) -> Retrained:
     """Fit the challenger, and add it to the sensor's versions. Nothing is swapped."""
     state = StateFolder.of(Path(request.sensor), request.state)
     versions = state.versions
-    log = versions.settle()
+    log = versions.settle(must_write=True)
     champion = versions.read(log.promotions[-1].id)
     old = champion.unpack(Sensor)
     sources, settings = _to_learn_from(request, state, old, progress)

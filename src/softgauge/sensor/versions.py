@@ -95,11 +95,15 @@ class SensorFolder:
             raise NoSuchVersion(f"{self.path} has had no other sensor, so there is none to go back to.")
         raise NoSuchVersion(f"{self.path} has no version {name!r}.", nearest_names(name, ids))
 
-    def settle(self) -> VersionLog:
-        """The log, with all that it only inferred now stored, if the folder can be written."""
-        self.current()
-        with suppress(UserError), self._locked() as log:
-            return self._commit(log)
+    def settle(self, must_write: bool = False) -> VersionLog:
+        """The log, with all that it only inferred now stored. A read-only folder is left as it is."""
+        self.current()  # Which says what is wrong with a folder that has no sensor.
+        try:
+            with self._locked() as log:
+                return self._commit(log)
+        except UserError:
+            if must_write:
+                raise
         return self.log()
 
     def keep(self, stored: StoredSensor) -> Path:

@@ -120,7 +120,10 @@ def _labelled_report(fit: StoredFit) -> str:
         name = mark[1] or by_old_spelling.get(mark[2], "")
         return f"“{label_of(name)}”" if name in CONTROLS else mark[0]
 
-    page = (fit.sensor_folder / REPORT).read_text("utf-8")
+    try:
+        page = (fit.sensor_folder / REPORT).read_text("utf-8")
+    except FileNotFoundError:
+        raise UserError(f"The report of sensor {fit.sensor_id} was not kept.") from None
     main = page.partition("<main>")[2].partition("</main>")[0]
     return page.replace(main, _SETTING_IN_REPORT.sub(label, main), 1)
 
