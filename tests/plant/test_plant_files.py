@@ -53,6 +53,14 @@ def test_a_flow_tag_is_checked_and_tonnage_settings_are_one_such_output(folder, 
     np.testing.assert_array_equal(rows.dry, alone.dry_tph)
 
 
+def test_a_flow_that_the_sensor_has_seen_at_rest_counts_as_none(frame):
+    training = thickener(900)
+    training.loc[300:420, "flow"] = frame.loc[150:250, "flow"] = 0
+    sensor = softgauge.fit(training, "density", running="always", recipe="ridge", workers=1)
+    slurry = {"flow_unit": "m3/h", "density_unit": "percent_solids", "solids_sg": 2.7}
+    assert (softgauge.predict(sensor, frame, flow="flow", **slurry).estimates.dry_tph[150:250] == 0).all()
+
+
 def test_a_negative_rate_has_a_negative_total(folder, frame):
     (folder / "plant.toml").write_text(
         'calculated.net = "-level"\noutputs.net = {total = true, unit = "L/s"}'
