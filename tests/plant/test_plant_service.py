@@ -104,6 +104,9 @@ def test_an_output_says_why_it_does_not_speak_for_the_present(folder, frame):
         assert ok(client.get("/sensors/dry_tph"))["reason"].startswith("feed: no sample has come")
         ok(client.post("/sensors/feed/samples", json=samples(frame[:60], "Z")))
         assert "have a zone" in ok(client.get("/sensors/dry_tph"))["reason"]
+        client.scanner.calculated[2].history.database.execute("ALTER TABLE tonnes RENAME TO lost")
+        assert ["unread" in row for row in ok(client.get("/overview"))["rows"]].count(True) == 1
+        client.scanner.calculated[2].history.database.execute("ALTER TABLE lost RENAME TO tonnes")
         assert client.post("/sensors/dry_tph/labs", json={}).status_code == 409
         assert "None of the values" in client.post("/samples", json=samples(frame[["time", "flow"]])).text
     shutil.rmtree(folder / "density/live")
