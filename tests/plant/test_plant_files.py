@@ -1,11 +1,14 @@
 """`predict` on a plant."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import softgauge
 from softgauge import slurry
+from tests.plant.conftest import thickener
 
 
 def calculating(folder, frame, text):
@@ -67,6 +70,15 @@ def test_a_negative_rate_has_a_negative_total(folder, frame):
     )
     day = softgauge.predict(folder, frame[:60]).totals.iloc[-1]
     assert (day.unit, day.good_total) == ("L", pytest.approx(-60 * frame.level[:60].sum()))
+
+
+def test_the_manuals_plant_runs_and_a_job_for_one_sensor_says_which(folder, frame):
+    manual = (Path(__file__).parents[2] / "docs/plants.md").read_text("utf-8")
+    (folder / "feed").rename(folder / "feed_rate")
+    (folder / "plant.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    assert "flocculant_gpt_high_warning" in softgauge.predict(folder, frame).estimates
+    with pytest.raises(softgauge.UserError, match=r"such as .*density"):
+        softgauge.evaluate(folder, frame)
 
 
 def test_a_division_by_zero_is_bad(folder, frame):
