@@ -72,6 +72,24 @@ class Recording:
             for time, value, *status in entries
         ]
 
+    @contextmanager
+    def hanging(self, after):
+        """Meanwhile, history comes in pages of ten, and one that starts `after` that time is not answered."""
+
+        async def read_node_history(node, start, end, _count):
+            while start > after and not over.is_set():
+                await asyncio.sleep(0.01)
+            return await usual(node, start, end, 10)
+
+        usual = self.storage.read_node_history
+        over = threading.Event()
+        self.storage.read_node_history = read_node_history
+        try:
+            yield
+        finally:
+            self.storage.read_node_history = usual
+            over.set()
+
     def set_clock(self, time):
         self.do(self.server.get_node(ua.ObjectIds.Server_ServerStatus_CurrentTime).write_value(time))
 

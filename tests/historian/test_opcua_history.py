@@ -214,21 +214,15 @@ def test_node_opcua_through_pages_a_hang_and_cancelling(read, tmp_path, monkeypa
 
 
 def test_a_hang_among_the_pages_can_be_cancelled_and_gives_no_part_as_the_whole(server, read, monkeypatch):
-    async def second_page_hangs(node, start, end, _count):
-        if start > MARCH:
-            await asyncio.sleep(0.8)
-        return await storage(node, start, end, 10)
-
     def cancel(_stage, done, total):
         if done:
             assert done < total
             raise Cancelled
 
     server.record("flow", [(MARCH + dt.timedelta(hours=n), 1.0) for n in range(24)])
-    storage = server.storage.read_node_history
-    monkeypatch.setattr(server.storage, "read_node_history", second_page_hangs)
-    with pytest.raises(Cancelled):
-        read(server.toml("flow"), progress=cancel)
-    monkeypatch.setattr(reader, "TIMEOUT_S", 0.4)
-    with pytest.raises(UserError, match="was not read"):
-        read(server.toml("flow"))
+    with server.hanging(after=MARCH):
+        with pytest.raises(Cancelled):
+            read(server.toml("flow"), progress=cancel)
+        monkeypatch.setattr(reader, "TIMEOUT_S", 0.4)
+        with pytest.raises(UserError, match="was not read"):
+            read(server.toml("flow"))

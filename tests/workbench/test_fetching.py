@@ -1,7 +1,5 @@
 """The first step, with history from a server in place of an export."""
 
-import asyncio
-
 import pytest
 
 from tests.archives import Recording, at
@@ -28,7 +26,7 @@ def outcome(user):
 
 
 def test_the_history_becomes_an_export_in_the_plants_zone(user):
-    assert "Fetch" in user.sees("/data")
+    assert "Connection files" in user.sees("/data")
     user.posts("/data/fetch", config="live.toml", start="", end="")
     assert "needs a first time" in outcome(user)
     user.posts("/data/fetch", config="live.toml", start="2025-03-01 09:00", end="2025-03-01")
@@ -37,12 +35,12 @@ def test_the_history_becomes_an_export_in_the_plants_zone(user):
     assert user.workspace.training.plant_answers() == {"timezone": "Australia/Perth"}
 
 
-def test_a_fetch_that_is_stopped_keeps_nothing(user, server, monkeypatch):
-    monkeypatch.setattr(server.storage, "read_node_history", lambda *_: asyncio.sleep(0.6, ([], None)))
-    user.posts("/data/fetch", config="live.toml", start="2025-03-01")
-    assert "under way" in user.posts("/data/fetch", 422, config="live.toml", start="2025-03-01")
-    user.posts("/data/fetch/stop")
-    assert "stopped" in outcome(user)
+def test_a_fetch_that_is_stopped_keeps_nothing(user, server):
+    with server.hanging(after=at(0)):
+        user.posts("/data/fetch", config="live.toml", start="2025-03-01")
+        assert "under way" in user.posts("/data/fetch", 422, config="live.toml", start="2025-03-01")
+        user.posts("/data/fetch/stop")
+        assert "stopped" in outcome(user)
     assert not user.workspace.training.all
 
 

@@ -47,6 +47,8 @@ class Fetching:
             self.notes = ("The fetch was stopped, and nothing was kept.",)
         except UserError as error:
             self.error = error
+        except Exception as error:  # Or the page would say nothing.
+            self.error = UserError(f"The fetch failed: {error}")
         finally:
             self.running = False
 
