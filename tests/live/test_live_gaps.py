@@ -197,7 +197,8 @@ def test_retrain_takes_the_servers_history_with_the_stored_results(service, plan
             enter(served, result, who="test")
 
     service.serve(range(1000, 1003), at_row={1002: labs})
-    retrained = softgauge.retrain(service.folder, service.folder.with_name("live.toml"), start=time_of(0))
+    config = service.folder.with_name("live.toml")
+    retrained = softgauge.retrain(service.folder, config, start=time_of(0), workers=1)
     first, last = retrained.challenger.learner.trained
     assert FIRST <= first < last < FIRST + 10_000 * SECOND
     assert set(retrained.challenger.tags) <= set(TAGS)

@@ -59,6 +59,7 @@ class Plc:
         """Each of `namespaces` has nodes of the same names. `nodes` are those of the one that is ours."""
         self.server = server = Server(user_manager=self.users)
         await server.init(self.address_space)
+        server.disable_clock()  # A stop would wait a second for it.
         server.set_endpoint(self.url)
         await server.set_application_uri(application_uri(self.folder / "plc.der"))
         await server.load_certificate(self.folder / "plc.der")
@@ -156,7 +157,9 @@ def test_the_check_finds_each_mistake_and_nothing_is_written_unasked(folder, plc
             assert "Same unit?" in shared
             assert "FAIL  pump_current and flow_rate both read ns=1;s=pump_current" in shared
             make_certificate(plc.folder / "other.der", plc.folder / "other.pem")
-            assert "The check failed" in await checked(folder, plc.config().replace("plc.der", "other.der"))
+            with monkeypatch.context() as patch:  # The server cannot read the request, so it never answers.
+                patch.setattr("softgauge.live.links.opcua.TIMEOUT_S", 0.3)
+                assert "is its own" in await checked(folder, plc.config().replace("plc.der", "other.der"))
             with scanning(folder, plc.config(publish=False)) as scanner:
                 async with running(scanner.link):
                     assert (await scanner.tick(2)).estimate > 20
@@ -217,7 +220,7 @@ def tag_reads(monkeypatch):
     """The requests for tags. The server takes `delay_s` over each, and refuses more than `most` nodes."""
 
     class Reads(list):
-        delay_s, most = 0, 100
+        delay_s, most, hung = 0, 100, False
 
     reads, read = Reads(), InternalSession.read
 
@@ -230,6 +233,8 @@ def tag_reads(monkeypatch):
         ):
             reads.append(params)
             await asyncio.sleep(reads.delay_s)
+            while reads.hung:
+                await asyncio.sleep(0.01)
             if len(params.NodesToRead) > reads.most:
                 raise ServiceError(ua.StatusCodes.BadTooManyOperations)
         return await read(session, params)
@@ -285,20 +290,23 @@ def test_outputs_may_be_of_an_abstract_type(folder, plc):
         asyncio.run(scenario(scanner))
 
 
-def test_a_slow_server_is_used_a_scan_late_and_a_hung_one_is_not_healthy(folder, plc, tag_reads):
+def test_a_slow_server_is_used_a_scan_late_and_a_hung_one_is_not_healthy(folder, plc, tag_reads, monkeypatch):
     async def scenario(scanner):
         async with await plc.build(), running(scanner.link):
-            scanner.pace.seconds, tag_reads.delay_s = lambda _: 1.0, 0.7
+            tag_reads.delay_s = 0.1
             for _ in range(4):
                 row = await scanner.tick()
                 await scanner.poller._reading
             assert (row.estimate > 20, health(scanner)) == (True, "ok")
             config = plc.config(publish=False)
-            assert "look  A read takes" in await checked(folder, 'scan = "1s"\n' + config)
-            assert "FAIL  A read takes" in await checked(folder, 'scan = "200ms"\n' + config)
-            tag_reads.delay_s = 3.5
+            assert "look  A read takes" in await checked(folder, 'scan = "5s"\n' + config)
+            assert "FAIL  A read takes" in await checked(folder, 'scan = "20ms"\n' + config)
+            tag_reads.hung = True
             assert ((await scanner.tick(4)).quality, health(scanner)) == ("bad", "degraded")
+            tag_reads.hung = False
 
+    for module in "scan", "service":
+        monkeypatch.setattr(f"softgauge.live.{module}.read_timeout_s", lambda _: 0.01)
     with scanning(folder, plc.config(publish=False)) as scanner:
         asyncio.run(scenario(scanner))
 

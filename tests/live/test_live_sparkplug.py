@@ -219,6 +219,11 @@ def test_a_hung_broker_is_left_and_joined_again(broker, mill, monkeypatch):
     run_loop(scenario(broker.link([LEVEL], rebirth=True)))
 
 
+def test_a_refused_login_is_named(folder, broker):
+    broker.restart("allow_anonymous false")
+    assert "the password is wrong (Not authorized)" in run_loop(checked(folder, broker.table + MAPPED))
+
+
 def test_modbus_is_read_and_a_broker_that_denies_the_outputs_is_noticed(folder, broker, simulated, tmp_path):
     async def scenario(scanner):
         async with running(scanner.link), running(scanner.output_link):

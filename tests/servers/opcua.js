@@ -1,4 +1,4 @@
-// node-opcua's server, without security. Its variables are nsu=urn:plant;s=NAME, and keep their history.
+// node-opcua's server, with and without encryption. Its variables are nsu=urn:plant;s=NAME, and keep their history.
 const obey = require("./control");
 const { OPCUAServer, OPCUACertificateManager, MessageSecurityMode, SecurityPolicy, StatusCodes } = require("node-opcua");
 
@@ -7,9 +7,10 @@ async function main(port) {
     port,
     host: "127.0.0.1",
     hostname: "127.0.0.1",
-    securityModes: [MessageSecurityMode.None],
-    securityPolicies: [SecurityPolicy.None],
-    serverCertificateManager: new OPCUACertificateManager({ rootFolder: "server-pki" }),
+    securityModes: [MessageSecurityMode.None, MessageSecurityMode.SignAndEncrypt],
+    securityPolicies: [SecurityPolicy.None, SecurityPolicy.Basic256Sha256],
+    userManager: { isValidUser: (name, password) => name === "sensor" && password === "the-plc-password" },
+    serverCertificateManager: new OPCUACertificateManager({ rootFolder: "server-pki", automaticallyAcceptUnknownCertificate: true }),
     userCertificateManager: new OPCUACertificateManager({ rootFolder: "user-pki" }),
   });
   await server.initialize();
@@ -31,6 +32,7 @@ async function main(port) {
         node.setValueFromSource({ dataType, value }, StatusCodes[status], new Date(time));
       }
     },
+    lock: (name) => void (variables[name].node.accessLevel = variables[name].node.userAccessLevel = 1),
     get: (name) => variables[name].node.readValue().value.value,
   });
 }
