@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 from asyncua import Client, Server, ua
 
 import softgauge
@@ -63,15 +64,21 @@ def main(count):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"opc.tcp://127.0.0.1:{listener.getsockname()[1]}"
     ready = multiprocessing.Event()
-    multiprocessing.Process(target=serve, args=(url, count, ready), daemon=True).start()
+    server = multiprocessing.Process(target=serve, args=(url, count, ready), daemon=True)
+    server.start()
     ready.wait()
-    for name, read in {"asyncua": lambda: asyncio.run(bare(url)), "softgauge": lambda: ours(url)}.items():
-        started = time.perf_counter()
-        cpu_before = time.process_time()
-        values = read()
-        seconds = time.perf_counter() - started
-        cpu_s = time.process_time() - cpu_before
-        print(f"{name}: {values:,} values in {seconds:.1f} s, with {cpu_s:.1f} s of the client's CPU")
+
+    def clocks():
+        return np.array(
+            [time.perf_counter(), time.process_time(), psutil.Process(server.pid).cpu_times().user]
+        )
+
+    reads = {"asyncua": lambda: asyncio.run(bare(url)), "softgauge": lambda: ours(url)}
+    for name in [*reads, *reversed(reads)]:
+        before = clocks()
+        values = reads[name]()
+        seconds, client_s, server_s = clocks() - before
+        print(f"{name}: {values:,} in {seconds:.1f} s. CPU: client {client_s:.1f} s, server {server_s:.1f} s")
 
 
 if __name__ == "__main__":
