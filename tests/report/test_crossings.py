@@ -11,13 +11,14 @@ from softgauge.core.times import MINUTE
 from softgauge.simulate.pump import simulate_pump
 
 
-def scored(alarm, beyond, reach=0):
+def scored(alarm, beyond, reach=0, gap_at=0):
     """Each character is a minute: # for an alarm or a result beyond, and a space for no result."""
     times = MINUTE * np.arange(len(alarm))
     results = np.array(list(beyond))
     taken = results != " "
     stands = np.array(list(alarm)) == "#"
-    return score_alarm(times, stands, times[taken], results[taken] == "#", reach * MINUTE)
+    first = np.isin(np.arange(taken.sum()), [0, gap_at])
+    return score_alarm(times, stands, times[taken], first, results[taken] == "#", reach * MINUTE)
 
 
 def test_an_early_a_late_and_a_false_alarm_are_told_apart():
@@ -38,6 +39,11 @@ def test_what_no_result_shows_is_not_counted():
 
 def test_an_alarm_that_never_clears_earns_no_warning_from_before_the_last_crossing():
     assert scored("########", ".###.#..") == AlarmScore(2, 0, 0, 0, 1.0, 1)
+
+
+def test_a_gap_makes_no_crossing_and_adds_no_minutes_of_warning():
+    assert scored("########", "..  ##..", gap_at=2) == AlarmScore(0, 0, 0, 0, None, 1)
+    assert scored("########", "..  ..##", gap_at=2) == AlarmScore(1, 0, 0, 0, 2.0, 1)
 
 
 @pytest.fixture(scope="module")

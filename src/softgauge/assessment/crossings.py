@@ -1,8 +1,8 @@
 """How well warnings foretold the times at which the measured target crossed a limit.
 
-A *crossing* is a result beyond the limit, after one that was a deadband or more inside it. An alarm *caught*
-it if it stood then, or within the horizon before. An alarm was *false* if results were taken while it stood
-or within the horizon after, and all of them were inside.
+A *crossing* is a result beyond the limit, after one that was a deadband or more inside it. A meter's two must
+lie in the same run. An alarm *caught* it if it stood then, or within the horizon before. An alarm was *false*
+if results were taken while it stood or within the horizon after, and all of them were inside.
 """
 
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class AlarmScore:
         return NOTHING if self.minutes_of_warning is None else f"{round(self.minutes_of_warning, 1):,g}"
 
     def __str__(self) -> str:
-        ahead = f", {self.minutes} min ahead," if self.minutes_of_warning else ""
+        ahead = f", {self.minutes} min ahead," if self.caught else ""
         return f"caught {self.caught:,}{ahead} and had {self.false:,} false"
 
 
@@ -74,7 +74,12 @@ def score_limits(assessment: Assessment) -> list[LimitScore]:
         rows = assessment.estimates.since(rows.times[0])
     made = rows.times - horizon
     judged = assessment.test.judged
-    results = judged.measured[~judged.suspected & (judged.measured.sampled <= made[-1])]
+    # In a run's last horizon, the alarms are unknown: their forecasts have no row to be moved to.
+    results = judged.measured[~judged.suspected & np.isfinite(judged.measured.means_of(made, rows.present))]
+    first = np.arange(len(results)) == 0
+    if assessment.sensor.is_metered and len(results) > 1:
+        steps = np.diff(results.sampled)
+        first[1:] = steps > horizon + np.median(steps)
     reach = horizon + results.spans.max(initial=0)
     deadband = float(np.nanmedian(rows.distribution.deadband(limits)))
 
@@ -92,8 +97,8 @@ def score_limits(assessment: Assessment) -> list[LimitScore]:
                 deadband=deadband,
                 results_beyond=int((excess > 0).sum()),
                 results_expected=float(np.nansum(results.means_of(rows.times, risk.probability))),
-                warning=score_alarm(made, risk.warning, results.sampled, beyond, reach),
-                plain_alarm=score_alarm(made, plain, results.sampled, beyond, reach),
+                warning=score_alarm(made, risk.warning, results.sampled, first, beyond, reach),
+                plain_alarm=score_alarm(made, plain, results.sampled, first, beyond, reach),
             )
         )
     return scores
@@ -104,14 +109,21 @@ def _plain_alarm(excess: Floats, deadband: float) -> Bools:
     return latched(excess > 0, excess <= -deadband)
 
 
-def score_alarm(times: Ints, stands: Bools, sampled: Ints, beyond: Bools, reach: int) -> AlarmScore:
-    """An alarm [rows] against the results [results]. It speaks for `reach` after it has cleared."""
+def score_alarm(
+    times: Ints, stands: Bools, sampled: Ints, first: Bools, beyond: Bools, reach: int
+) -> AlarmScore:
+    """An alarm [rows] against the results [results], of which some are the `first` of a run.
+
+    It speaks for `reach` after it has cleared.
+    """
     raised, cleared = np.append(times, NEVER)[true_runs(stands)].T
     lapsed = cleared + reach
     began, ended = np.append(sampled, NEVER)[true_runs(beyond)].T
     # An alarm that is left over from one crossing gives warning of the next only from the end of the first.
     earliest = np.append(LONG_AGO, ended)[:-1]
-    is_crossing = began > sampled[:1]
+    run_began = sampled[first][sampled[first].searchsorted(began, "right") - 1]
+    earliest = np.maximum(earliest, run_began - reach)
+    is_crossing = began > run_began
     leads = []
     late = 0
     for time, end, since in np.column_stack([began, ended, earliest])[is_crossing]:
