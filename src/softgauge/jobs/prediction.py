@@ -70,14 +70,15 @@ def run_sensor(
     sources: Sources,
     memory: Memory,
     progress: Progress,
-    with_flags: bool,
     stage: str = "Estimating",
 ) -> SensorRun:
-    """Estimate every period of samples that have been `prepared` for this sensor. A flow needs its flags."""
+    """Estimate every period of samples that have been `prepared` for this sensor."""
     samples = sources.samples
     limits = limits_in(sensor.settings, request.limits)
     if request.limits.given() and not limits.by_side:
         raise UserError("There is no limit to warn of.", "Give `low=` or `high=`.")
+    if sources.lab:
+        sensor.refuse_lab()
     sensor = sensor.maintained_at(map(sources.time, request.maintenance))
     lab_delay = request.timing.delay if request.timing.lab_delay else sensor.lab_delay
     lab = (sources.lab or NO_RESULTS).with_arrival_times(lab_delay)
@@ -88,10 +89,11 @@ def run_sensor(
         lab,
         lambda done: progress(stage, done, len(samples.block)),
         confirmed,
-        with_flags,
     )
     notes = [*sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes, *memory_notes]
     notes += estimates.lab_notes(len(lab), samples.utc, samples.zone)
+    if request.memory and sensor.is_metered:
+        notes.append("The memory holds only lab results. To teach this forecast, give earlier rows too.")
     risks = risks_of(estimates.distribution, limits)
     frame = estimates.frame(samples.utc, samples.zone, sensor.horizon).assign(**risk_columns(risks))
     return SensorRun(estimates, frame, notes + warning_notes(risks, limits))
