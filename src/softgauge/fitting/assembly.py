@@ -71,7 +71,9 @@ def assemble(
         origin=_origin(dataset, cleaner.wiring.tags, training.times, settings.valid or ""),
         verdict=Verdict("not proven", "Not proven: it has not been tested."),
     )
-    return with_forecaster(sensor, Past(dataset, last + 1), settings.seed) if dataset.horizon else sensor
+    if not dataset.horizon:
+        return sensor
+    return with_forecaster(sensor, Past(dataset, last + 1), training, learned, settings.seed)
 
 
 def _trained_span(dataset: Dataset, training: TrainingSet) -> tuple[int, int]:

@@ -9,10 +9,13 @@ from softgauge.clean.wiring import Wiring
 from softgauge.core.arrays import Floats, Floats32
 from softgauge.fitting import PLENTY, thin
 from softgauge.fitting.learning import Past
+from softgauge.fitting.method import Learned
 from softgauge.fitting.methods.auto import Auto
 from softgauge.fitting.methods.baselines import Baseline
 from softgauge.fitting.recipes import Recipe
+from softgauge.fitting.training_set import TrainingSet
 from softgauge.models.ahead.forecaster import MEMORY_STRIDES, Forecaster, blank_memory, came_true
+from softgauge.models.ahead.regression import Hinges
 from softgauge.models.ahead.trends import Course, Trends
 from softgauge.models.trees import Trees, grow_trees
 from softgauge.models.windows import padded, step_spans
@@ -52,7 +55,7 @@ def for_meter(recipe: Recipe, wiring: Wiring) -> Recipe:
     return replace(recipe, method=method, selects_tags=selects_tags, warps_target=False)
 
 
-def with_forecaster(sensor: Sensor, past: Past, seed: int) -> Sensor:
+def with_forecaster(sensor: Sensor, past: Past, training: TrainingSet, learned: Learned, seed: int) -> Sensor:
     """The sensor with a forecaster that has learned from the latest rows of the past.
 
     It is first fitted without their last third, and then run over that, as in service. This rehearsal gives
@@ -64,6 +67,8 @@ def with_forecaster(sensor: Sensor, past: Past, seed: int) -> Sensor:
     columns = sorted([column for column in strongest if column not in barred][:_MOST_COLUMNS])
     trends = Trends(horizon, sensor.period, tuple(columns), 1.0, np.ones(1))
     course = _latest_course(sensor, past, min(MEMORY_STRIDES * trends.stride, _MOST_ROWS))
+    if sensor.is_metered:
+        course = _with_blend_held_out(course, sensor, training, learned)
     earlier, changes = came_true(course.times, course.series, trends)
     _, moves = trends.moves(*trends.history(trends.start(), course))
     trends = replace(trends, usual_change=_size(changes).item(), move_sizes=_size(moves))
@@ -79,8 +84,10 @@ def with_forecaster(sensor: Sensor, past: Past, seed: int) -> Sensor:
     split = len(course) - min(len(course) // 3, _REHEARSED_STRIDES * trends.stride)
     count = int(earlier.searchsorted(split - trends.rows_ahead))
     known = earlier[:count]
-    memory = blank_memory(features.shape[1], trends.with_bends(features[:1]).shape[1])
-    forecaster = Forecaster(trends, trees_on(count), unrest.mean(), sensor.learner.intervals.level, memory)
+    hinges = Hinges.across(thin(features, _MOST_TREE_EXAMPLES), seed)
+    memory = blank_memory(trends, hinges)
+    level = sensor.learner.intervals.level
+    forecaster = Forecaster(trends, hinges, trees_on(count), unrest.mean(), level, memory)
     memory = forecaster.regressed(memory, features[known], unrest[known], changes[:count])
     memory = forecaster.scored(memory, thin(np.abs(changes[:count]) / unrest[known], PLENTY // 5))
     trend_state, _, _ = trends.apply(trends.start(), course[:split])
@@ -105,6 +112,16 @@ def _latest_course(sensor: Sensor, past: Past, most_rows: int) -> Course:
     )
     estimates = sensor.blend.estimate(history, ends[usable])
     return sensor.course(cleaned[usable], history, ends[usable], estimates, past.dataset.horizon)
+
+
+def _with_blend_held_out(course: Course, sensor: Sensor, training: TrainingSet, learned: Learned) -> Course:
+    """The course with the blend's changes as if it had not trained on them, which would win it weight."""
+    blend = sensor.blend
+    held_out = blend.bounded(learned.estimates) @ blend.weights
+    fitted = blend.estimate(training.history, training.ends[learned.held_out])
+    difference = sensor.scaled_change(held_out) - sensor.scaled_change(fitted)
+    in_rows = np.interp(course.times, training.times[learned.held_out], difference)
+    return replace(course, by_blend=course.by_blend + in_rows)
 
 
 def _size(values: Floats) -> Floats:

@@ -59,8 +59,7 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     check_confirmed(request, sources, [sources.lab])
     notes = [*samples.notes, *(shift_notes(samples) if tonnage else ())]
 
-    sources = Sources(samples, sources.reading, sources.lab)
-    ran = run_sensor(request, sensor, sources, memory, progress, with_flags=bool(tonnage))
+    ran = run_sensor(request, sensor, Sources(samples, sources.reading, sources.lab), memory, progress)
     totals = None
     if tonnage:
         output = dry_tonnage(tonnage)

@@ -272,8 +272,13 @@ class Sensor:
             later = free_response(self.blend, history, ends, horizon // self.period)
             return Course(rows.times, estimates, rows.inputs, later - estimates)
         series = capped(self.cleaner.scaled(rows.readings)[:, meter])
-        change = self.learner.scale.invert(estimates) / self.cleaner.scale.span[meter]
-        return Course(rows.times, series, rows.inputs, change)
+        return Course(rows.times, series, rows.inputs, self.scaled_change(estimates))
+
+    def scaled_change(self, estimates: Floats) -> Floats:
+        """The blend's estimates of a meter's change, on the scale of that meter as an input."""
+        return (
+            self.learner.scale.invert(estimates) / self.cleaner.scale.span[self.cleaner.wiring.meter_column]
+        )
 
     def _run(
         self,

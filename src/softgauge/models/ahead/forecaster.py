@@ -1,8 +1,8 @@
 """The forecast of a series' change: a mix of members, which learns from each value that comes true.
 
-Two members are ridge regressions on the `Trends`, by least squares with exponential forgetting. The others
-are fixed: no change, the sensor's blend, and trees. The stacking weights follow the members' recent errors,
-and the interval is the conformal quantile of the mix's own recent errors, relative to the unrest.
+Two members are ridge regressions on the `Trends`: a linear one with a short memory, and a curved one with a
+long memory. The others are fixed: no change, the sensor's blend, and trees. The stacking weights follow the
+members' recent errors, and the interval is the conformal quantile of the mix's own, relative to the unrest.
 
 Values are learned from in batches, which begin at fixed times. So any division into blocks learns the same.
 """
@@ -13,23 +13,25 @@ from itertools import pairwise
 import numpy as np
 
 from softgauge.core.arrays import Columns, Floats, Floats32, Ints
+from softgauge.models.ahead.regression import Hinges, Regression
 from softgauge.models.ahead.trends import Course, Trends, TrendState
 from softgauge.models.blend import stacking_weights
 from softgauge.models.trees import Trees
 
-_MEMBERS = ("no change", "blend", "trees", "linear regression", "curved regression")
+_MEMBERS = ("no change", "blend", "trees", "recent regression", "curved regression")
 _SHARES = np.array([0.05, 0.05, 0.3, 0.2, 0.4])
 """The weights that the members start from, and are shrunk toward."""
 _LARGEST_CHANGE = 5.0
 """No change teaches as more than this many times the unrest, since it may be the meter's fault."""
 MEMORY_STRIDES = 20_000
-"""The regressions' memory. On real plants, a shorter one forgot more than it followed."""
+"""The curved regression's memory."""
 _BATCH_STRIDES = 16
 """Solving costs far more than a row does, and the coefficients hardly move in so few."""
-# Forecasts within a horizon of each other share their errors. So the rest count in `Forecaster.episode`s.
-_LINEAR_PENALTY = 1.0
+# Forecasts within a horizon of each other share their errors. So the rest count in `Trends.episode`s.
+_LINEAR_MEMORY_EPISODES = 40
+_LINEAR_PENALTY = 3.0
 _CURVED_PENALTY = 6.0
-_SHRINKAGE_EPISODES = 5
+_SHRINKAGE_EPISODES = 10
 _RECENT_EPISODES = 100
 """The memory of the stacking weights and the interval."""
 
@@ -52,11 +54,8 @@ class Made(Columns):
 class Memory:
     """What the values that came true have taught. The sums are weighted, and discounted by their age."""
 
-    moments: Floats
-    """The sums of the products of `Trends.with_bends` and the change, which is last [bent + 1, bent + 1]."""
-    linear: Floats
-    curved: Floats
-    """The regressions' coefficients, [features] and [bent]."""
+    linear: Regression
+    curved: Regression
     error_products: Floats
     """Of the members and their mix [members + 1, members + 1]."""
     error_count: float
@@ -83,6 +82,7 @@ class Forecaster:
     """A forecast's fitted numbers. Its methods take a state and give a new one."""
 
     trends: Trends
+    hinges: Hinges
     trees: Trees | None
     """They give the change over the unrest."""
     usual_unrest: float
@@ -94,11 +94,6 @@ class Forecaster:
     """The span of time that is in that memory already, if the rows had times."""
     least_lead: float | None = None
     """If set, it forecasts no change unless the mix has lately had this share less error than that."""
-
-    @property
-    def episode(self) -> int:
-        """About how many successive rows share an error: a horizon, and a few for the plant's own lags."""
-        return self.trends.rows_ahead + 4
 
     @property
     def shares(self) -> dict[str, float]:
@@ -130,8 +125,8 @@ class Forecaster:
                 waiting = waiting[-self.trends.rows_ahead :]
             rows = slice(start, stop)
             regressions = [
-                features[rows] @ memory.linear,
-                self.trends.with_bends(features[rows]) @ memory.curved,
+                features[rows] @ memory.linear.coefficients,
+                self.hinges.beside(features[rows]) @ memory.curved.coefficients,
             ]
             members = np.column_stack([fixed[rows], np.transpose(regressions) * unrest[rows, None]])
             mix = members @ memory.weights
@@ -154,23 +149,15 @@ class Forecaster:
         They are relative to the unrest, but an error matters in the target's unit. Weighting them by the
         unrest lies halfway between the two.
         """
-        table = np.column_stack([self.trends.with_bends(features), _limited(changes, unrest) / unrest])
-        table *= np.sqrt(unrest / self.usual_unrest)[:, None]
-        kept = np.exp(-len(table) / (MEMORY_STRIDES * self.trends.stride))
-        moments = kept * memory.moments + table.T @ table
-
-        def ridge(count: int, penalty: float) -> Floats:
-            matrix = moments[:count, :count] + penalty * self.episode * np.eye(count)
-            return np.linalg.solve(matrix, moments[:count, -1])
-
-        linear = ridge(len(memory.linear), _LINEAR_PENALTY)
-        return replace(
-            memory, moments=moments, linear=linear, curved=ridge(len(memory.curved), _CURVED_PENALTY)
-        )
+        targets = _limited(changes, unrest) / unrest
+        weights = unrest / self.usual_unrest
+        linear = memory.linear.updated(features, targets, weights)
+        curved = memory.curved.updated(self.hinges.beside(features), targets, weights)
+        return replace(memory, linear=linear, curved=curved)
 
     def scored(self, memory: Memory, scores: Floats) -> Memory:
         """The memory with these conformal scores."""
-        scores = np.append(memory.scores, scores)[-_RECENT_EPISODES * self.episode :]
+        scores = np.append(memory.scores, scores)[-_RECENT_EPISODES * self.trends.episode :]
         # As in split conformal prediction, the error to come takes a share of the ranks.
         levels = np.minimum(np.array([self.level, 0.9]) * (1 + 1 / len(scores)), 1)
         return replace(memory, scores=scores, factors=np.quantile(scores, levels))
@@ -190,12 +177,13 @@ class Forecaster:
         memory = self.scored(memory, np.abs(made.given - changes) / made.unrest)
 
         errors = (made.changes - _limited(changes, made.unrest)[:, None]) / np.sqrt(made.unrest)[:, None]
-        kept = np.exp(-len(made) / (_RECENT_EPISODES * self.episode))
+        kept = np.exp(-len(made) / (_RECENT_EPISODES * self.trends.episode))
         products = kept * memory.error_products + errors.T @ errors
         count = kept * memory.error_count + len(made)
         of_members = products[:-1, :-1]
         best_variance = of_members.diagonal().min() / count + 1e-6 * self.usual_unrest
-        weights = stacking_weights(of_members / best_variance, _SHARES, _SHRINKAGE_EPISODES * self.episode)
+        shrinkage = _SHRINKAGE_EPISODES * self.trends.episode
+        weights = stacking_weights(of_members / best_variance, _SHARES, shrinkage)
         return replace(memory, error_products=products, error_count=count, weights=weights)
 
     def _has_lead(self, memory: Memory) -> bool:
@@ -203,13 +191,14 @@ class Forecaster:
         return self.least_lead is None or bool(of_mix < (1 - self.least_lead) ** 2 * of_no_change)
 
 
-def blank_memory(features: int, bent: int) -> Memory:
+def blank_memory(trends: Trends, hinges: Hinges) -> Memory:
     """The memory before any value. A normal error's 90% quantile is twice its mean size."""
     errors = len(_MEMBERS) + 1
+    features, bends = hinges.directions.shape
+    episode = trends.episode
     return Memory(
-        moments=np.zeros((bent + 1, bent + 1)),
-        linear=np.zeros(features),
-        curved=np.zeros(bent),
+        linear=Regression.blank(features, _LINEAR_PENALTY * episode, _LINEAR_MEMORY_EPISODES * episode),
+        curved=Regression.blank(features + bends, _CURVED_PENALTY * episode, MEMORY_STRIDES * trends.stride),
         error_products=np.zeros((errors, errors)),
         error_count=0.0,
         weights=_SHARES,

@@ -30,8 +30,7 @@ _LEAST_UNREST = 0.1
 _LARGEST = 6.0
 """Features level off at this size, so that a fault moves a forecast no further than a real upset does."""
 _INPUT_SIZE = 0.3
-_BEND_SIZE = 0.5
-"""Smaller features are shrunk harder: the inputs, which are many, and the absolute values."""
+"""Smaller features are shrunk harder, and the inputs are many."""
 
 
 @dataclass(frozen=True)
@@ -69,11 +68,16 @@ class Trends:
     """The inputs that it reads."""
     usual_change: float
     move_sizes: Floats
-    """The root mean squares in training: of the series' change, and of each of `moves` for the inputs."""
+    """The root mean squares in training of the series' change, and of each of the inputs' `moves`."""
 
     @property
     def rows_ahead(self) -> int:
         return self.horizon // self.period
+
+    @property
+    def episode(self) -> int:
+        """About how many successive rows share an error: a horizon, and a few for the plant's own lags."""
+        return self.rows_ahead + 4
 
     @property
     def stride(self) -> int:
@@ -88,7 +92,7 @@ class Trends:
         return TrendState(window, np.zeros(0, np.int64), np.zeros(0), self.usual_change)
 
     def apply(self, state: TrendState, course: Course) -> tuple[TrendState, Floats32, Floats]:
-        """The features [rows, features], of which the series' own come first, and the unrest [rows]."""
+        """The features [rows, features], and the unrest [rows]."""
         history, ends = self.history(state, course)
         past = history[:, 0].astype(float)
         present = past[ends]
@@ -118,12 +122,6 @@ class Trends:
         kept = times >= times[-1] - self.has_cycle * (self.horizon + DAY * (_DAYS[-1] + 1))
         state = TrendState(history[-self._spans.window :].copy(), times[kept], series[kept], means[-1])
         return state, np.hstack(features, dtype=np.float32), unrest
-
-    def with_bends(self, features: Floats32) -> Floats:
-        """The features, and then functions of them with which a linear model can bend."""
-        own = len(_LAGS) + len(_MEANS) + self.has_cycle * 2 * len(_DAYS)
-        moves = features[:, : own + len(self.move_sizes)]
-        return np.hstack([features, _BEND_SIZE * np.abs(moves), np.tanh(moves[:, :own].astype(float))])
 
     def history(self, state: TrendState, course: Course) -> tuple[Floats32, Ints]:
         """The padded history of the series and the chosen inputs, and the course's places in it."""
