@@ -91,6 +91,11 @@ def test_the_folder_learns_of_the_swap_that_only_the_history_knew(released, stat
     assert softgauge.swap(folder, "previous").id == ids[1]
 
 
+def test_a_trial_with_another_state_does_not_hide_the_swap(released):
+    listed = softgauge.versions(released / "density", state=released / "trial").versions
+    assert [version.made_by for version in listed if version.status == "current"] == ["retrain"]
+
+
 def test_retrain(released, softgauge_command):
     later = pd.read_csv(released / "pump.csv", parse_dates=["time"])[4900:]
     with serving(released) as client:

@@ -10,6 +10,7 @@ A sensor at the top that the log does not expect there, because someone copied i
 import getpass
 import json
 import time
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -55,7 +56,8 @@ class SensorFolder:
         log = self._stored_log()  # First, since the top follows it.
         top = id_in(self.path)
         if self.state or not log.versions:
-            log = with_old_state(log, self._state, top)
+            for state in self._states:
+                log = with_old_state(log, state, top)
         if top and top not in (log.at_top, log.current):
             log = log.with_fit(Version(top))
         return replace(log, at_top=top)
@@ -76,7 +78,7 @@ class SensorFolder:
         for folder in self.store / id, self.path:
             if id_in(folder) == id:
                 return folder
-        return old_copies(self._state).get(id, self.store / id)
+        return ChainMap(*map(old_copies, self._states)).get(id, self.store / id)
 
     def holds(self, id: str) -> bool:
         """Whether that version is here, and whole."""
@@ -129,8 +131,9 @@ class SensorFolder:
             self._commit(log.promoting(promotion))
 
     @property
-    def _state(self) -> Path:
-        return self.state or self.path / "live"
+    def _states(self) -> list[Path]:
+        usual = self.path / "live"
+        return list(dict.fromkeys([usual, self.state or usual]))
 
     def _stored_log(self) -> VersionLog:
         stamp = stamp_of(self.path / LOG)
