@@ -64,6 +64,19 @@ def test_senders_in_any_order_and_restarts_give_predicts_rows(folder, frame, tmp
         assert_as_predicted(client, folder, frame)
 
 
+@pytest.mark.parametrize("flow", ["level", "flow"])  # The density's input, and a tag that no sensor reads.
+def test_a_flow_is_checked_in_service_as_it_is_from_files(folder, frame, flow):
+    (folder / "plant.toml").write_text(PLANT_TOML.replace("feed,", f"{flow},"))
+    frame.loc[150:190, flow] = frame[flow][150]
+    frame.loc[260:262, flow] *= 1.8
+    for part in frame[:170], frame[170:]:
+        with serving(folder) as client:
+            ok(client.post("/samples", json=samples(part)))
+    with serving(folder) as client:
+        assert_as_predicted(client, folder, frame)
+        assert f"frozen or impossible: {flow}" in set(stored(client, "dry_tph").reason)
+
+
 def test_what_an_output_had_not_stored_is_calculated_again(folder, frame):
     rows = samples(frame)
     with serving(folder) as client:
@@ -91,6 +104,9 @@ def test_an_output_says_why_it_does_not_speak_for_the_present(folder, frame):
         assert ok(client.get("/sensors/dry_tph"))["reason"].startswith("feed: no sample has come")
         ok(client.post("/sensors/feed/samples", json=samples(frame[:60], "Z")))
         assert "have a zone" in ok(client.get("/sensors/dry_tph"))["reason"]
+        client.scanner.calculated[2].history.database.execute("ALTER TABLE tonnes RENAME TO lost")
+        assert ["unread" in row for row in ok(client.get("/overview"))["rows"]].count(True) == 1
+        client.scanner.calculated[2].history.database.execute("ALTER TABLE lost RENAME TO tonnes")
         assert client.post("/sensors/dry_tph/labs", json={}).status_code == 409
         assert "None of the values" in client.post("/samples", json=samples(frame[["time", "flow"]])).text
     shutil.rmtree(folder / "density/live")

@@ -124,7 +124,8 @@ def test_faults_and_tonnes_do_not_depend_on_the_blocks(sensor, frame):
         state, tonnage_state, rows = sensor.start(), calculator.start(), []
         for start, stop in pairwise(edges):
             state, estimates = sensor.step(state, block[start:stop])
-            tonnage_state, dry = calculator.step(tonnage_state, flow[start:stop], {output.leader: estimates})
+            density = {output.leader: estimates}
+            tonnage_state, dry = calculator.step(tonnage_state, flow[start:stop], density, estimates.flags)
             rows += zip(estimates.reason, dry.reason, np.nan_to_num(dry.lower).round(2), strict=True)
         return rows
 

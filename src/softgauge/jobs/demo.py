@@ -34,7 +34,7 @@ total = true
 
 [outputs.flocculant_gpt]
 unit = "g/t"
-high = 40
+high = 34
 """
 _UNITS = {"pump_current": "A", "pump_frequency": "Hz", "flow_rate": "m³/h", "feed_density": "% solids"}
 _SIMULATED = "The data is simulated."

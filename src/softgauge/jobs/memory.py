@@ -74,6 +74,7 @@ class Memory:
         lab: LabResults,
         on_rows: Callable[[int], object],
         confirmed: Iterable[int],
+        with_flags: bool,
     ) -> tuple[Estimates, list[str]]:
         """`Sensor.replay` from what is remembered, with notes on that. This run's results are then added."""
         grid = sensor.cleaner.grid
@@ -92,9 +93,9 @@ class Memory:
             sensor = sensor.suited_to(samples)
             state = reduce(sensor.confirm, confirmed, sensor.receive(sensor.start(), lab))
             state = replace(state, correction=reduce(sensor.correction.relearn, recalled, state.correction))
-            estimates = sensor.run_together([state], samples, slice(None), on_rows, with_flags=False)[0][1]
+            estimates = sensor.run_together([state], samples, slice(None), on_rows, with_flags)[0][1]
         else:
-            estimates = sensor.replay(samples, lab, on_rows, confirmed, with_flags=False)
+            estimates = sensor.replay(samples, lab, on_rows, confirmed, with_flags)
 
         notes = []
         if recalled:

@@ -59,7 +59,8 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     check_confirmed(request, sources, [sources.lab])
     notes = [*samples.notes, *(shift_notes(samples) if tonnage else ())]
 
-    ran = run_sensor(request, sensor, Sources(samples, sources.reading, sources.lab), memory, progress)
+    sources = Sources(samples, sources.reading, sources.lab)
+    ran = run_sensor(request, sensor, sources, memory, progress, with_flags=bool(tonnage))
     totals = None
     if tonnage:
         output = dry_tonnage(tonnage)

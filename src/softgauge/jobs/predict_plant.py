@@ -68,7 +68,10 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
         try:
             prepared = sensor.origin.prepared(samples, sensor.tags)
             sources = Sources(prepared, exports.reading, labs[name] or None)
-            runs[name] = run_sensor(request, sensor, sources, memory, progress, f"Estimating {name}")
+            with_flags = any(output.flows and output.leader == name for output in outputs)
+            runs[name] = run_sensor(
+                request, sensor, sources, memory, progress, with_flags, f"Estimating {name}"
+            )
         except UserError as error:
             raise UserError(error.finding, *error.remedies, place=name) from None
         notes += [f"{name}: {note}" for note in (*prepared.notes[len(samples.notes) :], *runs[name].notes)]

@@ -70,9 +70,10 @@ def run_sensor(
     sources: Sources,
     memory: Memory,
     progress: Progress,
+    with_flags: bool,
     stage: str = "Estimating",
 ) -> SensorRun:
-    """Estimate every period of samples that have been `prepared` for this sensor."""
+    """Estimate every period of samples that have been `prepared` for this sensor. A flow needs its flags."""
     samples = sources.samples
     limits = limits_in(sensor.settings, request.limits)
     if request.limits.given() and not limits.by_side:
@@ -89,6 +90,7 @@ def run_sensor(
         lab,
         lambda done: progress(stage, done, len(samples.block)),
         confirmed,
+        with_flags,
     )
     notes = [*sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes, *memory_notes]
     notes += estimates.lab_notes(len(lab), samples.utc, samples.zone)

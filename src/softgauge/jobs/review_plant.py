@@ -10,7 +10,6 @@ from softgauge.core.errors import UserError
 from softgauge.core.storage import write_atomically
 from softgauge.core.times import DAY, parse_duration
 from softgauge.history.reading import StateFolder
-from softgauge.history.schema import FILE
 from softgauge.history.scoring import totals_of
 from softgauge.history.warnings import warnings_since
 from softgauge.jobs.prediction import as_frame
@@ -37,12 +36,14 @@ def review_plant(
     """The outputs are reviewed over the same time as the fastest sensor."""
     out = request.out or (request.state or plant.folder / "live") / "review.html"
     states = {name: StateFolder.of(plant.folder / name, request.state) for name in plant.sensors}
-    served = {name: state for name, state in states.items() if (state.path / FILE).exists()}
+    served = {name: state for name, state in states.items() if state.has_history}
     for page in out, *(state.path / "review.html" for state in served.values()):
         check_page_output(page, ": review", request.overwrite)
     reviews = {}
+    tags = []
     for name, state in served.items():
         with state.reading() as history:
+            tags += history.fact("tags", ())
             if history.latest_row():
                 reviews[name] = review_of(state, name, parse_duration(request.last))
     if not reviews:
@@ -52,8 +53,6 @@ def review_plant(
         )
     fastest = min(reviews, key=lambda name: plant.sensors[name].period)
     span = reviews[fastest]
-    with states[fastest].reading() as history:
-        outputs = plant.outputs(history.fact("tags"))
 
     trends = [
         Trend.of_points(
@@ -62,25 +61,21 @@ def review_plant(
         for name, review in reviews.items()
     ]
     totals = []
-    for output in outputs:
+    for output in plant.outputs(tags):
         state = StateFolder.of_output(plant.folder, output.name, request.state)
-        if not (state.path / FILE).exists():
+        if not state.has_history:
             continue
         with state.reading() as history:
-            good = sum(
-                time
-                for quality, _, time in history.reasons(span.start, span.clock.period)
-                if quality == "good"
-            )
+            reasons = history.reasons(span.start, plant.sensors[output.leader].period)
+            unit = history.fact("unit", "")
             points = history.trend(span.start, span.step)
             warnings = warnings_since(history, span.start)
             slots = history.slots(span.start - 2 * DAY)  # The first day began earlier.
+        good = sum(time for quality, _, time in reasons if quality == "good")
         good_share = good / (span.end - span.start)
-        trends.append(
-            Trend.of_points(output.name, output.settings.unit, output.basis, good_share, points, warnings)
-        )
+        trends.append(Trend.of_points(output.name, unit, output.basis, good_share, points, warnings))
         if output.settings.total:
-            counted = totals_of(slots, plant.settings.shifts, span.clock.zone, span.start, span.end)
+            counted = totals_of(slots, output.shifts, span.clock.zone, span.start, span.end)
             basis = "; and ".join(dict.fromkeys(basis for _, bases in counted for basis in bases))
             frame = as_frame([total for total, _ in counted], span.clock)
             totals.append(

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
+import numpy as np
+
 from softgauge.core.errors import UserError
 from softgauge.core.samples import Block, find_tag
 from softgauge.core.storage import locked
@@ -122,11 +124,14 @@ class ServedOutput(Stream):
         self._since: int = min(self.history.fact("since", last_sample), last_sample)
         self.recorder.add_facts(since=self._since, unit=self.unit)
         self._save()
+        sensors = {served.name: served.sensor for served in self.sensors}
         try:
-            self._calculator = Calculator.of(self.output, {each.name: each.sensor for each in self.sensors})
+            self._calculator = Calculator.of(self.output, sensors)
         except UserError as error:
             raise UserError(error.finding, *error.remedies, place=self.name) from None
         self._state = self._calculator.start()
+        self._cleaner = sensors[leader.name].cleaner
+        self._cleaner_state = self._cleaner.start()
         self._read_until = self._counted_until - _WARM_UP_ROWS * self.period
         self._started_with = versions
 
@@ -141,14 +146,23 @@ class ServedOutput(Stream):
         self.recorder.add_facts(followed={self.leader.name: len(redatings)})
 
     def _next_samples(self) -> Block | None:
-        """The next of its tags' samples, as far as no sensor's row is still to come."""
+        """The next of the leader's samples, as far as no sensor's row is still to come."""
         leader = self.leader
         until = min(served.next_row for served in self.sensors) - 1
         with leader.lock:
-            tags = leader.estimator.tags
-            samples = leader.recorder.next_samples(self._read_until, until, len(tags))
-        columns = [tags.index(find_tag(tag, tags)) for tag in self.output.tags]
-        return samples and Block(samples.times, samples.values[:, columns])
+            return leader.recorder.next_samples(self._read_until, until, len(leader.estimator.tags))
+
+    def _select(self, samples: Block, tags: Sequence[str]) -> Block:
+        stored = self.leader.estimator.tags
+        return Block(samples.times, samples.values[:, [stored.index(find_tag(tag, stored)) for tag in tags]])
+
+    def _flags(self, samples: Block) -> np.ndarray:
+        """The leader's flags of the rows that the samples complete, if needed. No history keeps those."""
+        rows = None
+        if self._calculator.input_flows:
+            own = self._select(samples, self._cleaner.wiring.tags)
+            self._cleaner_state, rows = self._cleaner.apply(self._cleaner_state, own)
+        return np.zeros((0, 0), np.uint8) if rows is None else rows.flags
 
     def _calculate(self, samples: Block) -> None:
         last = int(samples.times[-1])
@@ -157,7 +171,8 @@ class ServedOutput(Stream):
             with served.lock:
                 stored = served.recorder.rows(self._read_until - served.period, last)
             parts[served.name] = OutputRows.of_records(stored)
-        self._state, rows = self._calculator.step(self._state, samples, parts)
+        tags = self._select(samples, self.output.tags)
+        self._state, rows = self._calculator.step(self._state, tags, parts, self._flags(samples))
         self._read_until = last
         if new := self._add_rows(rows, rows, self._counted_until):
             self.latest = new[-1]

@@ -97,7 +97,7 @@ class Estimator:
         if self.tonnage and state.tonnage:
             flow = Block(block.times, others[:, :1])
             density = {self.tonnage.output.leader: estimates}
-            tonnage_state, dry_tph = self.tonnage.step(state.tonnage, flow, density)
+            tonnage_state, dry_tph = self.tonnage.step(state.tonnage, flow, density, estimates.flags)
         return EstimatorState(sensor_state, tonnage_state, state.last_event), estimates, dry_tph
 
     def apply(self, before: EstimatorState, event: Event) -> EstimatorState:

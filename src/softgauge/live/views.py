@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -264,7 +265,6 @@ def output_status(served: ServedOutput) -> dict[str, Any]:
         recent = served.history.trend(served.latest.time - HOUR, HOUR) if served.latest else []
     levels = {sensor.sensor.learner.intervals.level for sensor in sensors}
     return shown | {
-        "parts": served.output.sensors,
         "proven": all(map(_is_proven, sensors)),
         "level": min(levels, default=None),
         "typical": max((abs(mean or 0) for _, mean, *_ in recent), default=0),
@@ -272,7 +272,14 @@ def output_status(served: ServedOutput) -> dict[str, Any]:
 
 
 def overview_row(served: Stream) -> dict[str, Any]:
-    """What the overview page adds to the `brief`."""
+    """The `brief`, and what the overview adds to it. A history that cannot be read hides no other row."""
+    try:
+        return _with_history(served)
+    except (sqlite3.Error, UserError):
+        return brief(served) | {"unread": True}
+
+
+def _with_history(served: Stream) -> dict[str, Any]:
     chart = trend(served, _OVERVIEW_SPAN, _OVERVIEW_POINTS)
     if isinstance(served, ServedOutput):
         return output_status(served) | {"trend": chart}

@@ -17,7 +17,7 @@ from softgauge.core.arrays import Floats, forward_fill
 from softgauge.core.errors import UserError
 from softgauge.core.samples import Block, Quality, Samples, match_tag
 from softgauge.core.times import parse_duration
-from softgauge.plant.flow import FlowMonitor, highest_flow
+from softgauge.plant.flow import FlowMonitor, InputFlow
 from softgauge.plant.outputs import CalculatedOutput, OutputRows, OutputSettings
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
@@ -31,7 +31,7 @@ class CalculatorState:
     grid: GridState
     fill: FillState
     monitors: dict[str, FlowMonitor]
-    """By the tag of each flow."""
+    """By the tag of each flow that is no input of the leader."""
     trusted: Floats
     """The edges of each part's last `good` interval [parts, 2]."""
 
@@ -45,8 +45,8 @@ class Calculator:
     fill: ForwardFill
     periods: Mapping[str, int]
     """Of its sensors, by name."""
-    max_flows: Mapping[str, float | None]
-    """By the tag of each flow, the highest sound reading, where that is known."""
+    input_flows: Mapping[str, InputFlow]
+    """By the tag of each flow that is an input of the leader."""
 
     @classmethod
     def of(cls, output: CalculatedOutput, sensors: Mapping[str, Sensor]) -> Self:
@@ -63,24 +63,32 @@ class Calculator:
         max_ages = [ages.get(match_tag(tag, ages) or "", own.max_age.min()) for tag in output.tags]
         if output.settings.hold:
             max_ages = [parse_duration(output.settings.hold)] * len(output.tags)
+        flows = {tag: InputFlow.of(tag, leader, output.settings.max_flow) for tag in output.flows}
         return cls(
             output,
             leader.cleaner.grid,
             ForwardFill(np.array(max_ages, np.int64), own.bridge),
             {name: sensor.period for name, sensor in parts.items()},
-            {tag: output.settings.max_flow or highest_flow(tag, parts.values()) for tag in output.flows},
+            {tag: flow for tag, flow in flows.items() if flow},
         )
 
     def start(self) -> CalculatorState:
         tags = len(self.output.tags)
-        monitors = dict.fromkeys(self.max_flows, FlowMonitor.start())
+        monitors = {tag: FlowMonitor.start() for tag in self.output.flows if tag not in self.input_flows}
         trusted = np.full((len(self.periods) + tags, 2), np.nan)
         return CalculatorState(self.grid.start(tags), self.fill.start(), monitors, trusted)
 
     def step(
-        self, state: CalculatorState, samples: Block, sensors: Mapping[str, Estimates | OutputRows]
+        self,
+        state: CalculatorState,
+        samples: Block,
+        sensors: Mapping[str, Estimates | OutputRows],
+        flags: np.ndarray,
     ) -> tuple[CalculatorState, OutputRows]:
-        """The rows that `samples` [samples, the output's tags] complete. `sensors` must reach as far."""
+        """The rows that `samples` [samples, the output's tags] complete.
+
+        `sensors` must reach as far. The leader's `flags` [rows, inputs] are needed only for `input_flows`.
+        """
         grid, rows, first = self.grid.apply(state.grid, samples)
         if not len(rows):
             return replace(state, grid=grid), OutputRows.absent()[:0]
@@ -97,10 +105,12 @@ class Calculator:
         for column, tag in enumerate(self.output.tags):
             values = readings[:, column]
             unusable = suspect = np.zeros(len(rows), bool)
-            if tag in monitors:
+            if tag in self.input_flows:
+                unusable, suspect = self.input_flows[tag].apply(values, flags)
+            elif tag in monitors:
                 flow = Filled(rows.times, first, running, values[:, None], ~fresh[:, [column]])
                 monitors[tag], unusable, suspect = monitors[tag].apply(
-                    flow, self.grid.period, self.max_flows[tag]
+                    flow, self.grid.period, self.output.settings.max_flow
                 )
             parts[tag] = OutputRows.of_tag(tag, rows.times, values, unusable, suspect)
 
@@ -125,7 +135,8 @@ def calculate_export(
 ) -> OutputRows:
     """An output's rows for a whole export, from the `rows` that its sensors gave for that."""
     calculator = Calculator.of(output, {name: sensor.suited_to(samples) for name, sensor in sensors.items()})
-    return calculator.step(calculator.start(), calculator.grid.closed(samples.select(output.tags)), rows)[1]
+    tags = calculator.grid.closed(samples.select(output.tags))
+    return calculator.step(calculator.start(), tags, rows, rows[output.leader].flags)[1]
 
 
 def dry_tonnage(tonnage: Tonnage) -> CalculatedOutput:

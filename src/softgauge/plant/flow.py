@@ -1,14 +1,14 @@
 """The checks on a tag that is the flow of dry tonnes, where one faulty reading could swamp a total.
 
-They are those of a sensor's input, with limits that are learned from the flow's own recent past.
+A flow that is an input of the output's leader has been checked with the other inputs. Any other gets the
+same checks, with limits that are learned from its own recent past.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from softgauge.clean.cleaner import Checks, CheckState, Cleaning, Flag, learn_checks
+from softgauge.clean.cleaner import BLIND, Checks, CheckState, Cleaning, Flag, learn_checks
 from softgauge.clean.wiring import Filled
 from softgauge.core.arrays import Bools, Floats
 from softgauge.core.samples import match_tag
@@ -17,18 +17,19 @@ from softgauge.sensor.sensor import Sensor
 _BEYOND_TRAINING = 2.0
 """A flow this many times the highest in training is a fault of the meter."""
 _BEYOND_USUAL = 3.0
-"""The same, over the median of a flow that no sensor has learned."""
+"""The same, over the median of a flow that the sensor has not learned."""
 _FEWEST_READINGS = 32
 _MOST_READINGS = 2048
 """Limits are first learned from the fewest, and again whenever the readings have doubled, up to the most."""
 _FAR_OUT = 0.25
 _FAR_JUMP = 0.05
 """Shares of the usual flow. A short past has a narrow range, so merely leaving that is not suspect."""
+_SUSPECT = np.uint8(Flag.OUT_OF_RANGE | Flag.UNUSUAL | Flag.JUMP | Flag.SPIKE)
 
 
 @dataclass(frozen=True)
 class FlowMonitor:
-    """The checks on a flow, with the readings that they are learned from."""
+    """The checks on a flow that is no input of the sensor, with the readings that they are learned from."""
 
     readings: Floats
     """The latest that were not frozen or zero, while the plant ran."""
@@ -83,9 +84,23 @@ class FlowMonitor:
         return FlowMonitor(self.readings, count, usual, checks, self.state or checks.start_checks())
 
 
-def highest_flow(tag: str, sensors: Iterable[Sensor]) -> float | None:
-    """The highest sound reading of a flow, if one of the sensors has it as an input."""
-    for sensor in sensors:
-        if name := match_tag(tag, sensor.inputs):
-            return _BEYOND_TRAINING * float(sensor.cleaner.envelope.high[sensor.inputs.index(name)])
-    return None
+@dataclass(frozen=True)
+class InputFlow:
+    """A flow that is an input of the sensor."""
+
+    place: int
+    """Among the sensor's inputs."""
+    max_flow: float
+
+    @classmethod
+    def of(cls, tag: str, sensor: Sensor, max_flow: float | None) -> "InputFlow | None":
+        name = match_tag(tag, sensor.inputs)
+        if not name:
+            return None
+        place = sensor.inputs.index(name)
+        return cls(place, max_flow or _BEYOND_TRAINING * float(sensor.cleaner.envelope.high[place]))
+
+    def apply(self, values: Floats, flags: np.ndarray) -> tuple[Bools, Bools]:
+        """Which rows are unusable, and which are suspect. `flags` are the sensor's [rows, inputs]."""
+        own = flags[:, self.place]
+        return (own & BLIND != 0) | (values < 0) | (values > self.max_flow), own & _SUSPECT != 0

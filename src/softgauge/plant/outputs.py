@@ -72,7 +72,7 @@ class OutputRows(Columns):
         """A tag's readings, which are taken as exact."""
         faults = [
             (np.isnan(readings) * _BAD, f"missing: {tag}"),
-            (unusable * _BAD, f"frozen or impossible: {tag}"),
+            ((unusable & np.isfinite(readings)) * _BAD, f"frozen or impossible: {tag}"),
             (suspect * _UNCERTAIN, f"jumped or out of range: {tag}"),
         ]
         value = np.where(unusable, np.nan, readings)

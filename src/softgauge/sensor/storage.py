@@ -71,7 +71,11 @@ def read_stored(folder: Path) -> StoredSensor:
     """The sensor in a folder, checked against its hashes."""
     path = folder / DESCRIPTION
     if not path.is_file():
-        raise UserError(f"{folder} holds no {DESCRIPTION}.", "Give the folder that a fit wrote.")
+        remedies = ["Give the folder that a fit wrote."]
+        if inside := min(folder.glob(f"*/{DESCRIPTION}"), default=None):
+            plant = "Only predict, serve and review take a folder of sensors, if it has a plant.toml."
+            remedies = [f"Give one sensor's folder, such as {inside.parent}.", plant]
+        raise UserError(f"{folder} holds no {DESCRIPTION}.", *remedies)
     try:
         description = json.loads(path.read_bytes())
         if description["format"] > FORMAT:

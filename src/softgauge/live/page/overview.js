@@ -1,10 +1,10 @@
 // The overview: a row for each sensor and calculated output, the worst first.
 import { alarmsOf, badgeOf, beyond, byId, dayAndTime, decimalsFor, duration, element, fixed, linkTo } from "./common.js";
-import { fill } from "./panels.js";
 
 const [WIDTH, HEIGHT] = [100, 30];
 // The worst first. An alarm is unseen until someone has acknowledged it.
 const LEVELS = ["bad", "unseen", "uncertain", "good"];
+const lines = new Map();
 
 // Each is a level and a text.
 function everyAlarm(row) {
@@ -17,7 +17,8 @@ function everyAlarm(row) {
     row.drift.length && ["unseen", "It has drifted from the lab."],
     row.labs?.some((lab) => lab.doubted) && ["uncertain", "A result is doubted."],
     ...alarmsOf(row),
-    !row.proven && ["uncertain", "No proven skill."],
+    row.unread && ["bad", "Its history cannot be read."],
+    row.proven === false && ["uncertain", "No proven skill."],
   ].filter(Boolean);
 }
 
@@ -42,30 +43,45 @@ function sparkline({ points, start, first, end, step }) {
   return element("div", "", svg, element("small", "", `last ${duration((end - from) / 1000)}`));
 }
 
+// All but the name.
 function cells(row) {
   const decimals = decimalsFor(row.typical);
   const cell = (className, main, note) => element("td", className, main, element("small", "", note || ""));
   const lab = row.labs?.[0];
-  const shift = row.totals.find((total) => total.kind === "shift");
+  const shift = row.totals?.find((total) => total.kind === "shift");
+  const unknown = shift?.unmeasured_s ? `, ${duration(shift.unmeasured_s)} unknown` : "";
   const { rmse, count } = row.in_service ?? {};
-  const about = row.calculated?.split("; ")[0].replace(/^.*? = /, "") ?? (row.target === row.name ? "" : row.target);
   const reading = element("span", "", element("strong", "", fixed(row.estimate, decimals)), ` ${row.unit}`);
   return [
-    cell("name", linkTo(row.name), `${about}${row.ahead_s ? ` in ${duration(row.ahead_s)}` : ""}`),
     cell("value", reading, row.estimate != null && row.lower < row.upper && `${fixed(row.lower, decimals)} to ${fixed(row.upper, decimals)}`),
     cell("state", element("span", `badge ${row.quality}`, badgeOf(row)), row.reason !== "ok" && row.reason),
-    element("td", "spark", sparkline(row.trend)),
+    element("td", "spark", row.trend ? sparkline(row.trend) : ""),
     cell("error", rmse == null ? "" : fixed(rmse, decimals + 1), rmse != null && `RMSE on ${count} result${count === 1 ? "" : "s"}`),
     cell("result", lab ? fixed(lab.value, decimals) : "", lab && `${lab.status} · ${dayAndTime(lab.sampled_at)}`),
-    cell("total", shift?.tonnes == null ? "" : `${fixed(shift.tonnes, 1)} ${shift.unit}`, shift?.tonnes != null && `since ${dayAndTime(shift.start)}`),
+    cell("total", shift?.tonnes == null ? "" : `${fixed(shift.tonnes, 1)} ${shift.unit}`, shift?.tonnes != null && `since ${dayAndTime(shift.start)}${unknown}`),
     element("td", "alarms", ...everyAlarm(row).map(([level, text]) => element("div", level, text))),
   ];
 }
 
+// A row's link is made once: one that is replaced under a finger loses the press.
+function lineOf(row) {
+  if (!lines.has(row.name)) lines.set(row.name, element("tr", "", element("td", "name", linkTo(row.name), element("small", ""))));
+  const line = lines.get(row.name);
+  const [name, ...others] = line.children;
+  const about = row.calculated?.split("; ")[0].replace(/^.*? = /, "") ?? (row.target === row.name ? "" : row.target);
+  name.lastChild.textContent = `${about}${row.ahead_s ? ` in ${duration(row.ahead_s)}` : ""}`;
+  for (const cell of others) cell.remove();
+  line.append(...cells(row));
+  line.className = LEVELS[rankOf(row)];
+  return line;
+}
+
 export function showOverview(rows) {
-  const worstFirst = [...rows].sort((one, other) => rankOf(one) - rankOf(other));
-  fill("overview-rows", worstFirst, (row) => element("tr", LEVELS[rankOf(row)], ...cells(row)));
+  const body = byId("overview-rows");
+  const worstFirst = [...rows].sort((one, other) => rankOf(one) - rankOf(other)).map(lineOf);
+  if (worstFirst.length !== body.rows.length || worstFirst.some((line, index) => line !== body.rows[index])) body.replaceChildren(...worstFirst);
   const troubled = rows.filter((row) => LEVELS[rankOf(row)] !== "good").length;
   document.title = `${troubled ? `${troubled} to look at` : "All good"} · softgauge`;
-  byId("clock").textContent = `${rows[0].now.slice(0, 10)} · ${rows[0].zone ?? "plant time"}`;
+  const { now = "", zone } = rows.find((row) => row.now) ?? {};
+  byId("clock").textContent = now && `${now.slice(0, 10)} · ${zone ?? "plant time"}`;
 }

@@ -74,7 +74,7 @@ export function showInputs({ inputs }) {
       cell(INPUT_TROUBLE[input.health], input.health)));
 }
 
-export function showTotals({ totals, now, proven, calculated, parts }) {
+export function showTotals({ totals, now, proven, calculated, level }) {
   write("totals-title", calculated ? "Totals" : "Dry tonnes");
   write("totals-unit", calculated ? `Total ${totals[0]?.unit ?? ""}` : "Tonnes");
   const running = totals.filter((total) => Date.parse(now) <= Date.parse(total.end));
@@ -95,7 +95,7 @@ export function showTotals({ totals, now, proven, calculated, parts }) {
         element("div", style(total.unmeasured_s), `${duration(total.unmeasured_s)} unknown`)));
   });
   const bases = [...new Set(totals.flatMap((total) => total.basis))];
-  const source = parts?.length === 0 ? "Measured" : `Estimated${proven ? "" : " by a sensor with no proven skill"}`;
+  const source = !level ? "Measured" : `Estimated${proven ? "" : " by a sensor with no proven skill"}`;
   write("basis", bases.length ? `${(calculated ? String : sentence)(bases.join("; and "))}. ${source}. Unknown time is not in the total.` : "");
 }
 
