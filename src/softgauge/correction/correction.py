@@ -153,7 +153,7 @@ class Correction:
 
         def correct(state: CorrectionState, start: int, stop: int) -> None:
             for group in _forecast_groups(state, features, *usable.searchsorted([start, stop])):
-                corrected.fill(usable[group], self._corrected(state, features[group]))
+                corrected.fill(usable[group], self.corrected(state, features[group]))
 
         state, outcomes = _overturned(state, new.times.item(0))
         results = state.waiting
@@ -222,7 +222,7 @@ class Correction:
         modes, counts = np.unique(learned.held.mode if learned.held else [], return_counts=True)
         return ~np.isin(features.mode, [*self.modes, *modes[counts >= RESULTS_FOR_A_MODE]])
 
-    def _corrected(self, state: CorrectionState, features: Features) -> Corrected:
+    def corrected(self, state: CorrectionState, features: Features) -> Corrected:
         """The output for usable rows with no result, stop or maintenance among them."""
         screening = state.journal.screening.after_start(features.run.item(0))
         weights, hypotheses = zip(*screening.mixture, strict=True)

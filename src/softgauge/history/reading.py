@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -171,12 +171,14 @@ class History:
         events = [event for event in self.trail(lab) if event.kind != "correction" or event.value is not None]
         return events[-1].kind == "confirmation"
 
-    def observations(self, sensor_id: str) -> dict[int, Observation]:
+    def observations(self, sensor_id: str, only: Container[int] | None = None) -> dict[int, Observation]:
         """What that sensor saw of each result that still stands, by the result's id, in order of sampling."""
         query = """SELECT id, value, available, json, arrays FROM labs JOIN lessons USING (sampled)
                    WHERE sensor = ? AND status IN ('applied', 'rejected') ORDER BY sampled"""
         observations = {}
         for id, value, available, *columns in self._all(query, sensor_id):
+            if only is not None and id not in only:
+                continue
             observation = from_columns(Observation, *columns)
             # One with other figures is from before a correction of the result.
             if observation.value == value and observation.sampled + observation.delay == available:

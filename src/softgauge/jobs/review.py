@@ -1,12 +1,12 @@
 """Report on how a sensor has done in service, from what it stored at the time.
 
-Only the trend of its gains needs a replay. At each of a few times, one stretch of good rows is estimated
-with a tag raised and then lowered (a central difference). The plant's own moves cancel, so only what the
-sensor has learned from lab results differs between the times.
+Only the trend of its gains is worked out anew. The sensor learns again from the stored observations, and at
+each of a few times estimates one stretch of good rows with a tag raised and then lowered (a central
+difference). The plant's own moves cancel, so only what lab results have taught differs between the times.
 """
 
 import datetime as dt
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -14,13 +14,18 @@ from pathlib import Path
 
 import numpy as np
 
-from softgauge.assessment.gains import StepResponse, step_responses
+from softgauge.assessment.gains import step_responses
+from softgauge.core.arrays import Ints
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
-from softgauge.core.samples import NO_RESULTS, Block, find_tag
+from softgauge.core.samples import Block, find_tag
 from softgauge.core.storage import write_atomically
 from softgauge.core.times import HOUR, LONG_AGO, NEVER, format_duration, parse_duration
 from softgauge.core.words import Clock
+from softgauge.correction.correction import CorrectionState
+from softgauge.correction.features import Features, rows_between
+from softgauge.correction.learner import HELD_RESULTS
+from softgauge.fitting import thin
 from softgauge.history.reading import History, StateFolder, sensor_name
 from softgauge.history.schema import Event
 from softgauge.history.scoring import results_of, totals_of, track_record
@@ -31,7 +36,7 @@ from softgauge.jobs.review_plant import PlantReviewed, review_plant
 from softgauge.plant.description import load_plant, plant_folder
 from softgauge.report.page import check_page_output
 from softgauge.report.review import GainTrend, LoggedChange, Review, review_html
-from softgauge.sensor.sensor import Sensor, State
+from softgauge.sensor.sensor import Sensor
 from softgauge.sensor.version_log import VersionLog
 from softgauge.tonnage import Tonnage, Total
 
@@ -41,9 +46,9 @@ _LONGEST_DAY = 26 * HOUR
 """Longer than any production day, even one with a change of clocks."""
 _GAIN_TIMES = 10
 _GAIN_TAGS = 6
-"""The gains of so many tags are found at so many times. Each costs two short replays."""
-_WARM_UP_ROWS = 50_000
-"""Replayed before the span, so that the sensor enters it with what it had learned."""
+"""The gains of so many tags are found at so many times."""
+_GAIN_RESULTS = 400
+"""They are learned from at most so many results, evenly spread, which bounds the time for a long span."""
 _SETTLING_ROWS = 60
 """Beyond the model's window, for the correction's features to settle on the probe."""
 _AVERAGED_ROWS = 10
@@ -166,37 +171,31 @@ def _version_changes(log: VersionLog, history: History, start: int) -> list[Logg
 
 def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_time: int) -> list[GainTrend]:
     """How lab results changed the main tags' gains. The rows up to `good_time` are the probe."""
-    period = sensor.period
     stored_tags = history.fact("tags")
     columns = [stored_tags.index(find_tag(tag, stored_tags)) for tag in sensor.tags]
-
-    def stored_rows(after: int, until: int) -> Iterator[Block]:
-        for block in history.samples(after, until):
-            yield Block(block.times, block.values[:, columns])
-
-    probes = list(stored_rows(good_time - (sensor.blend.window + _SETTLING_ROWS) * period, good_time))
+    probe_start = good_time - (sensor.blend.window + _SETTLING_ROWS) * sensor.period
+    stored = list(history.samples(probe_start, good_time))
     responses = step_responses(sensor)[:_GAIN_TAGS]
-    if not (probes and responses):
+    if not (stored and responses):
         return []
-    probe = probes[-1]
+    probe = Block(stored[-1].times, stored[-1].values[:, columns])
+    steps = _STEP_SHARE * np.array([response.step for response in responses])
+    moved = [
+        _features_after(sensor, probe, response.tag, sign * step)
+        for sign in (1, -1)
+        for response, step in zip(responses, steps, strict=True)
+    ]
+    features = Features.joined(*moved)
 
-    sensor = replace(sensor, maintenance=history.maintenance(sensor))
-    replayed_to = start - _WARM_UP_ROWS * period
-    labs = history.labs(replayed_to, end)
-    state = sensor.receive(sensor.start(), results_of(labs))
-    for lab in labs:
-        if history.is_confirmed(lab.id):
-            state = sensor.confirm(state, lab.sampled)
-
+    in_units = sensor.learner.scale.invert
     times = np.linspace(start, end, _GAIN_TIMES + 1).astype(np.int64)[1:]
-    learned = []  # [times, tags]
-    for time in times.tolist():
-        for block in stored_rows(replayed_to, time):
-            state = sensor.run(state, block)[0]
-        replayed_to = time
-        periods_later = (time - probe.times[0]) // period + 2  # So that the probe follows the replay.
-        later_probe = Block(probe.times + periods_later * period, probe.values)
-        learned.append([_learned_gain(sensor, state, later_probe, response) for response in responses])
+    learned = []  # [times, tags]: (c(x + h) - c(x - h)) / 2h, where c is the lab correction.
+    for time, state in zip(times, _states_at(history, sensor, start, times), strict=True):
+        then = np.full(len(features), time)
+        estimates = sensor.correction.corrected(state, replace(features, times=then, run=then)).estimate
+        corrections = in_units(estimates) - in_units(features.uncorrected)
+        raised, lowered = corrections.reshape(2, -1)
+        learned.append((raised - lowered) / (2 * steps))
     units = sensor.origin.units
     return [
         GainTrend(fitted.tag, units.get(fitted.tag, ""), fitted.step, fitted.gain, times, fitted.gain + added)
@@ -205,14 +204,22 @@ def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_ti
     ]
 
 
-def _learned_gain(sensor: Sensor, state: State, probe: Block, response: StepResponse) -> float:
-    """What the lab correction c adds to a tag's gain: (c(x + h) - c(x - h)) / 2h."""
-    state = replace(sensor.start(), correction=replace(state.correction, waiting=NO_RESULTS))
-    is_moved = np.array(sensor.tags) == response.tag
+def _features_after(sensor: Sensor, probe: Block, tag: str, change: float) -> Features:
+    """The mean features of the probe's last rows, with that change to a tag. NaN if they get no estimate."""
+    is_moved = np.array(sensor.tags) == tag
+    state = sensor.run(sensor.start(), Block(probe.times, probe.values + change * is_moved))[0].correction
+    rows = rows_between(state.buffer, LONG_AGO, NEVER)
+    last = np.arange(len(rows))[-_AVERAGED_ROWS:]
+    return rows.features(sensor.correction.extractor, rows.inputs[:0], last).mean()
 
-    def correction(change: float) -> float:
-        rows = sensor.run(state, Block(probe.times, probe.values + change * is_moved))[1]
-        return (rows.estimate - rows.uncorrected)[-_AVERAGED_ROWS:].mean()
 
-    step = _STEP_SHARE * response.step
-    return (correction(step) - correction(-step)) / (2 * step)
+def _states_at(history: History, sensor: Sensor, start: int, times: Ints) -> Iterator[CorrectionState]:
+    """The correction's state at each time. It enters the span with the results that an expert would hold."""
+    labs = history.labs(last=start)[-HELD_RESULTS:] + history.labs(start + 1, times.item(-1))
+    chosen = {lab.id for lab in thin(labs, _GAIN_RESULTS)}
+    waiting = deque(history.observations(history.fact("active"), chosen).values())
+    state = sensor.correction.start(history.maintenance(sensor))
+    for time in times:
+        while waiting and waiting[0].sampled <= time:
+            state = sensor.correction.relearn(state, waiting.popleft())
+        yield state
