@@ -4,7 +4,7 @@
 
 A command's time includes its start. From Python the data are frames, and the job has been run once before on
 the first size, so its imports are left out. The sensor is fitted on so many rows, and the other jobs get as
-many later ones. `--beside` also measures the version whose `src` folder that is, where it has the job.
+many later ones. `--beside` also measures the version whose `src` folder that is.
 """
 
 import argparse
@@ -47,8 +47,6 @@ JOBS = {
     "retrain": ("retrain sensor --budget quick --workers 1", 'retrain("sensor", budget="quick", workers=1)'),
 }
 NEEDS = {"fit": list(JOBS)[4:], "post over HTTP": list(JOBS)[-3:]}
-NEWER = {"inspect's page", "review"}, {"inspect", "inspect's page", "evaluate", "export", "review", "retrain"}
-"""The commands and the functions that version 0.1.0 lacks."""
 IN_PYTHON = """
 import os, sys, time, pandas, softgauge
 for folder in sys.argv[2:]:
@@ -97,9 +95,7 @@ def posted(source: Path | None) -> float:
 
 def timed(job: str, rows: int, warm_up: Path, source: Path | None) -> list[float | None]:
     """As a command, and from Python."""
-    command, call = (
-        None if source and job in new else each for each, new in zip(JOBS[job], NEWER, strict=True)
-    )
+    command, call = JOBS[job]
     if job == "post over HTTP":
         return [posted(source), None]
     script = [sys.executable, "-c", IN_PYTHON, call, warm_up, Path.cwd()]

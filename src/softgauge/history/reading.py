@@ -173,6 +173,8 @@ class History:
 
     def observations(self, sensor_id: str, only: Container[int] | None = None) -> dict[int, Observation]:
         """What that sensor saw of each result that still stands, by the result's id, in order of sampling."""
+        if not self._all("PRAGMA table_info(lessons)"):  # Version 1, which no service has migrated yet.
+            return {}
         query = """SELECT id, value, available, json, arrays FROM labs JOIN lessons USING (sampled)
                    WHERE sensor = ? AND status IN ('applied', 'rejected') ORDER BY sampled"""
         observations = {}

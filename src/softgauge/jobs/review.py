@@ -7,7 +7,6 @@ difference). The plant's own moves cancel, so only what lab results have taught 
 
 import datetime as dt
 from collections import Counter, deque
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -15,15 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from softgauge.assessment.gains import step_responses
-from softgauge.core.arrays import Ints
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
 from softgauge.core.samples import Block, find_tag
 from softgauge.core.storage import write_atomically
 from softgauge.core.times import HOUR, LONG_AGO, NEVER, format_duration, parse_duration
 from softgauge.core.words import Clock
-from softgauge.correction.correction import CorrectionState
-from softgauge.correction.features import Features, rows_between
+from softgauge.correction.features import Features, Observation, rows_between
 from softgauge.correction.learner import HELD_RESULTS
 from softgauge.fitting import thin
 from softgauge.history.reading import History, StateFolder, sensor_name
@@ -176,7 +173,8 @@ def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_ti
     probe_start = good_time - (sensor.blend.window + _SETTLING_ROWS) * sensor.period
     stored = list(history.samples(probe_start, good_time))
     responses = step_responses(sensor)[:_GAIN_TAGS]
-    if not (stored and responses):
+    observations = _observations(history, start, end)
+    if not (stored and responses and observations):
         return []
     probe = Block(stored[-1].times, stored[-1].values[:, columns])
     steps = _STEP_SHARE * np.array([response.step for response in responses])
@@ -190,7 +188,10 @@ def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_ti
     in_units = sensor.learner.scale.invert
     times = np.linspace(start, end, _GAIN_TIMES + 1).astype(np.int64)[1:]
     learned = []  # [times, tags]: (c(x + h) - c(x - h)) / 2h, where c is the lab correction.
-    for time, state in zip(times, _states_at(history, sensor, start, times), strict=True):
+    state = sensor.correction.start(history.maintenance(sensor))
+    for time in times:
+        while observations and observations[0].sampled <= time:
+            state = sensor.correction.relearn(state, observations.popleft())
         then = np.full(len(features), time)
         estimates = sensor.correction.corrected(state, replace(features, times=then, run=then)).estimate
         corrections = in_units(estimates) - in_units(features.uncorrected)
@@ -213,13 +214,8 @@ def _features_after(sensor: Sensor, probe: Block, tag: str, change: float) -> Fe
     return rows.features(sensor.correction.extractor, rows.inputs[:0], last).mean()
 
 
-def _states_at(history: History, sensor: Sensor, start: int, times: Ints) -> Iterator[CorrectionState]:
-    """The correction's state at each time. It enters the span with the results that an expert would hold."""
-    labs = history.labs(last=start)[-HELD_RESULTS:] + history.labs(start + 1, times.item(-1))
-    chosen = {lab.id for lab in thin(labs, _GAIN_RESULTS)}
-    waiting = deque(history.observations(history.fact("active"), chosen).values())
-    state = sensor.correction.start(history.maintenance(sensor))
-    for time in times:
-        while waiting and waiting[0].sampled <= time:
-            state = sensor.correction.relearn(state, waiting.popleft())
-        yield state
+def _observations(history: History, start: int, end: int) -> deque[Observation]:
+    """Those of the span's results, and of the earlier ones that an expert held at its start, in order."""
+    labs = history.labs(last=start)[-HELD_RESULTS:] + history.labs(start + 1, end)
+    chosen = set(thin(np.array([lab.id for lab in labs]), _GAIN_RESULTS))
+    return deque(history.observations(history.fact("active"), chosen).values())
