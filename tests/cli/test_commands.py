@@ -130,11 +130,12 @@ def test_every_help_has_an_example_and_few_options_and_another_has_all(run, comm
     assert flags - {"--help-all"} <= every
 
 
-def test_jobs_that_fit_nothing_load_no_training_code():
+def test_jobs_that_fit_nothing_load_no_training_code_and_no_link():
     jobs = ", ".join(
         f"softgauge.jobs.{job}" for job in ("predict", "evaluate", "inspect", "whatif", "review")
     )
     heavy = {"numba", "optuna", "sklearn", "scipy"}
+    heavy |= {"xlsxwriter", "sqlalchemy", "asyncua", "httpx", "pymodbus"}
     script = f"import sys, {jobs}, softgauge.report.terminal; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 

@@ -279,6 +279,12 @@ def test_an_unwritable_path_leaves_nothing_behind(name, save, tmp_path):
     assert sorted(each.name for each in tmp_path.iterdir()) == ["folder.csv", "plant.csv"]
 
 
+def test_a_url_in_place_of_a_file_is_refused_without_its_password():
+    with pytest.raises(UserError, match="The URL: no table") as refusal:
+        write_table(pd.DataFrame({"a": [1]}), "postgresql://reader:secret@historian/plant")
+    assert "secret" not in str(refusal.value)
+
+
 def test_archives_that_swell_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "ALWAYS_FITS", 10**6)
     (tmp_path / "a.gz").write_bytes(gzip.compress(b"0" * 10**7))

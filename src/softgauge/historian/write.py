@@ -68,8 +68,9 @@ def check_table_name(path: Path, *other_suffixes: str) -> None:
     """Refuse a name that neither `write_table` nor the caller has a format for."""
     if path.suffix.lower() not in (".csv", *_PARQUET_SUFFIXES, *other_suffixes):
         endings = " or ".join([".csv", ".parquet", *other_suffixes])
-        # The name is not repeated, since it may be a URL with a password.
-        raise UserError("No table can be written under that name.", f"End the name in {endings}.")
+        may_be_url = ":" in str(path).removeprefix(path.drive)  # Its password must not be shown.
+        place = "The URL" if may_be_url else str(path)
+        raise UserError("no table can be written there.", f"Give a file that ends in {endings}.", place=place)
 
 
 def written_columns(path: Path) -> list[str]:
