@@ -1,6 +1,6 @@
 """What a sensor stores may change only with its format.
 
-After adding a step to `sensor/migrations/`, run this file as a script to keep the new format's shape.
+After adding a step to `sensor/migrations.py`, run this file as a script to keep the new format's shape.
 The shape of a released format is never written again.
 """
 
@@ -11,14 +11,23 @@ from pydantic import TypeAdapter
 
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
+from softgauge.jobs.memory import Memory
 from softgauge.sensor.migrations import FORMAT
 from softgauge.sensor.sensor import Sensor
+from softgauge.sensor.version_log import VersionLog
 
 KEPT = Path(__file__).parent / "shapes" / f"sensor-{FORMAT}.txt"
+STORED = {
+    "sensor": Sensor,
+    "settings": Settings,
+    "reading": ReadOptions,
+    "versions": VersionLog,
+    "memory": Memory,
+}
 
 
 def paths(schema, definitions, path):
-    """A line for child stored value: its place, its type and its default. Classes' names do not count."""
+    """A line for each stored value: its place, its type and its default. Classes' names do not count."""
     if "$ref" in schema:
         yield from paths(definitions[schema["$ref"].rpartition("/")[2]], definitions, path)
     for key, child in schema.get("properties", {}).items():
@@ -36,7 +45,7 @@ def paths(schema, definitions, path):
 
 def shape():
     lines = set()
-    for name, kind in ("sensor", Sensor), ("settings", Settings), ("reading", ReadOptions):
+    for name, kind in STORED.items():
         schema = TypeAdapter(kind).json_schema(by_alias=kind is Sensor)
         lines.update(paths(schema, schema.get("$defs", {}), name))
     return sorted(lines)
