@@ -83,7 +83,7 @@ def reagent_stops_too(seed: int) -> Figures:
     plant = Plant.made(seed)
     day = np.arange(ROWS) % (4 * ROWS_A_DAY)
     no_feed = day < 70
-    no_reagent = (day >= 40) & (day < 90 + 5 * (seed % 3))
+    no_reagent = (day >= 40) & (day < 90 + 20 * (seed % 3))
     plant.tags["reagent"] = np.where(no_reagent, 0, 5 + 0.5 * wander(plant.random, 0.9))
     plant.tags.loc[no_feed, "flow"] = 0.0
     meter_lags = day < 2

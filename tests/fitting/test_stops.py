@@ -53,6 +53,14 @@ def test_a_crusher_that_stands_while_nobody_samples_is_no_stop():
     assert not dataset(*sparse(frame.assign(crusher=frame["level"] * ~SECOND_PUMP), ~SECOND_PUMP)).detected
 
 
+def test_each_kind_of_stop_in_which_the_target_is_off_is_in_the_rule():
+    no_reagent = (ROW % 300 > 284) | (ROW % 300 < 80)
+    frame = two_pumps(STOPPED).drop(columns=["a", "b"])
+    frame["reagent"] = frame.pop("level") * ~no_reagent
+    frame["density"] *= ~(STOPPED | no_reagent)
+    assert ((dataset(frame).rows.running == 0) == (STOPPED | no_reagent)).all()
+
+
 def test_a_gauge_may_go_on_reading_in_a_stop():
     found = dataset(two_pumps(STOPPED).drop(columns="level"))
     assert len(found.measured) == (~STOPPED).sum()

@@ -39,6 +39,8 @@ class _Stop(NamedTuple):
     """The rows in which they are all off."""
     off_readings: int
     """How many readings it explains, over all the tags that are off with them."""
+    target_off: bool
+    """The target was seen to be off in it."""
 
     def is_part_of(self, other: "_Stop") -> bool:
         return bool(other.rows[self.rows].mean() > NEARLY_ALL > self.rows[other.rows].mean())
@@ -52,9 +54,9 @@ def is_always(condition: str | None) -> bool:
 def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults, period: int) -> str | None:
     """A condition that is false in the stops, if there are any. `results` are at the times of their rows.
 
-    A stop is when some tags are off together, and the target is then off too or has no results. Of all such
-    sets of tags, the one that explains most off readings is taken. The plant runs while any of them is on,
-    so that one failed instrument, or a standby pump that takes the duty, is no stop.
+    A stop is when some tags are off together, and the target is then off too or has no results.
+    The plant runs while any of them is on, so that one failed instrument, or a standby pump that takes the
+    duty, is no stop.
     """
     if not len(results):
         return None
@@ -90,13 +92,30 @@ def find_running(rows: Filled, tags: tuple[str, ...], results: LabResults, perio
         is_stop = results_pause and (target_off or (is_telling and not _has_standby(sample, sampled_stop)))
         # Results need not pause if nearly all is off, since a gauge may go on reading in a standing pipe.
         if is_stop or tags_off > max(1, _MOST * len(tags)):
-            stops.append(_Stop(witnesses, sampled_stop, sampled_stop.sum() * tags_off))
+            stops.append(_Stop(witnesses, sampled_stop, sampled_stop.sum() * tags_off, target_off))
+    is_on = [f"{quoted(tags[column])} > {limit:g}" for column, limit in limits.items()]
+    kinds = [[is_on[witness] for witness in stop.witnesses] for stop in _distinct_kinds(stops)]
+    return _all_of(kinds) or None
+
+
+def _distinct_kinds(stops: list[_Stop]) -> list[_Stop]:
+    """The stop that explains most off readings, and each other in which the target is off at other times."""
     whole = [stop for stop in stops if not any(stop.is_part_of(other) for other in stops)]
-    if not whole:
-        return None
-    best = max(whole, key=lambda stop: stop.off_readings)
-    conditions = [f"{quoted(tags[column])} > {limit:g}" for column, limit in limits.items()]
-    return " or ".join(conditions[witness] for witness in best.witnesses)
+    whole.sort(key=lambda stop: -stop.off_readings)
+    kinds = whole[:1]
+    for stop in whole[1:]:
+        explained = np.logical_or.reduce([kind.rows for kind in kinds])
+        if stop.target_off and explained[stop.rows].mean() < NEARLY_ALL:
+            kinds.append(stop)
+    return kinds
+
+
+def _all_of(groups: list[list[str]]) -> str:
+    """The condition that in every group, one of its conditions holds."""
+    return " and ".join(
+        f"({' or '.join(group)})" if len(group) > 1 and len(groups) > 1 else " or ".join(group)
+        for group in groups
+    )
 
 
 def _off_together(off: Bools) -> list[Bools]:
