@@ -32,6 +32,11 @@ def test_sensors_give_what_they_give_alone_and_outputs_follow_from_them(folder, 
     assert rows.dry_tph_high_warning[rows.dry_tph > 490].all()
 
 
+def test_notes_speak_of_a_memory_only_where_one_is_given(folder, frame, tmp_path):
+    assert "memory" not in " ".join(softgauge.predict(folder, frame).notes)
+    assert "memory" in " ".join(softgauge.predict(folder, frame, memory=tmp_path / "plant.memory").notes)
+
+
 @pytest.mark.parametrize("end", [50, 51, 52, 125, 291])
 def test_later_samples_change_no_row(folder, frame, end):
     early = softgauge.predict(folder, frame[:end]).estimates

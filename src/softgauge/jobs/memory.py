@@ -18,7 +18,6 @@ import safetensors.numpy
 from softgauge.core.errors import UserError
 from softgauge.core.samples import LabResults, Samples
 from softgauge.core.storage import pack, unpack, write_atomically
-from softgauge.core.text import counted
 from softgauge.correction.features import Observation
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
@@ -75,8 +74,8 @@ class Memory:
         on_rows: Callable[[int], object],
         confirmed: Iterable[int],
         with_flags: bool,
-    ) -> tuple[Estimates, list[str]]:
-        """`Sensor.replay` from what is remembered, with notes on that. This run's results are then added."""
+    ) -> tuple[Estimates, int]:
+        """`Sensor.replay` from the remembered results, and their count. This run's results are then added."""
         grid = sensor.cleaner.grid
         longest_step = (grid.max_gap + 1) * grid.period
         first, last = grid.row_time(samples.block.times[[0, -1]]).tolist()
@@ -97,12 +96,6 @@ class Memory:
         else:
             estimates = sensor.replay(samples, lab, on_rows, confirmed, with_flags)
 
-        notes = []
-        if recalled:
-            notes.append(f"The estimates go on from {counted(len(recalled), 'earlier lab result')}.")
-        elif self.sensors:
-            notes.append("The memory has no earlier lab result for this sensor, so it starts as fitted.")
-
         # A sheet replaces what was known of its rows, since it may have been corrected.
         results = {
             kept.observation.sampled: kept
@@ -116,7 +109,7 @@ class Memory:
             ran_until = run_ends[run_ends.searchsorted(observation.features.times)].item()
             results[observation.sampled] = KeptResult(observation, ran_until)
         self.sensors[key] = SensorMemory(tuple(map(results.__getitem__, sorted(results))), sensor.maintenance)
-        return estimates, notes
+        return estimates, len(recalled)
 
 
 def _in_run(observation: Observation, started: int) -> Observation:

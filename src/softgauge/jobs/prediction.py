@@ -11,6 +11,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress
 from softgauge.core.samples import NO_RESULTS, LabResults, Quality, Samples
 from softgauge.core.storage import refuse_to_replace
+from softgauge.core.text import counted
 from softgauge.core.times import HOUR, time_column
 from softgauge.core.words import Clock
 from softgauge.historian.read import Sources
@@ -84,7 +85,7 @@ def run_sensor(
     lab_delay = request.timing.delay if request.timing.lab_delay else sensor.lab_delay
     lab = (sources.lab or NO_RESULTS).with_arrival_times(lab_delay)
     confirmed = [time for time in map(sources.time, request.confirm) if time in lab.sampled]
-    estimates, memory_notes = memory.replay(
+    estimates, recalled = memory.replay(
         sensor,
         samples,
         lab,
@@ -92,13 +93,21 @@ def run_sensor(
         confirmed,
         with_flags,
     )
-    notes = [*sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes, *memory_notes]
+    notes = [*sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes]
+    if request.memory:
+        notes.append(_memory_note(sensor, recalled))
     notes += estimates.lab_notes(len(lab), samples.utc, samples.zone)
-    if request.memory and sensor.is_metered:
-        notes.append("The memory holds only lab results. To teach this forecast, give earlier rows too.")
     risks = risks_of(estimates.distribution, limits)
     frame = estimates.frame(samples.utc, samples.zone, sensor.horizon).assign(**risk_columns(risks))
     return SensorRun(estimates, frame, notes + warning_notes(risks, limits))
+
+
+def _memory_note(sensor: Sensor, recalled: int) -> str:
+    if sensor.is_metered:
+        return "The memory holds only lab results. To teach this forecast, give earlier rows too."
+    if recalled:
+        return f"The estimates go on from {counted(recalled, 'earlier lab result')}."
+    return "The memory has no earlier lab result for this sensor, so it starts as fitted."
 
 
 def check_confirmed(request: PredictRequest, sources: Sources, labs: Sequence[LabResults | None]) -> None:
