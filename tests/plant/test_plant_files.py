@@ -110,7 +110,9 @@ def test_the_command_writes_totals_and_replaces_only_its_own_files(folder, frame
     frame.to_csv("data.csv", index=False)
     command = "predict", str(folder), "data.csv", "--out", "out.csv", "--totals", "totals.csv"
     softgauge_command(*command)
-    assert "Total (t)" in softgauge_command(*command)
+    printed = softgauge_command(*command)
+    table = printed.split("Total (t)")[1].split("Counted on")[0].splitlines()[2:]
+    assert {line.split()[0] for line in table} == {"day", "shift"}  # No row is wrapped.
     rows = pd.read_csv("out.csv")
     shifts = pd.read_csv("totals.csv").query("kind == 'shift'").groupby("output").total.sum()
     assert dict(shifts) == pytest.approx(dict(rows[["dry_tph", "dosed"]].sum() / 60))

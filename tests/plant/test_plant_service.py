@@ -135,7 +135,8 @@ def test_a_review_has_every_output_with_its_totals(folder, frame, softgauge_comm
         assert "Total (kg)" in softgauge_command("review", str(folder))
     report = softgauge.review(folder).review
     assert [trend.name for trend in report.trends] == ["density", "feed", *OUTPUTS]
-    np.testing.assert_allclose(report.totals.total, softgauge.predict(folder, frame).totals.total, 1e-5)
+    reviewed = [total.amount for totals in report.totals for total in totals.periods]
+    np.testing.assert_allclose(reviewed, softgauge.predict(folder, frame).totals.total, 1e-5)
 
 
 def test_an_outputs_tag_hides_no_outage_and_a_wrong_clock_loses_nothing(folder, frame):

@@ -138,8 +138,7 @@ def predict(request: "PredictRequest") -> None:
 
 
 def _print_prediction(prediction: "Prediction", out: object) -> None:
-    from softgauge.report.plant import print_output_totals
-    from softgauge.report.terminal import Printer, print_totals
+    from softgauge.report.terminal import Printer
 
     def counts(name: str = "") -> str:
         return ", ".join(
@@ -150,8 +149,8 @@ def _print_prediction(prediction: "Prediction", out: object) -> None:
     print(f"Wrote {len(prediction.estimates):,} rows to {out}{'.' if prediction.names else f': {counts()}.'}")
     for name in prediction.names:
         printer.line(f"  {name}: {counts(name)}")
-    if prediction.totals is not None:
-        (print_output_totals if prediction.names else print_totals)(prediction.totals)
+    for totals in prediction.totalled:
+        totals.print()
     printer.notes(prediction.notes)
 
 

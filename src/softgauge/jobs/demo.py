@@ -66,6 +66,6 @@ def run(request: DemoRequest, progress: Progress) -> Demo:
         write_table(frame, folder / "thickener.csv")
 
     prediction = predict.run(PredictRequest.of(sensor=folder, data=frame[DAY_ROWS:]), progress)
-    report = PlantReport.of_rows(load_plant(folder), prediction.estimates, prediction.totals, [_SIMULATED])
+    report = PlantReport.of_rows(load_plant(folder), prediction.estimates, prediction.totalled, [_SIMULATED])
     write_atomically(page, plant_html(report, _KIND).encode())
     return Demo(report, page)

@@ -17,13 +17,14 @@ from softgauge.jobs.prediction import (
     check_totals_file,
     run_sensor,
     shift_notes,
-    totals_frame,
+    shifts_and_days,
 )
 from softgauge.jobs.read import read_requested
 from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import RISK_COLUMNS
 from softgauge.plant.calculator import calculate_export, dry_tonnage
 from softgauge.plant.description import load_plant, plant_folder
+from softgauge.report.totals import Totals
 from softgauge.sensor.estimates import FORECAST_FOR
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Tonnage
@@ -62,16 +63,18 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     sources = Sources(samples, sources.reading, sources.lab)
     ran = run_sensor(request, sensor, sources, memory, progress, with_flags=bool(tonnage))
     totals = None
+    totalled = []
     if tonnage:
         output = dry_tonnage(tonnage)
         rows = calculate_export(output, {output.leader: sensor}, samples, {output.leader: ran.estimates})
         ran.frame["dry_tph"] = rows.estimate
-        totals = totals_frame(output, rows, Clock.of(samples, sensor.period))
-        totals = totals.rename(columns=_AS_TONNES).assign(basis=tonnage.basis, grade=sensor.verdict.grade)
-        totals = totals[_TOTAL_COLUMNS]
+        clock = Clock.of(samples, sensor.period)
+        periods = shifts_and_days(output, rows, clock)
+        totalled = [Totals("Estimated dry tonnes", "t", tonnage.basis, sensor.verdict.grade, clock, periods)]
+        totals = totalled[0].frame.rename(columns=_AS_TONNES)[_TOTAL_COLUMNS]
     del sources, samples  # A large export's memory then serves the writing.
 
-    prediction = Prediction(ran.frame, totals, (*notes, *ran.notes))
+    prediction = Prediction(ran.frame, totals, (*notes, *ran.notes), totalled)
     name = sensor.target if isinstance(request.sensor, Sensor) else sensor_name(Path(request.sensor))
     prediction.write(request, name, memory)
     return prediction

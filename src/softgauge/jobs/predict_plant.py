@@ -27,7 +27,7 @@ from softgauge.jobs.prediction import (
     check_totals_file,
     run_sensor,
     shift_notes,
-    totals_frame,
+    shifts_and_days,
 )
 from softgauge.jobs.read import naming_files, read_exports, reading_of, with_lab
 from softgauge.jobs.requests import PredictRequest
@@ -35,6 +35,7 @@ from softgauge.limits import RISK_COLUMNS, risk_columns, risks_of
 from softgauge.plant.calculator import calculate_export
 from softgauge.plant.description import COLUMNS, Plant
 from softgauge.plant.outputs import OutputRows, standing_rows
+from softgauge.report.totals import Totals
 from softgauge.sensor.estimates import FORECAST_FOR
 
 _TOTAL_COLUMNS = [
@@ -59,8 +60,7 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
     outputs = plant.outputs(samples.tags)
     for output in outputs:
         plant.check_tags(output, samples.tags, "of the data")
-    totalled = [output for output in outputs if output.settings.total]
-    notes = [*samples.notes, *(shift_notes(samples) if totalled else ())]
+    notes = [*samples.notes, *(shift_notes(samples) if plant.has_totals else ())]
     check_confirmed(request, exports, list(labs.values()))
 
     runs: dict[str, SensorRun] = {}
@@ -85,7 +85,7 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
         others = ran.frame.drop(columns=["time", *COLUMNS])
         others = others.reindex(standing_rows(ran.estimates.times, period, times)).reset_index(drop=True)
         columns |= _columns(name, OutputRows.of(ran.estimates).held(times, period), dict(others))
-    totals = []
+    totalled = []
     estimates = {name: ran.estimates for name, ran in runs.items()}
     for output in outputs:
         leader = plant.sensors[output.leader]
@@ -93,12 +93,14 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
         held = rows.held(times, leader.period)
         columns |= _columns(output.name, held, risk_columns(risks_of(held.distribution, output.settings)))
         if output.settings.total:
-            table = totals_frame(output, rows, Clock.of(samples, leader.period))
-            about = {"unit": output.amount_unit, "basis": output.basis, "grade": plant.grade(output)}
-            totals.append(table.assign(output=output.name, **about)[_TOTAL_COLUMNS])
+            clock = Clock.of(samples, leader.period)
+            periods = shifts_and_days(output, rows, clock)
+            grade = plant.grade(output)
+            totalled.append(Totals(output.name, output.amount_unit, output.basis, grade, clock, periods))
 
-    all_totals = pd.concat(totals, ignore_index=True) if totals else None
-    prediction = Prediction(pd.DataFrame(columns, copy=False), all_totals, tuple(notes), plant.names)
+    frames = [totals.frame[_TOTAL_COLUMNS] for totals in totalled]
+    totals = pd.concat(frames, ignore_index=True) if frames else None
+    prediction = Prediction(pd.DataFrame(columns, copy=False), totals, tuple(notes), totalled, plant.names)
     prediction.write(request, plant.name, memory)
     return prediction
 
@@ -115,9 +117,7 @@ def _check_request(request: PredictRequest, plant: Plant) -> None:
         }
         return first == "time" and bool(names) and ours.issuperset(columns)
 
-    if request.tonnage or (
-        request.totals and not any(table.total for table in plant.settings.outputs.values())
-    ):
+    if request.tonnage or (request.totals and not plant.has_totals):
         raise UserError(
             "A plant's totals are set in its plant.toml.",
             'Name a rate under [calculated], like dry_tph = "dry_tph(density, flow, 2.7)".',

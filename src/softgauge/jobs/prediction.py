@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from softgauge.core.errors import UserError
@@ -12,7 +11,6 @@ from softgauge.core.progress import Progress
 from softgauge.core.samples import NO_RESULTS, LabResults, Quality, Samples
 from softgauge.core.storage import refuse_to_replace
 from softgauge.core.text import counted
-from softgauge.core.times import HOUR, time_column
 from softgauge.core.words import Clock
 from softgauge.historian.read import Sources
 from softgauge.historian.write import check_table_name, write_table, written_columns
@@ -21,6 +19,7 @@ from softgauge.jobs.memory import Memory
 from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import limits_in, risk_columns, risks_of, warning_notes
 from softgauge.plant.outputs import CalculatedOutput, OutputRows
+from softgauge.report.totals import Totals
 from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Total, tally, totals
@@ -36,6 +35,8 @@ class Prediction:
     """Dry tonnes of each shift, then of each day. A plant has those of each output that is totalled."""
     notes: tuple[str, ...]
     """What the reader inferred, how the data differs from training, and how the results were used."""
+    totalled: Sequence[Totals]
+    """The `totals` as people read them."""
     names: tuple[str, ...] = ()
     """A plant's sensors and outputs."""
 
@@ -141,32 +142,9 @@ def shift_notes(samples: Samples) -> list[str]:
     )
 
 
-def totals_frame(output: CalculatedOutput, rows: OutputRows, clock: Clock) -> pd.DataFrame:
+def shifts_and_days(output: CalculatedOutput, rows: OutputRows, clock: Clock) -> list[Total]:
     """The totals of an output's rows: each shift's, and then each day's."""
     first = int(rows.times[0]) - clock.period  # The first row may reach back into the shift before.
     zone = clock.zone if clock.utc else None
     slots = tally(rows.times, clock.period, output.rates(rows))
-    return as_frame(totals(slots, output.shifts, zone, first, int(rows.times[-1])), clock)
-
-
-def as_frame(shifts_and_days: Sequence[Total], clock: Clock) -> pd.DataFrame:
-    """A row for each total. Times are text in plant time, as a shift report has them."""
-    rows = []
-    for total in shifts_and_days:
-        start, end = map(str, time_column(np.array([total.start, total.end]), clock.utc, clock.zone))
-        rows.append(
-            {
-                "kind": total.kind,
-                "start": start,
-                "end": end,
-                "total": total.amount,
-                "lower": total.lower,
-                "upper": total.upper,
-                "good_total": total.good_amount,
-                "uncertain_total": total.uncertain_amount,
-                "good_h": total.good_time / HOUR,
-                "uncertain_h": total.uncertain_time / HOUR,
-                "unknown_h": total.unknown_time / HOUR,
-            }
-        )
-    return pd.DataFrame(rows).astype({"total": float, "lower": float, "upper": float})  # None becomes NaN.
+    return totals(slots, output.shifts, zone, first, int(rows.times[-1]))

@@ -4,20 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
-
 from softgauge.core.errors import UserError
 from softgauge.core.storage import write_atomically
 from softgauge.core.times import DAY, parse_duration
 from softgauge.history.reading import StateFolder
 from softgauge.history.scoring import totals_of
 from softgauge.history.warnings import warnings_since
-from softgauge.jobs.prediction import as_frame
 from softgauge.jobs.requests import ReviewRequest
 from softgauge.plant.description import Plant
 from softgauge.report.page import check_page_output
 from softgauge.report.plant import PlantReport, Trend, plant_html
 from softgauge.report.review import Review, review_html
+from softgauge.report.totals import Totals
 
 
 @dataclass(frozen=True)
@@ -76,29 +74,12 @@ def review_plant(
         trends.append(Trend.of_points(output.name, unit, output.basis, good_share, points, warnings))
         if output.settings.total:
             counted = totals_of(slots, output.shifts, span.clock.zone, span.start, span.end)
-            basis = "; and ".join(dict.fromkeys(basis for _, bases in counted for basis in bases))
-            frame = as_frame([total for total, _ in counted], span.clock)
-            totals.append(
-                frame.assign(
-                    output=output.name,
-                    unit=output.amount_unit,
-                    basis=basis or output.basis,
-                    grade=plant.grade(output),
-                )
-            )
+            grade = plant.grade(output)
+            totals.append(Totals.of_history(output.name, output.amount_unit, grade, span.clock, counted))
 
     unserved = [name for name in plant.names if name not in (trend.name for trend in trends)]
     notes = [f"{name} has not been served." for name in unserved]
-    report = PlantReport(
-        plant.name,
-        span.clock,
-        span.start,
-        span.end,
-        span.step,
-        trends,
-        pd.concat(totals) if totals else None,
-        notes,
-    )
+    report = PlantReport(plant.name, span.clock, span.start, span.end, span.step, trends, totals, notes)
     for name, review in reviews.items():
         write_atomically(states[name].path / "review.html", review_html(review).encode())
     write_atomically(out, plant_html(report, "review").encode())

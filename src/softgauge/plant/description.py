@@ -53,6 +53,10 @@ class Plant:
         """The sensors, and then the outputs."""
         return *self.sensors, *self.settings.calculated
 
+    @property
+    def has_totals(self) -> bool:
+        return any(output.total for output in self.settings.outputs.values())
+
     @cached_property
     def fastest(self) -> str:
         """The sensor with the shortest period."""

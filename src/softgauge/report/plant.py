@@ -1,6 +1,5 @@
 """A plant's sensors and outputs together: their totals in the terminal, and their trends on a page."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from softgauge.core.arrays import Floats, Ints
-from softgauge.core.words import Clock, number, share, with_unit
+from softgauge.core.words import Clock, share, with_unit
 from softgauge.history.schema import WarningRecord
 from softgauge.plant.description import Plant
 from softgauge.plant.outputs import OutputSettings
 from softgauge.report.charts import ZOOMABLE_COLUMNS, Chart, Lane, TimeAxis, gaps_between
 from softgauge.report.limits import limit_lines, warning_table
 from softgauge.report.page import render_page
-from softgauge.report.terminal import ALL_TOTALS, Printer, TextTable, latest_days
+from softgauge.report.terminal import Printer, TextTable
+from softgauge.report.totals import Totals
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,12 @@ class PlantReport:
     step: int
     """The time that each point of a trend stands for."""
     trends: Sequence[Trend]
-    totals: pd.DataFrame | None
-    """As `predict` gives them."""
+    totals: Sequence[Totals]
     notes: Sequence[str]
 
     @classmethod
     def of_rows(
-        cls, plant: Plant, rows: pd.DataFrame, totals: pd.DataFrame | None, notes: Sequence[str]
+        cls, plant: Plant, rows: pd.DataFrame, totals: Sequence[Totals], notes: Sequence[str]
     ) -> Self:
         """The report of what `predict` gave."""
         index = pd.DatetimeIndex(rows["time"])
@@ -76,10 +75,8 @@ class PlantReport:
             if sensor := plant.sensors.get(name):
                 unit, about = sensor.unit, sensor.verdict.text
             else:
-                unit, about = (
-                    plant.settings.outputs.get(name, OutputSettings()).unit,
-                    plant.settings.calculated[name],
-                )
+                unit = plant.settings.outputs.get(name, OutputSettings()).unit
+                about = plant.settings.calculated[name]
             values = rows[[name, f"{name}_lower", f"{name}_upper"]].to_numpy().T
             trends.append(Trend(name, unit, about, (rows[f"{name}_quality"] == "good").mean(), times, values))
         period = plant.sensors[plant.fastest].period
@@ -117,7 +114,7 @@ class PlantReport:
             for trend in self.trends
             if trend.warnings
         ]
-        return warnings if self.totals is None else totals_tables(self.totals) + warnings
+        return [totals.table for totals in self.totals] + warnings
 
 
 def plant_html(report: PlantReport, kind: str) -> str:
@@ -128,31 +125,6 @@ def plant_html(report: PlantReport, kind: str) -> str:
 def print_plant_report(report: PlantReport) -> None:
     """Prints each one's share of good time, and the latest totals."""
     Printer().tables([report.summary])
-    if report.totals is not None:
-        print_output_totals(report.totals, "The report has them all.")
+    for totals in report.totals:
+        totals.print("The report has them all.")
     Printer().notes(report.notes)
-
-
-def print_output_totals(totals: pd.DataFrame, the_rest: str = ALL_TOTALS) -> None:
-    """Prints the latest days and their shifts, from the frame that `predict` gives for a plant."""
-    shown, notes = latest_days(totals, the_rest)
-    Printer().tables(totals_tables(shown))
-    Printer().notes(notes)
-
-
-def totals_tables(totals: pd.DataFrame) -> list[TextTable]:
-    """A table for each output that the frame has totals of."""
-    tables = []
-    for (name, unit, basis, grade), rows in totals.groupby(["output", "unit", "basis", "grade"], sort=False):
-        cells = [
-            [
-                f"{row.kind} from {row.start[:16]}",
-                "unknown" if math.isnan(row.total) else number(row.total, 4),
-                f"{number(row.lower, 4)} to {number(row.upper, 4)}" if row.lower < row.upper else "",
-                *(f"{hours:.2f}" for hours in (row.good_h, row.uncertain_h, row.unknown_h)),
-            ]
-            for row in rows.sort_values(["start", "kind"]).itertuples()
-        ]
-        header = ["", with_unit("Total", unit), "Interval", "Good h", "Uncertain h", "Unknown h"]
-        tables.append(TextTable(name, header, cells, footnote=f"{basis}. Grade: {grade}."))
-    return tables

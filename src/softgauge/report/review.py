@@ -20,6 +20,7 @@ from softgauge.report.limits import limit_lines, warning_table
 from softgauge.report.page import render_page
 from softgauge.report.tables import score_table
 from softgauge.report.terminal import Printer, TextTable, print_verdict
+from softgauge.report.totals import Totals
 from softgauge.tonnage import Total
 
 _SHOWN_REASONS = 8
@@ -146,7 +147,7 @@ def review_html(review: Review) -> str:
         gains=TextTable(
             "The estimate's change for one unit of each tag", ["Tag", "Spread", "As fitted", "Now"], gains
         ),
-        days=_day_table(review),
+        days=Totals.of_history("", "t", review.verdict.grade, review.clock, review.days),
         changes=_change_table(review.changes, review.clock),
         entries=_change_table(review.entries, review.clock),
         warnings=warning_table(review.warnings, review.clock),
@@ -169,25 +170,6 @@ def _lab_sentences(review: Review) -> list[str]:
             f"Not scored, as the sensor had no estimate or was fitted on them: {counted(unscored, 'result')}."
         )
     return sentences
-
-
-def _day_table(review: Review) -> TextTable:
-    rows = [
-        [
-            review.clock.minute(day.start),
-            NOTHING if day.amount is None else f"{day.amount:,.1f}",
-            NOTHING if day.lower is None else f"{day.lower:,.0f} to {day.upper:,.0f}",
-            f"{day.good_amount:,.1f} in {day.good_time / HOUR:.1f} h",
-            f"{day.uncertain_amount:,.1f} in {day.uncertain_time / HOUR:.1f} h",
-            f"{day.unknown_time / HOUR:.1f} h",
-        ]
-        for day, _ in review.days
-    ]
-    bases = "; and ".join(dict.fromkeys(basis for _, bases in review.days for basis in bases))
-    header = ["Day from", "Tonnes", "Interval", "Good", "Uncertain", "No estimate"]
-    return TextTable(
-        "", header, rows, footnote=f"Counted on {bases}. Time with no estimate is not in the tonnes."
-    )
 
 
 def _change_table(changes: Sequence[LoggedChange], clock: Clock) -> TextTable:

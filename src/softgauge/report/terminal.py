@@ -1,6 +1,5 @@
 """Output for a terminal or a pipe, in which users' text stays text. It imports nothing that is slow."""
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,8 +15,6 @@ from softgauge.core.text import counted, listed
 from softgauge.core.verdict import Verdict
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from softgauge.report.summary import Summary
     from softgauge.sensor.sensor import Sensor
 
@@ -29,8 +26,6 @@ _WIDEST_HEADING = 12
 _MOST_WORDS = 125
 """In a summary. This leaves room within 150 for the lines that say where the rest is."""
 _NAMED_TAGS = 4
-_SHOWN_DAYS = 7
-ALL_TOTALS = "`totals=FILE` writes them all."
 
 
 @dataclass(frozen=True)
@@ -142,28 +137,3 @@ def running_line(sensor: "Sensor") -> str:
     if running is None:
         return "It has no running rule, so it takes the plant to run always."
     return f"It takes the plant to run while {running.shown(sensor.origin.states)}."
-
-
-def latest_days(totals: "pd.DataFrame", the_rest: str = ALL_TOTALS) -> tuple["pd.DataFrame", list[str]]:
-    """The rows of a frame of totals that are printed, and a sentence if there are more."""
-    days = totals["start"][totals["kind"] == "day"].drop_duplicates()
-    shown = totals[totals["start"] >= days.tail(_SHOWN_DAYS).min()]
-    sentence = f"These are the last {_SHOWN_DAYS} of {len(days)} days. {the_rest}"
-    return shown, [sentence] if len(shown) < len(totals) else []
-
-
-def print_totals(totals: "pd.DataFrame") -> None:
-    """Prints the dry tonnes of the latest days and their shifts, from the frame that `predict` gives."""
-    out = Printer()
-    shown, notes = latest_days(totals)
-    first = totals.iloc[0]
-    out.line(f"Estimated dry tonnes ({first.basis}). The sensor's grade: {first.grade}.")
-    for total in shown.sort_values(["start", "kind"]).itertuples():
-        known = f"{total.tonnes:,.1f} t ({total.lower:,.0f} to {total.upper:,.0f})"
-        out.line(f"  {total.kind:5} from {total.start}  {'unknown' if math.isnan(total.tonnes) else known}")
-        out.line(
-            f"        good {total.measured_tonnes:,.1f} t in {total.measured_h:.2f} h, "
-            f"uncertain {total.uncertain_tonnes:,.1f} t in {total.uncertain_h:.2f} h, "
-            f"no estimate for {total.unmeasured_h:.2f} h"
-        )
-    out.notes(notes)

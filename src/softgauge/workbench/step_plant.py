@@ -95,7 +95,7 @@ def estimates(bench: Bench) -> Response:
     except UserError as error:
         return refusal(bench, error, area="new", target="")
     report = PlantReport.of_rows(
-        load_plant(bench.folder), prediction.estimates, prediction.totals, prediction.notes
+        load_plant(bench.folder), prediction.estimates, prediction.totalled, prediction.notes
     )
     return render(bench, "plant.html#estimates", report=report)
 
