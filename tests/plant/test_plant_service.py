@@ -129,11 +129,16 @@ def test_a_swap_to_another_period_counts_no_time_twice(folder):
         assert len(stored(client, "dry_tph")) == 151
 
 
-def test_a_review_has_every_output_with_its_totals(folder, frame, softgauge_command):
+def test_a_review_has_every_output_with_its_totals_and_each_sensor_s_changes(
+    folder, frame, softgauge_command
+):
     with serving(folder) as client:
         ok(client.post("/samples", json=samples(frame)))
+        ok(client.post("/sensors/feed/maintenance", json={"at": str(frame.time[50]), "note": "impeller"}))
         assert "Total (kg)" in softgauge_command("review", str(folder))
+    assert "impeller" in (folder / "live/review.html").read_text("utf-8").split("Changes of feed")[1]
     report = softgauge.review(folder).review
+    assert [totals.grade for totals in report.totals] == ["not proven", "measured"]  # It had no results.
     assert [trend.name for trend in report.trends] == ["density", "feed", *OUTPUTS]
     reviewed = [total.amount for totals in report.totals for total in totals.periods]
     np.testing.assert_allclose(reviewed, softgauge.predict(folder, frame).totals.total, 1e-5)

@@ -95,7 +95,7 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
         if output.settings.total:
             clock = Clock.of(samples, leader.period)
             periods = shifts_and_days(output, rows, clock)
-            grade = plant.grade(output)
+            grade = output.grade({name: sensor.verdict for name, sensor in plant.sensors.items()})
             totalled.append(Totals(output.name, output.amount_unit, output.basis, grade, clock, periods))
 
     frames = [totals.frame[_TOTAL_COLUMNS] for totals in totalled]

@@ -8,7 +8,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import Field
 
@@ -16,7 +16,6 @@ from softgauge.clean.expression import Expression, parse_expression
 from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.samples import fold_tag, match_tag
 from softgauge.core.settings import Options, read_toml, validated
-from softgauge.core.verdict import Grade
 from softgauge.plant.outputs import CalculatedOutput, OutputSettings
 from softgauge.sensor.sensor import Sensor, load
 from softgauge.sensor.storage import DESCRIPTION
@@ -87,11 +86,6 @@ class Plant:
                     nearest_names(tag, [*self.names, *tags]),
                     place=self.place_of(output.name),
                 )
-
-    def grade(self, output: CalculatedOutput) -> str:
-        """The worst grade of an output's sensors. One that is made of tags alone is `measured`."""
-        grades = [self.sensors[name].verdict.grade for name in output.sensors]
-        return max(grades, key=get_args(Grade).index, default="measured")
 
     def place_of(self, output: str) -> str:
         """Where a message about that output points."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from pydantic import Field
@@ -13,6 +13,7 @@ from softgauge.core.arrays import Bools, Columns, Floats, Ints, Texts
 from softgauge.core.samples import Quality
 from softgauge.core.settings import Duration
 from softgauge.core.times import HOUR, UNITS
+from softgauge.core.verdict import Grade, Verdict
 from softgauge.limits import Distribution, Limits
 from softgauge.sensor.quality import OK
 from softgauge.tonnage import RateEstimates, ShiftStarts
@@ -146,6 +147,11 @@ class CalculatedOutput:
         unit = self.settings.unit
         rate = _RATE_UNIT.fullmatch(unit)
         return rate[1] if rate else unit and f"{unit}·h"
+
+    def grade(self, verdicts: Mapping[str, Verdict]) -> str:
+        """The worst grade of its sensors. An output of tags alone is `measured`."""
+        grades = [verdicts[name].grade for name in self.sensors]
+        return max(grades, key=get_args(Grade).index, default="measured")
 
     def calculate(self, times: Ints, parts: Mapping[str, OutputRows]) -> OutputRows:
         """Its rows, from those of its sensors and tags as they stand at `times`."""

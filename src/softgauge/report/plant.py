@@ -1,19 +1,19 @@
 """A plant's sensors and outputs together: their totals in the terminal, and their trends on a page."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from softgauge.core.arrays import Floats, Ints
 from softgauge.core.words import Clock, share, with_unit
-from softgauge.history.schema import WarningRecord
+from softgauge.limits import Limits, limits_in
 from softgauge.plant.description import Plant
 from softgauge.plant.outputs import OutputSettings
 from softgauge.report.charts import ZOOMABLE_COLUMNS, Chart, Lane, TimeAxis, gaps_between
-from softgauge.report.limits import limit_lines, warning_table
+from softgauge.report.limits import limit_lines
 from softgauge.report.page import render_page
 from softgauge.report.terminal import Printer, TextTable
 from softgauge.report.totals import Totals
@@ -31,22 +31,7 @@ class Trend:
     times: Ints
     values: Floats
     """The estimate and its lower and upper edge [3, times]."""
-    warnings: Sequence[WarningRecord] = ()
-
-    @classmethod
-    def of_points(
-        cls,
-        name: str,
-        unit: str,
-        about: str,
-        good_share: float,
-        points: Sequence[tuple[Any, ...]],
-        warnings: Sequence[WarningRecord],
-    ) -> Self:
-        """`points` are as from `History.trend`."""
-        times = np.array([point[0] for point in points], np.int64)
-        values = np.array([point[1:4] for point in points], float).reshape(-1, 3).T
-        return cls(name, unit, about, good_share, times, values, warnings)
+    limits: Collection[float]
 
 
 @dataclass(frozen=True)
@@ -55,13 +40,14 @@ class PlantReport:
 
     name: str
     clock: Clock
-    start: int
-    end: int
+    axis: TimeAxis
     step: int
     """The time that each point of a trend stands for."""
     trends: Sequence[Trend]
     totals: Sequence[Totals]
     notes: Sequence[str]
+    logs: Sequence[TextTable] = ()
+    """The warnings and the changes in service."""
 
     @classmethod
     def of_rows(
@@ -74,26 +60,29 @@ class PlantReport:
         for name in plant.names:
             if sensor := plant.sensors.get(name):
                 unit, about = sensor.unit, sensor.verdict.text
+                limits = limits_in(sensor.settings, Limits())
             else:
-                unit = plant.settings.outputs.get(name, OutputSettings()).unit
-                about = plant.settings.calculated[name]
+                limits = output = plant.settings.outputs.get(name, OutputSettings())
+                unit, about = output.unit, plant.settings.calculated[name]
             values = rows[[name, f"{name}_lower", f"{name}_upper"]].to_numpy().T
-            trends.append(Trend(name, unit, about, (rows[f"{name}_quality"] == "good").mean(), times, values))
+            good_share = (rows[f"{name}_quality"] == "good").mean()
+            trends.append(Trend(name, unit, about, good_share, times, values, limits.by_side.values()))
         period = plant.sensors[plant.fastest].period
         clock = Clock(index.tz is not None, period, zone=str(index.tz or "UTC"))
-        return cls(plant.name, clock, int(times[0]) - period, int(times[-1]), period, trends, totals, notes)
+        axis = TimeAxis.over(times[0], times[-1], gaps_between(times, period))
+        return cls(plant.name, clock, axis, period, trends, totals, notes)
 
     @property
     def summary(self) -> TextTable:
         """A row for each sensor and output."""
         rows = [[trend.name, share(trend.good_share), trend.about] for trend in self.trends]
-        title = f"From {self.clock.span(self.start, self.end)}"
+        title = f"From {self.clock.span(self.axis.start, self.axis.end)}"
         return TextTable(title, ["", "Good", "Verdict or expression"], rows, words=(0, 2))
 
     @property
     def chart(self) -> Chart:
         """A lane for each sensor and output."""
-        axis = replace(TimeAxis.over(self.start, self.end), columns=ZOOMABLE_COLUMNS)
+        axis = replace(self.axis, columns=ZOOMABLE_COLUMNS)
         lanes = []
         for trend in filter(lambda trend: len(trend.times), self.trends):
             broken = replace(axis, gaps=gaps_between(trend.times, 2 * self.step))
@@ -101,20 +90,10 @@ class PlantReport:
             series = [
                 broken.series("band", "Interval", "blue", trend.times, lower, upper),
                 broken.series("line", "Estimate", "blue", trend.times, estimate),
-                *limit_lines({warning.limit for warning in trend.warnings}),
+                *limit_lines(trend.limits),
             ]
             lanes.append(Lane(with_unit(trend.name, trend.unit), series, 130, clips_outliers=True))
         return axis.chart(lanes, self.clock)
-
-    @property
-    def tables(self) -> list[TextTable]:
-        """The totals, and then the warnings."""
-        warnings = [
-            replace(warning_table(trend.warnings, self.clock), title=f"Warnings of {trend.name}")
-            for trend in self.trends
-            if trend.warnings
-        ]
-        return [totals.table for totals in self.totals] + warnings
 
 
 def plant_html(report: PlantReport, kind: str) -> str:

@@ -148,8 +148,8 @@ def review_html(review: Review) -> str:
             "The estimate's change for one unit of each tag", ["Tag", "Spread", "As fitted", "Now"], gains
         ),
         days=Totals.of_history("", "t", review.verdict.grade, review.clock, review.days),
-        changes=_change_table(review.changes, review.clock),
-        entries=_change_table(review.entries, review.clock),
+        changes=change_table(review.changes, review.clock),
+        entries=change_table(review.entries, review.clock),
         warnings=warning_table(review.warnings, review.clock),
         charts=_charts(review),
     )
@@ -172,7 +172,8 @@ def _lab_sentences(review: Review) -> list[str]:
     return sentences
 
 
-def _change_table(changes: Sequence[LoggedChange], clock: Clock) -> TextTable:
+def change_table(changes: Sequence[LoggedChange], clock: Clock) -> TextTable:
+    """The newest first."""
     rows = [
         [
             Clock(utc=True, period=0, zone=clock.zone).minute(change.recorded),
