@@ -8,6 +8,8 @@ import pytest
 
 import softgauge
 from softgauge import slurry
+from softgauge.plant.description import load_plant
+from softgauge.plant.outputs import OutputRows
 from tests.plant.conftest import thickener
 
 
@@ -50,6 +52,16 @@ def test_intervals_hold_the_truth_and_a_part_that_cancels_adds_nothing(folder, f
     fresh = rows[rows.time.dt.minute % 3 == 0]
     truth = slurry.dry_tph(fresh.density_true, fresh.flow, 2.7)
     assert 0.75 < truth.between(fresh.dry_lower, fresh.dry_upper).mean() <= 1
+
+
+def test_wide_intervals_give_no_negative_product_and_a_sum_adds_in_quadrature(folder):
+    (folder / "plant.toml").write_text('calculated = {product = "density * feed", sum = "density + feed"}')
+    times = np.zeros(1, np.int64)
+    part = OutputRows(times, *np.array([[10.0], [1], [19], [1], [19]]), *np.array([["good"], ["ok"]], object))
+    parts = {"density": part, "feed": part}
+    product, total = (output.calculate(times, parts) for output in load_plant(folder).outputs())
+    assert (product.lower[0], product.upper[0]) == pytest.approx((1, 100 + np.hypot(90, 90)))
+    assert total.lower[0] == pytest.approx(20 - np.hypot(9, 9))
 
 
 def test_a_flow_tag_is_checked_and_tonnage_settings_are_one_such_output(folder, frame, sensors):

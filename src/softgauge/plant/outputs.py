@@ -182,17 +182,26 @@ class CalculatedOutput:
         """Its lower and upper edge from each part's [2, rows], and the rows in which one gave no value.
 
         This is Kragten's method: each part in turn is moved to its edges, and the changes add in
-        quadrature. A part that enters twice moves in both places at once.
+        quadrature. A part that enters twice moves in both places at once. No edge lies beyond the value with
+        all parts moved together, so a product of wide intervals keeps its sign.
         """
-        below, above = np.zeros((2, len(estimate)))
+        rows = np.arange(len(estimate))
+        ways = np.array([[-1], [1]])  # Down, then up.
+        combined, largest = np.zeros((2, 2, len(estimate)))
+        corners = {}
         undefined = np.zeros(len(estimate), bool)
-        for name in edges:
-            changes = self._value({**values, name: edges[name]}) - estimate
+        for name, own in edges.items():
+            changes = self._value({**values, name: own}) - estimate
             undefined |= np.isnan(changes).any(axis=0)
             changes = np.where(np.isnan(changes), -changes[::-1], changes)  # The other edge stands in.
-            below = np.hypot(below, changes.min(axis=0, initial=0))
-            above = np.hypot(above, changes.max(axis=0, initial=0))
-        return estimate - below, estimate + above, undefined
+            worst_edges = np.array([changes.argmin(axis=0), changes.argmax(axis=0)])
+            corners[name] = own[worst_edges, rows]
+            reach = np.maximum(ways * changes[worst_edges, rows], 0)
+            combined = np.hypot(combined, reach)
+            largest = np.maximum(largest, reach)
+        together = np.maximum(ways * (self._value(corners) - estimate), largest)
+        lower, upper = estimate + ways * np.fmin(combined, together)
+        return lower, upper, undefined
 
     def _value(self, parts: Mapping[str, Floats]) -> Floats:
         values = dict(parts)
