@@ -195,8 +195,8 @@ class CalculatedOutput:
             undefined |= np.isnan(changes).any(axis=0)
             changes = np.where(np.isnan(changes), -changes[::-1], changes)  # The other edge stands in.
             worst_edges = np.array([changes.argmin(axis=0), changes.argmax(axis=0)])
-            corners[name] = own[worst_edges, rows]
             reach = np.maximum(ways * changes[worst_edges, rows], 0)
+            corners[name] = np.where(reach > 0, own[worst_edges, rows], values[name])
             combined = np.hypot(combined, reach)
             largest = np.maximum(largest, reach)
         together = np.maximum(ways * (self._value(corners) - estimate), largest)
