@@ -8,6 +8,7 @@ import pytest
 
 from softgauge.assessment.comparison import RecipeRun, rank
 from softgauge.assessment.tested_fit import fit_dataset
+from softgauge.assessment.verdict import compare_errors
 from softgauge.fitting.data.dataset import make_dataset
 from softgauge.fitting.settings import Settings
 from softgauge.historian.options import ReadOptions
@@ -160,3 +161,9 @@ def test_recipes_differ_only_beyond_the_luck_of_seeds():
         ("c", ""),
     ]
     assert "Proven: a is better" in headline(comparison)
+
+
+def test_a_steady_but_negligible_lead_proves_nothing():
+    errors = np.random.default_rng(7).standard_normal(300)
+    difference = compare_errors({"a": errors, "b": 1.001 * errors}, np.zeros(300, bool))
+    assert difference.sentence().startswith("Not proven: a has")

@@ -287,7 +287,7 @@ class Difference:
 def compare_errors(errors: Mapping[str, Floats], suspected: Bools) -> Difference:
     """Compares two estimators by their errors, each [results] or [seeds, results].
 
-    The better one is proven so if its lead's interval is above zero, with and without the suspected slips.
+    A lead is proven if it is not negligible, and its interval is above zero with and without suspected slips.
     """
     rmse = {name: float(np.sqrt(np.mean(error**2, axis=-1)).mean()) for name, error in errors.items()}
     best, other = sorted(rmse, key=rmse.__getitem__)
@@ -297,7 +297,9 @@ def compare_errors(errors: Mapping[str, Floats], suspected: Bools) -> Difference
         lead = improvement(errors[best], errors[other])
         without_slips = improvement(errors[best][..., ~suspected], errors[other][..., ~suspected])
         why_unproven = "" if min(lead.low, without_slips.low) > 0 else "which could be luck"
-        if why_unproven and suspected.any():
+        if not why_unproven and lead.point <= _NEGLIGIBLE_LEAD:
+            why_unproven = "which is too little to matter"
+        elif why_unproven and suspected.any():
             slips = counted(suspected.sum(), "suspected slip")
             why_unproven += f". Without {slips}, it has {less_or_more(without_slips.point)} error"
     return Difference(best, other, (rmse[best], rmse[other]), lead, why_unproven)
