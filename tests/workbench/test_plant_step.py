@@ -12,7 +12,8 @@ from tests.workbench.user import User, csv, table
 def test_fits_become_a_plant_that_the_command_line_takes_too(fitted):
     folder = fitted.workspace.folder
     assert "Add the sensor" in fitted.sees("/plant")
-    assert "cannot be named" in fitted.posts("/plant/sensors", 422, fit="1", name="../out")
+    for name in "../out", "server":
+        assert "cannot be named" in fitted.posts("/plant/sensors", 422, fit="1", name=name)
     fitted.posts("/plant/sensors", fit="1", name="density")
     assert "cannot be named" in fitted.posts("/plant/sensors", 422, fit="2", name="Density")
     dry = {"name": "dry", "expression": "dry_tph(density, flow, 2.7)", "unit": "t/h", "total": "yes"}

@@ -300,7 +300,7 @@ def review(request: "ReviewRequest") -> None:
 def retrain(request: "RetrainRequest") -> None:
     """Fit a challenger on DATA, or on the served history, and compare it with the current sensor.
 
-    Its settings are the current sensor's. A service may keep running, and nothing is swapped.
+    The current sensor's settings replace the defaults below. A service may keep running; nothing is swapped.
 
     Example: softgauge retrain density may.csv june.csv --lab lab.csv
     """

@@ -3,7 +3,7 @@
 import re
 import sys
 import tomllib
-from typing import Literal
+from typing import Literal, get_args
 
 import tomlkit
 from fastapi.responses import Response
@@ -18,13 +18,13 @@ from softgauge.plant.description import PLANT_FILE, load_plant, sensor_folders
 from softgauge.report.plant import PlantReport
 from softgauge.sensor.sensor import load
 from softgauge.workbench.controls import Table, put, read_number
-from softgauge.workbench.files import EDITING, TomlFile
+from softgauge.workbench.files import EDITING, FileKind, TomlFile
 from softgauge.workbench.findings import Workbench
 from softgauge.workbench.fits import StoredFit, stored_fits
 from softgauge.workbench.pages import Bench, Posted, command_line, field, get, post, refusal, render
 from softgauge.workbench.step_use import download
 
-_OWN_FOLDERS = ("exports", "lab", "certificates", "removed", "new", "example", "fits", "live")
+_OWN_FOLDERS = (*get_args(FileKind), "removed", "new", "example", "fits", "live")
 """The workbench and the service make these when they need them, so no sensor may have their names."""
 
 
