@@ -8,7 +8,6 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from pathlib import Path
 from typing import Self
 
@@ -88,13 +87,7 @@ class Memory:
             for kept in known.results
             if kept.observation.sampled + kept.observation.delay < first
         ][-_RECALLED_RESULTS:]
-        if recalled:
-            sensor = sensor.suited_to(samples)
-            state = reduce(sensor.confirm, confirmed, sensor.receive(sensor.start(), lab))
-            state = replace(state, correction=reduce(sensor.correction.relearn, recalled, state.correction))
-            estimates = sensor.run_together([state], samples, slice(None), on_rows, with_flags)[0][1]
-        else:
-            estimates = sensor.replay(samples, lab, on_rows, confirmed, with_flags)
+        estimates = sensor.replay(samples, lab, on_rows, confirmed, with_flags, recalled)
 
         # A sheet replaces what was known of its rows, since it may have been corrected.
         results = {

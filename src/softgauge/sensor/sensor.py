@@ -24,7 +24,7 @@ from softgauge.core.samples import NO_RESULTS, Block, LabResults, Samples
 from softgauge.core.times import DAY, LONG_AGO, format_duration
 from softgauge.core.verdict import TagGain, Verdict
 from softgauge.correction.correction import Corrected, Correction, CorrectionState
-from softgauge.correction.features import BufferedRows, run_starts
+from softgauge.correction.features import BufferedRows, Observation, run_starts
 from softgauge.correction.learner import Learner
 from softgauge.historian.options import ReadOptions
 from softgauge.models.ahead.forecaster import Forecaster, ForecastState
@@ -219,10 +219,12 @@ class Sensor:
         on_rows: Callable[[int], object] = lambda _: None,
         confirmed: Iterable[int] = (),
         with_flags: bool = True,
+        earlier: Iterable[Observation] = (),
     ) -> Estimates:
-        """Estimates for a whole export, from a fresh start. `confirmed` has results' sampling times."""
+        """Estimates for a whole export, after any `earlier` results. `confirmed` has sampling times."""
         sensor = self.suited_to(samples)
         state = reduce(sensor.confirm, confirmed, sensor.receive(sensor.start(), results))
+        state = replace(state, correction=reduce(sensor.correction.relearn, earlier, state.correction))
         with threadpool_limits(1):  # The products are small, and more threads only wait for each other.
             return sensor.run_together([state], samples, slice(None), on_rows, with_flags)[0][1]
 
