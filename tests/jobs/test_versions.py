@@ -116,6 +116,20 @@ def test_a_challenger_keeps_the_settings_and_the_answers_of_the_fit(tmp_path, se
     assert listed(folder)[0].files == ("a table in Python",) * 2
 
 
+def test_a_served_sensor_s_target_and_valid_rule_may_use_tags_that_are_not_stored(tmp_path):
+    folder = tmp_path / "density"
+    pump = simulate_pump(900).ffill().assign(in_line=1.0)
+    saved = {"derived": {"dry": "dry_tph(feed_density, flow_rate, 2.7)"}, "valid": "in_line > 0"}
+    softgauge.fit(pump[:400], **saved, **RIDGE | {"target": "dry"}).save(folder)
+    with serving(folder) as client:
+        ok(client.post(SAMPLES, json=samples(pump[400:420])))
+    pump.loc[800:, ["in_line", "feed_density"]] = 0, 5
+    challenger = softgauge.retrain(folder, pump[400:]).challenger
+    assert saved.items() <= challenger.settings.items()
+    assert set(challenger.tags) <= {"pump_current", "pump_frequency"}
+    assert challenger.learner.trained[1] < pump.time[800].value
+
+
 def test_a_refit_keeps_the_old_sensor_and_its_report(folder):
     old, report = id_of(folder), (folder / "report.html").read_bytes()
     for _ in range(2):  # The same fit again is the same version.

@@ -1,6 +1,7 @@
 """Fit a challenger on exports or a served history, and compare it with the current version, the champion."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from softgauge.core.times import LONG_AGO, format_duration
 from softgauge.core.words import Clock
 from softgauge.fitting import FEWEST_TO_SPLIT
 from softgauge.fitting.data.inputs import make_wiring
+from softgauge.fitting.data.stops import is_always
 from softgauge.fitting.rules import without_idle_rules
 from softgauge.fitting.settings import Settings, make_settings
 from softgauge.historian.options import ReadOptions
@@ -40,7 +42,7 @@ from softgauge.sensor.versions import signed
 Outcome = tuple[str, Scoreboard | None, str | None]
 """The `verdict`, `test` and `since` of `Retrained`."""
 
-_OF_THE_PLANT = ("exclude", "skip", "valid")
+_OF_THE_PLANT = ("derived", "exclude", "skip", "valid")
 """Settings that a challenger passes on whole to the next, even where its own data gave them nothing to do."""
 _COMPARED_SAMPLES = 50_000
 """A comparison replays only so many of the latest samples, since the operator page waits for it."""
@@ -111,6 +113,7 @@ def _to_learn_from(
         sources = _stored_sources(history, champion, clock)
         given["maintenance"] = list(map(clock.text, history.maintenance(champion)))
         results = results_of(history.labs(), champion.unit)
+    stored_tags = sources.samples.tags
     if request.data or request.lab or request.reading.given():
         sources = _given_sources(request, champion, sources, results, progress)
         given["skip"] = champion.settings.get("skip", ())
@@ -122,7 +125,8 @@ def _to_learn_from(
             f"The history has {count} lab results among its samples, and a fit needs {FEWEST_TO_SPLIT}.",
             "Enter more, or give historian exports with `lab=`.",
         )
-    return sources, _settings_for_history(champion, sources, **given)
+    unstored = [tag for tag in sources.samples.tags if not match_tag(tag, [*stored_tags, champion.target])]
+    return sources, _settings_for_history(champion, sources, unstored, **given)
 
 
 def _with_saved_answers(reading: ReadOptions, saved: ReadOptions) -> ReadOptions:
@@ -224,7 +228,7 @@ def _given_sources(
 ) -> Sources:
     """The request's data in place of the `stored` samples. Unless it brings results, the history's count.
 
-    Only the stored tags are kept, since the service reads no others.
+    The service reads only the stored tags. Others are kept only to give the results, or say which count.
     """
     saved = stored.reading.only(["timezone"]).over(champion.reading)
     given = read_requested(request, champion.target, saved, progress)
@@ -234,14 +238,37 @@ def _given_sources(
         raise UserError(
             "Of the data and the history, only one has a time zone, so their times cannot be matched."
         )
-    tags = tuple(tag for tag in samples.tags if match_tag(tag, [*stored.samples.tags, champion.target]))
+    target_tags = _target_tags(champion, samples)
+    wanted = [
+        *stored.samples.tags,
+        *target_tags,
+        *_tags_in(champion.settings.get("valid"), champion, samples),
+    ]
+    tags = tuple(tag for tag in samples.tags if match_tag(tag, wanted))
     states = {tag: names for tag, names in samples.states.items() if tag in tags}
     lab = given.lab
-    if lab is None and not (match_tag(champion.target, tags) or champion.is_metered):
+    if lab is None and not (target_tags or champion.is_metered):
         first, last = samples.block.times[[0, -1]]
         lab = results[(first <= results.sampled) & (results.sampled <= last)]
     samples = replace(samples, block=samples.select(tags), tags=tags, states=states)
     return Sources(samples, given.reading.over(stored.reading), lab)
+
+
+def _target_tags(sensor: Sensor, samples: Samples) -> Sequence[str]:
+    """The target's own tag, or those that it is derived from. None if the samples lack one."""
+    if match_tag(sensor.target, samples.tags):
+        return [sensor.target]
+    derived = sensor.settings.get("derived", {})
+    return _tags_in(derived.get(match_tag(sensor.target, derived)), sensor, samples)
+
+
+def _tags_in(text: str | None, sensor: Sensor, samples: Samples) -> Sequence[str]:
+    """The tags of an expression in a sensor's settings. None if the samples lack one."""
+    known = [*samples.tags, *sensor.cleaner.wiring.derived, sensor.target]
+    try:
+        return parse_expression(text or "", known, samples.states, slurry=True).tags
+    except UserError:
+        return ()
 
 
 def _settings_for_exports(sensor: Sensor, sources: Sources, **changes: Any) -> Settings:
@@ -254,23 +281,25 @@ def _settings_for_exports(sensor: Sensor, sources: Sources, **changes: Any) -> S
     return make_settings(None, values | changes)
 
 
-def _settings_for_history(sensor: Sensor, sources: Sources, **changes: Any) -> Settings:
-    """A sensor's settings, less those that refer to its training data or to tags that are not stored."""
+def _settings_for_history(
+    sensor: Sensor, sources: Sources, unstored: Sequence[str] = (), **changes: Any
+) -> Settings:
+    """A sensor's settings, less those about its training data or absent tags. No input is `unstored`."""
     values = {key: value for key, value in sensor.settings.items() if key not in ("start", "end", "skip")}
+    derives_target = sources.lab is None and not match_tag(sensor.target, sources.samples.tags)
     values["derived"] = {
         name: text
         for name, text in values.get("derived", {}).items()
-        if name in sensor.cleaner.wiring.derived
+        if name in sensor.cleaner.wiring.derived or (derives_target and match_tag(name, [sensor.target]))
     }
     tags = [*sources.samples.tags, *values["derived"]]
     for key in "inputs", "exclude":
         values[key] = [name for name in values.get(key, ()) if match_tag(name, tags)]
+    values["exclude"] += [tag for tag in unstored if not match_tag(tag, values["exclude"])]
     pump = values.get("pump")
     if pump and not all(match_tag(pump[key], tags) for key in ("current", "speed", "flow")):
         del values["pump"]
-    try:
-        parse_expression(values.get("valid", ""), [*tags, sensor.target], sources.samples.states)
-    except UserError:
+    if not (is_always(values.get("valid")) or _tags_in(values.get("valid"), sensor, sources.samples)):
         values.pop("valid", None)
     settings = make_settings(None, values | changes)
     wiring = make_wiring(sources.samples, sensor.target, settings, metered=sensor.is_metered)
