@@ -151,13 +151,10 @@ def _lab_results(request: PredictRequest, plant: Plant, exports: Sources) -> dic
         unused -= {number for number, heading in enumerate(headings) if heading}
         for heading in dict.fromkeys(filter(None, headings)):
             chosen = tuple(sheet for sheet, own in zip(sheets, headings, strict=True) if own == heading)
-            results = (
-                with_lab(exports, chosen, heading, reading_of(request), sensor.reading).lab or NO_RESULTS
-            )
-            results += labs[name]
-            labs[name] = results[
-                np.unique(np.c_[results.sampled, results.spans], axis=0, return_index=True)[1]
-            ]
+            read = with_lab(exports, chosen, heading, reading_of(request), sensor.reading).lab
+            results = (read or NO_RESULTS) + labs[name]
+            _, unrepeated = np.unique(np.c_[results.sampled, results.spans], axis=0, return_index=True)
+            labs[name] = results[unrepeated]
     for number in unused:
         targets = listed(list(dict.fromkeys(sensor.target for sensor in plant.sensors.values())))
         raise UserError(

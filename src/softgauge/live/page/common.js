@@ -51,6 +51,8 @@ export const day = (iso) => `${+iso.slice(8, 10)}\u00a0${MONTHS[iso.slice(5, 7) 
 export const dayAndTime = (iso) => `${day(iso)} ${iso.slice(11, 16)}`;
 export const withYear = (iso) => `${dayAndTime(iso)}, ${iso.slice(0, 4)}`;
 
+export const showClock = ({ now = "", zone }) => (byId("clock").textContent = now && `${now.slice(0, 10)} · ${zone ?? "plant time"}`);
+
 export const linkTo = (name) => Object.assign(element("a", "", name || "Overview"), { href: `#${new URLSearchParams({ sensor: name })}` });
 
 export const correctable = ({ metered, calculated }) => !metered && !calculated;

@@ -1,5 +1,5 @@
 // The overview: a row for each sensor and calculated output, the worst first.
-import { alarmsOf, badgeOf, beyond, byId, dayAndTime, decimalsFor, duration, element, fixed, linkTo } from "./common.js";
+import { alarmsOf, badgeOf, beyond, byId, dayAndTime, decimalsFor, duration, element, fixed, linkTo, showClock } from "./common.js";
 
 const [WIDTH, HEIGHT] = [100, 30];
 // The worst first. An alarm is unseen until someone has acknowledged it.
@@ -23,6 +23,7 @@ function everyAlarm(row) {
 }
 
 const rankOf = (row) => Math.min(...[row.quality, ...everyAlarm(row).map(([level]) => level)].map((level) => LEVELS.indexOf(level)));
+export const levelOf = (row) => LEVELS[rankOf(row)];
 
 // The estimate alone sets the scale. The line is broken where there is none.
 function sparkline({ points, start, first, end, step }) {
@@ -72,7 +73,7 @@ function lineOf(row) {
   name.lastChild.textContent = `${about}${row.ahead_s ? ` in ${duration(row.ahead_s)}` : ""}`;
   for (const cell of others) cell.remove();
   line.append(...cells(row));
-  line.className = LEVELS[rankOf(row)];
+  line.className = levelOf(row);
   return line;
 }
 
@@ -80,8 +81,7 @@ export function showOverview(rows) {
   const body = byId("overview-rows");
   const worstFirst = [...rows].sort((one, other) => rankOf(one) - rankOf(other)).map(lineOf);
   if (worstFirst.length !== body.rows.length || worstFirst.some((line, index) => line !== body.rows[index])) body.replaceChildren(...worstFirst);
-  const troubled = rows.filter((row) => LEVELS[rankOf(row)] !== "good").length;
+  const troubled = rows.filter((row) => levelOf(row) !== "good").length;
   document.title = `${troubled ? `${troubled} to look at` : "All good"} · softgauge`;
-  const { now = "", zone } = rows.find((row) => row.now) ?? {};
-  byId("clock").textContent = now && `${now.slice(0, 10)} · ${zone ?? "plant time"}`;
+  showClock(rows.find((row) => row.now) ?? {});
 }

@@ -1,7 +1,7 @@
 // Keeps the page up to date, and says so loudly when it cannot.
 import { alarmsOf, byId, dayAndTime, duration, element, linkTo, request, sensorPath } from "./common.js";
 import { setUpForms } from "./forms.js";
-import { showOverview } from "./overview.js";
+import { levelOf, showOverview } from "./overview.js";
 import { fill, showInputs, showLabs, showNow, showTotals, showUpkeep, showWarnings } from "./panels.js";
 import { drawTrend } from "./trend.js";
 
@@ -20,14 +20,9 @@ function showAlarms(alarms) {
   fill("alarms", alarms.filter(Boolean), ([level, text]) => element("p", level, text));
 }
 
-function worstLevel(sensor) {
-  const levels = [sensor.quality, sensor.drift.length + sensor.warnings.length && "uncertain", ...alarmsOf(sensor).map(([level]) => level)];
-  return ["bad", "uncertain"].find((level) => levels.includes(level)) ?? "good";
-}
-
 // The overview has no name, and lists the others itself.
 function showSensors(sensors, shown) {
-  const tabs = shown ? sensors.map((sensor) => [sensor.name, worstLevel(sensor), sensor.name === shown]) : [];
+  const tabs = shown ? sensors.map((sensor) => [sensor.name, levelOf(sensor), sensor.name === shown]) : [];
   if (sensors.length > 1) tabs.unshift(["", "", !shown]);
   fill("sensors", tabs, ([name, level, current]) => {
     const link = Object.assign(linkTo(name), { className: level });

@@ -1,5 +1,5 @@
 // The panels that show one sensor's status.
-import { badgeOf, beyond, byId, correctable, dayAndTime, decimalsFor, duration, element, fixed, sentence, withYear } from "./common.js";
+import { badgeOf, beyond, byId, correctable, dayAndTime, decimalsFor, duration, element, fixed, sentence, showClock, withYear } from "./common.js";
 
 const INPUT_TROUBLE = { missing: "bad", "no data": "bad", frozen: "uncertain", "out of range": "uncertain", "out of step": "uncertain", jumped: "uncertain" };
 const UNITS = { percent_solids: "% solids", pulp_sg: "pulp SG", "kg/m3": "kg/m³" };
@@ -48,7 +48,7 @@ export function showNow(status) {
   }
   const withDay = status.time && (old || status.quality === "bad");
   write("as-of", withDay ? dayAndTime(status.time) : (status.time?.slice(11, 19) ?? "–"));
-  write("clock", `${status.now.slice(0, 10)} · ${status.zone ?? "plant time"}`);
+  showClock(status);
   byId("totals-panel").hidden = !status.totalled;
   byId("rate-box").hidden = byId("lab-unit").hidden = !status.density_unit;
   document.title = `${status.name} · ${known && !old ? `${fixed(status.estimate, decimals)} ${status.unit}` : badge} · softgauge`;
