@@ -239,11 +239,8 @@ def _given_sources(
             "Of the data and the history, only one has a time zone, so their times cannot be matched."
         )
     target_tags = _target_tags(champion, samples)
-    wanted = [
-        *stored.samples.tags,
-        *target_tags,
-        *_tags_in(champion.settings.get("valid"), champion, samples),
-    ]
+    valid_tags = _tags_in(champion.settings.get("valid"), champion, samples)
+    wanted = [*stored.samples.tags, *target_tags, *valid_tags]
     tags = tuple(tag for tag in samples.tags if match_tag(tag, wanted))
     states = {tag: names for tag, names in samples.states.items() if tag in tags}
     lab = given.lab
