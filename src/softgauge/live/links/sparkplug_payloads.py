@@ -1,4 +1,7 @@
-"""Sparkplug B's payloads, as the Sparkplug 3.0 specification has them in its chapter 6."""
+"""Sparkplug B's payloads, as the Sparkplug 3.0 specification has them in its chapter 6.
+
+The schema is declared to protobuf here, since pysparkplug needs an older paho-mqtt than aiomqtt allows.
+"""
 
 import time
 import zlib
