@@ -98,6 +98,12 @@ def code_of(cell: object) -> int | None:
     return int(float(text)) if re.fullmatch(r"-?\d{1,10}(\.0+)?", text) else None
 
 
+def flag_key(flag: object) -> int | str:
+    """The form in which flags are compared, so that 192 is `0xC0`, and `OK` is `ok`."""
+    code = code_of(flag)
+    return fold_word(str(flag)) if code is None else code
+
+
 def word_is_good(name: str, word: str) -> bool | None:
     """Whether a word means good in a field of this name. None if the word is not known."""
     with_code = re.search(r"\((0x[0-9a-fA-F]{1,8})\)\s*$", word)  # Telegraf's `OK (0x0)`.

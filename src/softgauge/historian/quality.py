@@ -9,7 +9,15 @@ import numpy as np
 
 from softgauge.core.arrays import Bools
 from softgauge.core.errors import Question
-from softgauge.core.quality_codes import ALSO_TAGS, SCHEMES, code_of, is_unmistakable, scheme_of, word_is_good
+from softgauge.core.quality_codes import (
+    ALSO_TAGS,
+    SCHEMES,
+    code_of,
+    flag_key,
+    is_unmistakable,
+    scheme_of,
+    word_is_good,
+)
 from softgauge.core.text import fold_word, listed
 from softgauge.historian.numerals import holds_numbers, holds_readings, is_number
 from softgauge.historian.table import Column, ColumnList, Table, named, without
@@ -203,7 +211,7 @@ def bad_readings(table: Table, owners: Mapping[Column, ColumnList]) -> dict[Colu
 
 def _good_flags(table: Table, column: Column, kind: str, counts: Counter[str]) -> set[str]:
     """Which flags mean good. `counts` has the rows with each flag, in all the columns of this kind."""
-    told = set(map(_flag_key, table.options.good_quality))
+    told = set(map(flag_key, table.options.good_quality))
     codes = {flag: code for flag in counts if (code := code_of(flag)) is not None}
     words = {flag: word_is_good(kind, flag) for flag in counts if flag not in codes and not is_blank(flag)}
     good_is_known = bool(told) or any(words.values())
@@ -222,15 +230,9 @@ def _good_flags(table: Table, column: Column, kind: str, counts: Counter[str]) -
                 "It marks nothing": {"quality_column": ["none"]},
             },
         )
-    good = {flag for flag in counts if _flag_key(flag) in told or words.get(flag) or is_blank(flag)}
+    good = {flag for flag in counts if flag_key(flag) in told or words.get(flag) or is_blank(flag)}
     good |= {flag for flag, code in codes.items() if scheme.has_code(code) and scheme.is_good(code)}
     if codes and good != set(counts):
         meaning = f"took {listed(sorted(good))} as good" if good else "found no good code"
         table.note(f"{table.place}: under {column.heading!r}, {meaning}.")
     return good
-
-
-def _flag_key(flag: str) -> int | str:
-    """The form in which flags are compared, so that 192 is `0xC0`, and `OK` is `ok`."""
-    code = code_of(flag)
-    return fold_word(flag) if code is None else code

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from softgauge.core.quality_codes import ALSO_TAGS, code_of, marks_bad
+from softgauge.core.quality_codes import ALSO_TAGS, code_of, flag_key, marks_bad
 from softgauge.core.text import fold_word
 
 _MOST_JSON_BYTES = 1_000_000
@@ -40,7 +40,7 @@ class TagValue(NamedTuple):
 class _JsonObject:
     """An object in a message, with what it says about all that it holds."""
 
-    def __init__(self, content: dict[str, Any], good: Collection[str]) -> None:
+    def __init__(self, content: dict[str, Any], good: Collection[object]) -> None:
         self.fields = {fold_word(name): value for name, value in content.items()}
         self.value_field = next((name for name in _VALUE_FIELDS if name in self.fields), None)
         # Away from a value, `t` may be a temperature.
@@ -61,7 +61,7 @@ class _JsonObject:
 class Payload:
     """A message's content: JSON, or else short text. `good` has further codes and words that mean good."""
 
-    def __init__(self, payload: bytes, good: Collection[str] = ()) -> None:
+    def __init__(self, payload: bytes, good: Collection[object] = ()) -> None:
         self._good = good
         self._indexed: dict[int, Any] = {}
         """By `id`, each object and list that was looked over. One message may hold thousands of tags."""
@@ -136,13 +136,11 @@ def _splits(path: str) -> list[tuple[str, str]]:
     return [(".".join(parts[:cut]), ".".join(parts[cut:])) for cut in range(len(parts), 0, -1) if path]
 
 
-def _is_listed(status: object, listed: Collection[str]) -> bool:
+def _is_listed(status: object, listed: Collection[object]) -> bool:
     """Whether a code, in any notation, or a word, in any case, is listed. For an object, any of its parts."""
     if isinstance(status, dict):
         return any(_is_listed(part, listed) for part in status.values())
-    if code_of(status) is not None:
-        return code_of(status) in map(code_of, listed)
-    return fold_word(str(status)) in map(fold_word, listed)
+    return flag_key(status) in map(flag_key, listed)
 
 
 def parse_stamp(stamp: Any) -> dt.datetime | None:
