@@ -102,7 +102,7 @@ async def announce(plant, link, row):
     await eventually(lambda: link.values.get("flow") == row.flow_rate)
 
 
-def test_silence_is_unchanged_but_a_dead_broker_or_publisher_is_bad(folder, broker, simulated):
+def test_silence_is_unchanged_but_a_dead_broker_or_publisher_is_bad(folder, broker, simulated, caplog):
     async def scenario(scanner, link):
         async with running(link):
             async with broker.client() as plant:
@@ -132,6 +132,7 @@ def test_silence_is_unchanged_but_a_dead_broker_or_publisher_is_bad(folder, brok
 
     with scanning(folder, broker.config) as scanner:
         run_loop(scenario(scanner, scanner.link))
+    assert f"There is no connection to 127.0.0.1:{broker.port} (the connection ended)." in caplog.messages
 
 
 def test_odd_payloads_are_bad_readings(folder, broker, simulated):
@@ -176,6 +177,13 @@ def test_a_wrong_password_or_an_untrusted_broker_does_not_connect(
         folder, broker.config.replace("ca_file", "# ") if mistake == "ca" else broker.config
     ) as scanner:
         assert words in run_loop(scenario(scanner.link))
+
+
+def test_the_check_says_how_to_reach_a_broker_without_tls(folder, broker):
+    settings = broker.folder / "mosquitto.conf"
+    settings.write_text(settings.read_text("utf-8").partition("certfile")[0], "utf-8")
+    broker.restart()
+    assert "A broker without TLS needs" in run_loop(checked(folder, broker.config))
 
 
 def test_a_gateways_own_messages_are_read_with_their_quality(folder, broker, simulated):

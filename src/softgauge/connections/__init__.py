@@ -9,7 +9,7 @@ import socket
 import ssl
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
@@ -55,6 +55,8 @@ class Section(Options):
 class ConnectionSettings(Section):
     """A table that says how to reach a server, and where its tags are."""
 
+    table: ClassVar[str]
+    """The table's name, after which its password's environment variable is called."""
     username: str | None = None
     tags: dict[str, str] = Field(default_factory=dict)
     """By tag, its address."""
@@ -68,10 +70,11 @@ class ConnectionSettings(Section):
         """The tag's address, or an empty text if it has none."""
         return self.tags.get(match_tag(tag, self.tags) or "", "")
 
-    def password(self, variable: str) -> str | None:
-        """The password from that environment variable, if there is a user name."""
+    def password(self) -> str | None:
+        """The password from the environment, if there is a user name."""
         if not self.username:
             return None
+        variable = _password_variable(self.table)
         if not os.environ.get(variable):
             raise UserError(
                 "A username is set, but no password.", f"Put it in the environment variable {variable}."
@@ -79,7 +82,11 @@ class ConnectionSettings(Section):
         return os.environ[variable]
 
 
-def refuse_secrets(table: object, name: str, variable: str, path: Path) -> None:
+def _password_variable(table: str) -> str:
+    return f"SOFTGAUGE_{table.upper()}_PASSWORD"
+
+
+def refuse_secrets(table: object, name: str, path: Path, variable: str = "") -> None:
     """Refuse a table that holds a password. This comes before validation, whose messages repeat values."""
     if not isinstance(table, dict):
         return
@@ -87,6 +94,7 @@ def refuse_secrets(table: object, name: str, variable: str, path: Path) -> None:
     tags = table.get("tags")
     keys = {*table, *(tags if isinstance(tags, dict) else ())}
     if keys & {"password", "token"} or "@" in f"{table.get('url')}{table.get('host')}":
+        variable = variable or _password_variable(name)
         remedy = f"Take it out, and put it in the environment variable {variable}."
         raise UserError(f"`{name}=` holds a secret.", remedy, place=str(path))
 

@@ -148,7 +148,7 @@ def read_archive(path: Path) -> ArchiveSettings:
             "If it holds a fit's settings, give it with `config=`.",
             place=str(path),
         )
-    refuse_secrets(values[name], name, f"SOFTGAUGE_{name.upper()}_PASSWORD", path)
+    refuse_secrets(values[name], name, path)
     fields: dict[str, Any] = {name: (archive_settings(name), ...)}
     file = validated(create_model("File", __base__=Section, **fields), {name: values[name]}, path)
     settings = getattr(file.under(path.parent), name)

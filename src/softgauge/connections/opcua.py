@@ -66,6 +66,7 @@ logging.getLogger("asyncua").addHandler(logging.NullHandler())
 class OpcUaSettings(ArchiveSettings):
     """The table [opcua]."""
 
+    table = "opcua"
     security: Literal["encrypt", "sign", "none"] = "encrypt"
     policy: Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"] = "Basic256Sha256"
     server_certificate: Path | None = None
@@ -115,7 +116,7 @@ class Connector:
         if not config.url.startswith("opc.tcp://"):
             raise UserError(f"`opcua.url=` is {config.url!r}.", "Write it like opc.tcp://plc.example:4840.")
         self.config = config
-        self._password = password or config.password("SOFTGAUGE_OPCUA_PASSWORD")
+        self._password = password or config.password()
         self._security = None if config.security == "none" else _security(config)
         self._uri = application_uri(config.certificate) if self._security else "urn:softgauge:client"
 

@@ -24,6 +24,7 @@ _FIELDS = "Items.Timestamp;Items.Value;Items.Good;Items.Questionable;Items.Error
 class PiSettings(ArchiveSettings):
     """The table [pi]. A tag's address is the name of its point."""
 
+    table = "pi"
     server: str
     """The Data Archive's name."""
     server_certificate: Path | None = None
@@ -39,7 +40,7 @@ class PiSettings(ArchiveSettings):
             raise UserError(f"`pi.url=` is {self.url!r}.", "Write it like https://pi.example/piwebapi.")
         login: httpx.Auth | None = None
         if self.url.startswith("https://"):
-            password = password or self.password("SOFTGAUGE_PI_PASSWORD")
+            password = password or self.password()
             login = httpx.BasicAuth(self.username, password or "") if self.username else _WindowsSignIn()
         elif self.username:
             raise Unsafe("Over http://, anyone on the network could read the password.", "Use https://.")

@@ -28,7 +28,6 @@ from softgauge.tonnage import Tonnage
 
 LINKS = {"opcua": "OpcUa", "mqtt": "Mqtt", "modbus": "Modbus", "sparkplug": "Sparkplug"}
 """For each link, its table, which is also its module in `links`, and the name of its `LinkSettings` there."""
-_OUTPUT_PASSWORD = "SOFTGAUGE_OUTPUT_PASSWORD"
 
 
 class Http(Section):
@@ -107,8 +106,7 @@ class LinkChoice(Section):
 class _OwnPassword(LinkSettings):
     """Mixed into the output link's table, so that one server's password is never sent to the other."""
 
-    def password(self, variable: str) -> str | None:
-        return super().password(_OUTPUT_PASSWORD)
+    table = "output"
 
 
 class Config(LinkChoice):
@@ -243,10 +241,10 @@ def read_config(path: Path | None) -> Config:
         return Config()
     values = read_toml(path)
     output_values = values["output"] if isinstance(values.get("output"), dict) else {}
-    refuse_secrets(values.get("http"), "http", "SOFTGAUGE_TOKEN", path)
+    refuse_secrets(values.get("http"), "http", path, "SOFTGAUGE_TOKEN")
     for name in *LINKS, "pi":
-        refuse_secrets(values.get(name), name, f"SOFTGAUGE_{name.upper()}_PASSWORD", path)
-        refuse_secrets(output_values.get(name), "output", _OUTPUT_PASSWORD, path)
+        refuse_secrets(values.get(name), name, path)
+        refuse_secrets(output_values.get(name), "output", path)
     output = create_model("Output", __base__=LinkChoice, **_link_fields(output_values, _OwnPassword))
     fields = _link_fields(values)
     if "pi" in values:

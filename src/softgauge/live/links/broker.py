@@ -4,11 +4,11 @@ import asyncio
 import secrets
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from aiomqtt import Client, Message, MqttCodeError, ProtocolVersion, Will
+from aiomqtt import Client, Message, MqttCodeError, MqttError, ProtocolVersion, Will
 
 from softgauge.connections import TIMEOUT_S, LoginRefused, Port, tls_context
 from softgauge.live.links import Link, LinkSettings
@@ -36,19 +36,23 @@ class Broker(LinkSettings):
     private_key: Path | None = None
     client_id: str | None = None
 
+    @property
+    def advice(self) -> str:
+        return f"{super().advice} A broker without TLS needs `.tls=False`." if self.tls else super().advice
+
 
 class BrokerLink(Link):
-    """A link through a broker. `table` is its name in the configuration."""
+    """A link through a broker."""
 
     check_wait_s = 10.0
     untried_writes = "not tried, since only a publish shows whether the broker allows it"
 
-    def __init__(self, broker: Broker, table: str) -> None:
+    def __init__(self, broker: Broker) -> None:
         self.port = broker.port or (8883 if broker.tls else 1883)
         super().__init__(f"{broker.host}:{self.port}", broker.advice)
         self.broker = broker
         self.tls = tls_context(broker.ca_file, broker.certificate, broker.private_key) if broker.tls else None
-        self.password = broker.password(f"SOFTGAUGE_{table.upper()}_PASSWORD")
+        self.password = broker.password()
         # Every broker must take 23 letters and digits. Two clients with one id would throw each other off.
         self.id = broker.client_id or f"softgauge{secrets.token_hex(7)}"
         self.inputs: dict[str, list[str]] = {}
@@ -86,8 +90,10 @@ class BrokerLink(Link):
 
     async def _listen(self, client: Client) -> None:
         with self.ending_on_error():
-            async for message in client.messages:
-                await self._receive(client, message)
+            with suppress(MqttError):  # Its text says nothing to an operator.
+                async for message in client.messages:
+                    await self._receive(client, message)
+            raise ConnectionError("the connection ended")
 
     async def subscribe(self, client: Client, topics: Sequence[str], needed: Collection[str]) -> None:
         """If one of the `needed` topics is refused, the session ends. Any other's inputs get a fault."""

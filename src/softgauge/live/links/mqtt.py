@@ -36,6 +36,7 @@ _WESTMOST = dt.timezone(dt.timedelta(hours=-12))
 class Mqtt(Broker):
     """The table [mqtt]."""
 
+    table = "mqtt"
     status: str = ""
     """The address where the plant's publisher leaves its birth message and its will."""
     max_silence: Duration = "15min"
@@ -83,7 +84,7 @@ class MqttLink(BrokerLink):
     """Keeps the latest value of each address as messages come. A scan reads those."""
 
     def __init__(self, config: Mqtt, reads: Sequence[str], writes: Writes) -> None:
-        super().__init__(config, "mqtt")
+        super().__init__(config)
         self.config = config
         for address in reads:
             self.inputs.setdefault(_topic(address), []).append(address)
@@ -99,7 +100,6 @@ class MqttLink(BrokerLink):
         """All that is read but the lab results, which are old by nature and may have another publisher."""
         self.max_silence_s = parse_duration(config.max_silence) / SECOND
         self.max_age_s = parse_duration(config.max_age) / SECOND
-        self.good = [str(code) for code in config.good_quality]
 
     async def connect(self, stack: AsyncExitStack) -> _AnsweredClient:
         """Anything may have changed unheard, so values from another connection count for nothing."""
@@ -166,7 +166,7 @@ class MqttLink(BrokerLink):
 
     async def _receive(self, client: _AnsweredClient, message: aiomqtt.Message) -> None:
         topic = message.topic.value
-        payload = Payload(message.payload, self.good)
+        payload = Payload(message.payload, self.config.good_quality)
         retained = message.retain
         if topic in self.outputs and not retained:
             self.unechoed[topic] = 0

@@ -35,6 +35,7 @@ _MOST_UNECHOED = 12
 class Sparkplug(Broker):
     """The table [sparkplug]."""
 
+    table = "sparkplug"
     rebirth: bool = False
     """Whether the plant's nodes may be sent a request to repeat their births."""
     edge_node: str = ""
@@ -136,7 +137,7 @@ class SparkplugLink(BrokerLink):
     """Keeps each input's latest value as messages come, and publishes the outputs that change."""
 
     def __init__(self, config: Sparkplug, reads: Sequence[str], writes: Writes) -> None:
-        super().__init__(config, "sparkplug")
+        super().__init__(config)
         self.may_ask = config.rebirth
         for address in reads:
             found = _ADDRESS.fullmatch(address)
