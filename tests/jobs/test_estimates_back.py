@@ -131,6 +131,14 @@ def test_libreoffice_finds_text_as_text_and_a_chart_for_each_output(tmp_path):
     assert len(book["Trend"]._charts) == 2
 
 
+def test_a_long_heading_is_not_cut_off(tmp_path):
+    heading = "underflow_density_high_probability"
+    frame = pd.DataFrame({"time": pd.date_range("2024-06-01", periods=2), heading: 0.5})
+    write_workbook(frame, tmp_path / "plant.xlsx", "plant")
+    sheet = openpyxl.load_workbook(tmp_path / "plant.xlsx")["Estimates"]
+    assert sheet.column_dimensions["B"].width > len(heading)
+
+
 def test_too_many_rows_for_excel_are_refused_before_any_is_estimated(density, pump, tmp_path, monkeypatch):
     monkeypatch.setattr("softgauge.historian.write_workbook.MOST_ROWS", 500)
     stages = []

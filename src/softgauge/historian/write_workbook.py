@@ -19,6 +19,7 @@ _TREND_POINTS = 2000
 """More than a chart has pixels, and few enough for Excel to draw at once."""
 _CHART_ROWS = 19
 """The rows of a sheet that one chart covers."""
+_FILTER_BUTTON_CHARS = 4
 _AUTHOR = "softgauge predict"
 _UNTOUCHED = rf"{_AUTHOR}</cp:lastModifiedBy><dcterms:created [^>]*>([^<]*)<[^<]*<dcterms:modified [^>]*>\1<"
 """How a workbook's properties read until another program saves it."""
@@ -87,13 +88,12 @@ def _trend_points(frame: pd.DataFrame) -> pd.DataFrame:
 def _write_sheet(book: Workbook, name: str, frame: pd.DataFrame, dated: list[str]) -> Worksheet:
     sheet = book.add_worksheet(name)
     sheet.freeze_panes(1, 1)
-    sheet.set_column(0, frame.shape[1] - 1, 14)
     as_time = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
-    for column in map(frame.columns.get_loc, dated):
-        sheet.set_column(column, column, 20, as_time)
     sheet.set_row(0, None, book.add_format({"bold": True}))
     for column, title in enumerate(frame.columns):
-        _write_text(sheet, 0, column, str(title))
+        width = max(20 if title in dated else 14, len(title) + _FILTER_BUTTON_CHARS)
+        sheet.set_column(column, column, width, as_time if title in dated else None)
+        _write_text(sheet, 0, column, title)
     for row, cells in enumerate(frame.replace([np.inf, -np.inf], np.nan).itertuples(False, None), 1):
         for column, cell in enumerate(cells):
             if isinstance(cell, str):
