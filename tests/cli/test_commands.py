@@ -135,7 +135,7 @@ def test_jobs_that_fit_nothing_load_no_training_code_and_no_link():
         f"softgauge.jobs.{job}" for job in ("predict", "evaluate", "inspect", "whatif", "review")
     )
     heavy = {"numba", "optuna", "sklearn", "scipy"}
-    heavy |= {"xlsxwriter", "sqlalchemy", "asyncua", "httpx", "pymodbus"}
+    heavy |= {"xlsxwriter", "sqlalchemy", "softgauge.connections", "asyncio", "ssl"}
     script = f"import sys, {jobs}, softgauge.report.terminal; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 

@@ -51,6 +51,11 @@ def is_file(source: Source) -> TypeGuard[str | PathLike[str]]:
     return not isinstance(source, pd.DataFrame) and not _URL.match(str(source))
 
 
+def names_server(source: Source) -> TypeGuard[str | PathLike[str]]:
+    """Whether a source is a live.toml."""
+    return is_file(source) and Path(source).suffix.lower() == ".toml"
+
+
 def _data_files(folder: Path) -> list[Path]:
     """In natural order, so that day9 comes before day10. Hidden files and Excel's locks are left out."""
     files = [

@@ -3,13 +3,25 @@
 import glob
 import re
 from collections.abc import Iterable
-from pathlib import PurePath
+from dataclasses import dataclass
+from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator
 
 from softgauge.core.errors import UserError
-from softgauge.core.settings import Duration, Names, Options, TypedTime, Zone, option, parsed_by, validated
+from softgauge.core.progress import Progress, silent
+from softgauge.core.settings import (
+    Duration,
+    Names,
+    Options,
+    TypedTime,
+    Zone,
+    option,
+    parsed_by,
+    read_toml,
+    validated,
+)
 from softgauge.core.times import DAY, HOUR, MINUTE, parse_duration
 
 
@@ -120,6 +132,19 @@ class TimeSpan(Options):
     )
 
 
+@dataclass(frozen=True)
+class Fetch:
+    """What a job wants of a server's history."""
+
+    start: str | None = None
+    end: str | None = None
+    """Both as typed. Without an end, it is the present."""
+    target: str = ""
+    progress: Progress = silent
+    password: str | None = None
+    """In place of the environment's."""
+
+
 class TableOptions(Options):
     """How to read a source. An option that is None or empty leaves the question to the file."""
 
@@ -210,6 +235,11 @@ class ReadOptions(TableOptions):
         """These options, with those that only the `EXPORTS` or the `LAB` sheets `used` as theirs alone."""
         differing = {name: value for name, value in used.given().items() if value != getattr(self, name)}
         return self.model_copy(update={"per_file": self.per_file | {role: differing}}) if differing else self
+
+
+def zone_in(path: Path) -> str | None:
+    """The plant's time zone, if that live.toml names it."""
+    return validated(ReadOptions, {"timezone": read_toml(path).get("timezone")}, path).timezone
 
 
 EXPORTS = "<exports>"

@@ -18,9 +18,8 @@ from softgauge.core.times import DAY, ORIGIN, parse_duration
 from softgauge.historian.layouts import Contents, read_contents
 from softgauge.historian.limits import check_cells
 from softgauge.historian.numerals import Tag
-from softgauge.historian.opening import Source, is_file, list_sources, open_table
-from softgauge.historian.options import EXPORTS, LOCALE_OPTIONS, ReadOptions
-from softgauge.historian.server import Fetch, names_server, read_server
+from softgauge.historian.opening import Source, is_file, list_sources, names_server, open_table
+from softgauge.historian.options import EXPORTS, LOCALE_OPTIONS, Fetch, ReadOptions
 from softgauge.historian.table import ReadContext, Unsettled
 from softgauge.historian.words import single_unit
 from softgauge.historian.zones import parse_time
@@ -77,6 +76,8 @@ def read_settled(
 
     def contents(file: Source, context: ReadContext) -> Contents:
         if names_server(file):
+            from softgauge.historian.server import read_server  # Files need no networking code.
+
             return read_server(Path(file), fetch, context)
         return read_contents(open_table(file, context))
 

@@ -6,24 +6,20 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, TypeGuard, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from softgauge.connections.archive import Archive, ArchiveSettings, Refused, read_archive
 from softgauge.core.arrays import Ints
 from softgauge.core.errors import UserError
-from softgauge.core.progress import Progress, silent
 from softgauge.core.samples import BAD, fold_tag
-from softgauge.core.settings import read_toml, validated
 from softgauge.core.text import listed
 from softgauge.historian.layouts import Contents
 from softgauge.historian.limits import check_cells
 from softgauge.historian.numerals import TagGroup, read_numbers
-from softgauge.historian.opening import Source, is_file
-from softgauge.historian.options import ReadOptions
+from softgauge.historian.options import Fetch
 from softgauge.historian.table import Cells, Column, ReadContext, Table, as_cells, concatenated
 from softgauge.historian.zones import parse_time
 
@@ -34,29 +30,6 @@ TIMEOUT_S = 30.0
 _REPORT_EVERY_S = 0.2
 _STEPS = 1000
 """The progress bar's steps for each tag."""
-
-
-@dataclass(frozen=True)
-class Fetch:
-    """What a job wants of a server's history."""
-
-    start: str | None = None
-    end: str | None = None
-    """Both as typed. Without an end, it is the present."""
-    target: str = ""
-    progress: Progress = silent
-    password: str | None = None
-    """In place of the environment's."""
-
-
-def names_server(source: Source) -> TypeGuard[str | PathLike[str]]:
-    """Whether a source is a live.toml."""
-    return is_file(source) and Path(source).suffix.lower() == ".toml"
-
-
-def zone_in(path: Path) -> str | None:
-    """The plant's time zone, if the file names it."""
-    return validated(ReadOptions, {"timezone": read_toml(path).get("timezone")}, path).timezone
 
 
 def read_server(path: Path, fetch: Fetch, context: ReadContext) -> Contents:

@@ -12,10 +12,17 @@ from softgauge.core.samples import fold_tag, match_tag, require_times
 from softgauge.core.times import DAY
 from softgauge.fitting.data.dataset import keep_rows, span_of, within
 from softgauge.historian.lab import read_lab
-from softgauge.historian.opening import is_file, list_sources
-from softgauge.historian.options import FILE_OPTIONS, LAB, LAB_OPTIONS, ReadOptions, names_file
+from softgauge.historian.opening import is_file, list_sources, names_server
+from softgauge.historian.options import (
+    FILE_OPTIONS,
+    LAB,
+    LAB_OPTIONS,
+    Fetch,
+    ReadOptions,
+    names_file,
+    zone_in,
+)
 from softgauge.historian.read import Sources, read_settled
-from softgauge.historian.server import Fetch, names_server, zone_in
 from softgauge.historian.write import to_frame
 from softgauge.jobs.requests import Data, ReadRequest, SourcesRequest
 

@@ -8,9 +8,8 @@ from softgauge.connections.archive import read_archive
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Cancelled
 from softgauge.core.times import time_column
-from softgauge.historian.options import ReadOptions
+from softgauge.historian.options import Fetch, ReadOptions, zone_in
 from softgauge.historian.read import read_settled
-from softgauge.historian.server import Fetch, zone_in
 from softgauge.historian.write import to_frame, write_table
 from softgauge.workbench.data_files import DataFiles
 

@@ -7,8 +7,8 @@ from fastapi.responses import Response
 
 from softgauge.core.errors import UserError
 from softgauge.fitting.data.results import gross_errors
-from softgauge.historian.options import LAB_OPTIONS
-from softgauge.historian.server import Fetch, names_server
+from softgauge.historian.opening import names_server
+from softgauge.historian.options import LAB_OPTIONS, Fetch
 from softgauge.report.inspection import health_table, size_sentence
 from softgauge.workbench.controls import OF_THE_PLANT, READING, Form, Table
 from softgauge.workbench.data_files import DataFiles
