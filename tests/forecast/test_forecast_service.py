@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
+import softgauge
 from tests import plants
 from tests.live.rig import LABS, SAMPLES, assert_same, listening, ok, samples, serving
 
@@ -51,6 +52,17 @@ def test_restarts_change_no_forecast(forecast, frame, tmp_path):
     expected = forecast.predict(frame)
     assert_same(rows, expected)
     assert list(pd.to_datetime(stored["forecast_for"])) == list(expected["forecast_for"])
+
+
+def test_the_review_scores_a_forecast_on_its_meter_within_the_span(metered_fit, frame, tmp_path):
+    metered_fit.sensor.save(tmp_path / "density")
+    with serving(tmp_path / "density") as client:
+        ok(client.post(SAMPLES, json=samples(frame)))
+    reviewed = softgauge.review(tmp_path / "density", last="2h")
+    assert reviewed.review.test.measured.sampled.min() > reviewed.review.start
+    page = reviewed.report.read_text(encoding="utf-8")
+    assert "Against the meter" in page
+    assert not [text for text in ("Against the lab", "The lab correction", "Not scored") if text in page]
 
 
 def test_an_operator_sees_the_forecast_run_on_past_now(metered_fit, frame, tmp_path, browser):

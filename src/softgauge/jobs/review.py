@@ -23,6 +23,7 @@ from softgauge.core.words import Clock
 from softgauge.correction.features import Features, Observation, rows_between
 from softgauge.correction.learner import HELD_RESULTS
 from softgauge.fitting import thin
+from softgauge.history.forecasts import present_trend
 from softgauge.history.reading import History, StateFolder, sensor_name
 from softgauge.history.schema import Event
 from softgauge.history.scoring import results_of, totals_of, track_record
@@ -89,7 +90,7 @@ def review_of(state: StateFolder, name: str, span: int) -> Review:
         start = max(end - max(span, period), first_estimate.time - period)
 
         labs = history.labs(start + 1, end)
-        record = track_record(sensor, history, labs)
+        record = track_record(sensor, history, labs, start)
         reasons = history.reasons(start, period)
         time_by_quality = Counter(good=0, uncertain=0, bad=0)
         for quality, _, duration in reasons:
@@ -104,6 +105,8 @@ def review_of(state: StateFolder, name: str, span: int) -> Review:
             name=name,
             target=sensor.target,
             unit=history.fact("unit") or sensor.unit,
+            horizon=sensor.horizon,
+            is_metered=sensor.is_metered,
             clock=Clock(bool(clock.utc), period, zone=clock.zone),
             events=[(event.time, event.kind) for event in history.changes() if event.time > start],
             warnings=warnings_since(history, start),
@@ -119,6 +122,7 @@ def review_of(state: StateFolder, name: str, span: int) -> Review:
             reasons=[reason for reason in reasons if reason[0] != "good"],
             step=step,
             trend=trend,
+            present=present_trend(history, start, step) if sensor.horizon else [],
             gains=_gain_trends(history, sensor, start, end, good_times[-1])
             if record.test and good_times
             else [],

@@ -62,6 +62,9 @@ class Review:
     name: str
     target: str
     unit: str
+    horizon: int
+    """How far ahead it forecasts. Zero for a sensor of the present."""
+    is_metered: bool
     clock: Clock
     start: int
     end: int
@@ -83,6 +86,8 @@ class Review:
     """The time that each point of the trend stands for."""
     trend: Sequence[tuple[Any, ...]]
     """For each step that has rows: time, estimate, lower, upper, lab correction and worst quality."""
+    present: Sequence[tuple[int, float | None]]
+    """Likewise the time and the value that a forecast started from."""
     gains: Sequence[GainTrend]
     days: Sequence[tuple[Total, Sequence[str]]]
     """Each production day's tonnes, with the bases on which they were counted."""
@@ -94,6 +99,11 @@ class Review:
     """Those of the limits."""
     events: Sequence[tuple[int, str]]
     """The time and the kind of each change that concerns no lab result and was not withdrawn."""
+
+    @property
+    def judge(self) -> str:
+        """What the estimates are scored against."""
+        return "the meter" if self.is_metered else "the lab"
 
     @property
     def good_share(self) -> float:
@@ -161,11 +171,12 @@ def _lab_sentences(review: Review) -> list[str]:
     if review.test:
         unscored -= len(review.test.measured)
         bias = review.test.judged.errors(WITH_LAB).mean()
+        side = "above" if bias > 0 else "below"
         sentences.append(
             f"The {review.level * 100:g}% interval held {share(review.coverage)} of the results. "
-            f"On average, the estimate was {number(abs(bias), 2)} {'above' if bias > 0 else 'below'} the lab."
+            f"On average, the estimate was {number(abs(bias), 2)} {side} {review.judge}."
         )
-    if unscored:
+    if unscored and not review.is_metered:
         sentences.append(
             f"Not scored, as the sensor had no estimate or was fitted on them: {counted(unscored, 'result')}."
         )
@@ -190,9 +201,13 @@ def change_table(changes: Sequence[LoggedChange], clock: Clock) -> TextTable:
 
 
 def _charts(review: Review) -> dict[str, Chart]:
-    """No gap is closed up, since the time without estimates is part of the record."""
-    axis = replace(TimeAxis.over(review.start, review.end), columns=ZOOMABLE_COLUMNS)
-    times = np.array([point[0] for point in review.trend], np.int64)
+    """No gap is closed up, since the time without estimates is part of the record.
+
+    A forecast is drawn at the time that it is for.
+    """
+    axis = replace(TimeAxis.over(review.start, review.end + review.horizon), columns=ZOOMABLE_COLUMNS)
+    made = np.array([point[0] for point in review.trend], np.int64)
+    times = made + review.horizon
     estimate, lower, upper, correction = (
         np.array([point[1:5] for point in review.trend], float).reshape(-1, 4).T
     )
@@ -203,6 +218,12 @@ def _charts(review: Review) -> dict[str, Chart]:
     def chart(title: str, *series: Series, height: int = 200) -> Chart:
         return axis.chart([Lane(with_unit(title, review.unit), [events, *series], height)], review.clock)
 
+    lines = [broken.series("line", "Forecast" if review.horizon else "Estimate", "blue", times, estimate)]
+    if review.horizon:
+        present = np.array([value for _, value in review.present], float)
+        when_made = replace(axis, gaps=gaps_between(made, 2 * review.step))
+        name = "Measured" if review.is_metered else "Estimate of the present"
+        lines.append(when_made.series("line", name, "ink", made, present))
     gains = [
         axis.series("line", trend.tag, colour, trend.times, trend.gains * trend.spread, variant="dotted")
         for trend, colour in zip(review.gains, COLOURS, strict=False)
@@ -211,7 +232,7 @@ def _charts(review: Review) -> dict[str, Chart]:
         "trend": chart(
             review.target,
             broken.series("band", f"{review.level * 100:g}% interval", "blue", times, lower, upper),
-            broken.series("line", "Estimate", "blue", times, estimate),
+            *lines,
             *limit_lines({warning.limit for warning in review.warnings}),
             axis.results("Lab", "ink", review.results[~review.rejected]),
             axis.results("Rejected", "red", review.results[review.rejected], variant="rejected unscaled"),

@@ -21,6 +21,7 @@ from softgauge.clean.scale import capped
 from softgauge.core.arrays import Bools, Floats, Floats32, Ints, rows_since_start
 from softgauge.core.errors import UserError
 from softgauge.core.samples import NO_RESULTS, Block, LabResults, Samples
+from softgauge.core.text import counted
 from softgauge.core.times import DAY, LONG_AGO, format_duration
 from softgauge.core.verdict import TagGain, Verdict
 from softgauge.correction.correction import Corrected, Correction, CorrectionState
@@ -159,7 +160,8 @@ class Sensor:
 
     def __repr__(self) -> str:
         ahead = f" {format_duration(self.horizon)} ahead" if self.horizon else ""
-        return f"<Sensor for {self.target}{ahead} from {len(self.tags)} tags ({self.recipe}). {self.verdict}>"
+        tags = counted(len(self.tags), "tag")
+        return f"<Sensor for {self.target}{ahead} from {tags} ({self.recipe}). {self.verdict}>"
 
     def start(self) -> State:
         """The state before any sample or lab result."""

@@ -103,7 +103,7 @@ export function showLabs(status, actions, until) {
   const decimals = decimalsFor(status.typical);
   write("sample-now", status.sample_now ? `A sample now would teach the most: ${status.sample_now}.` : "");
   write("labs-title", status.metered ? "Against the meter" : "Lab results");
-  byId("lab-form").hidden = byId("labs-table").hidden = status.metered;
+  byId("lab-form").hidden = byId("labs-table").hidden = byId("maintenance-effect").hidden = status.metered;
   byId("sample-now").hidden = !status.sample_now;
   write("in-service", `${status.in_service.verdict} ${status.in_service.next_step}`);
   byId("labs-older").disabled = !status.older_labs;
