@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.signal import lfilter
 
 from softgauge.core.errors import UserError
+from softgauge.models.ahead.autoregression import ORDER, sum_of_next, with_steps
+from softgauge.models.ahead.regression import Regression
 from tests import plants
 
 
@@ -36,6 +39,23 @@ def test_values_that_come_true_teach_it(metered_fit):
         for rows in (slice(60), slice(-500, None))
     )
     assert last < 0.8 < 1.1 < first
+
+
+def test_an_autoregression_carries_a_rhythm_on():
+    series = np.sin(np.arange(1100) / 3.7)
+    steps = sliding_window_view(np.diff(series), 1 + ORDER)[:, ::-1]
+    regression = with_steps(Regression.blank(ORDER, 1, 1000), steps[:900], np.ones(900))
+    present = np.arange(900, 1000) + 1 + ORDER
+    came = series[present + 30] - series[present]
+    np.testing.assert_allclose(sum_of_next(regression, steps[900:1000], 30), came, atol=0.03)
+
+
+def test_a_forecast_is_uncertain_for_a_horizon_after_its_meter_comes_back(metered_fit):
+    frame = plants.later(plants.plant(300, seed=1))
+    frame.loc[100:149, "density"] = np.nan
+    rows = metered_fit.sensor.predict(frame)
+    assert rows["reason"][150:155].str.contains("still filling").all()
+    assert (rows["quality"][170:] == "good").mean() > 0.8
 
 
 def test_a_leach_tank_with_four_hours_of_dead_time_is_told_four_hours_early():

@@ -6,7 +6,7 @@ import numpy as np
 
 from softgauge.clean.cleaner import RESOLUTION
 from softgauge.clean.wiring import Wiring
-from softgauge.core.arrays import Floats, Floats32
+from softgauge.core.arrays import Floats
 from softgauge.fitting import PLENTY, thin
 from softgauge.fitting.learning import Past
 from softgauge.fitting.method import Learned
@@ -16,7 +16,7 @@ from softgauge.fitting.recipes import Recipe
 from softgauge.fitting.training_set import TrainingSet
 from softgauge.models.ahead.forecaster import MEMORY_STRIDES, Forecaster, blank_memory, came_true
 from softgauge.models.ahead.regression import Hinges
-from softgauge.models.ahead.trends import Course, Trends
+from softgauge.models.ahead.trends import Course, Motion, Trends
 from softgauge.models.trees import Trees, grow_trees
 from softgauge.models.windows import padded, step_spans
 from softgauge.sensor.sensor import Sensor
@@ -72,32 +72,34 @@ def with_forecaster(sensor: Sensor, past: Past, training: TrainingSet, learned: 
     earlier, changes = came_true(course.times, course.series, trends)
     _, moves = trends.moves(*trends.history(trends.start(), course))
     trends = replace(trends, usual_change=_size(changes).item(), move_sizes=_size(moves))
-    _, features, unrest = trends.apply(trends.start(), course)
+    _, motion = trends.apply(trends.start(), course)
 
     def trees_on(count: int) -> Trees | None:
         """An estimate varies in its last digits with the division into blocks, which a tree would amplify."""
         if count < PLENTY or not sensor.is_metered:
             return None
         examples = thin(np.arange(count), _MOST_TREE_EXAMPLES)
-        return _grown(features[earlier[examples]], unrest[earlier[examples]], changes[examples], seed)
+        return _grown(motion[earlier[examples]], changes[examples], seed)
 
     split = len(course) - min(len(course) // 3, _REHEARSED_STRIDES * trends.stride)
     count = int(earlier.searchsorted(split - trends.rows_ahead))
-    known = earlier[:count]
-    hinges = Hinges.across(thin(features, _MOST_TREE_EXAMPLES), seed)
+    known = motion[earlier[:count]]
+    hinges = Hinges.across(thin(motion.features, _MOST_TREE_EXAMPLES), seed)
     memory = blank_memory(trends, hinges)
     level = sensor.learner.intervals.level
-    forecaster = Forecaster(trends, hinges, trees_on(count), unrest.mean(), level, memory)
-    memory = forecaster.regressed(memory, features[known], unrest[known], changes[:count])
-    memory = forecaster.scored(memory, thin(np.abs(changes[:count]) / unrest[known], PLENTY // 5))
-    trend_state, _, _ = trends.apply(trends.start(), course[:split])
+    forecaster = Forecaster(trends, hinges, trees_on(count), motion.unrest.mean(), level, memory)
+    memory = forecaster.regressed(memory, known, changes[:count])
+    memory = forecaster.scored(memory, thin(np.abs(changes[:count]) / known.unrest, PLENTY // 5))
+    trend_state, _ = trends.apply(trends.start(), course[:split])
     state, _ = forecaster.apply(
         replace(forecaster.start(), trends=trend_state, memory=memory), course[split:]
     )
 
     trained = (past.dataset.rows.times.item(0), course.times.item(-1)) if past.dataset.samples.timed else None
     forecaster = replace(forecaster, trees=trees_on(len(earlier)), memory=state.memory, trained=trained)
-    return replace(sensor, forecaster=forecaster)
+    # Until a stretch has lasted for a horizon, its unrest is a guess.
+    influence = replace(sensor.influence, settling_rows=max(sensor.influence.settling_rows, trends.episode))
+    return replace(sensor, forecaster=forecaster, influence=influence)
 
 
 def _latest_course(sensor: Sensor, past: Past, most_rows: int) -> Course:
@@ -129,7 +131,8 @@ def _size(values: Floats) -> Floats:
     return np.sqrt((values**2).sum(axis=0) / max(len(values), 1)) + RESOLUTION
 
 
-def _grown(features: Floats32, unrest: Floats, changes: Floats, seed: int) -> Trees:
+def _grown(motion: Motion, changes: Floats, seed: int) -> Trees:
     """Trees for the change over the unrest, weighted as the regressions are."""
     fit = np.arange(len(changes)), _TREE_OPTIONS | {"seed": seed}
-    return next(grow_trees(step_spans(1, 1), features, changes / unrest, unrest / unrest.mean(), [fit]))
+    weights = motion.unrest / motion.unrest.mean()
+    return next(grow_trees(step_spans(1, 1), motion.features, changes / motion.unrest, weights, [fit]))

@@ -65,7 +65,7 @@ class State:
     window: Floats32
     """The latest cleaned inputs [rows, inputs], which the blend's next windows reach back into."""
     age: int
-    """How many rows there have been since the last gap or stop."""
+    """How many rows there have been since the last gap or stop. A forecast starts anew after any bad row."""
     mostly_lost: int
     """How many of the latest rows in a row have been without most of their inputs."""
     faults: PastFaults
@@ -86,7 +86,8 @@ class _Uncorrected:
     """The window is still filling after a start or a gap."""
     estimate: Floats
     """The blend's estimate, in the target's unit."""
-    for_correction: BufferedRows
+    for_correction: BufferedRows | None
+    """None for a forecast of a measured target, which has no lab."""
     ahead: Floats
     """What `Forecaster.apply` gives [rows, 3]. Zeros for a sensor of the present."""
 
@@ -310,11 +311,11 @@ class Sensor:
         mode = self.correction.extractor.mode
         if mode is not None:
             rows = rows.trusting(mode)  # A change of mode is no fault, and an unseen one has its own reason.
-        age = rows_since_start(rows.first, rows.stopped, before.age)
         run = run_starts(
             rows.times, rows.first, rows.stopped, self.period, before.correction.now, before.run_began
         )
         bad, mostly_lost = self.bad_rows(rows, before.mostly_lost)
+        age = rows_since_start(rows.first, bad if self.forecaster else rows.stopped, before.age)
 
         history, ends = padded_after(before.window, rows.inputs, rows.first, self.blend.window)
         blend = np.full((len(rows), 1 + len(self.blend.members)), np.nan)
@@ -329,7 +330,7 @@ class Sensor:
             bad=bad,
             settling=age < self.influence.settling_rows,
             estimate=self.profile.bounded(self.learner.scale.invert(blend[:, 0] + ahead[:, 0])),
-            for_correction=self._for_correction(rows, run, blend),
+            for_correction=None if self.is_metered else self._for_correction(rows, run, blend),
             ahead=ahead,
         )
         window = history[-self.blend.window :].copy()
@@ -367,7 +368,11 @@ class Sensor:
     def _correct_and_judge(self, state: State, uncorrected: _Uncorrected) -> tuple[State, Estimates]:
         """The part of a step that depends on the lab results."""
         rows = uncorrected.rows
-        correction, corrected, outcomes = self.correction.apply(state.correction, uncorrected.for_correction)
+        correction, corrected, outcomes = (
+            (state.correction, Corrected.blank(len(rows), self.learner), [])
+            if uncorrected.for_correction is None
+            else self.correction.apply(state.correction, uncorrected.for_correction)
+        )
         faults, of_inputs = input_faults(
             state.faults, rows, uncorrected.bad, corrected, self.inputs, self.influence
         )

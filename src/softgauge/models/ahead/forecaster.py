@@ -1,8 +1,9 @@
 """The forecast of a series' change: a mix of members, which learns from each value that comes true.
 
 Two members are ridge regressions on the `Trends`: a linear one with a short memory, and a curved one with a
-long memory. The others are fixed: no change, the sensor's blend, and trees. The stacking weights follow the
-members' recent errors, and the interval is the conformal quantile of the mix's own, relative to the unrest.
+long memory. A third is an autoregression. The others are fixed: no change, the sensor's blend, and trees.
+The stacking weights follow the members' recent errors, and the interval is the conformal quantile of the
+mix's own, relative to the unrest.
 
 Values are learned from in batches, which begin at fixed times. So any division into blocks learns the same.
 """
@@ -12,38 +13,40 @@ from itertools import pairwise
 
 import numpy as np
 
-from softgauge.core.arrays import Columns, Floats, Floats32, Ints
+from softgauge.core.arrays import Floats, Ints
+from softgauge.models.ahead.autoregression import ORDER, sum_of_next, with_steps
 from softgauge.models.ahead.regression import Hinges, Regression
-from softgauge.models.ahead.trends import Course, Trends, TrendState
+from softgauge.models.ahead.trends import Course, Motion, Trends, TrendState
 from softgauge.models.blend import stacking_weights
 from softgauge.models.trees import Trees
 
-_MEMBERS = ("no change", "blend", "trees", "recent regression", "curved regression")
-_SHARES = np.array([0.05, 0.05, 0.3, 0.2, 0.4])
+_MEMBERS = ("no change", "blend", "trees", "recent regression", "curved regression", "autoregression")
+_SHARES = np.array([0.02, 0.03, 0.27, 0.14, 0.36, 0.18])
 """The weights that the members start from, and are shrunk toward."""
 _LARGEST_CHANGE = 5.0
 """No change teaches as more than this many times the unrest, since it may be the meter's fault."""
 MEMORY_STRIDES = 20_000
 """The curved regression's memory."""
+_STEP_MEMORY_STRIDES = 2000
+_STEP_PENALTY_STRIDES = 2.0
+"""The autoregression's."""
 _BATCH_STRIDES = 16
 """Solving costs far more than a row does, and the coefficients hardly move in so few."""
 # Forecasts within a horizon of each other share their errors. So the rest count in `Trends.episode`s.
 _LINEAR_MEMORY_EPISODES = 40
 _LINEAR_PENALTY = 3.0
 _CURVED_PENALTY = 6.0
-_SHRINKAGE_EPISODES = 10
+_SHRINKAGE_EPISODES = 30
 _RECENT_EPISODES = 100
 """The memory of the stacking weights and the interval."""
 
 
 @dataclass(frozen=True)
-class Made(Columns):
+class Made(Motion):
     """Forecasts, with what it takes to learn from them when their time comes. Arrays are [rows]."""
 
     times: Ints
     series: Floats
-    features: Floats32
-    unrest: Floats
     changes: Floats
     """What each member expects, and then their mix [rows, members + 1]."""
     given: Floats
@@ -56,6 +59,7 @@ class Memory:
 
     linear: Regression
     curved: Regression
+    stepwise: Regression
     error_products: Floats
     """Of the members and their mix [members + 1, members + 1]."""
     error_count: float
@@ -112,8 +116,10 @@ class Forecaster:
         forecasts = np.zeros((len(course), 3))
         if not len(course):
             return state, forecasts
-        trend_state, features, unrest = self.trends.apply(state.trends, course)
-        by_trees = self.trees.from_features(features) * unrest if self.trees else course.by_blend
+        trend_state, motion = self.trends.apply(state.trends, course)
+        by_trees = (
+            self.trees.from_features(motion.features) * motion.unrest if self.trees else course.by_blend
+        )
         fixed = np.column_stack([np.zeros(len(course)), course.by_blend, by_trees])
         memory = state.memory
         waiting = state.waiting
@@ -124,16 +130,18 @@ class Forecaster:
                 memory = self._learned(memory, waiting)
                 waiting = waiting[-self.trends.rows_ahead :]
             rows = slice(start, stop)
-            regressions = [
-                features[rows] @ memory.linear.coefficients,
-                self.hinges.beside(features[rows]) @ memory.curved.coefficients,
-            ]
-            members = np.column_stack([fixed[rows], np.transpose(regressions) * unrest[rows, None]])
+            batch = motion[rows]
+            members = np.column_stack([fixed[rows], *self._by_regressions(memory, batch)])
             mix = members @ memory.weights
             given = mix * self._has_lead(memory)
-            forecasts[rows] = np.column_stack([given, np.outer(unrest[rows], memory.factors)])
-            changes = np.column_stack([members, mix])
-            made = Made(course.times[rows], course.series[rows], features[rows], unrest[rows], changes, given)
+            forecasts[rows] = np.column_stack([given, np.outer(batch.unrest, memory.factors)])
+            made = Made(
+                **vars(batch),
+                times=course.times[rows],
+                series=course.series[rows],
+                changes=np.column_stack([members, mix]),
+                given=given,
+            )
             waiting = Made.joined(waiting, made) if waiting else made
         return ForecastState(trend_state, memory, waiting), forecasts
 
@@ -143,17 +151,20 @@ class Forecaster:
         products[-1, -1] = products[0, 0]
         return replace(self, least_lead=least_lead, memory=replace(self.memory, error_products=products))
 
-    def regressed(self, memory: Memory, features: Floats32, unrest: Floats, changes: Floats) -> Memory:
+    def regressed(self, memory: Memory, motion: Motion, changes: Floats) -> Memory:
         """The memory with these examples in its regressions.
 
         They are relative to the unrest, but an error matters in the target's unit. Weighting them by the
         unrest lies halfway between the two.
         """
-        targets = _limited(changes, unrest) / unrest
-        weights = unrest / self.usual_unrest
-        linear = memory.linear.updated(features, targets, weights)
-        curved = memory.curved.updated(self.hinges.beside(features), targets, weights)
-        return replace(memory, linear=linear, curved=curved)
+        targets = _limited(changes, motion.unrest) / motion.unrest
+        weights = motion.unrest / self.usual_unrest
+        return replace(
+            memory,
+            linear=memory.linear.updated(motion.features, targets, weights),
+            curved=memory.curved.updated(self.hinges.beside(motion.features), targets, weights),
+            stepwise=with_steps(memory.stepwise, motion.steps, motion.unrest),
+        )
 
     def scored(self, memory: Memory, scores: Floats) -> Memory:
         """The memory with these conformal scores."""
@@ -161,6 +172,15 @@ class Forecaster:
         # As in split conformal prediction, the error to come takes a share of the ranks.
         levels = np.minimum(np.array([self.level, 0.9]) * (1 + 1 / len(scores)), 1)
         return replace(memory, scores=scores, factors=np.quantile(scores, levels))
+
+    def _by_regressions(self, memory: Memory, motion: Motion) -> list[Floats]:
+        """The change [rows] that each of the three expects."""
+        strides = round(self.trends.rows_ahead / self.trends.stride)
+        return [
+            motion.features @ memory.linear.coefficients * motion.unrest,
+            self.hinges.beside(motion.features) @ memory.curved.coefficients * motion.unrest,
+            _limited(sum_of_next(memory.stepwise, motion.steps, strides), motion.unrest),
+        ]
 
     def _learned(self, memory: Memory, waiting: Made) -> Memory:
         """The memory after the waiting forecasts that have come true."""
@@ -173,7 +193,7 @@ class Forecaster:
         if not len(earlier):
             return memory
         made = waiting[earlier]
-        memory = self.regressed(memory, made.features, made.unrest, changes)
+        memory = self.regressed(memory, made, changes)
         memory = self.scored(memory, np.abs(made.given - changes) / made.unrest)
 
         errors = (made.changes - _limited(changes, made.unrest)[:, None]) / np.sqrt(made.unrest)[:, None]
@@ -196,9 +216,11 @@ def blank_memory(trends: Trends, hinges: Hinges) -> Memory:
     errors = len(_MEMBERS) + 1
     features, bends = hinges.directions.shape
     episode = trends.episode
+    stride = trends.stride
     return Memory(
         linear=Regression.blank(features, _LINEAR_PENALTY * episode, _LINEAR_MEMORY_EPISODES * episode),
-        curved=Regression.blank(features + bends, _CURVED_PENALTY * episode, MEMORY_STRIDES * trends.stride),
+        curved=Regression.blank(features + bends, _CURVED_PENALTY * episode, MEMORY_STRIDES * stride),
+        stepwise=Regression.blank(ORDER, _STEP_PENALTY_STRIDES * stride, _STEP_MEMORY_STRIDES * stride),
         error_products=np.zeros((errors, errors)),
         error_count=0.0,
         weights=_SHARES,

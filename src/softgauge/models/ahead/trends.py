@@ -13,6 +13,7 @@ import numpy as np
 
 from softgauge.core.arrays import Columns, Floats, Floats32, Ints
 from softgauge.core.times import DAY, MINUTE, values_at
+from softgauge.models.ahead.autoregression import ORDER
 from softgauge.models.windows import Spans, padded_after
 
 _LAGS = np.array([1, 2, 3, 5, 8, 13, 21, 34])
@@ -25,7 +26,7 @@ _FINEST_CYCLE = 5 * MINUTE
 """The daily cycle is averaged over these numbers of days. At a faster period, those are too many rows."""
 _HARMONICS = np.arange(1, 4)
 _UNREST_HORIZONS = 5
-_LEAST_UNREST = 0.1
+_LEAST_UNREST = 0.4
 """Unrest is averaged over so many horizons. This share of the usual change is added, for a still series."""
 _LARGEST = 6.0
 """Features level off at this size, so that a fault moves a forecast no further than a real upset does."""
@@ -44,6 +45,18 @@ class Course(Columns):
     """The sensor's scaled inputs [rows, inputs]."""
     by_blend: Floats
     """The change that the sensor's blend expects."""
+
+
+@dataclass(frozen=True)
+class Motion(Columns):
+    """What the members forecast from."""
+
+    features: Floats32
+    """[rows, features]."""
+    steps: Floats32
+    """The series' changes over single strides, the latest first [rows, 1 + ORDER]."""
+    unrest: Floats
+    """[rows]."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +104,7 @@ class Trends:
         window = np.zeros((0, 1 + len(self.columns)), np.float32)
         return TrendState(window, np.zeros(0, np.int64), np.zeros(0), self.usual_change)
 
-    def apply(self, state: TrendState, course: Course) -> tuple[TrendState, Floats32, Floats]:
-        """The features [rows, features], and the unrest [rows]."""
+    def apply(self, state: TrendState, course: Course) -> tuple[TrendState, Motion]:
         history, ends = self.history(state, course)
         past = history[:, 0].astype(float)
         present = past[ends]
@@ -103,6 +115,7 @@ class Trends:
             *accumulate(sizes, lambda mean, size: mean + (size - mean) / rows, initial=state.mean_change)
         ]
         unrest = np.array(means[1:]) + _LEAST_UNREST * self.usual_change
+        steps = -np.diff(history[ends[:, None] - self.stride * np.arange(ORDER + 2), 0])
         calm = self.usual_change / unrest[:, None]
 
         own_moves, input_moves = self.moves(history, ends)
@@ -121,7 +134,7 @@ class Trends:
         ]
         kept = times >= times[-1] - self.has_cycle * (self.horizon + DAY * (_DAYS[-1] + 1))
         state = TrendState(history[-self._spans.window :].copy(), times[kept], series[kept], means[-1])
-        return state, np.hstack(features, dtype=np.float32), unrest
+        return state, Motion(np.hstack(features, dtype=np.float32), steps, unrest)
 
     def history(self, state: TrendState, course: Course) -> tuple[Floats32, Ints]:
         """The padded history of the series and the chosen inputs, and the course's places in it."""
