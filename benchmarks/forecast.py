@@ -12,10 +12,12 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
+import accuracy
 import numpy as np
 import pandas as pd
 
@@ -39,11 +41,8 @@ class Task:
 
     @classmethod
     def read(cls, folder: Path, spec: dict[str, Any], share: float) -> "Task":
-        frame = pd.read_csv(folder / spec["file"]).drop(columns=spec["exclude"])
-        if "period" in spec:
-            frame.insert(0, "time", pd.date_range("2021-01-01", periods=len(frame), freq=spec["period"]))
-        frame["time"] = pd.to_datetime(frame["time"])
-        return cls(frame[: int(share * len(frame))], spec["target"], spec["horizons"])
+        table = accuracy.Task.load(folder, spec | {"lab_every": 1, "lab_delay": 0}, share)
+        return cls(table.frame, table.target, spec["horizons"])
 
     @property
     def period(self) -> pd.Timedelta:
@@ -112,17 +111,22 @@ def scan_seconds(sensor: softgauge.Sensor, frame: pd.DataFrame) -> float:
     return (time.process_time() - started) / SCANS
 
 
-def chronos_seconds(task: Task) -> float:
-    """The median CPU time of a forecast by Chronos-2, from 256 rows of the target and five other tags."""
+@cache
+def chronos() -> Any:
     import torch
     from chronos import Chronos2Pipeline
 
     torch.set_num_threads(1)
-    model = Chronos2Pipeline.from_pretrained("amazon/chronos-2", device_map="cpu")
+    return Chronos2Pipeline.from_pretrained("amazon/chronos-2", device_map="cpu")
+
+
+def chronos_seconds(task: Task, horizon: int) -> float:
+    """The median CPU time of a forecast by Chronos-2, from 256 rows of the target and five other tags."""
+    model = chronos()
     rows = task.frame.drop(columns="time")[task.cut - 256 : task.cut]
     others = {tag: rows[tag].to_numpy() for tag in rows.columns.drop(task.target)[:5]}
     inputs = [{"target": rows[task.target].to_numpy(), "past_covariates": others}]
-    calls = (lambda: model.predict(inputs, prediction_length=task.horizons[0]) for _ in range(CHRONOS_CALLS))
+    calls = (lambda: model.predict(inputs, prediction_length=horizon) for _ in range(CHRONOS_CALLS))
     return median(cpu_seconds(call)[1] for call in calls)
 
 
@@ -145,14 +149,19 @@ def main() -> None:
             record["over no change"] = record["rmse"] / record.pop("no change")
             if not arguments.design:
                 record["over chronos"] = record["rmse"] / peers[name][str(horizon)]["chronos-2"]
+            if arguments.chronos:
+                record["chronos_ms"] = 1000 * chronos_seconds(task, horizon)
             records.append(record)
     table = pd.DataFrame(records)
     print(table.to_string(index=False, float_format="{:.3f}".format))
     for column in table.filter(like="over "):
         print(f"Error {column}: {geometric_mean(table[column]):.3f}, at worst {table[column].max():.3f}")
-    print("Medians:", table[["coverage", "good", "fit_s", "row_ms", "scan_ms"]].median().round(3).to_dict())
+    print("Medians:", table.filter(regex="coverage|good|_m?s$").median().round(3).to_dict())
     if arguments.chronos:
-        print(f"Chronos-2: {1000 * chronos_seconds(task):.0f} ms a forecast")
+        ratios = table["chronos_ms"] / table["scan_ms"]
+        print(
+            f"Chronos-2 takes {ratios.median():.0f} times a scan's CPU time, and at least {ratios.min():.0f}."
+        )
 
 
 if __name__ == "__main__":
