@@ -26,8 +26,9 @@ def test_the_tutorial_runs_from_top_to_bottom(tmp_path, monkeypatch):
         elif kind == "python":
             exec(text, {})
         elif kind == "console":
-            result = CliRunner().invoke(app, shlex.split(text)[1:], catch_exceptions=False)
-            assert result.exit_code == 0, result.output
+            for line in text.splitlines():
+                result = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
+                assert result.exit_code == 0, result.output
     estimates = pd.read_csv("estimates.csv")
     assert len(estimates) == 20_000
     assert (estimates["quality"] == "good").mean() > 0.8
