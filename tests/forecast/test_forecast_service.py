@@ -9,8 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 import softgauge
+from softgauge.workbench import worker
+from softgauge.workbench.fits import WorkerProcess
 from tests import plants
 from tests.live.rig import LABS, SAMPLES, assert_same, listening, ok, samples, serving
+from tests.workbench.user import User, csv, table
 
 SENSOR = "/sensors/density"
 
@@ -78,3 +81,14 @@ def test_an_operator_sees_the_forecast_run_on_past_now(metered_fit, frame, tmp_p
         expect(page.locator("#lab-form")).to_be_hidden()
         expect(page.locator("#trend")).to_contain_text("now")
         expect(page.locator("#trend line.dashed")).to_have_count(1)
+
+
+def test_the_workbench_offers_a_meters_forecast_nothing_that_it_would_refuse(tmp_path, monkeypatch):
+    monkeypatch.setattr(WorkerProcess, "start", lambda _, *arguments: worker.main(*arguments))
+    user = User(tmp_path)
+    user.adds("plant.csv", csv(table(400)))
+    user.posts("/define", target="density", ahead="5min", workers="1")
+    user.posts("/fit/start")
+    page = user.sees("/use/1/estimate")
+    assert "Historian exports" in page
+    assert not [text for text in ("What if", "Lab sheets") if text in page]
