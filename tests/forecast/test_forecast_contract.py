@@ -1,7 +1,5 @@
 """The rules that every forecast keeps, however rough its data."""
 
-from itertools import pairwise
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +8,8 @@ from hypothesis import strategies as st
 
 import softgauge
 from softgauge.models.ahead.forecaster import came_true
-from softgauge.sensor.estimates import joined
 from tests import plants
-from tests.sensor.test_contract import ROWS, assert_same, results_for, rough
+from tests.sensor.test_contract import ROWS, assert_same, assert_same_in_parts, results_for, rough
 
 
 def rougher(seed):
@@ -27,12 +24,8 @@ def rougher(seed):
 @given(seed=st.integers(0, 999), cuts=st.sets(st.integers(0, ROWS), max_size=12) | st.just(set(range(ROWS))))
 def test_any_chunking_gives_the_same_forecasts(forecast, seed, cuts):
     block = plants.block_of(forecast, rougher(seed))
-    state = start = forecast.receive(forecast.start(), results_for(block, rough(seed), seed))
-    parts = []
-    for first, stop in pairwise(sorted(cuts | {0, ROWS})):
-        state, estimates = forecast.step(state, block[first:stop])
-        parts.append(estimates)
-    assert_same(joined(parts).frame(False), forecast.step(start, block)[1].frame(False))
+    start = forecast.receive(forecast.start(), results_for(block, rough(seed), seed))
+    assert_same_in_parts(forecast, start, block, cuts)
 
 
 @settings(max_examples=5)

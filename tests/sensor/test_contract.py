@@ -52,19 +52,22 @@ def assert_same(one, other):
     pd.testing.assert_frame_equal(one, other, rtol=0, atol=1e-5)
 
 
-@settings(max_examples=6)
-@given(seed=st.integers(0, 999), cuts=st.sets(st.integers(0, ROWS), max_size=12) | st.just(set(range(ROWS))))
-def test_any_chunking_gives_the_same_output(sensor, seed, cuts):
-    frame = rough(seed)
-    block = plants.block_of(sensor, frame)
-    state = start = sensor.maintain(
-        sensor.receive(sensor.start(), results_for(block, frame, seed)), block.times[150]
-    )
+def assert_same_in_parts(sensor, start, block, cuts):
+    state = start
     parts = []
     for first, stop in pairwise(sorted(cuts | {0, ROWS})):
         state, estimates = sensor.step(state, block[first:stop])
         parts.append(estimates)
     assert_same(joined(parts).frame(False), sensor.step(start, block)[1].frame(False))
+
+
+@settings(max_examples=6)
+@given(seed=st.integers(0, 999), cuts=st.sets(st.integers(0, ROWS), max_size=12) | st.just(set(range(ROWS))))
+def test_any_chunking_gives_the_same_output(sensor, seed, cuts):
+    frame = rough(seed)
+    block = plants.block_of(sensor, frame)
+    start = sensor.maintain(sensor.receive(sensor.start(), results_for(block, frame, seed)), block.times[150])
+    assert_same_in_parts(sensor, start, block, cuts)
 
 
 @settings(max_examples=6)
