@@ -39,8 +39,9 @@ def filter_results(results: LabResults, times: Ints, mean: float) -> Floats:
     results = results[np.argsort(results.available, kind="stable")]
     gaps = np.diff(np.unique(results.middles)).astype(float)
     stationary, time_constants, coupling = _filter_bank(np.median(gaps) if len(gaps) else DAY)
-    filters, states = time_constants.shape
-    state = np.zeros((filters, states))
+    states, filters = time_constants.shape
+    identity = np.eye(states)[..., None]
+    state = np.zeros((states, filters))
     covariance = stationary
     log_likelihood = np.zeros(filters)
     sum_of_squares = np.zeros(filters)
@@ -55,16 +56,17 @@ def filter_results(results: LabResults, times: Ints, mean: float) -> Floats:
     estimates = np.full(len(times), mean)
     for time, wait, value, wanted in zip(results.middles, waits, results.values, times_after, strict=True):
         # Predict, with F = exp(-dt / T) (I + C dt / T) and the noise that keeps the covariance stationary.
-        elapsed = wait / time_constants[..., None]
-        transition = np.exp(-elapsed) * (np.eye(states) + elapsed * coupling)
-        state = np.einsum("fij,fj->fi", transition, state)
-        covariance = stationary + transition @ (covariance - stationary) @ transition.mT
+        elapsed = wait / time_constants[:, None]
+        transition = np.exp(-elapsed) * (identity + elapsed * coupling)
+        state = np.einsum("ijf,jf->if", transition, state)
+        half = np.einsum("ijf,jkf->ikf", transition, covariance - stationary)
+        covariance = stationary + np.einsum("ikf,jkf->ijf", half, transition)
 
         # Weigh each filter by the Student's t density of its residual, whose variance is S = h P h' + 1.
         observation = _observation(time)
-        cross_covariance = covariance @ observation
-        variance = cross_covariance @ observation + 1
-        residual = value - mean - state @ observation
+        cross_covariance = observation @ covariance
+        variance = observation @ cross_covariance + 1
+        residual = value - mean - observation @ state
         square = residual**2 / variance
         noise = ((sum_of_squares + square) / (count + 1)).clip(TINY)
         log_likelihood *= _FORGETTING
@@ -77,33 +79,33 @@ def filter_results(results: LabResults, times: Ints, mean: float) -> Floats:
         robust_weight = ((_FREEDOM + 1) / (_FREEDOM + square / noise)).clip(max=1)
         sum_of_squares = _FORGETTING * sum_of_squares + robust_weight * square
         count = _FORGETTING * count + 1
-        kalman_gain = cross_covariance / (variance - 1 + 1 / robust_weight)[:, None]
-        state = state + kalman_gain * residual[:, None]
-        covariance = covariance - kalman_gain[:, :, None] * cross_covariance[:, None, :]
+        kalman_gain = cross_covariance / (variance - 1 + 1 / robust_weight)
+        state = state + kalman_gain * residual
+        covariance = covariance - kalman_gain[:, None] * cross_covariance
 
         # Forecast h F x. A logged target has hundreds of times for each result, so F itself is not formed.
-        weighted = state * (weights / weights.sum())[:, None]
-        coupled = np.einsum("fij,fj->fi", coupling, weighted)
+        weighted = state * (weights / weights.sum())
+        coupled = np.einsum("ijf,jf->if", coupling, weighted)
         for index, later in zip(wanted.tolist(), times[wanted].tolist(), strict=True):
             ahead = abs(later - time) / time_constants
-            estimates[index] += (np.exp(-ahead) * (weighted + ahead * coupled)).sum(axis=0) @ _observation(
-                later
-            )
+            forecast = (np.exp(-ahead) * (weighted + ahead * coupled)).sum(axis=1)
+            estimates[index] += _observation(later) @ forecast
     return estimates
 
 
 def _filter_bank(spacing: float) -> tuple[Floats, Floats, Floats]:
-    """The stationary covariances [filters, 5, 5], the time constants T [filters, 5], and C [filters, 5, 5].
+    """The stationary covariances [5, 5, filters], the time constants T [5, filters], and C [5, 5, filters].
 
     The states are the fast bias and its slope, the slow bias, and the daily cycle's a and b. C is zero for a
     rough (Ornstein-Uhlenbeck) fast bias, and couples it to its slope for a smooth (Matérn 3/2) one.
+    The filters come last, since NumPy is quickest along the last axis.
     """
     choices = product(_FAST, [0, 1], _VARIANCES, _VARIANCES[::2], [0, np.median(_VARIANCES)])
     fast_time, is_smooth, fast, slow, cycle = np.array(list(choices)).T
-    stationary = np.column_stack([fast, fast, slow, cycle, cycle])[..., None] * np.eye(5)
-    time_constants = np.column_stack(np.broadcast_arrays(fast_time, fast_time, _SLOW, np.inf, np.inf))
+    stationary = np.array([fast, fast, slow, cycle, cycle]) * np.eye(5)[..., None]
+    time_constants = np.array(np.broadcast_arrays(fast_time, fast_time, _SLOW, np.inf, np.inf))
     coupling = np.zeros(stationary.shape)
-    coupling[is_smooth == 1, :2, :2] = [[1, 1], [-1, -1]]
+    coupling[:2, :2] = np.multiply.outer([[1, 1], [-1, -1]], is_smooth)
     return stationary, spacing * time_constants, coupling
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -114,10 +115,13 @@ class History:
 
     def reasons(self, after: int, period: int) -> list[tuple[str, str, int]]:
         """Each quality and reason with its total time, longest first. A row stands for at most `period`."""
-        query = """SELECT quality, reason, sum(min(time - before, ?)) FROM (
-                       SELECT *, lag(time, 1, ?) OVER (ORDER BY time) AS before FROM estimates WHERE time > ?
-                   ) GROUP BY 1, 2 ORDER BY 3 DESC"""
-        return self._all(query, period, after, after)
+        query = "SELECT time, quality, reason FROM estimates WHERE time > ? ORDER BY time"
+        durations: Counter[tuple[str, str]] = Counter()
+        before = after
+        for time, quality, reason in self.database.execute(query, [after]):
+            durations[quality, reason] += min(time - before, period)
+            before = time
+        return [(quality, reason, duration) for (quality, reason), duration in durations.most_common()]
 
     def trend(self, after: int, step: int) -> list[tuple[Any, ...]]:
         """A point for each `step` of time that has rows.
