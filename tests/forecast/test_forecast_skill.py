@@ -54,6 +54,7 @@ def test_a_forecast_is_uncertain_for_a_horizon_after_its_meter_comes_back(metere
     frame = plants.later(plants.plant(300, seed=1))
     frame.loc[100:149, "density"] = np.nan
     rows = metered_fit.sensor.predict(frame)
+    assert rows["reason"][149] == "missing: density"
     assert rows["reason"][150:155].str.contains("still filling").all()
     assert (rows["quality"][170:] == "good").mean() > 0.8
 

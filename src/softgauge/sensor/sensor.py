@@ -328,7 +328,7 @@ class Sensor:
         uncorrected = _Uncorrected(
             rows=rows,
             bad=bad,
-            settling=age < self.influence.settling_rows,
+            settling=(age >= 0) & (age < self.influence.settling_rows),
             estimate=self.profile.bounded(self.learner.scale.invert(blend[:, 0] + ahead[:, 0])),
             for_correction=None if self.is_metered else self._for_correction(rows, run, blend),
             ahead=ahead,
