@@ -7,6 +7,7 @@ import pytest
 from asyncua import ua
 from playwright.sync_api import expect
 
+import softgauge
 from softgauge.core.errors import UserError
 from softgauge.history.redating import Misdated
 from tests.live.rig import SAMPLES, TAGS, listening, ok, samples, scanning, serving
@@ -138,6 +139,25 @@ def test_a_published_warning_holds_while_the_rows_are_bad(
     with scanning(folder, "[sensors.density]\nhigh = 5\n" + plc.config()) as scanner:
         asyncio.run(scenario(scanner))
         assert [warning.cleared for warning in scanner.served.watch.standing] == [None]
+
+
+def test_a_forecast_and_its_probability_are_published(simulated, address_space, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOFTGAUGE_OPCUA_PASSWORD", PASSWORD)
+    monkeypatch.setitem(OUTPUTS, "high_probability", ua.VariantType.Float)
+    frame = simulated[["time", *TAGS]][:1000]
+    high = frame["flow_rate"].iloc[-1]
+    softgauge.fit(frame, "flow_rate", ahead="5min", high=high, workers=1, out=tmp_path / "density")
+    plc = Plc(tmp_path, simulated.iloc[1000], address_space)
+
+    async def scenario(scanner):
+        async with await plc.build(), running(scanner.link):
+            row = await scanner.tick(12)
+            assert 0 < row.high_probability < 1
+            for name in "estimate", "high_probability":
+                assert await plc.nodes[name].read_value() == pytest.approx(getattr(row, name))
+
+    with scanning(tmp_path / "density", plc.config()) as scanner:
+        asyncio.run(scenario(scanner))
 
 
 def test_an_operator_sees_the_limit_and_acknowledges_its_warning(folder, surge, toml, browser):
