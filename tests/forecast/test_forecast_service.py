@@ -36,6 +36,9 @@ def test_the_commands_fit_predict_and_evaluate_a_forecast(softgauge_command, fra
         softgauge_command("predict", "density", "new.csv", "--out", "forecasts.csv")
     assert list(pd.read_csv("forecasts.csv"))[-3:] == ["forecast_for", "high_probability", "high_warning"]
     assert "At 5min ahead" in softgauge_command("evaluate", "density", "new.csv")
+    retrained = softgauge_command("retrain", "density", "plant.csv", "new.csv", "--workers", "1")
+    assert "challenger" in retrained
+    assert "with lab" not in retrained
     with_lab = "predict density new.csv --lab new.csv --out forecasts.csv"
     assert "takes no lab results" in softgauge_command(*with_lab.split(), code=2)
     assert "cannot be exported" in softgauge_command("export", "density", "--xlsx", "f.xlsx", code=2)

@@ -65,7 +65,7 @@ def test_a_fit_and_an_evaluation_report_their_limits(pump, tmp_path):
     assert f"Crossings above {high}" in (tmp_path / "density/report.html").read_text("utf-8")
     evaluated = softgauge.evaluate(tmp_path / "density", pump, low=1, warn_at=0.9)
     assert [(one.limit, one.warn_at) for one in evaluated.summary.limits] == [(1, 0.9), (high, 0.9)]
-    assert str(evaluated.summary.limits[0]).startswith("Of 0 crossings below 1, the warning caught 0")
+    assert str(evaluated.summary.limits[0]).startswith("The test had no crossing below 1, and ")
 
 
 def test_the_intervals_level_changes_no_probability_and_no_warning(pump):

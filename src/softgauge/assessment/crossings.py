@@ -58,8 +58,11 @@ class LimitScore:
     """It stands while the present value is beyond the limit."""
 
     def __str__(self) -> str:
-        crossings = counted(self.warning.caught + self.warning.missed, "crossing")
+        count = self.warning.caught + self.warning.missed
         beyond = limit_text(self.side, self.limit)
+        if not count:
+            return f"The test had no crossing {beyond}, and {counted(self.warning.false, 'false warning')}."
+        crossings = counted(count, "crossing")
         return f"Of {crossings} {beyond}, the warning {self.warning}; a plain alarm {self.plain_alarm}."
 
 

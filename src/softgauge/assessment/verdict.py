@@ -346,7 +346,8 @@ def compare_sensors(
     errors = {}
     for name, board in zip(tests, (first, second), strict=True):
         estimates[name] = board.estimates[SENSOR]
-        estimates[f"{name}, with lab"] = board.estimates[WITH_LAB]
+        if with_lab or not board.horizon:  # A meter's forecast takes no lab results.
+            estimates[f"{name}, with lab"] = board.estimates[WITH_LAB]
         errors[(titles or {}).get(name, name)] = (
             board.estimates[estimator_of(with_lab)] - first.measured.values
         )
