@@ -20,6 +20,7 @@ from softgauge.simulate.circuit import simulate_circuit
 
 SENSORS = 10
 TRAINING_ROWS = 4000
+WEEK_ROWS = 120_960
 
 
 def cpu_s(run: Callable[[Path], object], folders: list[Path]) -> float:
@@ -32,11 +33,11 @@ def cpu_s(run: Callable[[Path], object], folders: list[Path]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, default=120_960, help="of 5 s; a week by default")
+    parser.add_argument("--rows", type=int, default=WEEK_ROWS, help="of 5 s; at most a week")
     parser.add_argument("--recipe", default="auto")
     parser.add_argument("--sensors", type=Path, help="a folder that keeps the fitted plant")
     arguments = parser.parse_args()
-    frame = simulate_circuit(TRAINING_ROWS + arguments.rows)
+    frame = simulate_circuit(TRAINING_ROWS + WEEK_ROWS)[: TRAINING_ROWS + arguments.rows]
     targets = list(frame.columns[-SENSORS:])
     with tempfile.TemporaryDirectory() as temporary:
         export, out = Path(temporary, "export.csv"), Path(temporary, "out.csv")
