@@ -152,7 +152,8 @@ def _compare_on_exports(champion: StoredSensor, challenger: StoredSensor, source
             for name, stored, sensor in (("current", champion, old), ("challenger", challenger, new))
         }
         titles = {"current": "the current sensor", "challenger": "the challenger"}
-        contest = compare_sensors(tests, old.verdict.with_lab, clock, learned_until(old), titles)
+        with_lab = old.verdict.with_lab or new.verdict.with_lab
+        contest = compare_sensors(tests, with_lab, clock, learned_until(old), titles)
     except UserError as error:
         return str(error), None, None
     since = int(contest.test.measured.sampled[0])
