@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from accuracy import CUT, DEVELOPMENT_SHARE, Task, set_aside
 
+from softgauge.api import Sensor
 from softgauge.assessment.tested_fit import fit_dataset
 from softgauge.core.progress import silent
 from softgauge.fitting.data.dataset import make_dataset
@@ -78,7 +79,7 @@ def measure(task, options):
         "chosen": fit.learned.chosen,
         "epochs": fit.learned.curve and fit.learned.curve.kept_epoch,
     }
-    scores = task.score(fit.sensor, None, task.scorable(cut), task.frame[task.target][:cut].mean())
+    scores = task.score(Sensor.of(fit.sensor), None, task.scorable(cut), task.frame[task.target][:cut].mean())
     return found | {key: float(scores[key]) for key in ("rmse", "coverage")}
 
 
