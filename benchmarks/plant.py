@@ -3,17 +3,16 @@
     python benchmarks/plant.py [--rows N] [--recipe NAME] [--sensors FOLDER]
 
 The export is the simulated circuit as a CSV file. Each sensor estimates one of its tags from the others that
-are no sensor's target. Times are CPU seconds, with the writing of the estimates as CSV.
+are no sensor's target. Times are by the clock, with the writing of the estimates as CSV.
 """
 
 import argparse
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
-
-import psutil
 
 import softgauge
 from softgauge.simulate.circuit import simulate_circuit
@@ -23,12 +22,11 @@ TRAINING_ROWS = 4000
 WEEK_ROWS = 120_960
 
 
-def cpu_s(run: Callable[[Path], object], folders: list[Path]) -> float:
-    """Of this process and its children."""
-    before = sum(psutil.Process().cpu_times()[:4])
+def seconds(run: Callable[[Path], object], folders: list[Path]) -> float:
+    started = time.monotonic()
     for folder in folders:
         run(folder)
-    return sum(psutil.Process().cpu_times()[:4]) - before
+    return time.monotonic() - started
 
 
 def main() -> None:
@@ -57,8 +55,8 @@ def main() -> None:
 
         python(plant / targets[0])  # So that no import is timed.
         for run in command, python:
-            apart = cpu_s(run, [plant / target for target in targets])
-            together = cpu_s(run, [plant])
+            apart = seconds(run, [plant / target for target in targets])
+            together = seconds(run, [plant])
             print(f"{run.__name__}: apart {apart:.1f} s, as a plant {together:.1f} s, {together / apart:.2f}")
 
 

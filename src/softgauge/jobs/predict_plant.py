@@ -1,5 +1,6 @@
 """Run a plant over an export, which is read once: every sensor, and then the outputs and their totals."""
 
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
 from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.text import listed
+from softgauge.core.threads import map_in_threads
 from softgauge.core.times import time_column
 from softgauge.core.words import Clock
 from softgauge.historian.lab import results_named
@@ -63,20 +65,23 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
     notes = [*samples.notes, *(shift_notes(samples) if plant.has_totals else ())]
     check_confirmed(request, exports, list(labs.values()))
 
-    runs: dict[str, SensorRun] = {}
-    for name, sensor in plant.sensors.items():
+    def run_one(name: str, own_progress: Progress) -> SensorRun:
+        sensor = plant.sensors[name]
+        with_flags = any(output.flows and output.leader == name for output in outputs)
         try:
             prepared = sensor.origin.prepared(samples, sensor.tags)
             sources = Sources(prepared, exports.reading, labs[name] or None)
-            with_flags = any(output.flows and output.leader == name for output in outputs)
-            runs[name] = run_sensor(
-                request, sensor, sources, memory, progress, with_flags, f"Estimating {name}"
-            )
+            ran = run_sensor(request, sensor, sources, memory, own_progress, with_flags)
         except UserError as error:
             raise UserError(error.finding, *error.remedies, place=name) from None
-        notes += [f"{name}: {note}" for note in (*prepared.notes[len(samples.notes) :], *runs[name].notes)]
+        own_notes = [*prepared.notes[len(samples.notes) :], *ran.notes]
         if request.lab and not (labs[name] or sensor.is_metered):
-            notes.append(f"{name}: no lab sheet has a column {sensor.target!r}, so it has no results.")
+            own_notes.append(f"no lab sheet has a column {sensor.target!r}, so it has no results.")
+        return replace(ran, notes=own_notes)
+
+    names = list(plant.sensors)
+    runs = dict(zip(names, map_in_threads(run_one, names, "Estimating", progress), strict=True))
+    notes += [f"{name}: {note}" for name, ran in runs.items() for note in ran.notes]
 
     times = runs[plant.fastest].estimates.times
     columns: dict[str, Any] = {"time": time_column(times, samples.utc, samples.zone)}

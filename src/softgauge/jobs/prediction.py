@@ -73,7 +73,6 @@ def run_sensor(
     memory: Memory,
     progress: Progress,
     with_flags: bool,
-    stage: str = "Estimating",
 ) -> SensorRun:
     """Estimate every period of samples that have been `prepared` for this sensor. A flow needs its flags."""
     samples = sources.samples
@@ -90,7 +89,7 @@ def run_sensor(
         sensor,
         samples,
         lab,
-        lambda done: progress(stage, done, len(samples.block)),
+        lambda done: progress("Estimating", done, len(samples.block)),
         confirmed,
         with_flags,
     )
