@@ -135,11 +135,13 @@ def _usual_spread(sensor: Sensor, tag: str, values: Floats) -> float:
     return float(values.std()) if np.ptp(values) else 0.0
 
 
-def step_responses(sensor: Sensor) -> list[StepResponse]:
-    """The response to each plant tag that reaches the model, the strongest first."""
+def step_responses(sensor: Sensor, most: int | None = None) -> list[StepResponse]:
+    """The response to each plant tag that reaches the model, or to the `most` strongest, in that order."""
     tags = _stepped_tags(sensor)
-    responses = (step_response(sensor, tag, len(tags)) for tag in tags)
-    return sorted(filter(None, responses), key=lambda response: -response.effect)
+    ranked = [gain.tag for gain in sensor.gains]
+    wanted = ranked[:most] if most and ranked else tags
+    responses = (step_response(sensor, tag, len(tags)) for tag in wanted)
+    return sorted(filter(None, responses), key=lambda response: -response.effect)[:most]
 
 
 def _stepped_tags(sensor: Sensor) -> list[str]:

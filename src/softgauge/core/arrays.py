@@ -48,7 +48,8 @@ def forward_fill(values: NDArray[Any], usable: Bools, before: NDArray[Any] | flo
     """
     if usable.all():
         return values
-    source_rows = np.maximum.accumulate(np.where(usable, np.arange(len(usable))[:, None], -1), axis=0)
+    source_rows = np.where(usable, np.arange(len(usable))[:, None], -1)
+    np.maximum.accumulate(source_rows, axis=0, out=source_rows)
     return np.where(source_rows >= 0, np.take_along_axis(values, source_rows, axis=0), before)
 
 
@@ -60,8 +61,9 @@ def previous_rows(values: NDArray[Any], before: NDArray[Any]) -> NDArray[Any]:
 def run_length(flags: Bools, before: Ints | int) -> Ints:
     """For how many consecutive rows each flag [rows, tags] has been set, continuing the counts `before`."""
     rows = np.arange(len(flags))[:, None]
-    last_clear = np.maximum.accumulate(np.where(flags, -1 - before, rows), axis=0)
-    return rows - last_clear
+    last_clear = np.where(flags, -1 - before, rows)
+    np.maximum.accumulate(last_clear, axis=0, out=last_clear)
+    return np.subtract(rows, last_clear, out=last_clear)
 
 
 def rows_since_start(first: Bools, stopped: Bools, before: int = 0) -> Ints:

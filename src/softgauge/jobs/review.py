@@ -176,7 +176,7 @@ def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_ti
     columns = [stored_tags.index(find_tag(tag, stored_tags)) for tag in sensor.tags]
     probe_start = good_time - (sensor.blend.window + _SETTLING_ROWS) * sensor.period
     stored = list(history.samples(probe_start, good_time))
-    responses = step_responses(sensor)[:_GAIN_TAGS]
+    responses = step_responses(sensor, _GAIN_TAGS)
     observations = _observations(history, start, end)
     if not (stored and responses and observations):
         return []

@@ -80,7 +80,8 @@ class Spans:
         """
         for group, rows in batches(ends, self.window):
             sums = np.zeros((rows.stop - rows.start + 1, history.shape[1]))
-            np.cumsum(history[rows], axis=0, dtype=float, out=sums[1:])
+            sums[1:] = history[rows]
+            sums.cumsum(axis=0, out=sums)
             places = ends[group, None] + (1 - rows.start)
             yield group, sums, places - self.newest, places - self.oldest
 

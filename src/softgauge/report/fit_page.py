@@ -82,7 +82,7 @@ def _charts(summary: Summary, axis: TimeAxis) -> dict[str, Chart]:
             judged.measured.values, judged.estimates[estimator_of(assessment.with_lab)], unit
         ),
     }
-    responses = step_responses(summary.sensor)[:_SHOWN_RESPONSES]
+    responses = step_responses(summary.sensor, _SHOWN_RESPONSES)
     if responses:
         charts["steps"] = figures.step_chart(responses, assessment.clock, unit)
     if summary.fit:

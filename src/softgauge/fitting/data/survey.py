@@ -12,7 +12,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.samples import match_tag
 from softgauge.core.text import listed
 from softgauge.core.times import HOUR
-from softgauge.fitting import CHECKED_ROWS, FEW_RESULTS
+from softgauge.fitting import CHECKED_ROWS, FEW_RESULTS, SAMPLE_SIZE, thin
 from softgauge.fitting.data.inputs import needed_inputs
 from softgauge.fitting.data.lab_clock import ClockShift, find_clock_shift
 from softgauge.fitting.data.leaks import find_leaks
@@ -220,5 +220,6 @@ def _is_counter(readings: Floats, period: int) -> bool:
     is_cycle = resets * _LONGEST_CYCLE > len(readings) * period
     if not is_cycle and (changes > 0).sum() >= max(FEW_RESULTS, 4 * resets, 100 * other_falls):
         return True
-    ranks = np.sort(readings).searchsorted(readings)
+    sample = thin(readings, SAMPLE_SIZE)
+    ranks = np.sort(sample).searchsorted(sample)
     return len(readings) > FEW_RESULTS and abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > _AS_A_CLOCK
