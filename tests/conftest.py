@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
 
 from softgauge.cli.main import main
+from softgauge.parallel import one_thread
 from tests import plants
 from tests.parts import PASSWORD, needed
 
@@ -19,6 +20,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """As in the commands. While the other worker keeps a core busy, more threads are many times slower."""
+    with one_thread():
+        yield
 
 
 @pytest.fixture(scope="session")

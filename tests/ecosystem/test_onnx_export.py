@@ -208,7 +208,7 @@ def test_a_wrong_graph_is_not_kept(plant_fit, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["sensor.json", "weights.safetensors", "."])
 def test_the_sensors_own_files_are_not_replaced(plant_fit, tmp_path, name):
     plant_fit.sensor.save(tmp_path)
-    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*.*")}
     with pytest.raises(UserError, match="would be lost"):
         export_onnx(plant_fit.sensor, tmp_path / name)
-    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*.*")} == before

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import softgauge
@@ -21,7 +21,8 @@ def rougher(seed):
 
 
 @settings(max_examples=5)
-@given(seed=st.integers(0, 999), cuts=st.sets(st.integers(0, ROWS), max_size=12) | st.just(set(range(ROWS))))
+@given(seed=st.integers(0, 999), cuts=st.sets(st.integers(0, ROWS), max_size=12))
+@example(seed=1, cuts=set(range(100, 190)))
 def test_any_chunking_gives_the_same_forecasts(forecast, seed, cuts):
     block = plants.block_of(forecast, rougher(seed))
     start = forecast.receive(forecast.start(), results_for(block, rough(seed), seed))

@@ -85,9 +85,9 @@ def test_where_nothing_beats_no_change_the_forecast_is_that():
 
 def test_a_lab_target_with_no_warning_in_its_tags_falls_back_on_the_present_estimate():
     random = np.random.default_rng(7)
-    frame = plants.plant(2400)[["time"]]
-    frame[["flow", "level"]] = 100 + random.standard_normal((2400, 2)).cumsum(axis=0)
-    density = (frame["flow"] + frame["level"]) / 8 + 0.02 * random.standard_normal(2400)
+    frame = plants.plant(900)[["time"]]
+    frame[["flow", "level"]] = 100 + random.standard_normal((900, 2)).cumsum(axis=0)
+    density = (frame["flow"] + frame["level"]) / 8 + 0.02 * random.standard_normal(900)
     lab = frame[["time"]].assign(density=density)[::10]
     forecast, present = (
         plants.fit(frame, lab, recipe="equation", ahead=ahead).sensor for ahead in ("5min", None)

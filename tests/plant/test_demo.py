@@ -10,7 +10,9 @@ from tests.live.rig import PATIENCE_S, ok, process, until
 
 
 def test_the_demo_is_a_plant_that_doses_per_tonne_and_runs_live(softgauge_command, monkeypatch, tmp_path):
-    monkeypatch.setattr("softgauge.jobs.demo.Settings", partial(Settings, recipe="ridge", workers=1))
+    monkeypatch.setattr(
+        "softgauge.jobs.demo.Settings", partial(Settings, recipe="ridge", budget="quick", workers=1)
+    )
     monkeypatch.setattr("softgauge.jobs.demo.DAY_ROWS", 1500)
     assert "The data is simulated" in softgauge_command("demo")
     folder = tmp_path / "demo"

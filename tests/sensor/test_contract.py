@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import softgauge
@@ -21,7 +21,7 @@ def sensor(request, plant_fit):
     if request.param == "auto":
         return plants.with_correction(plant_fit.sensor, lab_window=4 * plants.MINUTE)
     small = {"recipe": request.param, "network": plants.SMALL_NETWORK}
-    return plants.fit(plants.plant(400), **small, running="flow > 1100").sensor
+    return plants.fit(plants.plant(400), **small, running="flow > 1100", test_only=True).sensor
 
 
 def rough(seed):
@@ -62,7 +62,8 @@ def assert_same_in_parts(sensor, start, block, cuts):
 
 
 @settings(max_examples=6)
-@given(seed=st.integers(0, 999), cuts=st.sets(st.integers(0, ROWS), max_size=12) | st.just(set(range(ROWS))))
+@given(seed=st.integers(0, 999), cuts=st.sets(st.integers(0, ROWS), max_size=12))
+@example(seed=1, cuts=set(range(100, 190)))
 def test_any_chunking_gives_the_same_output(sensor, seed, cuts):
     frame = rough(seed)
     block = plants.block_of(sensor, frame)

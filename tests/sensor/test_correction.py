@@ -21,7 +21,7 @@ from tests import plants
 def sensor():
     """Fitted on a plant whose density also drifts for no reason that a tag shows."""
     frame = plants.plant()
-    return plants.fit(frame.assign(density=frame["density"] + drift(1500, 1))).sensor
+    return plants.fit(frame.assign(density=frame["density"] + drift(1500, 1)), test_only=True).sensor
 
 
 def drift(rows, seed):
@@ -323,7 +323,7 @@ def test_a_plant_that_keeps_leaving_a_narrow_range_is_not_taken_for_slips():
     level = np.r_[np.full(405, 0.1), np.repeat(random.choice([0.1, 0.3, 0.5, 0.8, 1.1], 100), 30)][:3400]
     frame["density"] = level + 0.01 * (frame["density"] - 31) / 2 + 0.005 * random.standard_normal(3400)
     lab = lab_of(frame, slice(0, None, 10))
-    sensor = plants.fit(frame[:400].drop(columns="density"), lab[:40]).sensor
+    sensor = plants.fit(frame[:400].drop(columns="density"), lab[:40], test_only=True).sensor
     outcomes = sensor.replay(read_samples(frame), results_of(frame, lab.index, delay=1)).outcomes
     assert sum(bool(outcome.rejection) - outcome.revised for outcome in outcomes) < 15
     held = lab["density"].reindex(frame.index).ffill().shift()
@@ -336,7 +336,7 @@ def test_sg_for_percent_is_doubted_even_where_the_range_is_wide():
     frame = plants.plant(900)
     frame["density"] = 30 + 3.5 * (frame["density"] - 31)
     lab = lab_of(frame, slice(0, None, 10))
-    sensor = plants.fit(frame[:500].drop(columns="density"), lab[:50]).sensor
+    sensor = plants.fit(frame[:500].drop(columns="density"), lab[:50], test_only=True).sensor
     lab.loc[600:650, "density"] = 1.28
     rows = sensor.predict(frame, lab, "1min")[601:660]
     assert (rows["quality"] == "uncertain").all()

@@ -26,7 +26,7 @@ def station():
 
 @pytest.fixture(scope="module")
 def sensor(station):
-    return plants.fit(station.tags, station.lab, target="feed_density").sensor
+    return plants.fit(station.tags, station.lab, target="feed_density", test_only=True).sensor
 
 
 @pytest.fixture

@@ -80,7 +80,7 @@ def test_the_autumn_clock_change_is_an_hour_of_its_own(plant_fit, frame, tmp_pat
 def test_a_changed_unit_or_period_is_reported():
     frame = plants.plant(200)
     frame.attrs["units"] = {"flow": "m3/h"}
-    sensor = plants.fit(frame, inputs=["current", "flow"]).sensor
+    sensor = plants.fit(frame, inputs=["current", "flow"], test_only=True).sensor
     frame.attrs["units"] = {"flow": "L/s"}
     notes = " ".join(sensor.predict(frame[::2]).attrs["notes"])
     assert "flow is in L/s here, but was in m3/h" in notes
