@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from softgauge.core.arrays import Ints
 from softgauge.core.codes import is_named_state, state_number
@@ -99,7 +100,11 @@ def read_settled(
         read.notes.append(
             f"The data has no times, so its rows are {period} apart from 2000-01-01; see `period=`."
         )
+    # Arrow keeps the memory that it has freed, which for a large file is more than the samples take.
+    pa.default_memory_pool().release_unused()
     samples = _merge(tables, read.notes)
+    del read, tables
+    pa.default_memory_pool().release_unused()
     for name in options.states:
         find_tag(name, samples.tags)
     return replace(samples, zone=settled.over(fallback).timezone), settled
