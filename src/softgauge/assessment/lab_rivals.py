@@ -59,8 +59,8 @@ def filter_results(results: LabResults, times: Ints, mean: float) -> Floats:
         elapsed = wait / time_constants[:, None]
         transition = np.exp(-elapsed) * (identity + elapsed * coupling)
         state = np.einsum("ijf,jf->if", transition, state)
-        half = np.einsum("ijf,jkf->ikf", transition, covariance - stationary)
-        covariance = stationary + np.einsum("ikf,jkf->ijf", half, transition)
+        left_product = np.einsum("ijf,jkf->ikf", transition, covariance - stationary)
+        covariance = stationary + np.einsum("ikf,jkf->ijf", left_product, transition)
 
         # Weigh each filter by the Student's t density of its residual, whose variance is S = h P h' + 1.
         observation = _observation(time)

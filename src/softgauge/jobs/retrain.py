@@ -253,7 +253,7 @@ def _given_sources(
 
 
 def _target_tags(sensor: Sensor, samples: Samples) -> Sequence[str]:
-    """The target's own tag, or those that it is derived from. None if the samples lack one."""
+    """The target's own tag, or those that it is derived from. Empty if the samples lack one."""
     if match_tag(sensor.target, samples.tags):
         return [sensor.target]
     derived = sensor.settings.get("derived", {})
@@ -261,7 +261,7 @@ def _target_tags(sensor: Sensor, samples: Samples) -> Sequence[str]:
 
 
 def _tags_in(text: str | None, sensor: Sensor, samples: Samples) -> Sequence[str]:
-    """The tags of an expression in a sensor's settings. None if the samples lack one."""
+    """The tags of an expression in a sensor's settings. Empty if the samples lack one."""
     known = [*samples.tags, *sensor.cleaner.wiring.derived, sensor.target]
     try:
         return parse_expression(text or "", known, samples.states, slurry=True).tags

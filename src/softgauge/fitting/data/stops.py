@@ -112,10 +112,9 @@ def _distinct_kinds(stops: list[_Stop]) -> list[_Stop]:
 
 def _all_of(groups: list[list[str]]) -> str:
     """The condition that in every group, one of its conditions holds."""
-    return " and ".join(
-        f"({' or '.join(group)})" if len(group) > 1 and len(groups) > 1 else " or ".join(group)
-        for group in groups
-    )
+    if len(groups) == 1:
+        return " or ".join(groups[0])
+    return " and ".join(f"({' or '.join(group)})" if len(group) > 1 else group[0] for group in groups)
 
 
 def _off_together(off: Bools) -> list[Bools]:
