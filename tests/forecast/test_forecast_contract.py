@@ -22,7 +22,7 @@ def rougher(seed):
 
 @settings(max_examples=5)
 @given(seed=st.integers(0, 999), cuts=st.sets(st.integers(0, ROWS), max_size=12))
-@example(seed=1, cuts=set(range(100, 190)))
+@example(seed=1, cuts=set(range(ROWS)))
 def test_any_chunking_gives_the_same_forecasts(forecast, seed, cuts):
     block = plants.block_of(forecast, rougher(seed))
     start = forecast.receive(forecast.start(), results_for(block, rough(seed), seed))

@@ -63,7 +63,7 @@ def assert_same_in_parts(sensor, start, block, cuts):
 
 @settings(max_examples=6)
 @given(seed=st.integers(0, 999), cuts=st.sets(st.integers(0, ROWS), max_size=12))
-@example(seed=1, cuts=set(range(100, 190)))
+@example(seed=1, cuts=set(range(ROWS)))
 def test_any_chunking_gives_the_same_output(sensor, seed, cuts):
     frame = rough(seed)
     block = plants.block_of(sensor, frame)

@@ -138,7 +138,7 @@ if __name__ == "__main__":
     np.seterr(all="ignore")  # Spare threads work on whatever the memory holds.
     adapt_to_the_simulator()
     SHAPES = [Architecture("peephole", 2, (5,), (3,), stride=2), Architecture("gru", 2, (2, 3))]
-    assert_engines_agree(SHAPES, 2, 2, RULE._replace(batch=2))
+    assert_engines_agree(SHAPES, 2, 3, RULE._replace(batch=2))
     from numba import cuda
 
     cuda.device_array = Mock(side_effect=RuntimeError("out of memory"))
