@@ -13,11 +13,11 @@ from softgauge.models.formula import Formula
 from softgauge.models.process import Process
 from softgauge.models.recurrent.network import Ensemble, Network
 from softgauge.models.trees import Trees
-from softgauge.models.windows import Linear, Spans, step_spans
+from softgauge.models.windows import Linear, Spans, WindowModel, Windows, batches, step_spans
 
 
 @dataclass(frozen=True)
-class Recurrent:
+class Recurrent(WindowModel):
     """The mean of recurrent networks of one shape. Each of their time steps is the mean of `stride` rows."""
 
     networks: tuple[Network, ...]
@@ -34,16 +34,17 @@ class Recurrent:
         shape = self.networks[0].architecture
         return step_spans(shape.window, shape.stride)
 
-    def estimate(self, history: Floats32, ends: Ints) -> Floats:
+    def from_windows(self, windows: Windows) -> Floats:
         shape = self.networks[0].architecture
+        ends = windows.ends
         if len(ends) > 1 and ends[-1] - ends[0] + shape.reach < len(ends) * min(shape.window, 2):
             # Windows this close share their time steps, which are then worked out only once.
             first = ends[0] - shape.reach
-            steps = step_spans(1, shape.stride).means(history, np.arange(first, ends[-1] + 1))
+            steps = windows.means(step_spans(1, shape.stride), np.arange(first, ends[-1] + 1))
             estimates = self._ensemble.estimate(steps, ends - first, shape.stride)
         else:
-            estimates = self.spans.apply(self.from_features, history, ends)
-        return estimates + self.under.estimate(history, ends) if self.under else estimates
+            estimates = windows.apply(self.spans, self.from_features)
+        return estimates + self.under.from_windows(windows) if self.under else estimates
 
     def from_features(self, features: Floats32) -> Floats:
         """The estimates [rows] from `Spans.means`, without the linear model."""
@@ -57,10 +58,7 @@ class Recurrent:
 
 
 Model = Annotated[Linear | Trees | Recurrent | Process | Formula | Equation, Discriminator("kind")]
-"""Each kind has a `window`, the rows that it reads, and `estimate(history, ends)`, the scaled target [ends].
-
-One that reads only means also has `spans`, and `from_features(means)`.
-"""
+"""A kind that reads only means also has `spans`, and `from_features(means)`."""
 
 
 @dataclass(frozen=True)
@@ -111,8 +109,13 @@ class Blend:
 
     def member_estimates(self, history: Floats32, ends: Ints) -> Floats:
         """The members' bounded estimates [ends, members]."""
-        pairs = zip(self.members, self.member_histories(history), strict=True)
-        return self.bounded(np.column_stack([member.model.estimate(seen, ends) for member, seen in pairs]))
+        estimates = np.empty((len(ends), len(self.members)))
+        for group, whole in batches(history, ends, self.window):
+            without_ruled = Windows(zeroing(whole.history, self.ruled), whole.ends) if self.ruled else whole
+            for column, member in enumerate(self.members[:-1]):
+                estimates[group, column] = member.model.from_windows(without_ruled)
+            estimates[group, -1] = self.members[-1].model.from_windows(whole)
+        return self.bounded(estimates)
 
     def with_deviations(self, members: Floats) -> Floats:
         """The blend's estimate, and then each of the `members`' estimates less it [rows, 1 + members].

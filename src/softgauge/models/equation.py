@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from softgauge.clean.scale import Scale
-from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.core.arrays import Floats, Floats32
 from softgauge.models.formula import Formula
-from softgauge.models.windows import batches
+from softgauge.models.windows import WindowModel, Windows
 
 _TIME_CONSTANTS = 10
 """How many time constants back a lag reaches. Older rows have a weight of 0.005% together."""
@@ -63,7 +63,7 @@ class BlockTest:
 
 
 @dataclass(frozen=True)
-class Equation:
+class Equation(WindowModel):
     """The model target = base + the sum of the terms, in the target's unit."""
 
     base: float
@@ -89,15 +89,15 @@ class Equation:
         names = {*(term.input for term in self.terms), *(self.formula.columns if self.formula else ())}
         return tuple(name for name in self.inputs if name in names)
 
-    def estimate(self, history: Floats32, ends: Ints) -> Floats:
+    def from_windows(self, windows: Windows) -> Floats:
+        ends = windows.ends
+        start = ends[0] + 1 - self.window
+        rows = windows.history[np.maximum(np.arange(start, ends[-1] + 1), 0)]
         total = np.full(len(ends), self.base)
-        for group, span in batches(ends, self.window):
-            rows = history[np.maximum(np.arange(span.start, span.stop), 0)]
-            for term in self.terms:
-                weights = term.weights[term.dead_rows :]
-                lagged = np.convolve(self.values(term.input, rows) - term.usual, weights, "valid")
-                oldest = ends[group] - span.start + 1 - len(term.weights)
-                total[group] += term.gain * lagged[oldest]
+        for term in self.terms:
+            weights = term.weights[term.dead_rows :]
+            lagged = np.convolve(self.values(term.input, rows) - term.usual, weights, "valid")
+            total += term.gain * lagged[ends - start + 1 - len(term.weights)]
         return self.scale.apply(total)
 
     def steady_state(self, inputs: Mapping[str, Floats]) -> Floats:

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from softgauge.clean.expression import Expression
 from softgauge.clean.scale import Scale
-from softgauge.core.arrays import Floats, Floats32, Ints
-from softgauge.models.windows import Spans, step_spans
+from softgauge.core.arrays import Floats, Floats32
+from softgauge.models.windows import Spans, WindowModel, Windows, step_spans
 
 _STEP = 1e-3
 """The step of a forward difference, in spreads of the constant: far above rounding, and still linear."""
@@ -25,7 +26,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Formula:
+class Formula(WindowModel):
     """An expression in engineering units, as a model on the scaled inputs and target."""
 
     expression: Expression
@@ -42,12 +43,12 @@ class Formula:
     """It is worked out from the inputs' means over this many rows."""
     kind: Literal["formula"] = "formula"
 
-    @property
+    @cached_property
     def spans(self) -> Spans:
         return step_spans(1, self.window)
 
-    def estimate(self, history: Floats32, ends: Ints) -> Floats:
-        return self.from_features(self.spans.means(history, ends))
+    def from_windows(self, windows: Windows) -> Floats:
+        return windows.apply(self.spans, self.from_features)
 
     def from_features(self, means: Floats32) -> Floats:
         """As `values`, with `usual` where the formula has none."""

@@ -1,15 +1,16 @@
 """A Gaussian process as a blend member: its posterior mean, without the parts that drift in time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
 
-from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.core.arrays import Floats, Floats32
 from softgauge.core.storage import stored_as
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import matern, softened
-from softgauge.models.windows import Spans, in_parts
+from softgauge.models.windows import Spans, WindowModel, Windows, in_parts
 
 _CACHED_ROWS = 128
 """Few enough rows for their distances to all the centres to stay in the CPU's cache."""
@@ -30,7 +31,7 @@ class ModeGains:
 
 
 @dataclass(frozen=True)
-class Process:
+class Process(WindowModel):
     """With x the softened means [lags], the estimate is
 
     x @ weights + bias + the sum over the training examples of dual_weight * matern(|stretch * x - centre|).
@@ -56,9 +57,9 @@ class Process:
     def window(self) -> int:
         return self.spans.window
 
-    def estimate(self, history: Floats32, ends: Ints) -> Floats:
-        estimates = self.spans.apply(self.from_features, history, ends)
-        return estimates + self.under.estimate(history, ends) if self.under else estimates
+    def from_windows(self, windows: Windows) -> Floats:
+        estimates = windows.apply(self.spans, self.from_features)
+        return estimates + self.under.from_windows(windows) if self.under else estimates
 
     def from_features(self, means: Floats32) -> Floats:
         """The estimates [rows] from `Spans.means`, without the formula."""
@@ -72,8 +73,14 @@ class Process:
             in_mode = means[:, self.modes.column, None] == self.modes.values
             estimates += ((lags @ self.modes.weights + self.modes.biases) * in_mode).sum(axis=1)
         lags *= self.stretch
+        # |x - c|^2 = [x, 1, x.x] . [-2 c, c.c, 1], which rounding may leave just below zero.
+        on_axes = lags if self.axes is None else lags @ self.axes
+        squares = np.column_stack([on_axes, np.ones(len(lags)), np.vecdot(lags, lags)]) @ self._centre_terms
+        distances = np.sqrt(np.abs(squares, out=squares), out=squares)
+        return estimates + matern(distances) @ self.dual_weights
+
+    @cached_property
+    def _centre_terms(self) -> Floats:
+        """[-2 c, c.c, 1] for each centre c [axes + 2, examples]."""
         centres = self.centres.astype(float)
-        # |x - c|^2 = x.x + c.c - 2 x.c
-        products = (lags if self.axes is None else lags @ self.axes) @ centres.T
-        squares = np.vecdot(lags, lags)[:, None] + np.vecdot(centres, centres) - 2 * products
-        return estimates + matern(np.sqrt(np.maximum(squares, 0))) @ self.dual_weights
+        return np.vstack([-2 * centres.T, np.vecdot(centres, centres), np.ones(len(centres))])

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from softgauge.core.arrays import Floats, Floats32, Ints
-from softgauge.models.windows import Spans, in_parts
+from softgauge.models.windows import Spans, WindowModel, Windows, in_parts
 
 _CACHED_CELLS = 400_000
 """Nodes times rows: as many as stay in the CPU's cache."""
@@ -26,7 +26,7 @@ _COMMON = {
 
 
 @dataclass(frozen=True)
-class Trees:
+class Trees(WindowModel):
     """All trees' nodes in one list. A row goes to `children[node, 1]` if its feature is above the threshold.
 
     A leaf is its own child, so `depth` moves from the roots end on leaves, whose values add up.
@@ -47,8 +47,8 @@ class Trees:
     def window(self) -> int:
         return self.spans.window
 
-    def estimate(self, history: Floats32, ends: Ints) -> Floats:
-        return self.spans.apply(self.from_features, history, ends)
+    def from_windows(self, windows: Windows) -> Floats:
+        return windows.apply(self.spans, self.from_features)
 
     def from_features(self, features: Floats32) -> Floats:
         return in_parts(self._sum_of_leaves, features, 1 + _CACHED_CELLS // len(self.value))

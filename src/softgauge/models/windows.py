@@ -4,6 +4,7 @@ A *history* is scaled inputs [rows, inputs]. *Ends* are rising places in it, eac
 up to it. A row's *age* is how many rows it lies before an end. A *stretch* is the rows between two gaps.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +15,9 @@ import numpy as np
 from softgauge.core.arrays import Bools, Floats, Floats32, Ints
 
 _BATCH_ROWS = 4096
-_BATCH_FEATURES = 200_000
-"""How many rows of a history, and how many features, are worked on at once. Both bound the memory."""
+"""How many rows of a history are worked on at once, which bounds the memory."""
+_CACHED_FEATURES, _FEWEST_ENDS = 200_000, 256
+"""A model gets this many means at once, which stay in the CPU's cache, but those of at least so many ends."""
 
 
 def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]:
@@ -33,15 +35,6 @@ def padded_after(earlier: Floats32, inputs: Floats32, first: Bools, window: int)
     first[0] |= not len(earlier)
     history, ends = padded(inputs, first, window)
     return np.concatenate([earlier, history]), ends + len(earlier)
-
-
-def batches(ends: Ints, window: int) -> Iterator[tuple[slice, slice]]:
-    """Groups of `ends` that lie close together, each with the rows that its windows cover."""
-    start = 0
-    while start < len(ends):
-        stop = int(ends.searchsorted(ends[start] + _BATCH_ROWS))
-        yield slice(start, stop), slice(ends[start] - window + 1, ends[stop - 1] + 1)
-        start = stop
 
 
 def in_parts(estimate: Callable[[Any], Floats], rows: Floats32 | Ints, at_once: int) -> Floats:
@@ -73,31 +66,76 @@ class Spans:
         """The number of rows in each span [spans, 1]."""
         return np.subtract(self.oldest, self.newest, dtype=float)[:, None]
 
-    def running_sums(self, history: Floats32, ends: Ints) -> Iterator[tuple[slice, Floats, Ints, Ints]]:
-        """For each group of `ends`: the group, running sums [rows, inputs], and two places [ends, spans].
-
-        A span's sum is the running sum at the first place less that at the second.
-        """
-        for group, rows in batches(ends, self.window):
-            sums = np.zeros((rows.stop - rows.start + 1, history.shape[1]))
-            sums[1:] = history[rows]
-            sums.cumsum(axis=0, out=sums)
-            places = ends[group, None] + (1 - rows.start)
-            yield group, sums, places - self.newest, places - self.oldest
+    @cached_property
+    def ages(self) -> Ints:
+        """`newest` and `oldest` [2, spans]."""
+        return np.array([self.newest, self.oldest])
 
     def means(self, history: Floats32, ends: Ints) -> Floats32:
         """Each input's mean over each span [ends, spans * inputs]."""
-        means = np.empty((len(ends), len(self), history.shape[1]), np.float32)
-        for group, sums, newest, oldest in self.running_sums(history, ends):
-            totals = sums.take(newest, axis=0)
-            totals -= sums.take(oldest, axis=0)
-            np.divide(totals, self.lengths, out=means[group], casting="same_kind")
-        return means.reshape(len(ends), len(self) * history.shape[1])
+        means = np.empty((len(ends), len(self) * history.shape[1]), np.float32)
+        for group, windows in batches(history, ends, self.window):
+            means[group] = windows.means(self, windows.ends)
+        return means
 
-    def apply(self, model: Callable[[Floats32], Floats], history: Floats32, ends: Ints) -> Floats:
+
+@dataclass(frozen=True)
+class Windows:
+    """Windows that lie close together in a short history. All the models that read them share its sums."""
+
+    history: Floats32
+    ends: Ints
+
+    @cached_property
+    def sums(self) -> Floats:
+        """The sum of the rows before each place [rows + 1, inputs]. A span's sum is a difference of two."""
+        sums = np.zeros((len(self.history) + 1, self.history.shape[1]))
+        sums[1:] = self.history
+        return sums.cumsum(axis=0, out=sums)
+
+    def means(self, spans: Spans, ends: Ints) -> Floats32:
+        """As `Spans.means`, for any ends in this history."""
+        after, before = ends[:, None] + (1 - spans.ages[:, None])
+        totals = self.sums.take(after, axis=0)
+        totals -= self.sums.take(before, axis=0)
+        totals = totals.reshape(len(ends), -1)
+        totals /= spans.lengths.repeat(self.history.shape[1])
+        return totals.astype(np.float32)
+
+    def apply(self, spans: Spans, model: Callable[[Floats32], Floats]) -> Floats:
         """A model's estimates [ends] from these means, which are never all built at once."""
-        at_once = max(self.window, _BATCH_FEATURES // (len(self) * history.shape[1]))
-        return in_parts(lambda some: model(self.means(history, some)), ends, at_once)
+        at_once = max(_FEWEST_ENDS, _CACHED_FEATURES // (len(spans) * self.history.shape[1]))
+        return in_parts(lambda ends: model(self.means(spans, ends)), self.ends, at_once)
+
+
+def batches(history: Floats32, ends: Ints, window: int) -> Iterator[tuple[slice, Windows]]:
+    """Groups of `ends` that lie close together, each with its windows."""
+    start = 0
+    while start < len(ends):
+        stop = int(ends.searchsorted(ends[start] + _BATCH_ROWS))
+        oldest = max(0, ends[start] - window + 1)
+        yield slice(start, stop), Windows(history[oldest : ends[stop - 1] + 1], ends[start:stop] - oldest)
+        start = stop
+
+
+class WindowModel(ABC):
+    """A model that gives the scaled target from a window of rows."""
+
+    @property
+    @abstractmethod
+    def window(self) -> int:
+        """How many rows it reads."""
+
+    @abstractmethod
+    def from_windows(self, windows: Windows) -> Floats:
+        """Its estimates [ends]."""
+
+    def estimate(self, history: Floats32, ends: Ints) -> Floats:
+        """The same for a history of any length."""
+        estimates = np.empty(len(ends))
+        for group, windows in batches(history, ends, self.window):
+            estimates[group] = self.from_windows(windows)
+        return estimates
 
 
 def widening_spans(window: int, growth: float) -> Spans:
@@ -124,7 +162,7 @@ def trailing_means(history: Floats32, rows: int) -> Floats32:
 
 
 @dataclass(frozen=True)
-class Linear:
+class Linear(WindowModel):
     """A finite impulse response filter: means @ weights + bias."""
 
     spans: Spans
@@ -137,15 +175,17 @@ class Linear:
     def window(self) -> int:
         return self.spans.window
 
-    def estimate(self, history: Floats32, ends: Ints) -> Floats:
+    def from_windows(self, windows: Windows) -> Floats:
         # Weighting the running sums first spares building the means, which takes several times as long.
-        weights = self.weights.reshape(len(self.spans), -1) / self.spans.lengths
-        span = np.arange(len(self.spans))
-        estimates = np.empty(len(ends))
-        for group, sums, newest, oldest in self.spans.running_sums(history, ends):
-            weighted = sums @ weights.T
-            estimates[group] = (weighted[newest, span] - weighted[oldest, span]).sum(axis=1)
-        return estimates + self.bias
+        weighted = self._weights_on_sums @ windows.sums.T
+        span_starts = np.arange(0, weighted.size, weighted.shape[1])  # In the flattened array.
+        after, before = weighted.take((span_starts + 1 - self.spans.ages)[..., None] + windows.ends)
+        return (after - before).sum(axis=0) + self.bias
+
+    @cached_property
+    def _weights_on_sums(self) -> Floats:
+        """[spans, inputs]."""
+        return self.weights.reshape(len(self.spans), -1) / self.spans.lengths
 
     def from_features(self, features: Floats32) -> Floats:
         return features @ self.weights + self.bias

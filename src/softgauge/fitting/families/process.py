@@ -4,9 +4,12 @@ The kernel's parts in time take up the drift, so that no tag which drifted too i
 lag's relevance is set by the marginal likelihood, which finds the few tags that matter among many.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from softgauge.core.arrays import Floats, Ints
+from softgauge.core.arrays import Floats, Floats32, Ints
+from softgauge.fitting import thin
 from softgauge.fitting.families import Chosen, CrossFit, Fits
 from softgauge.fitting.families.formula import FormulaFit
 from softgauge.fitting.method import Resources
@@ -29,6 +32,9 @@ from softgauge.models.windows import Spans
 
 _MOST_EXAMPLES = 400
 """A Gaussian process costs the cube of its examples to fit, and each one costs time in service."""
+_AXES = (16, 32, 64)
+_UNSEEN = 0.05
+"""A share of the noise's deviation. A change in the estimates this small adds a thousandth to the error."""
 
 
 def members(training: TrainingSet, _resources: Resources, earlier: Fits, _chosen: Chosen) -> Fits:
@@ -48,7 +54,23 @@ def members(training: TrainingSet, _resources: Resources, earlier: Fits, _chosen
         points, residuals = _observed(training, spans, train, formula)
         kernel = shared_kernel or _tuned_kernel(training, spans, points, residuals)
         models.append(_posterior(kernel, points, residuals, spans, training.mode, formula))
-    return {"process": CrossFit(models[-1], training.out_of_block(models))}
+    means = spans.means(training.history, thin(training.running_rows, _MOST_EXAMPLES))
+    final = _on_few_axes(models[-1], means, _UNSEEN**2 * kernel.noise)
+    return {"process": CrossFit(final, training.out_of_block(models))}
+
+
+def _on_few_axes(model: Process, means: Floats32, variance: float) -> Process:
+    """The model with its centres on their first principal axes, which makes each estimate cheaper.
+
+    It takes the fewest with which the estimates from these `means` change by less than that variance.
+    """
+    axes = np.linalg.svd(model.centres.astype(float), full_matrices=False).Vh.T
+    estimates = model.from_features(means)
+    for few in (axes[:, :count].copy() for count in _AXES if 2 * count < min(model.centres.shape)):
+        reduced = replace(model, axes=few, centres=(model.centres @ few).astype(np.float32))
+        if np.mean((reduced.from_features(means) - estimates) ** 2) < variance:
+            return reduced
+    return model
 
 
 def _observed(

@@ -11,7 +11,7 @@ from softgauge.core.arrays import Floats, Floats32, Ints
 from softgauge.models.blend import Blend, Model, Recurrent
 from softgauge.models.equation import Equation
 from softgauge.models.process import Process
-from softgauge.models.windows import Spans
+from softgauge.models.windows import Spans, batches
 
 
 def free_response(blend: Blend, history: Floats32, ends: Ints, rows: int) -> Floats:
@@ -38,7 +38,10 @@ def _of_model(model: Model, history: Floats32, ends: Ints, rows: int) -> Floats:
         latest = by_span[:, -1:]
         return model.from_features((latest + share * (by_span[:, :-1] - latest)).reshape(len(means), -1))
 
-    estimates = Spans((*known.newest, 0), (*known.oldest, 1)).apply(from_known, history, ends)
+    with_latest = Spans((*known.newest, 0), (*known.oldest, 1))
+    estimates = np.empty(len(ends))
+    for group, windows in batches(history, ends, with_latest.window):
+        estimates[group] = windows.apply(with_latest, from_known)
     if isinstance(model, Process | Recurrent) and model.under:
         return estimates + _of_model(model.under, history, ends, rows)
     return estimates
