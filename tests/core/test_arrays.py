@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from softgauge.core.arrays import forward_fill, run_length
+from softgauge.core.arrays import forward_fill, quantiles, run_length
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.1, 0.9])
@@ -18,3 +18,14 @@ def test_scans_continue_from_before_however_many_flags_are_set(share, order):
     for row in flags:
         lengths.append((lengths[-1] + 1) * row)
     np.testing.assert_array_equal(run_length(flags, before), lengths[1:])
+
+
+def test_one_column_of_usable_rows_serves_every_tag():
+    values, usable = np.arange(6.0).reshape(3, 2), np.array([[False], [True], [False]])
+    assert forward_fill(values, usable, np.array([8, 9])).tolist() == [[8, 9], [2, 3], [2, 3]]
+
+
+@pytest.mark.parametrize("count", [1, 2, 101])
+def test_quantiles_are_numpys(count):
+    values, shares = np.random.default_rng(0).normal(size=count).round(1), [0, 0.15, 0.5, 0.999, 1]
+    np.testing.assert_allclose(quantiles(values, shares), np.quantile(values, shares), atol=1e-12)

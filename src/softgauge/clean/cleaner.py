@@ -189,7 +189,9 @@ class Checks:
         marks[Flag.OUT_OF_RANGE] = findings.outside
         marks[Flag.UNUSUAL] = findings.unusual
         marks[Flag.JUMP] = (jump + shift > 0) & ~findings.outside & known
-        flags = np.bitwise_or.reduce([marked * np.uint8(flag) for flag, marked in marks.items()])
+        flags = np.zeros_like(values, np.uint8)
+        for flag, marked in marks.items():
+            flags |= marked * np.uint8(flag)
 
         inputs = self.scaled(findings.values)
         deviation = self.envelope.scale.span

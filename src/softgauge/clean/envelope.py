@@ -12,12 +12,12 @@ factors plus each tag's own noise. So time and memory grow only in proportion to
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import pairwise
 from typing import Annotated
 
 import numpy as np
 
-from softgauge.clean.scale import RARE, USUAL, Scale, TagStatistics, capped
+from softgauge.clean.scale import RARE, USUAL, Scale, TagStatistics, capped, clamped
 from softgauge.core.arrays import Bools, Columns, Floats, Ints
 from softgauge.core.storage import stored_as
 
@@ -82,20 +82,28 @@ class OperatingState:
     def residuals(self, scores: Floats) -> Floats:
         """How far each z-score [rows, tags] lies above its regression on the others."""
         offsets = scores - self.centre
-        return (offsets * self.diagonal - offsets @ self.low_rank.T @ self.low_rank) / self.precision
+        common = (self.low_rank.T @ (self.low_rank @ offsets.T)).T  # In column order.
+        return (offsets * self.diagonal - common) / self.precision
 
     def imputed(self, scores: Floats) -> Floats:
         """The z-scores [rows, tags], with each NaN replaced by its conditional mean given the others."""
-        lost = np.isnan(scores)
-        offsets = np.where(lost, 0, scores - self.centre)
-        for _, same_losses in groupby(np.flatnonzero(lost.any(axis=1)), lambda row: lost[row].tobytes()):
-            rows = list(same_losses)
-            gone = lost[rows[0]]
+        imputed = scores.copy("F")
+        rows = np.flatnonzero(np.isnan(scores).any(axis=1))
+        if not len(rows):
+            return imputed
+        incomplete = scores[rows]
+        lost = np.isnan(incomplete)
+        factors = np.where(lost, 0, incomplete - self.centre) @ self.low_rank.T
+        new_losses = 1 + np.flatnonzero((lost[1:] != lost[:-1]).any(axis=1))
+        for start, stop in pairwise([0, *new_losses, len(rows)]):
+            gone = lost[start]
             # offset[gone] = -inv(P[gone, gone]) P[gone, known] offset[known], by Woodbury's identity.
             weighted = self.low_rank[:, gone] / self.diagonal[gone]
             inner = np.eye(len(self.low_rank)) - weighted @ self.low_rank[:, gone].T
-            offsets[np.ix_(rows, gone)] = offsets[rows] @ self.low_rank.T @ np.linalg.solve(inner, weighted)
-        return np.where(lost, self.centre + offsets, scores)
+            offsets = factors[start:stop] @ np.linalg.solve(inner, weighted)
+            incomplete[start:stop, gone] = self.centre[gone] + offsets
+        imputed[rows] = incomplete
+        return imputed
 
 
 @dataclass(frozen=True)
@@ -139,24 +147,26 @@ class Envelope:
 
     def repaired(self, values: Floats) -> Floats:
         """Only the `values` of `apply`, which is quicker: just the rows with a lost input need a state."""
-        clamped = values.clip(self.low, self.high)
+        repaired = clamped(values, self.low, self.high)
         incomplete = np.isnan(values).any(axis=1)
         if incomplete.any():
-            clamped[incomplete] = self.apply(values[incomplete]).values
-        return clamped
+            repaired[incomplete] = self.apply(values[incomplete]).values
+        return repaired
 
     def _nearest_states(self, scores: Floats) -> Ints:
         """The likeliest state [rows] with independent Cauchy tags, so that one wild tag does not decide."""
         if len(self.states) == 1:
             return np.zeros(len(scores), np.int64)
         costs = [np.log(state.spread + (scores - state.centre) ** 2 / state.spread) for state in self.states]
-        return np.nansum(costs, axis=2).argmin(axis=0)
+        known = ~np.isnan(scores)
+        return np.array([cost.sum(axis=1, where=known) for cost in costs]).argmin(axis=0)
 
     def _compare(self, state: OperatingState, values: Floats, scores: Floats) -> EnvelopeFindings:
         lost = np.isnan(values)
         # A wild reading is held at the state's edge, or it would put all the other tags out of step.
-        in_range = state.imputed(scores.clip(state.low, state.high))
-        excess = np.where(lost, 0, scores - in_range)
+        in_range = state.imputed(clamped(scores, state.low, state.high))
+        excess = scores - in_range
+        excess[lost] = 0
         outside = excess != 0
 
         residuals = state.residuals(in_range)
@@ -167,8 +177,8 @@ class Envelope:
         unusual &= size >= _CULPRIT * size.max(axis=1, keepdims=True)
 
         error = np.where(lost, state.spread, np.abs(residuals) * (outside | unusual))
-        clamped = np.where(lost, self.scale.invert(in_range), values).clip(self.low, self.high)
-        return EnvelopeFindings(clamped, outside, unusual, error, standardised)
+        repaired = np.where(lost, self.scale.invert(in_range), values)
+        return EnvelopeFindings(clamped(repaired, self.low, self.high), outside, unusual, error, standardised)
 
 
 def learn_envelope(values: Floats, statistics: TagStatistics, steady: Bools) -> Envelope:
@@ -263,7 +273,7 @@ def _fit_gaussian(scores: Floats, default: Floats | float) -> OperatingState:
     last = np.isfinite(scores).sum(axis=0) - 1
     trimmed = (RARE * last).astype(int)
     low, high = np.take_along_axis(np.sort(scores, axis=0), np.array([trimmed, last - trimmed]), axis=0)
-    scores = scores.clip(low, high)
+    scores = clamped(scores, low, high)
     centre = np.nanmean(scores, axis=0)
     spread = np.maximum(np.nanstd(scores, axis=0), _LEAST_SPREAD)
 

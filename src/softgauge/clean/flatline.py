@@ -13,11 +13,12 @@ A tag or a target is *off* in a cluster of readings at zero that stands clear of
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from softgauge.clean.scale import UNUSUAL, USUAL, plausible
-from softgauge.core.arrays import Bools, Floats, Ints, run_length, true_runs
+from softgauge.core.arrays import Bools, Floats, Ints, quantiles, run_length, stacked, true_runs
 from softgauge.core.times import MINUTE
 
 LAG = 8
@@ -80,15 +81,22 @@ class FrozenCheck:
 
     def apply(self, state: FrozenState, values: Floats) -> tuple[FrozenState, Bools]:
         """Which of the values [rows, tags] are frozen."""
-        series = np.concatenate([state.recent, values])
-        still = np.hstack(_movements(series)) <= self.tolerance.ravel()
+        series = stacked(state.recent, values)
+        still = np.concatenate(list(map(np.less_equal, _movements(series), self.tolerance)), axis=1)
         still_rows = run_length(still, state.still_rows)
         too_long = (still_rows > self.max_rows.ravel()).reshape(len(values), _RULES, -1).any(axis=1)
         return FrozenState(series[-LAG:].copy(), still_rows[-1].copy()), too_long & ~self.at_rest(values)
 
     def at_rest(self, values: Floats) -> Bools:
         """Which of the values [rows, tags] are at one of their tag's resting values."""
-        return (np.abs(values - self.resting[:, None]) <= self.tolerance[-1]).any(axis=0)
+        resting = np.zeros_like(values, bool)
+        for levels in self._used_resting:
+            resting |= np.abs(values - levels) <= self.tolerance[-1]
+        return resting
+
+    @cached_property
+    def _used_resting(self) -> Floats:
+        return self.resting[~np.isnan(self.resting).all(axis=1)]
 
     def in_hindsight(self, values: Floats) -> Bools:
         """The frozen values [rows, tags], from the row at which each stuck and not that which showed it."""
@@ -156,7 +164,7 @@ def _learn_tag(column: Floats) -> tuple[Floats, Ints, Floats]:
 
 def _tolerance(movements: Floats) -> float:
     """A movement that is small beside a tag's usual ones, and also beside those of its calm spells."""
-    calm, usual = np.quantile(movements, [_CALM, 0.5]) if len(movements) else (0, 0)
+    calm, usual = quantiles(movements, [_CALM, 0.5]) if len(movements) else (0, 0)
     return min(calm, _STILL * usual)
 
 
@@ -175,7 +183,7 @@ def _resting_values(column: Floats, still: Bools, max_rows: Ints, tolerance: flo
     if all(len(np.unique(some)) <= _MOST_RESTING_VALUES for some in (moving[:100], moving)):
         return list(np.unique(moving))
 
-    near_zero = _NEGLIGIBLE * np.median(np.abs(moving))
+    near_zero = _NEGLIGIBLE * quantiles(np.abs(moving), 0.5)
     off = column[stays_level & (np.abs(column) <= near_zero)]
     resting = [np.median(off)] if len(off) else []
 
@@ -185,7 +193,7 @@ def _resting_values(column: Floats, still: Bools, max_rows: Ints, tolerance: flo
     levels = column[runs[:, 1] - 1]
     flat = np.abs(levels - column[runs[:, 0]]) <= 2 * tolerance
     # A transmitter that fails high does so at the same value every time, so a level must be near the range.
-    low, high = np.quantile(moving, [UNUSUAL, USUAL])
+    low, high = quantiles(moving, [UNUSUAL, USUAL])
     near_range = np.abs(levels - levels.clip(low, high)) <= max(high - low, 0.25 * abs(high))
     candidates = flat & near_range & (np.abs(levels) > near_zero)
     while candidates.any() and len(resting) < _MOST_RESTING_VALUES:

@@ -40,7 +40,12 @@ class Scale:
 
 def capped(scores: Floats) -> Floats:
     """Z-scores, limited to ±`FARTHEST`."""
-    return np.clip(scores, -FARTHEST, FARTHEST)
+    return scores.clip(-FARTHEST, FARTHEST)
+
+
+def clamped(values: Floats, low: Floats, high: Floats) -> Floats:
+    """The values [rows, tags] within each tag's limits. With arrays for limits, `clip` is twice as slow."""
+    return np.minimum(np.maximum(values, low), high)
 
 
 class TagStatistics(NamedTuple):

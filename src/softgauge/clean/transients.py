@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,7 +12,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from softgauge.clean.flatline import LEARNING_ROWS
 from softgauge.clean.scale import RARE, USUAL, Scale, capped, learn_scale
-from softgauge.core.arrays import Bools, Floats, Ints, forward_fill, previous_rows, run_length, true_runs
+from softgauge.core.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    forward_fill,
+    previous_rows,
+    quantiles,
+    run_length,
+    stacked,
+    true_runs,
+)
 from softgauge.core.storage import stored_as
 from softgauge.core.times import HOUR
 
@@ -99,11 +110,13 @@ class Hampel:
 
     def suspects(self, scores: Floats) -> Bools:
         large_step = np.abs(scores[1:] - scores[:-1]) > _SUDDEN * self.limit
-        rows_since_step = run_length(~large_step, 0)[_MEDIAN_ROWS - 1 :]
         # Only the few rows that closely follow a large step can be spikes, and need their median.
-        suspects = rows_since_step < LONGEST_SPIKE
-        windows = sliding_window_view(scores, _MEDIAN_ROWS + 1, axis=0)[suspects]
-        suspects[suspects] = _median_distances(windows) > self.limit[suspects.nonzero()[1]]
+        suspects = large_step[_MEDIAN_ROWS - 1 :].copy("F")
+        for age in range(1, LONGEST_SPIKE):
+            suspects |= large_step[_MEDIAN_ROWS - 1 - age : -age]
+        tags, rows = np.divmod(suspects.T.ravel().nonzero()[0], len(suspects))
+        windows = scores[rows[:, None] + np.arange(_MEDIAN_ROWS + 1), tags[:, None]]
+        suspects[rows, tags] = _median_distances(windows) > self.limit[tags]
         return suspects
 
 
@@ -142,22 +155,24 @@ class SpikeFilter:
 
     def apply(self, state: SpikeState, values: Floats) -> tuple[SpikeState, Floats, Bools]:
         """The values [rows, tags] of one stretch with their spikes replaced, and where that was done."""
-        spikes = np.zeros(values.shape, bool)
+        spikes = np.zeros_like(values, bool)
         if not self.watched.any():
             return state, values, spikes
-        scores = np.concatenate([state.recent, capped(self.scale.apply(values)[:, self.watched])])
+        watched = values[:, self.watched]
+        scores = stacked(state.recent, capped(self._watched_scale.apply(watched)))
         suspect_rows = run_length(self.rule.suspects(scores), state.suspect_rows)
         brief = (suspect_rows > 0) & (suspect_rows <= LONGEST_SPIKE)
-        accepted = forward_fill(values[:, self.watched], ~brief, state.accepted)
+        accepted = forward_fill(watched, ~brief, state.accepted)
+        state = SpikeState(scores[len(values) :].copy(), accepted[-1].copy(), suspect_rows[-1].copy())
         replaced = brief & ~np.isnan(accepted)
         spikes[:, self.watched] = replaced
-        cleaned = values.copy()
-        cleaned[spikes] = accepted[replaced]
-        return (
-            SpikeState(scores[len(values) :].copy(), accepted[-1].copy(), suspect_rows[-1].copy()),
-            cleaned,
-            spikes,
-        )
+        cleaned = values.copy("F")
+        cleaned.T[spikes.T] = accepted.T[replaced.T]
+        return state, cleaned, spikes
+
+    @cached_property
+    def _watched_scale(self) -> Scale:
+        return Scale(self.scale.offset[self.watched], self.scale.span[self.watched])
 
 
 def learn_spike_filter(values: Floats, rule: OutlierRule) -> SpikeFilter:
@@ -178,7 +193,7 @@ def _spike_limit(scores: Floats) -> float:
     distances = _median_distances(sliding_window_view(scores[:-LONGEST_SPIKE], _MEDIAN_ROWS + 1))
     if not (distances > 0).any():
         return 0.0
-    limit = _SPIKE_FACTOR * np.quantile(distances[distances > 0], 0.9)
+    limit = _SPIKE_FACTOR * float(quantiles(distances[distances > 0], 0.9))
     onsets = _MEDIAN_ROWS + true_runs(distances > limit)[:, 0]
     before = scores[onsets - 1]
     size = np.abs(scores[onsets] - before)
@@ -234,58 +249,60 @@ class JumpCheck:
 
         All arrays are [rows, tags]. `residuals` are the standardised residuals from the other tags.
         """
-        series = np.concatenate([state.recent, values])
-        sizes = np.abs([values - series[-span - len(values) : -span] for span in _JUMP_SPANS])
-        too_large = sizes > self.limit[:, None]
-        jumps = np.where(too_large, sizes, 0).max(axis=0)
+        series = stacked(state.recent, values)
+        jumps = np.zeros_like(values)
+        too_large = {}
+        for span, limit in zip(_JUMP_SPANS, self.limit, strict=True):
+            sizes = np.abs(values - series[-span - len(values) : -span])
+            too_large[span] = sizes > limit
+            np.maximum(jumps, sizes, out=jumps, where=too_large[span])
 
         known = forward_fill(values, ~np.isnan(values), state.value)
         changes = values - previous_rows(known, state.value)
-        starts, ends = _shift_edges(state, too_large[0], residuals, resting)
-        shifts = np.zeros(values.shape)
-        shift = state.shift.copy()
+        starts, ends = _shift_edges(state, too_large[1], residuals, resting)
+        shifts = np.zeros_like(values)
         rows_left = state.rows_left.copy()
-        for tag in np.flatnonzero(starts.any(axis=0) | (shift != 0)).tolist():
-            events = (column[:, tag].tolist() for column in (changes, residuals, starts, ends))
-            shifts[:, tag], rows_left[tag] = self._follow_shift(state, tag, *events)
-            shift[tag] = shifts[-1, tag]
+        for tag in (starts.any(axis=0) | (state.shift != 0)).nonzero()[0]:
+            columns = changes[:, tag], residuals[:, tag], starts[:, tag], ends[:, tag]
+            shifts[:, tag], rows_left[tag] = self._follow_shift(state, tag, *columns)
 
         recent = series[len(values) :].copy()
-        state = JumpState(
-            recent, known[-1].copy(), residuals[-1].copy(), resting[-1].copy(), shift, rows_left
-        )
-        return state, jumps, np.abs(shifts)
+        last_rows = known[-1].copy(), residuals[-1].copy(), resting[-1].copy(), shifts[-1].copy()
+        return JumpState(recent, *last_rows, rows_left), jumps, np.abs(shifts)
 
-    def _follow_shift(self, state: JumpState, tag: int, *events: list[float]) -> tuple[list[float], int]:
-        """One tag's signed level shift in each row, and its `rows_left` after the last.
-
-        `events` are its changes, residuals, starts and ends, row by row.
-        """
-        shift = state.shift.item(tag)
-        rows_left = state.rows_left.item(tag)
-        shifts = []
-        for change, residual, starts, ends in zip(*events, strict=True):
+    def _follow_shift(
+        self, state: JumpState, tag: int, changes: Floats, residuals: Floats, starts: Bools, ends: Bools
+    ) -> tuple[Floats, int]:
+        """One tag's signed level shift [rows], and its `rows_left` after the last row."""
+        shift = state.shift[tag]
+        held_until = state.rows_left[tag]
+        rows = np.arange(len(changes))
+        shifts = np.full(len(rows), shift)
+        row = -1
+        while True:
             # A much larger shift takes the place of the present one.
-            if starts and abs(change) > 2 * abs(shift):
-                shift = change
-                rows_left = self.suspect_rows if abs(shift) > self.leap[tag] else 0
-            elif shift:
-                in_step = not rows_left and (residual if shift > 0 else -residual) < _IN_STEP
-                rows_left = max(0, rows_left - 1)
-                if ends or in_step or change / shift < -_BACK:
-                    shift = rows_left = 0
-            shifts.append(shift)
-        return shifts, rows_left
+            replaced = starts & (np.abs(changes) > 2 * abs(shift))
+            events = replaced
+            if shift:
+                in_step = (rows >= held_until) & (np.sign(shift) * residuals < _IN_STEP)
+                events = replaced | ends | in_step | (changes / shift < -_BACK)
+            later = rows[events & (rows > row)]
+            if not len(later):
+                return shifts, max(0, held_until - len(rows))
+            row = later[0]
+            shifts[row:] = shift = changes[row] if replaced[row] else 0
+            held_until = row + 1 + (self.suspect_rows if abs(shift) > self.leap[tag] else 0)
 
 
 def _shift_edges(state: JumpState, stepped: Bools, residuals: Floats, resting: Bools) -> tuple[Bools, Bools]:
     """Where a level shift may start, and where one must end. `stepped` [rows, tags] has the one-row jumps."""
     previous = previous_rows(residuals, state.residual)
+    size, previous_size = np.abs(residuals), np.abs(previous)
     unexplained = np.abs(residuals - previous) > _IN_STEP
-    out_of_step = np.abs(residuals) > _OUT_OF_STEP
+    out_of_step = size > _OUT_OF_STEP
     alone = stepped.sum(axis=1, keepdims=True) == 1
     # A jump toward the other tags mends an earlier fault, and one to or from rest is a switch.
-    recovering = (np.abs(previous) > _OUT_OF_STEP) & (np.abs(residuals) < np.abs(previous))
+    recovering = (previous_size > _OUT_OF_STEP) & (size < previous_size)
     switched = resting | previous_rows(resting, state.resting)
     starts = stepped & unexplained & (alone | out_of_step) & ~recovering & ~switched
     return starts, resting | (stepped & recovering & ~out_of_step)
@@ -293,8 +310,8 @@ def _shift_edges(state: JumpState, stepped: Bools, residuals: Floats, resting: B
 
 def learn_jump_check(values: Floats, period: int) -> JumpCheck:
     """The check that suits training values [rows, tags] without spikes, which are NaN in and near stops."""
-    quantiles = np.array([[_large_changes(column, span) for column in values.T] for span in _JUMP_SPANS])
-    usual, rare = quantiles.transpose(2, 0, 1)
+    changes = np.array([[_large_changes(column, span) for column in values.T] for span in _JUMP_SPANS])
+    usual, rare = changes.transpose(2, 0, 1)
     leap = np.minimum(_MOST_LEAP * usual[0], _JUMP_MARGIN * rare[0])
     return JumpCheck(_JUMP_MARGIN * usual, leap, max(_FEWEST_SUSPECT_ROWS, _SUSPECT_TIME // period))
 
@@ -303,4 +320,4 @@ def _large_changes(column: Floats, span: int) -> Floats:
     """The sizes [2] that one tag's changes over a span usually keep within, and only rarely exceed."""
     changes = np.abs(column[span:] - column[:-span])
     changes = changes[changes > 0]
-    return np.quantile(changes, [USUAL, 1 - RARE]) if len(changes) >= _FEWEST_CHANGES else np.full(2, np.inf)
+    return quantiles(changes, [USUAL, 1 - RARE]) if len(changes) >= _FEWEST_CHANGES else np.full(2, np.inf)
