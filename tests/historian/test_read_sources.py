@@ -348,3 +348,18 @@ def test_one_code_page_for_a_folder(tag, encoding, save, tmp_path):
     for number, time in enumerate((A, B)):
         save(f"time,{tag}\n{time},1\n", f"{number}.csv", encoding)
     assert read_samples(tmp_path, ReadOptions(encoding=encoding)).tags == (tag,)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_file_with_blank_cells_is_in_memory_only_once(tmp_path, suffix):
+    frame = pd.DataFrame({"time": [A, B], "flow": [1.5, np.nan], "level": [np.nan, 2.5]})
+    write_table(frame, path := tmp_path / f"a.{suffix}")
+    table = open_table(path, ReadContext(ReadOptions(), ReadOptions()))
+    for column in table.columns[1:]:
+        np.testing.assert_array_equal(column.numbers, frame[column.name])
+        assert np.shares_memory(column.numbers, table.buffer)
+
+
+def test_a_blank_cell_is_nan_whatever_lies_beneath_it():
+    cells = pa.array(np.arange(4.0), mask=np.arange(4) == 2)[1:]
+    np.testing.assert_array_equal(Column(pa.chunked_array([cells])).numbers, [1, np.nan, 3])

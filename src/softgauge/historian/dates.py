@@ -263,12 +263,13 @@ def read_stamps(column: Column) -> Stamps:
 
 def stamps_of_timestamps(times: pd.Series) -> Stamps:
     """The times in a pandas series, which may have a zone."""
-    wall = times.dt.tz_localize(None)
-    midnight = wall.dt.floor("D")
-    days = (midnight - pd.Timestamp("1970").as_unit("s")).dt.days
-    clock_ns = (wall - midnight) / pd.Timedelta(1)
-    offset_s = (wall - times.dt.tz_convert(None)).dt.total_seconds().to_numpy() if times.dt.tz else np.nan
-    return Stamps(days.to_numpy(float), clock_ns.to_numpy(), offset_s)
+    wall = times.dt.tz_localize(None).to_numpy()
+    midnight = wall.astype("datetime64[D]")
+    days = (midnight - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+    clock_ns = (wall - midnight) / np.timedelta64(1, "ns")
+    if not times.dt.tz:
+        return Stamps(days, clock_ns, np.nan)
+    return Stamps(days, clock_ns, (wall - times.dt.tz_convert(None).to_numpy()) / np.timedelta64(1, "s"))
 
 
 def stamps_of_numbers(values: Floats) -> Stamps | None:

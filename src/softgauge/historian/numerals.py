@@ -221,7 +221,7 @@ def holds_readings(table: Table, column: Column) -> bool:
 def read_numbers(table: Table, column: Column, *, one_tag: bool = True) -> ParsedColumn:
     """Read a column as numbers. Only those of `one_tag` can be expected to be of one size."""
     if not column.is_text:
-        return ParsedColumn(table, column, column.cells.to_numpy())
+        return ParsedColumn(table, column, column.numbers)
     mark = _decimal_mark(table, column)
     values, other_rows = plain_numbers(column, mark)
     if not len(other_rows):

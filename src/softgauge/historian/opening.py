@@ -6,6 +6,7 @@ import os
 import re
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, TypeAlias, TypeGuard
@@ -135,21 +136,34 @@ def _read_file(file: BinaryIO, place: str, context: ReadContext, target: str) ->
     if not start:
         raise UserError("the file is empty.", "Export it again.", place=place)
     if start.startswith(b"PAR1") and b"\0" in start:
-        return _read_frame(_read_parquet(file, place), place, context)
+        return _read_parquet(file, place, context)
     if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):  # xlsx is a zip archive, and xls a compound file.
         return read_workbook(start + file.read(), place, context, target)
     return with_dates_from_titles(read_text(file, place, context))
 
 
-def _read_parquet(file: BinaryIO, place: str) -> pd.DataFrame:
+def _read_parquet(file: BinaryIO, place: str, context: ReadContext) -> Table:
+    """Its numbers go, a column at a time, into the array that the samples will keep."""
     from pyarrow import parquet  # It loads Arrow's file systems too, which other formats do without.
 
     try:
-        metadata = parquet.read_metadata(file)
-        check_cells(place, metadata.num_rows, metadata.num_columns)
-        return pd.read_parquet(file, to_pandas_kwargs={"split_blocks": True})
+        stored = parquet.ParquetFile(file)
+        schema = stored.schema_arrow
+        check_cells(place, stored.metadata.num_rows, stored.metadata.num_columns)
+        # A frame's index is stored last but comes first in the table, so room is left for it.
+        levels = len((schema.pandas_metadata or {}).get("index_columns", ()))
+        buffer = np.empty((stored.metadata.num_rows, levels + len(schema)), order="F")
+        columns = []
+        for name, values in zip(schema.names, buffer.T[levels:], strict=True):
+            column = stored.read([name], use_threads=False)[name]
+            if column.type == pa.float64():
+                values[:] = column.to_numpy()
+                column = pa.array(values)
+            columns.append(column)
+        frame = pa.table(columns, schema=schema).to_pandas(split_blocks=True)
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise UserError(f"the Parquet file is damaged ({error}).", "Export it again.", place=place) from None
+    return replace(_read_frame(frame, place, context), buffer=buffer)
 
 
 def _read_frame(frame: pd.DataFrame, place: str, context: ReadContext) -> Table:

@@ -259,9 +259,10 @@ def _merge(tables: Sequence[Contents], notes: list[str]) -> Samples:
         rows = np.concatenate(all_rows)[is_entry]
         column[:] = np.nan
         column[rows] = entries  # NumPy assigns in order, so the last stays.
-        kept = (column[rows] == entries).sum()
-        conflicts += len(entries) - kept
-        repeats += kept - (~np.isnan(column)).sum()
+        overwritten = len(entries) - int(np.count_nonzero(~np.isnan(column)))
+        differing = (column[rows] != entries).sum() if overwritten else 0
+        conflicts += differing
+        repeats += overwritten - differing
         if name not in states and any(tag.states for tag in tags):
             column[is_named_state(column)] = BAD
         bad = np.count_nonzero(np.isinf(column))

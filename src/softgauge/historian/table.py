@@ -92,6 +92,16 @@ class Column:
         return self.cells.is_valid().to_numpy()
 
     @property
+    def numbers(self) -> Floats:
+        """Cells of numbers, with NaN for a blank. Those from `float_cells` give back their own memory."""
+        if self.cells.num_chunks == 1 and self.cells.type == pa.float64():
+            (cells,) = self.cells.chunks
+            stored = np.frombuffer(cells.buffers()[1], np.float64, len(cells), 8 * cells.offset)
+            if np.isnan(stored[~self.filled]).all():
+                return stored
+        return self.cells.to_numpy()
+
+    @property
     def has_digits(self) -> Bools:
         """The cells that hold a number or a time, or text with a digit in it."""
         return self.matches("[0-9]") if self.is_text else np.isfinite(self.cells.to_numpy())

@@ -43,7 +43,8 @@ from softgauge.historian.write import BAD_CELL, OUR_HEADER
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 _CODE_PAGES = ("cp1252", "cp1251", "cp932", "gb18030")
 _OTHER_FORMATS = ("%PDF", "<?xml", "<!DOC", "<html", "{", "[{")
-_BLOCK_CHARS = 1 << 23
+_BLOCK_CHARS = 1 << 22
+_PROBED_BYTES = 1 << 16
 _SPACED_CELL = re.compile(
     r'"[^"]*"'
     r"|(?:(?:\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}|\d\d? [^\W\d]{3,9} \d{4}) +)?\d\d?:\d\d\S*(?: [ap]m\b)?"
@@ -75,10 +76,17 @@ def read_text(file: BinaryIO, place: str, context: ReadContext) -> Table:
 
 def _detect_encoding(file: BinaryIO, hint: str | None) -> str:
     """Unicode or a code page. A code page that other files have takes the place of the usual ones."""
-    import chardet  # Slow to import.
-
     file.seek(0)
-    probe = file.readline() + b"".join(islice((line for line in file if not line.isascii()), 2000))
+    first_line = file.readline()
+    blocks = iter(lambda: file.read(_PROBED_BYTES) + file.readline(), b"")
+    lines = (line for block in blocks if not block.isascii() for line in io.BytesIO(block))
+    probe = first_line + b"".join(islice((line for line in lines if not line.isascii()), 2000))
+    if b"\0" not in probe:  # Text in UTF-16 has those, and may otherwise pass for UTF-8.
+        with contextlib.suppress(UnicodeError):
+            probe.decode()
+            return "utf-8"
+    import chardet  # Slow to import, and to load its models.
+
     pages = [hint] if hint and not re.match("(?i)utf.?(8|16$)", hint) else _CODE_PAGES
     detected = chardet.detect(probe, include_encodings=[*_UNICODE, *pages], no_match_encoding=pages[-1])
     return detected["encoding"] or "utf-8"
@@ -116,7 +124,7 @@ def _read_decoded(text: TextIO, place: str, context: ReadContext) -> Table:
     is_sure = (proved_mark or splitter.separator == ",") and context.given.decimal in (None, mark)
     parser = _BlockParser(splitter, header, header.number_columns if is_sure else set(), mark, context)
 
-    line_count = sum(map(_count_lines, _blocks(text, first_line, place)))
+    line_counts = [*map(_count_lines, _blocks(text, first_line, place))]
     blocks = _blocks(text, first_line, place)
     ours = OUR_HEADER.match(start)
     if ours:
@@ -124,7 +132,7 @@ def _read_decoded(text: TextIO, place: str, context: ReadContext) -> Table:
             re.sub(f",{BAD_CELL}(?=[,\n])", ",inf", block) if '"' in block else block for block in blocks
         )
     table = replace(
-        parser.read(blocks, line_count),
+        parser.read(blocks, line_counts),
         decimal=proved_mark,
         favours_point=splitter.separator in ", ",
         on_change=bool(ours and ours["on_change"]),
@@ -258,22 +266,22 @@ class _BlockParser:
     """The decimal mark in those columns."""
     context: ReadContext
 
-    def read(self, blocks: Iterable[str], line_count: int) -> Table:
+    def read(self, blocks: Iterable[str], line_counts: Sequence[int]) -> Table:
         """The table in these blocks. Its numbers go straight into the array that the samples will keep."""
         names = self.header.names
-        check_cells(self.splitter.place, line_count, len(names))
-        buffer = np.empty((line_count, len(names)), order="F")
+        check_cells(self.splitter.place, sum(line_counts), len(names))
+        buffer = np.empty((sum(line_counts), len(names)), order="F")
         line = self.header.first.line
         parsed, lines = [], []
         row = 0
-        for block in blocks:
-            columns, block_lines = self._with_arrow(block, line) or self._with_csv(block, line)
+        for block, line_count in zip(blocks, line_counts, strict=False):
+            columns, block_lines = self._with_arrow(block, line, line_count) or self._with_csv(block, line)
             end = row + len(block_lines)
             for index in self.number_columns:
                 columns[index] = self._store_numbers(columns[index], buffer[row:end, index])
             parsed.append(columns)
             lines.append(block_lines)
-            line += block.count("\n")
+            line += line_count
             row = end
         cells = map(self._whole_column, zip(*parsed, strict=True), buffer[:row].T)
         return Table(
@@ -285,7 +293,7 @@ class _BlockParser:
             buffer=buffer,
         )
 
-    def _with_arrow(self, block: str, first_line: int) -> _ParsedBlock | None:
+    def _with_arrow(self, block: str, first_line: int, line_count: int) -> _ParsedBlock | None:
         """None unless each line is a row with as many cells as the first row of data."""
         separator = self.splitter.separator
         width = self.header.first.width
@@ -307,7 +315,7 @@ class _BlockParser:
                         decimal_point=self.mark,
                     ),
                 )
-                if len(table) == _count_lines(block):
+                if len(table) == line_count:
                     blank = [text_cells([None] * len(table))] * (len(self.header.names) - width)
                     return table.columns + blank, first_line + np.arange(len(table))
         return None
