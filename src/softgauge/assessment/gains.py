@@ -87,7 +87,9 @@ def in_service(values: Floats) -> Bools:
     return usable
 
 
-def step_response(sensor: Sensor, tag: str, tag_count: int = 1) -> StepResponse | None:
+def step_response(
+    sensor: Sensor, tag: str, tag_count: int = 1, lag_count: int = _LAGS
+) -> StepResponse | None:
     """The response to a plant tag or a derived one. None if it never moved in service, like a running flag.
 
     `tag_count` is how many tags are being measured. The more there are, the fewer operating points each gets.
@@ -123,7 +125,7 @@ def step_response(sensor: Sensor, tag: str, tag_count: int = 1) -> StepResponse 
         estimates = sensor.learner.scale.invert(estimates.reshape(ends.shape)[:, position])
         return (estimates[:, 1:] - estimates[:, :1]).sum(axis=0) / (len(sides) * step)
 
-    lags = np.unique(np.geomspace(1, window, _LAGS).round().astype(np.int64)) - 1
+    lags = np.unique(np.geomspace(1, window, lag_count).round().astype(np.int64)) - 1
     change = change_at(lags)
     return StepResponse(tag, step, lags, change, change_at) if np.isfinite(change).all() else None
 
@@ -209,7 +211,7 @@ def _margins(
         impulse_response = np.abs(np.diff(response.change, prepend=0)) + TINY
         lagged = _standardised(tested.samples, response, times[..., None] - period * response.lags)
         delayed.append(np.nan_to_num(lagged).mean(axis=1) @ (impulse_response / impulse_response.sum()))
-        as_tested = step_response(tested.sensor, response.tag, tag_count)
+        as_tested = step_response(tested.sensor, response.tag, tag_count, lag_count=2)
         made_up.append(response.gain - (as_tested.gain if as_tested else 0))
     slopes = jackknife_slopes(np.column_stack(delayed), results.values - estimates)
     slopes /= [response.step for response in responses]

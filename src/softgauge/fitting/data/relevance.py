@@ -1,6 +1,6 @@
 """Each input's dead time and relevance to the target, and which inputs are worth keeping."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -66,8 +66,8 @@ def measure_relevance(training: TrainingSet) -> list[Relevance]:
     is_dense = np.median(np.diff(training.ends)) <= 4
     step = np.clip(training.reach // 32, 1, len(training) // _BLOCKS) if is_dense else 1
     examples = np.arange(step, len(training), 1 + len(training) // _MOST_EXAMPLES)
-    targets = training.targets[examples]
-    target_changes = targets - training.targets[examples - step]
+    with_target = _correlator(training.targets[examples])
+    with_changes = _correlator(training.targets[examples] - training.targets[examples - step])
     span_rows = thin(training.span_rows.T, _MOST_SPAN_ROWS)
     rows = span_rows[:, examples, None] - lags  # [parts, examples, lags]
     earlier_rows = span_rows[:, examples - step, None] - lags
@@ -78,8 +78,8 @@ def measure_relevance(training: TrainingSet) -> list[Relevance]:
     for tag, strided in zip(training.tags, training.history.T, strict=True):
         column = strided.copy()
         levels = column.take(rows).mean(axis=0)
-        of_levels, level_t = _correlations(levels, targets)
-        of_changes, change_t = _correlations(levels - column.take(earlier_rows).mean(axis=0), target_changes)
+        of_levels, level_t = with_target(levels)
+        of_changes, change_t = with_changes(levels - column.take(earlier_rows).mean(axis=0))
         strongest = np.abs(of_levels).argmax()
         sharpest = np.abs(of_changes).argmax()
         correlation = float(of_levels[strongest])
@@ -90,16 +90,22 @@ def measure_relevance(training: TrainingSet) -> list[Relevance]:
     return relevance
 
 
-def _correlations(lagged: Floats32, targets: Floats) -> tuple[Floats, Floats]:
-    """The correlation of each column of `lagged` with the targets, and its |t| over blocks of time."""
-    centred = lagged - lagged.mean(axis=0, dtype=float)
-    targets = targets - targets.mean()
-    spreads = np.sqrt(np.einsum("el,el->l", centred, centred) / len(targets)) * targets.std() + EPSILON
-    count = min(_BLOCKS, len(targets))
-    blocks = zip(np.array_split(targets, count), np.array_split(centred, count), strict=True)
-    by_block = np.array([part @ columns / len(part) for part, columns in blocks]) / spreads
-    standard_errors = by_block.std(axis=0, ddof=1) / np.sqrt(count) + EPSILON
-    return targets @ centred / len(targets) / spreads, np.abs(by_block.mean(axis=0)) / standard_errors
+def _correlator(targets: Floats) -> Callable[[Floats32], tuple[Floats, Floats]]:
+    """Gives each column's correlation with the targets [examples], and its |t| over blocks of time."""
+    scores = (targets - targets.mean()) / (targets.std() + EPSILON)
+    blocks = np.array_split(np.arange(len(targets)), min(_BLOCKS, len(targets)))
+    block_weights = np.zeros((len(blocks), len(targets)))
+    for weights, block in zip(block_weights, blocks, strict=True):
+        weights[block] = scores[block] / len(block)
+
+    def correlations(lagged: Floats32) -> tuple[Floats, Floats]:
+        centred = lagged - lagged.mean(axis=0, dtype=float)
+        spreads = np.sqrt(np.einsum("el,el->l", centred, centred) / len(scores)) + EPSILON
+        by_block = block_weights @ centred / spreads
+        standard_errors = by_block.std(axis=0, ddof=1) / np.sqrt(len(blocks)) + EPSILON
+        return scores @ centred / len(scores) / spreads, np.abs(by_block.mean(axis=0)) / standard_errors
+
+    return correlations
 
 
 def shortlist(

@@ -4,6 +4,7 @@ Each is tuned on the validation block, and then fitted again with that block inc
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,7 +48,7 @@ class Baseline:
         spans, value = self.tuned or _tune(sample, self.name)
         features = sample.means(spans)
         models = [
-            _fit(self.name, spans, value, features[train], sample.targets[train])
+            _fits(self.name, spans, [value], features[train], sample.targets[train])[0]
             for train, _ in folds_and_whole(sample)
         ]
         return Learned(
@@ -63,7 +64,7 @@ def fit_baseline(training: TrainingSet, name: str) -> Linear | Trees:
     """The tuned baseline of that name, without the held-out estimates that a sensor would need."""
     sample = _thinned(training)
     spans, value = _tune(sample, name)
-    return _fit(name, spans, value, sample.means(spans), sample.targets)
+    return _fits(name, spans, [value], sample.means(spans), sample.targets)[0]
 
 
 def _thinned(training: TrainingSet) -> TrainingSet:
@@ -74,39 +75,53 @@ def _thinned(training: TrainingSet) -> TrainingSet:
 def _tune(training: TrainingSet, name: str) -> tuple[Spans, float]:
     """The lags and the hyperparameter with the least squared error on the validation block."""
     train_targets, valid_targets = np.split(training.targets, [training.valid_from])
+    _, values = _GRIDS[name]
     errors: dict[tuple[Spans, float], float] = {}
     for window in sorted({min(window, training.reach) for window in _WINDOWS}):
         spans = widening_spans(window, _GROWTH)
         train_features, valid_features = np.split(training.means(spans), [training.valid_from])
-        for value in _GRIDS[name][1]:
-            estimates = _fit(name, spans, value, train_features, train_targets).from_features(valid_features)
-            errors[spans, value] = np.nan_to_num(np.sum((estimates - valid_targets) ** 2), nan=np.inf)
+        models = _fits(name, spans, values, train_features, train_targets)
+        for value, model in zip(values, models, strict=True):
+            squares = (model.from_features(valid_features) - valid_targets) ** 2
+            errors[spans, value] = np.nan_to_num(squares.sum(), nan=np.inf)
     return min(errors, key=errors.__getitem__)
 
 
-def _fit(name: str, spans: Spans, value: float, features: Floats32, targets: Floats) -> Linear | Trees:
-    """A baseline with this `value` of its hyperparameter, on `features` [examples, spans * inputs]."""
+def _fits(
+    name: str, spans: Spans, values: Sequence[float], features: Floats32, targets: Floats
+) -> Sequence[Linear | Trees]:
+    """A baseline for each of these `values` of its hyperparameter, on `features` [examples, spans * inputs]."""
     if name == "lightgbm":
         options = {
             "num_iterations": 75,
             "learning_rate": 0.1,
-            "num_leaves": int(value),
             "feature_fraction": 0.5,
             "min_data_in_leaf": max(5, len(targets) // 200),
         }
-        return next(grow_trees(spans, features, targets, None, [(np.arange(len(targets)), options)]))
-
-    from sklearn.cross_decomposition import PLSRegression  # Slow to import.
-    from sklearn.linear_model import Ridge
-
+        fits = [(np.arange(len(targets)), options | {"num_leaves": int(leaves)}) for leaves in values]
+        return list(grow_trees(spans, features, targets, None, fits))
     means = features.mean(axis=0, dtype=float)
-    if name == "ridge":
-        regression = Ridge(value * len(targets) * (features.var(axis=0).mean() or 1))
-    else:
-        centred = features - means
-        tall = centred if len(centred) > centred.shape[1] else centred.T
-        rank = np.linalg.matrix_rank(tall.T @ tall, hermitian=True)
-        regression = PLSRegression(int(np.clip(rank, 1, value)), scale=False)
-    with warnings.catch_warnings(action="ignore"):  # PLS warns when fewer components fit exactly.
-        weights = regression.fit(features.astype(float), targets).coef_.ravel()
-    return Linear(spans, weights, float(targets.mean() - means @ weights))
+    solve = _ridge_weights if name == "ridge" else _pls_weights
+    solutions = solve(features - means, targets, np.array(values))
+    return [Linear(spans, weights, float(targets.mean() - means @ weights)) for weights in solutions]
+
+
+def _ridge_weights(centred: Floats, targets: Floats, penalties: Floats) -> Floats:
+    """Weights [penalties, features]. Each penalty gets a copy of the targets, and all share one Gram matrix."""
+    from sklearn.linear_model import Ridge  # Slow to import.
+
+    ridge = Ridge(penalties * len(targets) * (centred.var(axis=0).mean() or 1))
+    copies = np.tile(targets[:, None], len(penalties))
+    return ridge.fit(centred, copies).coef_.reshape(len(penalties), -1)
+
+
+def _pls_weights(centred: Floats, targets: Floats, components: Floats) -> Floats:
+    """Weights [components, features]. A fit with fewer components is the start of one with more."""
+    from sklearn.cross_decomposition import PLSRegression  # Slow to import.
+
+    tall = centred if len(centred) > centred.shape[1] else centred.T
+    rank = np.linalg.matrix_rank(tall.T @ tall, hermitian=True)
+    counts = components.clip(1, max(rank, 1)).astype(int)
+    with warnings.catch_warnings(action="ignore"):  # It warns when fewer components fit exactly.
+        pls = PLSRegression(counts.max(), scale=False).fit(centred, targets)
+    return (pls.x_rotations_ * pls.y_loadings_).T.cumsum(axis=0)[counts - 1]
