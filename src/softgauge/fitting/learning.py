@@ -11,7 +11,7 @@ import numpy as np
 from softgauge.clean.cleaner import Cleaner, Cleaning, TrainingRows, learn_cleaner
 from softgauge.clean.flatline import meter_off
 from softgauge.clean.grid import ForwardFill
-from softgauge.clean.scale import Scaling, TargetScale, Warp, learn_target_scale
+from softgauge.clean.scale import UNUSUAL, Scale, Scaling, TargetScale, Warp, learn_target_scale, plausible
 from softgauge.clean.wiring import Filled, Wiring, fill_span
 from softgauge.core.arrays import Bools, Floats, Floats32, Ints, true_runs
 from softgauge.core.errors import UserError
@@ -91,24 +91,24 @@ class Past:
 
         The set reaches back at least `window` rows, and its last `valid_share` is the validation block.
         """
-        dataset = self.dataset
-        fill = self._fill(wiring)
-
-        def training_rows() -> Filled:
-            held = self.filled(wiring)
-            if not self.compressed:
-                return held
-            return along_lines(held, dataset.samples, self.compressed, wiring, dataset.grid, fill)
-
-        cleaner = learn_cleaner(training_rows(), wiring, dataset.grid, fill, cleaning)
-        training = _pair(cleaner, cleaner.training_rows(training_rows()), self.results(), valid_share, window)
-        if len(training) < FEWEST_TO_LEARN and dataset.test_from != NEVER:
-            raise UserError(
-                f"Only {len(training)} target values before the test period have their inputs, too few to "
-                "train on.",
-                "Exclude the tags that are mostly missing, or give more data.",
-            )
+        cleaner = learn_cleaner(self._lined(wiring), wiring, self.dataset.grid, self._fill(wiring), cleaning)
+        rows = cleaner.training_rows(self._lined(wiring))
+        training = _pair(self, wiring, cleaner.scale, rows, valid_share, window)
+        del rows  # The set has its own copy.
         return cleaner, _with_scaled_target(training, cleaning.scaling, may_warp)
+
+    def rough_set(self, wiring: Wiring) -> TrainingSet:
+        """A training set to choose inputs by. It needs no cleaner, which would be learned for nothing."""
+        training = _pair(self, wiring, *_winsorised(self._lined(wiring)), valid_share=0, window=1)
+        return _with_scaled_target(training, "z-score", may_warp=False)
+
+    def _lined(self, wiring: Wiring) -> Filled:
+        """The `filled` rows, with compressed tags on the lines between their entries."""
+        held = self.filled(wiring)
+        if not self.compressed:
+            return held
+        dataset = self.dataset
+        return along_lines(held, dataset.samples, self.compressed, wiring, dataset.grid, self._fill(wiring))
 
     def _fill(self, wiring: Wiring) -> ForwardFill:
         return self.dataset.fill.keeping([self.dataset.wiring.tags.index(tag) for tag in wiring.tags])
@@ -150,23 +150,50 @@ def learn(
     return cleaner, narrower, learned.refit.learn(narrower, resources)
 
 
+def _winsorised(filled: Filled) -> tuple[Scale, TrainingRows]:
+    """Each input's z-scores, clipped well beyond its usual range. They hold in a stop, and are 0 if lost."""
+    running = filled.running == 1
+    offsets, spans = np.empty((2, filled.values.shape[1]))
+    inputs = np.empty_like(filled.values, np.float32)
+    latest_running = np.maximum(running.cumsum() - 1, 0)
+    for column, values in enumerate(filled.values.T):
+        ordered = plausible(values[running])
+        tail = int(UNUSUAL * len(ordered))
+        low, high = ordered[[tail, -1 - tail]]
+        margin = high - low or np.inf  # A tag that seldom moves has no usual range.
+        ordered = ordered.clip(low - margin, high + margin)
+        offsets[column] = ordered.mean()
+        spans[column] = ordered.std() or 1
+        scores = (values[running].clip(ordered[0], ordered[-1]) - offsets[column]) / spans[column]
+        inputs[:, column] = np.where(np.isnan(scores), 0, scores)[latest_running]
+    blind = np.isnan(filled.values).mean(axis=1)
+    return Scale(offsets, spans), TrainingRows(filled.times, filled.first, filled.running, inputs, blind)
+
+
 def _pair(
-    cleaner: Cleaner, rows: TrainingRows, results: LabResults, valid_share: float, window: int
+    past: Past, wiring: Wiring, scale: Scale, rows: TrainingRows, valid_share: float, window: int
 ) -> TrainingSet:
     """An example for each result at which the plant ran with half its inputs. Targets are not yet scaled."""
-    period = cleaner.grid.period
+    period = past.dataset.grid.period
+    results = past.results()
     last_rows, usable = results.last_rows(rows.times, rows.running == 1, period)
     usable &= rows.blind[last_rows] <= 0.5
     results = results[usable]
     last_rows = last_rows[usable]
+    if len(results) < FEWEST_TO_LEARN and past.dataset.test_from != NEVER:
+        raise UserError(
+            f"Only {len(results)} target values before the test period have their inputs, too few to "
+            "train on.",
+            "Exclude the tags that are mostly missing, or give more data.",
+        )
 
     reach = max(window, _usual_reach(rows, period))
     history, history_rows = padded(rows.inputs, rows.first, reach)
     running = np.flatnonzero(rows.running == 1)
-    _check_mode(cleaner.wiring, rows.inputs, running)
+    _check_mode(wiring, rows.inputs, running)
     return TrainingSet(
-        tags=cleaner.wiring.inputs,
-        input_scale=cleaner.scale,
+        tags=wiring.inputs,
+        input_scale=scale,
         history=history,
         reach=reach,
         ends=history_rows[last_rows],
@@ -180,7 +207,7 @@ def _pair(
         running_rows=history_rows[thin(running, _RUNNING_ROWS)],
         valid_from=max(0, len(results) - max(1, round(valid_share * len(results)))),
         period=period,
-        mode=cleaner.wiring.mode_column,
+        mode=wiring.mode_column,
     )
 
 

@@ -193,7 +193,8 @@ def _ridge_weights(sizes: Ints, prior_variances: Floats, covariance: Floats, pen
     They solve (C + penalty / (2 prior variances)) w = c. A leading subset's Cholesky factor is the corner of
     the whole one, so all share one factorisation.
     """
-    ridged = covariance[:-1, :-1] + np.diag(penalty / 2 / prior_variances)
+    ridged = covariance[:-1, :-1].copy()
+    ridged[np.diag_indices_from(ridged)] += penalty / 2 / prior_variances
     factor = cholesky(ridged.T, lower=True, overwrite_a=True, check_finite=False)
     solve = partial(solve_triangular, factor, lower=True, check_finite=False)
     in_subset = np.arange(len(factor))[:, None] < sizes

@@ -90,7 +90,7 @@ def _tune(training: TrainingSet, name: str) -> tuple[Spans, float]:
 def _fits(
     name: str, spans: Spans, values: Sequence[float], features: Floats32, targets: Floats
 ) -> Sequence[Linear | Trees]:
-    """A baseline for each of these `values` of its hyperparameter, on `features` [examples, spans * inputs]."""
+    """A baseline for each of the `values` of its hyperparameter, on `features` [examples, spans * inputs]."""
     if name == "lightgbm":
         options = {
             "num_iterations": 75,
@@ -107,7 +107,7 @@ def _fits(
 
 
 def _ridge_weights(centred: Floats, targets: Floats, penalties: Floats) -> Floats:
-    """Weights [penalties, features]. Each penalty gets a copy of the targets, and all share one Gram matrix."""
+    """Weights [penalties, features]. Each gets a copy of the targets, so that all share one Gram matrix."""
     from sklearn.linear_model import Ridge  # Slow to import.
 
     ridge = Ridge(penalties * len(targets) * (centred.var(axis=0).mean() or 1))
