@@ -7,6 +7,7 @@ import pytest
 
 from softgauge.core.times import HOUR
 from softgauge.correction.experts import Posterior
+from softgauge.correction.outlook import Outlook
 from softgauge.models.evidence import (
     derivatives,
     newton_step,
@@ -86,25 +87,43 @@ def test_a_new_shift_changes_only_a_points_own_variance(kernel, points):
     plain = replace(points[-1:], shift_variance=points.shift_variance.max(keepdims=True))
     shifted = replace(plain, shift_variance=plain.shift_variance + 3)
     np.testing.assert_allclose(kernel.between(shifted, points[:-1]), kernel.between(plain, points[:-1]))
-    np.testing.assert_allclose(kernel.variance(shifted), kernel.variance(plain) + 3 * kernel.shift_factor)
+    np.testing.assert_allclose(
+        kernel.variance(shifted), kernel.variance(plain) + 3 * kernel.shift_covariance(plain)[0]
+    )
 
 
-def test_results_added_one_by_one_give_gaussian_process_regression(kernel, points, random):
-    values, posterior = random.normal(size=COUNT - 1), Posterior.of(kernel, points[:0], *np.zeros((2, 0)))
-    for place, value in enumerate(values):
-        posterior = posterior.updated(posterior.project(points[:place], points[place : place + 1]), value, 99)
-    covariance = kernel.between(points, points) + kernel.noise * np.eye(COUNT)
-    weights = np.linalg.solve(covariance[:-1, :-1], covariance[:-1, -1])
-    forecast = posterior.project(points[:-1], points[-1:]).forecast()
-    expected = weights @ values, covariance[-1, -1] - weights @ covariance[:-1, -1]
-    np.testing.assert_allclose(np.r_[forecast.mean, forecast.variance], expected, rtol=1e-4)
+def test_results_taken_in_turn_give_gaussian_process_regression(kernel, points, random):
+    kernels, values = [kernel, replace(kernel, noise=0.1)], random.normal(size=COUNT)
+    posterior = Posterior.of(kernels, points[:9], np.tile(values[:9], (2, 1)), np.zeros((2, 9)))
+    outlook = Outlook.of(posterior, (), points[9:20], values[9:20], np.zeros((2, 11)))
+    for place, shift_variance in (0, 0), (1, 2.0), (3, 0), (4, 0.3), (8, 0):
+        outlook, extra_noise = outlook.taking(
+            place, outlook.forecast(place), shift_variance, np.array([0.3, 9])
+        )
+        posterior = posterior.adding(outlook.point(place), values[[9 + place] * 2], extra_noise)
+    assert posterior.extra_noise[0].any()
+
+    together = Points.joined(posterior.held, outlook.point(10))
+    from_outlook = outlook.forecast(10)
+    from_posterior = posterior.completed().forecast(points[19:20], np.array([14]))
+    for expert, own in enumerate(kernels):
+        covariance = own.between(together, together) + np.diag(
+            np.r_[posterior.extra_noise[expert], 0] + own.noise
+        )
+        weights = np.linalg.solve(covariance[:-1, :-1], covariance[:-1, -1])
+        expected = weights @ posterior.residuals[expert], covariance[-1, -1] - weights @ covariance[:-1, -1]
+        np.testing.assert_allclose(astuple(from_outlook[expert]), expected, rtol=1e-4)
+        np.testing.assert_allclose(np.ravel(astuple(from_posterior[expert])), expected, rtol=1e-4)
 
 
 def test_a_forecast_from_the_first_results_owes_nothing_to_the_later_ones(kernel, points, random):
-    values, no_noise = random.normal(size=25), np.zeros(25)
-    whole = Posterior.of(kernel, points[:25], values, no_noise).project(points[:25], points[25:])
-    first = Posterior.of(kernel, points[:9], values[:9], no_noise[:9]).project(points[:9], points[25:])
-    np.testing.assert_allclose(astuple(whole.forecast(known=9)), astuple(first.forecast()))
+    values, no_noise = random.normal(size=(1, 25)), np.zeros((1, 25))
+    known = np.array([9, 9, 16, 21, 25])
+    whole = Posterior.of([kernel], points[:25], values, no_noise).forecast(points[25:], known)
+    for row, count in enumerate(known):
+        first = Posterior.of([kernel], points[:count], values[:, :count], no_noise[:, :count])
+        alone = first.forecast(points[25 + row : 26 + row], count[None])
+        np.testing.assert_allclose(astuple(whole[:, row]), astuple(alone[:, 0]))
 
 
 def test_the_evidence_finds_one_tag_among_many_despite_a_drift_and_a_slip(random):

@@ -13,6 +13,7 @@ from softgauge.core.storage import pack, unpack
 from softgauge.correction.calibration import split_conformal
 from softgauge.correction.lab_habit import learn_habit
 from softgauge.historian.read import read_samples
+from softgauge.sensor.estimates import joined
 from softgauge.sensor.sensor import State
 from tests import plants
 
@@ -315,6 +316,29 @@ def test_a_long_history_is_bounded_and_the_same_after_a_restart_a_late_result_an
     assert len(state.correction.journal.observations) < 400
     state = sensor.withdraw(unpack(State, *pack(state)), int(wrong.sampled[0]))
     np.testing.assert_allclose(sensor.step(state, block[950:])[1].estimate, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("longest_delay", [0, 6])
+def test_many_results_in_one_block_end_as_they_do_a_few_at_a_time(sensor, frame, longest_delay):
+    random = np.random.default_rng(0)
+    rows = np.arange(20, 400, 3)
+    values = frame["density"].to_numpy()[rows] * random.choice([1, 0.1, 1.1], len(rows), p=[0.9, 0.05, 0.05])
+    values[60:68] = values[60]
+    results = results_of(frame, rows, values, random.integers(0, longest_delay + 1, len(rows)))
+    block = read_samples(frame[:420]).select(sensor.tags)
+    state = sensor.maintain(sensor.receive(sensor.start(), results), block.times[250])
+    _, whole = sensor.step(state, block)
+    parts = []
+    for start in range(0, len(block), 7):
+        state, part = sensor.step(state, block[start : start + 7])
+        parts.append(part)
+    in_parts = joined(parts)
+    np.testing.assert_allclose([in_parts.estimate, in_parts.upper], [whole.estimate, whole.upper], rtol=1e-7)
+    assert in_parts.reason.tolist() == whole.reason.tolist()
+    assert any(outcome.revised for outcome in whole.outcomes)
+    for one, other in zip(in_parts.outcomes, whole.outcomes, strict=True):
+        assert (one.time, one.sampled, one.rejection) == (other.time, other.sampled, other.rejection)
+        assert one.estimate == pytest.approx(other.estimate)
 
 
 def test_a_plant_that_keeps_leaving_a_narrow_range_is_not_taken_for_slips():

@@ -9,15 +9,14 @@ from scipy.special import stdtrit
 
 from softgauge.core.arrays import Floats, Ints
 from softgauge.core.times import HOUR
+from softgauge.correction.candidates import WILD_SCORE, candidate_weights
 from softgauge.correction.experts import Expert, Posterior
 from softgauge.correction.features import Features
 from softgauge.correction.intervals import REFERENCE_LEVEL, Intervals
 from softgauge.correction.learner import (
     HELD_RESULTS,
     RETUNED_EVERY,
-    WILD_SCORE,
     TrainingObservations,
-    candidate_weights,
 )
 from softgauge.models.evidence import (
     FEWEST_TO_LEARN,
@@ -108,9 +107,9 @@ def calibrate_errors(held_out: HeldOut, level: float) -> Calibrated:
         # What was learned from the results that are not kept must live on in the prior.
         experts.append(replace(expert, kernel=kernel, prior=expert.prior if complete else kernel))
         extra_noises.append(extra_noise[-_KEPT:])
-        posterior = Posterior.of(kernel, points, residuals, extra_noise)
+        posterior = Posterior.of([kernel], points, residuals[None], extra_noise[None])
         # The diagonal of L^-1 is one over each result's predictive standard deviation.
-        candidate_errors.append(posterior.whitened / posterior.whitener.diagonal())
+        candidate_errors.append(posterior.whitened[0] / posterior.whitener[0].diagonal())
     if len(experts) > 1:
         # The first quarter of the results are forecast from too few before them.
         experts = _weighted(experts, np.array(candidate_errors)[:, len(values) // 4 :])
@@ -118,7 +117,7 @@ def calibrate_errors(held_out: HeldOut, level: float) -> Calibrated:
     kernel = experts[0].kernel
     prior_variance = kernel.variance(held_out.features.points(held_out.events)) + kernel.noise
     without_lab = np.abs(errors) / np.sqrt(prior_variance)
-    with_lab = np.abs(Posterior.of(kernel, points, errors[chosen], no_noise).whitened)
+    with_lab = np.abs(Posterior.of([kernel], points, errors[None, chosen], no_noise[None]).whitened[0])
     without_lab *= _recent_size(without_lab)
     intervals = replace(
         split_conformal(level, without_lab, with_lab),

@@ -2,57 +2,41 @@
 
 A result waits until the row in which it is due. It is then compared with the rows that it was sampled from,
 which a buffer remembers, and goes into the journal. That row and the later ones use what it taught.
+
+Learning needs no corrected estimate. So the results are taken in batches, and the rows between a batch's
+results are then corrected together.
 """
 
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
 
-from softgauge.clean.grid import result_lag
-from softgauge.core.arrays import Bools, Columns, Floats, Floats32, Ints, Texts
+from softgauge.clean.grid import CHUNK_ROWS, result_lag
+from softgauge.core.arrays import Floats32, Ints
 from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.times import DAY, LONG_AGO
-from softgauge.correction.experts import Forecast, mixture
 from softgauge.correction.features import (
     BufferedRows,
     FeatureExtractor,
-    Features,
     Observation,
     RowBuffer,
     appended,
-    rows_between,
 )
 from softgauge.correction.journal import Journal
-from softgauge.correction.learner import FilterState, Learner
+from softgauge.correction.learner import LONGEST_WITHOUT_RETUNING, Learner
+from softgauge.correction.outcomes import Ledger, Outcome
+from softgauge.correction.pairing import SampledRows
+from softgauge.correction.rows import Corrected, CorrectedBlock, RowCorrection
 from softgauge.models.windows import padded_after
 
-RESULTS_FOR_A_MODE = 3
-"""With fewer, a mode's own bias cannot be told from a slip, and its rows are uncertain."""
 _BUFFER_TIME = 7 * DAY
 _BUFFER_ROWS = (500, 50_000)
 """The buffer is a week long, within these numbers of rows. An older result can no longer be compared."""
 _WITHDRAWN_KEPT = 32
 """An operator corrects a value right after withdrawing it, so few need to be remembered."""
-_FORECAST_ROWS = 128
-"""Few enough rows for their covariances with the results to stay in the CPU's cache."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became of one lab result, in the row at `time`. Values are in the target's unit."""
-
-    time: int
-    sampled: int
-    value: float
-    estimate: float | None
-    """The corrected estimate that stood at the sampling time, if there was one."""
-    rejection: str | None
-    """Why the result was rejected, or None if it was applied."""
-    observation: Observation | None = None
-    """What went into the journal, if anything did."""
-    revised: bool = False
-    """This replaces the result's earlier outcome, which later results or an operator have overturned."""
 
 
 @dataclass(frozen=True)
@@ -88,41 +72,6 @@ class CorrectionState:
 
 
 @dataclass(frozen=True)
-class Corrected(Columns):
-    """The correction's output, on the model's scale. Arrays are [rows], and a bad row's estimate is NaN."""
-
-    estimate: Floats
-    half_width: Floats
-    """Half the interval's width."""
-    half_width_90: Floats
-    """The same for a 90% interval."""
-    usual_error: Floats
-    """`Learner.error_in_service`."""
-    reason: Texts
-    """Why the lab results make a row uncertain. Otherwise empty."""
-    allowance: Floats
-    """`ValidatedRange.allowance` [rows, inputs]."""
-    validated: Bools
-    """`ValidatedRange.covers`."""
-    extremes: Floats
-    """`FilterState.extremes` [rows, 2]."""
-
-    @classmethod
-    def blank(cls, rows: int, learner: Learner) -> "Corrected":
-        """The output for so many bad rows."""
-        return cls(
-            estimate=np.full(rows, np.nan),
-            half_width=np.full(rows, np.nan),
-            half_width_90=np.full(rows, np.nan),
-            usual_error=np.full(rows, learner.usual_error),
-            reason=np.full(rows, "", object),
-            allowance=np.zeros((rows, learner.inputs)),
-            validated=np.zeros(rows, bool),
-            extremes=np.zeros((rows, 2)),
-        )
-
-
-@dataclass(frozen=True)
 class Correction:
     """The lab correction's fitted numbers and settings. Its methods take a state and give a new one."""
 
@@ -136,6 +85,10 @@ class Correction:
     limit: float | None = None
     """The most that results may move the estimate, in the target's unit."""
 
+    @cached_property
+    def of_rows(self) -> RowCorrection:
+        return RowCorrection(self.extractor, self.learner, self.modes, self.limit)
+
     def start(self, events: tuple[int, ...] = ()) -> CorrectionState:
         """The state before any row, with these times of maintenance."""
         no_rows = np.zeros((0, self.learner.inputs), np.float32)
@@ -145,34 +98,24 @@ class Correction:
         self, state: CorrectionState, new: BufferedRows
     ) -> tuple[CorrectionState, Corrected, list[Outcome]]:
         """Corrects new rows, and learns from the results that come due in them, in order of time."""
-        corrected = Corrected.blank(len(new), self.learner)
-        # The two share one array, so that a result finds the estimates of the rows before it filled in.
-        new = replace(new, estimate=corrected.estimate)
-        usable = np.flatnonzero(new.usable)
-        features = new.features(self.extractor, state.window, usable)
-
-        def correct(state: CorrectionState, start: int, stop: int) -> None:
-            for group in _forecast_groups(state, features, *usable.searchsorted([start, stop])):
-                corrected.fill(usable[group], self.corrected(state, features[group]))
-
-        state, outcomes = _overturned(state, new.times.item(0))
+        block = CorrectedBlock(self.of_rows, new, state.window, state.events)
+        ledger = Ledger(state.rejected, list(state.journal.observations))
+        ledger.revise(new.times.item(0), state.journal)
         results = state.waiting
         # A grab sample is complete when its lab window has passed. A composite ends at its sampling time.
         complete = results.sampled + np.where(results.spans > 0, 0, self.lab_window // 2)
         due_row = new.times.searchsorted(np.maximum(results.available, complete))
         is_due = due_row < len(new)
+        order = np.lexsort((results.sampled, due_row))[: is_due.sum()]
         start = 0
-        for place in np.lexsort((results.sampled, due_row))[: is_due.sum()]:
-            row = due_row[place]
-            now = new.times.item(row)
-            # A result that is due in the row it was sampled in needs that row's estimate without it first.
-            correct(state, start, row + 1 if complete[place] > now - self.period else row)
-            state, outcome = self._take(state, (*state.buffer, new), now, results[place : place + 1])
-            state, revised = _overturned(state, now)
-            outcomes += [*revised, outcome]
-            start = row
-        correct(state, start, len(new))
-        return self._remembering(state, new, results[~is_due]), corrected, outcomes
+        while len(order):
+            batch, order = np.split(order, [self._batch_size(state.journal, results.spans[order])])
+            rows = np.append(start, due_row[batch])
+            state = replace(state, journal=self._take(state, block, results[batch], rows, ledger).completed())
+            start = rows[-1]
+        block.correct([state.journal.screening], np.array([start]), np.array([len(new)]))
+        state = self._remembering(replace(state, rejected=ledger.rejected), block.rows, results[~is_due])
+        return state, block.corrected, ledger.outcomes
 
     def withdraw(self, state: CorrectionState, sampled: int) -> CorrectionState:
         """The state as if the results sampled at that time had never arrived."""
@@ -202,131 +145,91 @@ class Correction:
         journal = state.journal.revised(self.learner, state.journal.observations, since, events)
         return replace(state, events=events, journal=journal)
 
-    def relearn(self, state: CorrectionState, observation: Observation) -> CorrectionState:
-        """The state after a stored `Outcome.observation`, whose rows are not needed."""
-        journal = state.journal.adding(self.learner, observation, state.events)
-        return replace(state, journal=journal, rejected=journal.screening.governing.rejected)
+    def relearn(self, state: CorrectionState, observations: Sequence[Observation]) -> CorrectionState:
+        """The state after stored `Outcome.observation`s, whose rows are not needed."""
+        if not observations:
+            return state
+        (journal,) = deque(state.journal.adding(self.learner, observations, state.events), maxlen=1)
+        return replace(state, journal=journal.completed(), rejected=journal.screening.governing.rejected)
 
-    def features_between(self, buffer: RowBuffer, start: int, stop: int) -> tuple[Features, Floats] | None:
-        """The features and the estimates of the usable rows from one time until before another, if any."""
-        rows = rows_between(buffer, start - self.extractor.spans.window * self.period, stop)
-        wanted = np.flatnonzero(rows.usable & (rows.times >= start))
-        if not len(wanted):
-            return None
-        return rows.features(self.extractor, rows.inputs[:0], wanted), rows.estimate[wanted]
+    def sampled_rows(self, buffer: RowBuffer, starts: Ints, stops: Ints) -> SampledRows:
+        """The usable rows from each of these times until before its stop."""
+        return SampledRows.of(buffer, starts, stops, self.extractor.spans.window * self.period)
 
-    def in_new_mode(self, learned: FilterState, features: Features) -> Bools:
-        """Whether each row's operating mode has had too few results, in training and since."""
-        if self.extractor.mode is None:
-            return np.zeros(len(features), bool)
-        modes, counts = np.unique(learned.held.mode if learned.held else [], return_counts=True)
-        return ~np.isin(features.mode, [*self.modes, *modes[counts >= RESULTS_FOR_A_MODE]])
-
-    def corrected(self, state: CorrectionState, features: Features) -> Corrected:
-        """The output for usable rows with no result, stop or maintenance among them."""
-        screening = state.journal.screening.after_start(features.run.item(0))
-        weights, hypotheses = zip(*screening.mixture, strict=True)
-        time = features.times.item(0)
-        states = [self.learner.in_force(hypothesis.state, time, state.events) for hypothesis in hypotheses]
-        forecasts = [self._forecast(learned, features, state.events) for learned in states]
-        forecast = mixture(np.array(weights), forecasts)
-        deviation = np.sqrt(forecast.variance)
-        estimate = self._limited(forecast.mean, features.uncorrected)
-        held_back = np.abs(forecast.mean - estimate)
-
-        likeliest = states[0]
-        reason = np.full(len(features), "", object)
-        reason[held_back > 2 * deviation] = "the lab results call for more correction than its limit allows"
-        if screening.doubt:
-            reason[:] = screening.doubt
-        reason[self.in_new_mode(likeliest, features)] = "this mode has had too few lab results"
-        return Corrected(
-            estimate=estimate,
-            half_width=likeliest.interval_factor * deviation + held_back,
-            half_width_90=likeliest.factor_90 * deviation + held_back,
-            usual_error=np.full(len(features), self.learner.error_in_service(likeliest)),
-            reason=reason,
-            allowance=likeliest.validated.allowance(features),
-            validated=likeliest.validated.covers(features),
-            extremes=np.full((len(features), 2), likeliest.extremes),
-        )
-
-    def _limited(self, estimate: Floats, uncorrected: Floats) -> Floats:
-        """The estimate, no further than `limit` from the uncorrected one."""
-        if self.limit is None:
-            return estimate
-        scale = self.learner.scale
-        centre = scale.invert(uncorrected)
-        return np.clip(estimate, scale.apply(centre - self.limit), scale.apply(centre + self.limit))
-
-    def _forecast(self, learned: FilterState, features: Features, events: Ints) -> Forecast:
-        """The learner's forecast. Results may scale the rules' equation, down to zero, but not turn it round.
-
-        A ruled tag reaches the mean through its faults, which are left out, and through that equation:
-        mean = level + gain * (the equation's excess over the target's mean). Two forecasts give the line.
-        """
-        forecast = self.learner.forecast(learned, features, events)
-        if not self.extractor.ruled:
-            return forecast
-        excess = features.blend[:, -1] - self.extractor.mean
-        faultless = replace(features, input_error=0 * features.input_error)
-
-        def mean_at(other_excess: float) -> Floats:
-            blend = features.blend.copy()
-            blend[:, [0, -1]] += (other_excess - excess)[:, None]
-            return self.learner.forecast(learned, self.extractor.with_blend(faultless, blend), events).mean
-
-        level = mean_at(0)
-        gain = np.maximum(mean_at(1) - level, 0)
-        return Forecast(level + gain * excess, forecast.variance)
+    def _batch_size(self, journal: Journal, spans: Ints) -> int:
+        """How many of the results with these spans to take at once: until a retuning, in bounded memory."""
+        most = journal.screening.accepting.state.until_retuning or LONGEST_WITHOUT_RETUNING
+        rows = np.cumsum(np.maximum(spans[:most], self.lab_window) // self.period)
+        return max(1, int(rows.searchsorted(CHUNK_ROWS)))
 
     def _take(
-        self, state: CorrectionState, buffer: RowBuffer, now: int, result: LabResults
-    ) -> tuple[CorrectionState, Outcome]:
-        """Compares one result with its rows, and puts it into the journal."""
-        sampled = result.sampled.item()
-        value = result.values.item()
-        span = result.spans.item()
-        confirmed = sampled in state.confirmed
-        state = replace(state, confirmed=tuple(time for time in state.confirmed if time != sampled))
+        self, state: CorrectionState, block: CorrectedBlock, results: LabResults, rows: Ints, ledger: Ledger
+    ) -> Journal:
+        """The journal with these results, and the rows before each corrected by what was known until then.
 
-        def outcome(estimate: float | None, why: str | None, new: Observation | None = None) -> Outcome:
-            return Outcome(now, sampled, value, estimate, why, new)
+        `rows` [1 + results] has the block's first row to correct, and then the row in which each is due.
+        """
+        buffer = (*state.buffer, block.rows)
+        due = block.rows.times[rows[1:]]
+        starts, stops = self._times_of_rows(results)
+        starts = np.where(starts > state.forgotten, starts, stops)
+        sampled_rows = self.sampled_rows(buffer, starts, stops)
+        observed = self._observed(state, results, sampled_rows)
 
-        start, stop = self._times_of_rows(sampled, span)
-        rows = self.features_between(buffer, start, stop) if start > state.forgotten else None
-        replaced = [old for old in state.withdrawn if (old.sampled, old.span) == (sampled, span)]
-        if rows:
-            if span and 2 * len(rows_between(buffer, start, stop)) * self.period < span:
-                return state, outcome(None, "most of its span has no data")
-            features = rows[0].mean()
-            estimate = self.learner.scale.invert(rows[1].mean()).item()
-        elif replaced:
-            features = replaced[0].features
-            estimate = replaced[0].estimate
-        else:
-            return state, outcome(None, "there is no estimate from its sampling time to compare it with")
-        if state.journal.is_too_old(sampled):
-            return state, outcome(estimate, "it came behind too many later results")
+        observations = [each for each in observed if isinstance(each, Observation)]
+        adding = state.journal.adding(self.learner, observations, state.events)
+        journals = [state.journal]
+        for each in observed:
+            journals.append(next(adding) if isinstance(each, Observation) else journals[-1])
 
-        delay = result.available.item() - sampled
-        observation = Observation(sampled, delay, value, estimate, features, confirmed, span)
-        state = replace(state, journal=state.journal.adding(self.learner, observation, state.events))
-        screening = state.journal.screening
-        if sampled not in screening.governing.rejected:
-            return state, outcome(estimate, None, observation)
-        why = f"it is far from the estimate of {estimate:.4g} and from past results, so it looks mistyped"
-        if screening.ignored_because and screening.last is observation:
-            why = screening.ignored_because
-        return replace(state, rejected=(*state.rejected, sampled)), outcome(estimate, why, observation)
+        # A result that is due in the row it was sampled in needs that row's estimate without it first.
+        row_stops = np.maximum(rows[1:], block.rows.times.searchsorted(stops))
+        without_it = block.correct([journal.screening for journal in journals[:-1]], rows[:-1], row_stops)
+        estimates = self.learner.scale.invert(sampled_rows.mean_estimates(buffer, due, without_it))
 
-    def _times_of_rows(self, sampled: int, span: int) -> tuple[int, int]:
-        """A result was sampled from the rows at or after the first time, and before the second."""
-        start = sampled - result_lag(self.period)
-        stop = start + self.period
-        if span:
-            return start - max(span - self.period, 0), stop
-        return start - self.lab_window // 2, stop + self.lab_window // 2
+        for place, each in enumerate(observed):
+            now = due.item(place)
+            if not isinstance(each, Observation):
+                ledger.refuse(now, results.sampled.item(place), results.values.item(place), each)
+                continue
+            estimate = estimates.item(place) if each.estimate is None else each.estimate
+            if journals[place].is_too_old(each.sampled):
+                ledger.refuse(
+                    now, each.sampled, each.value, "it came behind too many later results", estimate
+                )
+            else:
+                ledger.enter(now, replace(each, estimate=estimate), journals[place + 1])
+        return replace(journals[-1], observations=ledger.held_by(journals[-1]))
+
+    def _observed(
+        self, state: CorrectionState, results: LabResults, sampled_rows: SampledRows
+    ) -> list[Observation | str]:
+        """Each result with the features of its rows, or else why it has none."""
+        features = sampled_rows.features(self.extractor)
+        withdrawn = {(old.sampled, old.span): old for old in reversed(state.withdrawn)}
+        has_enough_data = 2 * sampled_rows.counts_with_data * self.period >= results.spans
+        columns = results.sampled, results.available - results.sampled, results.values, results.spans
+        observed: list[Observation | str] = []
+        for place, (sampled, delay, value, span) in enumerate(
+            zip(*map(np.ndarray.tolist, columns), strict=True)
+        ):
+            confirmed = sampled in state.confirmed
+            if place in features and has_enough_data[place]:
+                observed.append(Observation(sampled, delay, value, None, features[place], confirmed, span))
+            elif place in features:
+                observed.append("most of its span has no data")
+            elif replaced := withdrawn.get((sampled, span)):
+                observed.append(replace(replaced, delay=delay, value=value, confirmed=confirmed))
+            else:
+                observed.append("there is no estimate from its sampling time to compare it with")
+        return observed
+
+    def _times_of_rows(self, results: LabResults) -> tuple[Ints, Ints]:
+        """Each result was sampled from the rows at or after its first time, and before its second."""
+        starts = results.sampled - result_lag(self.period)
+        is_grab = results.spans == 0
+        before = np.where(is_grab, self.lab_window // 2, np.maximum(results.spans - self.period, 0))
+        return starts - before, starts + self.period + is_grab * (self.lab_window // 2)
 
     def _remembering(self, state: CorrectionState, new: BufferedRows, waiting: LabResults) -> CorrectionState:
         """The state with the new rows, and without those that no result can still be compared with."""
@@ -342,38 +245,5 @@ class Correction:
             buffer=appended(state.buffer, new, forgotten - window * self.period),
             forgotten=forgotten,
             waiting=waiting,
+            confirmed=tuple(time for time in state.confirmed if time in waiting.sampled),
         )
-
-
-def _overturned(state: CorrectionState, now: int) -> tuple[CorrectionState, list[Outcome]]:
-    """New outcomes for rejected results that now count, and for applied ones that came from a stuck lab.
-
-    Any other applied result stays so. One that is dropped later marked a passing move, and counted during it.
-    """
-    screening = state.journal.screening
-    repeats = screening.repeats
-    stuck = screening.governing.rejected[-repeats.count - 1 :] if repeats.stuck else ()
-    rejected = tuple(time for time in screening.governing.rejected if time in state.rejected or time in stuck)
-    changed = set(state.rejected).symmetric_difference(rejected)
-    if not changed:
-        return state, []
-    why = "the lab has since given this very number too often"
-    outcomes = [
-        Outcome(
-            now, old.sampled, old.value, old.estimate, why if old.sampled in rejected else None, revised=True
-        )
-        for old in state.journal.observations
-        if old.sampled in changed
-    ]
-    return replace(state, rejected=rejected), outcomes
-
-
-def _forecast_groups(state: CorrectionState, features: Features, start: int, stop: int) -> list[slice]:
-    """These rows of the features, in groups that are forecast at once. A stop or maintenance ends a group."""
-    if not state.journal.observations:
-        return [slice(start, stop)] if start < stop else []
-    runs = features.run[start:stop]
-    epochs = state.events.searchsorted(features.times[start:stop], "right")
-    changes = start + 1 + np.flatnonzero((runs[1:] != runs[:-1]) | (epochs[1:] != epochs[:-1]))
-    edges = sorted({*range(start, stop, _FORECAST_ROWS), *changes.tolist(), stop})
-    return [slice(*pair) for pair in pairwise(edges)]

@@ -1,20 +1,27 @@
-"""An expert: one Gaussian process regression on the latest lab results, updated one result at a time.
+"""The experts: Gaussian process regressions on the same latest lab results, each with its own kernel.
 
 With y the results' residuals, K = L L' their covariance, k their covariances with a new point x, and
 v = L^-1 k, the posterior at x is (Rasmussen and Williams, algorithm 2.1)
 
     mean = v . L^-1 y        variance = k(x, x) - v . v + noise
+
+L^-1 is lower triangular, so the first entries of v and L^-1 y owe nothing to later results. One posterior
+therefore gives the forecasts of all those that it grew from.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from softgauge.core.arrays import Floats
+from softgauge.core.arrays import Columns, Floats, Ints
 from softgauge.correction.features import Features
-from softgauge.models.evidence import JITTER, huber_noise, inverse_cholesky, tune, with_noise
-from softgauge.models.kernel import Kernel, Points
+from softgauge.models.evidence import inverse_cholesky, tune, with_noise
+from softgauge.models.kernel import Kernel, Points, covariances
+
+_CACHED_POINTS = 64
+"""Few enough points for their covariances with the results to stay in the CPU's cache."""
 
 
 @dataclass(frozen=True)
@@ -38,85 +45,141 @@ class Expert:
 
 
 @dataclass(frozen=True)
-class Forecast:
-    """The predictive mean and variance of a lab result, noise included, each [points]."""
+class Forecast(Columns):
+    """The predictive mean and variance of a lab result, noise included."""
 
     mean: Floats
     variance: Floats
 
+    @classmethod
+    def stacked(cls, *forecasts: "Forecast") -> "Forecast":
+        """Several forecasts of the same results, along a new first axis."""
+        return cls(
+            np.array([each.mean for each in forecasts]), np.array([each.variance for each in forecasts])
+        )
 
-def mixture(weights: Floats, forecasts: list[Forecast]) -> Forecast:
-    """The mean and variance of a weighted mixture. The variance includes the forecasts' disagreement."""
-    means = np.array([forecast.mean for forecast in forecasts])
-    variances = np.array([forecast.variance for forecast in forecasts])
-    mean = weights @ means
-    return Forecast(mean, weights @ (variances + np.square(means - mean)))
+    def mixed(self, weights: Floats) -> "Forecast":
+        """The weighted mixture over the arrays' first axis. Its variance includes their disagreement."""
+        mean = np.vecdot(weights.T, self.mean.T)
+        return Forecast(mean, np.vecdot(weights.T, (self.variance + np.square(self.mean - mean)).T))
 
 
-@dataclass(frozen=True)
-class Projection:
-    """New points as a posterior sees them: the costly half of a forecast, which several can share."""
-
-    links: Floats
-    """v = L^-1 k [points, results]."""
-    whitened: Floats
-    """L^-1 y [results]."""
-    prior_variance: Floats
-    """k(x, x) [points]."""
-    noise: float
-
-    def forecast(self, known: int | None = None) -> Forecast:
-        """The forecast of the residual, from all the results or from the first `known`.
-
-        L^-1 is lower triangular, so the first entries of v and L^-1 y owe nothing to later results.
-        """
-        links = self.links[:, :known]
-        unexplained = np.maximum(self.prior_variance - np.vecdot(links, links), 0)
-        return Forecast(links @ self.whitened[:known], unexplained + self.noise)
+def predictive(links: Floats, whitened: Floats, prior_variance: Floats, noise: Floats) -> Forecast:
+    """The equations above. `links` is v and `whitened` is L^-1 y, both [..., results]."""
+    unexplained = np.maximum(prior_variance - np.vecdot(links, links), 0)
+    return Forecast(np.vecdot(links, whitened), unexplained + noise)
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """An expert's Gaussian process, given some results. Their points, `held`, are common to all experts."""
+    """The experts' Gaussian processes, given some results."""
 
-    kernel: Kernel
+    kernels: tuple[Kernel, ...]
+    held: Points
+    """The results' points."""
     residuals: Floats
-    """y: each result less the expert's prior mean [results]."""
+    """y: each result less the expert's prior mean [experts, results]."""
     extra_noise: Floats
-    """The added variance that makes an outlier count for less [results]."""
+    """The added variance that makes an outlier count for less [experts, results]."""
     whitener: Floats
-    """L^-1 [results, results]. It is empty in a checkpoint."""
+    """L^-1 [experts, results, results]. It lacks the latest results, or all, until it is `completed`."""
 
     @classmethod
-    def of(cls, kernel: Kernel, held: Points, residuals: Floats, extra_noise: Floats) -> "Posterior":
+    def of(
+        cls, kernels: Sequence[Kernel], held: Points, residuals: Floats, extra_noise: Floats
+    ) -> "Posterior":
         """The posterior given all these results at once."""
-        covariance = with_noise(kernel, kernel.between(held, held), extra_noise)
-        return cls(kernel, residuals, extra_noise, inverse_cholesky(covariance))
+        return cls(tuple(kernels), held, residuals, extra_noise, np.zeros((len(kernels), 0, 0))).completed()
+
+    def __len__(self) -> int:
+        return self.residuals.shape[1]
 
     @cached_property
     def whitened(self) -> Floats:
-        """L^-1 y: each result's error as forecast from those before it, in standard deviations [results]."""
-        return self.whitener @ self.residuals
+        """L^-1 y: each result's error as forecast from those before it, in standard deviations."""
+        return np.vecdot(self.whitener, self.residuals[:, None])
 
-    def project(self, held: Points, points: Points) -> Projection:
-        links = self.kernel.between(points, held) @ self.whitener.T
-        return Projection(links, self.whitened, self.kernel.variance(points), self.kernel.noise)
+    @cached_property
+    def noise(self) -> Floats:
+        """Each kernel's [experts]."""
+        return np.array([kernel.noise for kernel in self.kernels])
 
-    def updated(self, projection: Projection, residual: float, huber_threshold: float) -> "Posterior":
-        """The posterior given one more result, whose point has that projection."""
-        forecast = projection.forecast()
-        variance = forecast.variance + JITTER * projection.prior_variance
-        extra = huber_noise(residual - forecast.mean, variance, huber_threshold)
-        # L^-1 gains the row (-v' L^-1, 1) / s, where s^2 is the result's predictive variance.
-        size = len(self.residuals) + 1
-        whitener = np.zeros((size, size))
-        whitener[:-1, :-1] = self.whitener
-        whitener[-1] = np.append(-projection.links @ self.whitener, 1) / np.sqrt(variance + extra)
-        residuals = np.append(self.residuals, residual)
-        return Posterior(self.kernel, residuals, np.append(self.extra_noise, extra), whitener)
+    def links(self, points: Points) -> Floats:
+        """v [experts, points, results]."""
+        return covariances(self.kernels, points, self.held) @ self.whitener.mT
 
-    def retuned(self, held: Points, prior: Kernel, steps: int) -> "Posterior":
-        """The posterior given only the latest results, at `held`, with the kernel tuned on them."""
-        residuals = self.residuals[-len(held) :]
-        kernel, extra_noise = tune(self.kernel, prior, held, residuals, self.extra_noise[-len(held) :], steps)
-        return Posterior.of(kernel, held, residuals, extra_noise)
+    def following(self, points: Points, known: Ints | int) -> Points:
+        """Points that come after the first `known` results, and share the level shifts of their epoch."""
+        if not len(self):
+            return points
+        same_epoch = points.epoch == self.held.epoch[known - 1]
+        return replace(points, shift_variance=self.held.shift_variance[known - 1] * same_epoch)
+
+    def forecast(self, points: Points, known: Ints) -> Forecast:
+        """The residuals [experts, points], each from only so many of the results. `known` never falls."""
+        points = self.following(points, known)
+        prior_variance = np.array([kernel.variance(points) for kernel in self.kernels])
+        forecast = Forecast(np.empty_like(prior_variance), np.empty_like(prior_variance))
+        for start in range(0, len(points), _CACHED_POINTS):
+            part = slice(start, start + _CACHED_POINTS)
+            links = self.links(points[part])
+            links[..., known[start] :] *= np.arange(known[start], len(self)) < known[part, None]
+            of_part = predictive(links, self.whitened[:, None], prior_variance[:, part], self.noise[:, None])
+            forecast.mean[:, part] = of_part.mean
+            forecast.variance[:, part] = of_part.variance
+        return forecast
+
+    def adding(self, point: Points, residuals: Floats, extra_noise: Floats) -> "Posterior":
+        """The posterior with one more result, which has these values [experts]."""
+        residuals = np.concatenate([self.residuals, residuals[:, None]], axis=1)
+        extra_noise = np.concatenate([self.extra_noise, extra_noise[:, None]], axis=1)
+        return Posterior(self.kernels, Points.joined(self.held, point), residuals, extra_noise, self.whitener)
+
+    def grew_from(self, earlier: "Posterior") -> bool:
+        """Whether it has the other's kernels, and all its results first."""
+        count = len(earlier)
+        return self.kernels is earlier.kernels and all(
+            ours[..., :count].tobytes() == theirs.tobytes()
+            for ours, theirs in zip(self._by_result, earlier._by_result, strict=True)
+        )
+
+    def completed(self) -> "Posterior":
+        """The posterior with every result in its whitener.
+
+        The missing ones have the links V, and the covariance M M' given the others. So L gains the rows
+        (V, M), and L^-1 gains M^-1 (-V L^-1, I).
+        """
+        done = self.whitener.shape[1]
+        if done == len(self):
+            return self
+        missing = self.held[done:]
+        priors = covariances(self.kernels, missing, self.held)
+        links = priors[..., :done] @ self.whitener.mT
+        whitener = np.zeros((len(self.kernels), len(self), len(self)))
+        whitener[:, :done, :done] = self.whitener
+        parts = self.kernels, priors[..., done:], links, self.extra_noise
+        for expert, (kernel, prior, v, extra_noise) in enumerate(zip(*parts, strict=True)):
+            inverse = inverse_cholesky(with_noise(kernel, prior, extra_noise[done:]) - v @ v.T)
+            whitener[expert, done:, :done] = -inverse @ v @ self.whitener[expert]
+            whitener[expert, done:, done:] = inverse
+        return replace(self, whitener=whitener)
+
+    def as_checkpoint(self) -> "Posterior":
+        """The posterior without its large matrices, which `completed` works out again."""
+        return Posterior(
+            self.kernels, self.held, self.residuals, self.extra_noise, np.zeros((len(self.kernels), 0, 0))
+        )
+
+    def retuned(self, results: int, priors: Sequence[Kernel], steps: int) -> "Posterior":
+        """The posterior given only so many of the latest results, with the kernels tuned on them."""
+        held = self.held[-results:]
+        residuals = self.residuals[:, -results:]
+        experts = zip(self.kernels, priors, residuals, self.extra_noise[:, -results:], strict=False)
+        tuned = [tune(kernel, prior, held, values, extra, steps) for kernel, prior, values, extra in experts]
+        kernels, extra_noise = zip(*tuned, strict=True)
+        return Posterior.of(kernels, held, residuals, np.array(extra_noise))
+
+    @property
+    def _by_result(self) -> tuple[Ints, Floats, Floats, Floats]:
+        """What tells two series of results apart."""
+        return self.held.times, self.held.shift_variance, self.residuals, self.extra_noise

@@ -60,15 +60,28 @@ class Features(Columns):
 
     def mean(self) -> "Features":
         """One row that stands for all these: midway in time, and in the mode that most of them were in."""
+        return self.means(np.array([len(self)]))
+
+    def means(self, counts: Ints) -> "Features":
+        """The `mean` of each group of rows. The groups follow each other, and have so many rows each."""
+        stops = counts.cumsum()
+        starts = stops - counts
+
+        def mean(values: Floats | Floats32 | Bools) -> Floats:
+            return (np.add.reduceat(values, starts, dtype=float).T / counts).T
+
+        modes = self.mode[starts]
+        for group in np.flatnonzero(mean(self.mode != modes.repeat(counts))):
+            modes[group] = commonest(self.mode[starts[group] : stops[group]])
         return Features(
-            times=self.times[:1] + (self.times[-1] - self.times[0]) // 2,
-            run=self.run[-1:].copy(),
-            lags=self.lags.mean(axis=0, dtype=float, keepdims=True).astype(np.float32),
-            departure=self.departure.mean(axis=0, keepdims=True),
-            blend=self.blend.mean(axis=0, keepdims=True),
-            formula=self.formula.mean(axis=0, keepdims=True),
-            mode=np.array([commonest(self.mode)]),
-            input_error=self.input_error.mean(keepdims=True),
+            times=self.times[starts] + (self.times[stops - 1] - self.times[starts]) // 2,
+            run=self.run[stops - 1],
+            lags=mean(self.lags).astype(np.float32),
+            departure=mean(self.departure).astype(np.float32),
+            blend=mean(self.blend),
+            formula=mean(self.formula),
+            mode=modes,
+            input_error=mean(self.input_error),
         )
 
 
@@ -103,8 +116,11 @@ class Observation:
     delay: int
     """The time from sampling until the result was available."""
     value: float
-    estimate: float
-    """The corrected estimate that stood at the sampling time. It and `value` are in the target's unit."""
+    estimate: float | None
+    """The corrected estimate that stood at the sampling time, once its rows have been corrected.
+
+    It and `value` are in the target's unit.
+    """
     features: Annotated[Features, stored_as("clues")]
     """One row: the mean of those that the result was sampled from."""
     confirmed: bool = False

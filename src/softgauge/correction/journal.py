@@ -3,12 +3,12 @@
 When one comes late, or is withdrawn or confirmed, the fold starts again from a checkpoint before it.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from softgauge.core.arrays import Ints
 from softgauge.correction.features import Observation
-from softgauge.correction.learner import FilterState, Learner
+from softgauge.correction.learner import LONGEST_WITHOUT_RETUNING, FilterState, Learner
 from softgauge.correction.screening import Screening
 
 _BETWEEN_CHECKPOINTS = 64
@@ -37,12 +37,22 @@ class Journal:
         oldest = self.checkpoints[0].last
         return oldest is not None and sampled < oldest.sampled
 
-    def adding(self, learner: Learner, new: Observation, maintenance: Ints) -> "Journal":
-        """The journal with one more observation, in its place."""
-        if not self.observations or new.sampled >= self.observations[-1].sampled:
-            return self._extended(learner, [new], maintenance)
-        observations = sorted([*self.observations, new], key=lambda observation: observation.sampled)
-        return self.revised(learner, observations, new.sampled, maintenance)
+    def adding(self, learner: Learner, new: Sequence[Observation], maintenance: Ints) -> Iterator["Journal"]:
+        """The journal after each new observation has been put in its place, or was too old for that."""
+        journal = self
+        for place, observation in enumerate(new):
+            if not journal.observations or observation.sampled >= journal.observations[-1].sampled:
+                journal = journal._extended(
+                    learner, new[place : place + LONGEST_WITHOUT_RETUNING], maintenance
+                )
+            elif not journal.is_too_old(observation.sampled):
+                observations = sorted([*journal.observations, observation], key=lambda each: each.sampled)
+                journal = journal.revised(learner, observations, observation.sampled, maintenance)
+            yield journal
+
+    def completed(self) -> "Journal":
+        """The journal to keep between results: see `FilterState.completed`."""
+        return replace(self, screening=self.screening.with_states(FilterState.completed))
 
     def revised(
         self, learner: Learner, observations: Sequence[Observation], since: int, maintenance: Ints
@@ -53,20 +63,19 @@ class Journal:
             return self
         last_checkpoint = unchanged // _BETWEEN_CHECKPOINTS
         done = last_checkpoint * _BETWEEN_CHECKPOINTS
-        screening = self.checkpoints[last_checkpoint].with_states(FilterState.from_checkpoint)
-        rewound = Journal(self.checkpoints[: last_checkpoint + 1], self.observations[:done], screening)
-        return rewound._extended(learner, observations[done:], maintenance)
+        checkpoints = self.checkpoints[: last_checkpoint + 1]
+        journal = Journal(checkpoints, self.observations[:done], checkpoints[-1])
+        for place in range(done, len(observations)):
+            journal = journal._extended(learner, observations[place:], maintenance)
+        return journal.completed()
 
-    def _extended(self, learner: Learner, later: Sequence[Observation], maintenance: Ints) -> "Journal":
+    def _extended(self, learner: Learner, coming: Sequence[Observation], maintenance: Ints) -> "Journal":
+        """The journal with the first of the coming observations at its end."""
+        screening = self.screening.updated(learner, coming, maintenance)
+        observations = (*self.observations, coming[0])
         checkpoints = self.checkpoints
-        observations = self.observations
-        screening = self.screening
-        for observation in later:
-            screening = screening.updated(learner, observation, maintenance)
-            observations += (observation,)
-            if len(observations) % _BETWEEN_CHECKPOINTS == 0:
-                checkpoints += (screening.with_states(FilterState.as_checkpoint),)
-            if len(checkpoints) > _CHECKPOINTS:
-                checkpoints = checkpoints[1:]
-                observations = observations[_BETWEEN_CHECKPOINTS:]
+        if len(observations) % _BETWEEN_CHECKPOINTS == 0:
+            checkpoints += (screening.with_states(FilterState.as_checkpoint),)
+        if len(checkpoints) > _CHECKPOINTS:
+            return Journal(checkpoints[1:], observations[_BETWEEN_CHECKPOINTS:], screening)
         return Journal(checkpoints, observations, screening)

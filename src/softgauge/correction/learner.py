@@ -1,45 +1,38 @@
 """The filter that learns from true lab results: Gaussian process experts, stacked by their recent errors.
 
-The *candidates* for the estimate are the uncorrected blend and each expert. A result is taken in three steps:
+A result is taken in three steps:
 
-1. `innovation` compares it with the candidates' mixture, for `screening` to judge.
-2. `update` scores the candidates on it. That sets the intervals and the stacking weights, so an expert that
-   harms drops out.
+1. `innovation` compares it with the mixture of the `candidates`, for `screening` to judge.
+2. `update` scores the candidates on it.
 3. `update` then gives it to each expert, and now and then tunes their kernels again.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from statistics import median
-from typing import Annotated
 
 import numpy as np
 
 from softgauge.clean.scale import TargetScale
-from softgauge.core.arrays import Floats, Ints
-from softgauge.core.storage import stored_as
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.core.times import DAY, LONG_AGO
-from softgauge.correction.experts import Expert, Forecast, Posterior, Projection, mixture
+from softgauge.correction.candidates import Standing, with_blend
+from softgauge.correction.experts import Expert, Forecast, Posterior
 from softgauge.correction.features import Features, Observation
-from softgauge.correction.intervals import NORMAL_FACTOR_90, RECENT_SCORES, Intervals
+from softgauge.correction.intervals import Intervals
 from softgauge.correction.lab_habit import LabHabit
+from softgauge.correction.outlook import Outlook
 from softgauge.correction.validated_range import ValidatedRange
-from softgauge.models.blend import stacking_weights
-from softgauge.models.kernel import Points
 
 HELD_RESULTS = 224
 """The results that an expert keeps when it is retuned, since its work grows with their square."""
 RETUNED_EVERY = 32
 """Results. While there are few, an expert is retuned whenever they have grown by the same share."""
-WILD_SCORE = 4.5
-"""No error counts as more standard deviations than this, in the stacking weights or in the intervals."""
 _TUNING_STEPS = 2
 """Each retuning goes on from the last, on nearly the same results, so few steps are enough."""
-_SETTLED_RETUNING = (1, 2 * RETUNED_EVERY)
-"""The steps, and the results between retunings, once results in service have replaced all of training's."""
-_FORGETTING = 0.99
-"""The stacking weights follow about the last hundred results."""
-_PRIOR_RESULTS = 6.0
-"""What the fit found, of the stacking weights and of the usual error, counts as this many results."""
+LONGEST_WITHOUT_RETUNING = 2 * RETUNED_EVERY
+"""Once results in service have replaced all of training's, one step after so many is enough."""
 _FEWEST_DELAYS = 8
 """With fewer results, one late one could pass for the lab's usual delay, so that is taken to be zero."""
 _UNPROVEN_RESULTS = 3
@@ -64,23 +57,11 @@ class TrainingObservations:
 class FilterState:
     """What a series of true results has taught."""
 
-    held: Annotated[Points | None, stored_as("seen")]
-    """The points of the results that the experts hold. None before the first result."""
-    posteriors: tuple[Posterior, ...]
-    """One for each expert, but only the first until a result comes from after the training span."""
+    posterior: Posterior | None
+    """None before the first result. It has only the first expert until one comes from after training."""
     has_training: bool
     """The training observations have been taken in."""
-    error_products: Floats
-    """The discounted sums of the products of the candidates' errors [1 + experts, 1 + experts]."""
-    error_count: float
-    """The discounted number of results in those sums."""
-    weights: Floats
-    """The candidates' stacking weights [1 + posteriors]."""
-    scores: Floats
-    """The recent results' conformal scores, oldest first."""
-    interval_factor: float
-    factor_90: float
-    """`Intervals.factors` of those scores."""
+    standing: Standing
     delays: tuple[int, ...]
     """The recent results' times from sampling until they were available."""
     validated: ValidatedRange
@@ -91,37 +72,26 @@ class FilterState:
     count: int = 0
     """How many results from outside the training span it has learned from."""
     last_sampled: int = LONG_AGO
-
-    @property
-    def inflation(self) -> float:
-        """How many times larger than predicted the errors have lately been. It is at least 1."""
-        return max(1.0, self.factor_90 / NORMAL_FACTOR_90) if len(self.scores) else 1.0
+    outlook: Outlook | None = None
+    """The posterior's forecast of the next results, while several are being taken."""
 
     def as_checkpoint(self) -> "FilterState":
-        """The state without its large matrices, which `from_checkpoint` works out again."""
-        empty = np.zeros((0, 0))
-        return replace(self, posteriors=tuple(replace(old, whitener=empty) for old in self.posteriors))
-
-    def from_checkpoint(self) -> "FilterState":
-        if self.held is None:
+        """The state without its large matrices, which `completed` works out again."""
+        if self.posterior is None:
             return self
-        posteriors = (
-            Posterior.of(old.kernel, self.held, old.residuals, old.extra_noise) for old in self.posteriors
-        )
-        return replace(self, posteriors=tuple(posteriors))
+        return replace(self, posterior=self.posterior.as_checkpoint(), outlook=None)
 
-    def later_points(self, features: Features, maintenance: Ints) -> Points:
-        """The points of later rows, which share the level shifts that their epoch has had."""
-        points = features.points(maintenance)
-        if not self.held:
-            return points
-        same_epoch = points.epoch == self.held.epoch[-1]
-        return replace(points, shift_variance=self.held.shift_variance[-1] * same_epoch)
+    def completed(self) -> "FilterState":
+        """The state to keep between results: one that can forecast at once."""
+        if self.posterior is None:
+            return self
+        return replace(self, posterior=self.posterior.completed(), outlook=None)
 
-    def project(self, points: Points) -> list[Projection]:
-        """Later points, as each posterior sees them."""
-        assert self.held is not None
-        return [posterior.project(self.held, points) for posterior in self.posteriors]
+    def grew_from(self, earlier: "FilterState") -> bool:
+        """As `Posterior.grew_from`. Any two states without results count too."""
+        if self.posterior is None or earlier.posterior is None:
+            return self.posterior is earlier.posterior
+        return self.posterior.grew_from(earlier.posterior)
 
 
 @dataclass(frozen=True)
@@ -129,11 +99,15 @@ class Innovation:
     """A result beside what the filter expected of it."""
 
     state: FilterState
-    """The state before the result, made ready to take it."""
+    """The state before the result."""
+    posterior: Posterior
+    outlook: Outlook
+    """The state's, which it has once it is ready to take the result."""
     observation: Observation
-    point: Points
-    """Where the result was taken, were it ordinary."""
-    projections: list[Projection]
+    place: int
+    """The result's place in the outlook."""
+    experts: Forecast
+    """Each expert's forecast of it [experts]."""
     value: float
     error: float
     """The value less the corrected estimate."""
@@ -170,200 +144,191 @@ class Learner:
 
     def start(self) -> FilterState:
         """The state before any result."""
-        candidates = len(self.experts) + 1
-        return FilterState(
-            held=None,
-            posteriors=(),
-            has_training=False,
-            error_products=np.zeros((candidates, candidates)),
-            error_count=0.0,
-            weights=np.ones(1),
-            scores=np.zeros(0),
-            interval_factor=self.intervals.without_lab,
-            factor_90=self.intervals.first_factor_90,
-            delays=(),
-            validated=ValidatedRange.empty(self.inputs),
-        )
+        standing = Standing.start(len(self.experts), self.intervals)
+        return FilterState(None, False, standing, (), ValidatedRange.empty(self.inputs))
 
     def in_force(self, state: FilterState, time: int, maintenance: Ints) -> FilterState:
         """The state that gives the estimate at that time.
 
         After maintenance, a blend with a long history is the better guide until a result says what holds.
         """
-        maintained = ((maintenance > state.last_sampled) & (maintenance <= time)).any()
+        maintained = any(state.last_sampled < event <= time for event in maintenance.tolist())
         if maintained and self.training and not self.training.complete:
             return replace(self.start(), validated=state.validated)
         return state
 
-    def forecast(self, state: FilterState, features: Features, maintenance: Ints) -> Forecast:
-        """The corrected estimate of later rows, and its variance. With no results, it is the blend's."""
-        if state.posteriors:
-            projections = state.project(state.later_points(features, maintenance))
-            forecast = mixture(state.weights, self._candidates(features, projections))
-        else:
-            kernel = self.experts[0].kernel
-            forecast = Forecast(
-                features.uncorrected, kernel.variance(features.points(maintenance)) + kernel.noise
-            )
-        unmodelled = self._drift_variance(state, features) + self.intervals.unseen_variance
+    def forecast(
+        self, states: Sequence[FilterState], which: Ints, features: Features, maintenance: Ints
+    ) -> Forecast:
+        """The corrected estimates of later rows, and their variances [rows].
+
+        `which` [rows] never falls, and has the number of the state that each row follows.
+        """
+        parts = []
+        breaks = [new for new in range(1, len(states)) if not states[new].grew_from(states[new - 1])]
+        for first, stop in pairwise([0, *breaks, len(states)]):
+            rows = slice(*which.searchsorted([first, stop]))
+            parts.append(self._mixed(states[first:stop], which[rows] - first, features[rows], maintenance))
+        forecast = Forecast.joined(*parts)
+        last_sampled = np.array([state.last_sampled for state in states])[which]
+        unmodelled = self._drift_variance(features.times, last_sampled) + self.intervals.unseen_variance
         return Forecast(forecast.mean, forecast.variance + unmodelled)
 
-    def error_in_service(self, state: FilterState) -> float:
-        """The usual error, or the recent results' if that is larger, as it may be after a short fit."""
-        count = len(state.weights)
-        squares = state.weights @ state.error_products[:count, :count] @ state.weights
-        variance = (squares + _PRIOR_RESULTS * self.usual_error**2) / (state.error_count + _PRIOR_RESULTS)
-        return max(self.usual_error, float(np.sqrt(variance)))
-
-    def innovation(self, state: FilterState, observation: Observation, maintenance: Ints) -> Innovation:
-        """Compares a result, which was sampled no earlier than the others, with its forecast."""
-        state = self._prepared(state, observation, maintenance)
-        features = observation.features
-        point = state.later_points(features, maintenance)
-        projections = state.project(point)
-        candidates = self._candidates(features, projections)
-        value = self.scale.apply(np.array(observation.value)).item()
-        error = value - mixture(state.weights, candidates).mean.item()
+    def innovation(self, state: FilterState, coming: Sequence[Observation], maintenance: Ints) -> Innovation:
+        """Compares the first coming result, sampled no earlier than those before, with its forecast."""
+        observation = coming[0]
+        state, posterior = self._with_posterior(state, observation, maintenance)
+        outlook = state.outlook
+        place = outlook.place_of(observation) if outlook else None
+        if outlook is None or place is None:
+            posterior = posterior.completed()
+            outlook = self._outlook(posterior, coming[: max(state.until_retuning, 1)], maintenance)
+            place = 0
+        experts = outlook.forecast(place)
+        candidates = with_blend(observation.features.uncorrected, experts)
+        value = outlook.coming.values.item(place)
+        standing = state.standing
+        error = value - float(standing.weights @ candidates.mean)
+        drift = self._drift_variance(observation.features.times[0], state.last_sampled)
         # This leaves out the candidates' disagreement, which after a shift is as large as the shift.
-        mean_variance = state.weights @ [candidate.variance for candidate in candidates]
-        variance = state.inflation**2 * (mean_variance + self._drift_variance(state, features)).item()
+        variance = standing.inflation**2 * float(standing.weights @ candidates.variance + drift)
         # Once the plant has gone further than in training, the results that are held show its range.
-        proven = state.posteriors[-1].residuals[:-_UNPROVEN_RESULTS]
+        proven = posterior.residuals[-1, :-_UNPROVEN_RESULTS]
         target_spread = max(self.spread, float(proven.std()) if len(proven) else 0.0)
         spread = (target_spread**2 + variance) ** 0.5
-        return Innovation(state, observation, point, projections, value, error, variance**0.5, spread)
+        return Innovation(
+            state, posterior, outlook, observation, place, experts, value, error, variance**0.5, spread
+        )
 
     def update(self, new: Innovation, shift_probability: float) -> FilterState:
         """The state after a true result, which follows a level shift with that probability."""
         state = new.state
         features = new.observation.features
-        held = state.held
-        assert held is not None
-        shift_variance = shift_probability * new.error**2
-        point = replace(new.point, shift_variance=new.point.shift_variance + shift_variance)
-        in_training = self.trained is not None and self.trained[0] <= features.times.item() <= self.trained[1]
-        if in_training:  # The blend has seen this result, and its error flatters it. So only biases learn.
-            point = replace(point, lags=0 * point.lags, terms=0 * point.terms)
-            projections = state.project(point)
-        else:
-            # No earlier result shares the new shift, so only the point's own variance has changed.
-            projections = [
-                replace(
-                    old, prior_variance=old.prior_variance + posterior.kernel.shift_factor * shift_variance
-                )
-                for old, posterior in zip(new.projections, state.posteriors, strict=True)
-            ]
-            state = self._scored(new, shift_probability)
+        in_training = bool(self._in_training(features.times[0]))
+        standing = state.standing if in_training else self._scored(new, shift_probability)
 
-        posteriors = []
-        for expert, posterior, projection in zip(self.experts, state.posteriors, projections, strict=False):
-            residual = new.value - expert.prior_mean(features).item()
-            threshold = expert.huber_threshold * state.inflation
-            posteriors.append(posterior.updated(projection, residual, threshold))
+        thresholds = [
+            expert.huber_threshold * standing.inflation for expert in self._experts_of(new.posterior)
+        ]
+        shift_variance = shift_probability * new.error**2
+        outlook, extra_noise = new.outlook.taking(
+            new.place, new.experts, shift_variance, np.array(thresholds)
+        )
+        residuals = new.value - outlook.coming.prior_mean[:, new.place]
+        posterior = new.posterior.adding(outlook.point(new.place), residuals, extra_noise)
         score = abs(new.error) / max(new.deviation, self.usual_error)
-        state = replace(
-            state,
-            held=Points.joined(held, point),
-            posteriors=tuple(posteriors),
+        state = FilterState(
+            posterior=posterior,
+            has_training=state.has_training,
+            standing=standing,
             delays=(*state.delays, new.observation.delay)[-RETUNED_EVERY:],
             validated=state.validated.updated(features, score),
             extremes=(min(state.extremes[0], new.value), max(state.extremes[1], new.value)),
             until_retuning=state.until_retuning - 1,
             count=state.count + (not in_training),
             last_sampled=new.observation.sampled,
+            outlook=outlook,
         )
-        return state if state.until_retuning > 0 else self._retuned(state, in_training)
+        return state if state.until_retuning > 0 else self._retuned(state, posterior, in_training)
 
-    def _retuned(self, state: FilterState, in_training: bool) -> FilterState:
-        """The state with only the latest results, and with the experts' kernels tuned on them."""
-        assert state.held is not None
-        held = state.held[-RETUNED_EVERY:] if in_training else state.held[-HELD_RESULTS:]
-        steps = 0 if in_training else _TUNING_STEPS
-        until_retuning = max(2, len(held) * RETUNED_EVERY // HELD_RESULTS)
-        if not in_training and state.count > HELD_RESULTS:
-            steps, until_retuning = _SETTLED_RETUNING
-        pairs = zip(self.experts, state.posteriors, strict=False)
-        posteriors = tuple(posterior.retuned(held, expert.prior, steps) for expert, posterior in pairs)
-        return replace(state, held=held, posteriors=posteriors, until_retuning=until_retuning)
+    def _mixed(
+        self, states: Sequence[FilterState], which: Ints, features: Features, maintenance: Ints
+    ) -> Forecast:
+        """The candidates' mixture, for states that each grew from the last. Without results, the blend."""
+        points = features.points(maintenance)
+        posterior = states[-1].posterior
+        if posterior is None:
+            kernel = self.experts[0].kernel
+            return Forecast(features.uncorrected, kernel.variance(points) + kernel.noise)
+        known = np.array([len(state.posterior or ()) for state in states])[which]
+        residual = posterior.completed().forecast(points, known)
+        experts = Forecast(self._prior_means(posterior, features) + residual.mean, residual.variance)
+        weights = np.array([state.standing.weights for state in states])[which].T
+        return with_blend(features.uncorrected[None], experts).mixed(weights)
 
-    def _drift_variance(self, state: FilterState, features: Features) -> Floats:
-        """`Intervals.drift` [rows], by the time from the last result or from training, whichever is less."""
+    def _retuned(self, state: FilterState, posterior: Posterior, in_training: bool) -> FilterState:
+        """The state with only its posterior's latest results, and with the experts' kernels tuned on them."""
+        if in_training:
+            results, steps, until_retuning = RETUNED_EVERY, 0, RETUNED_EVERY
+        elif state.count > HELD_RESULTS:
+            results, steps, until_retuning = HELD_RESULTS, 1, LONGEST_WITHOUT_RETUNING
+        else:
+            results = min(len(posterior), HELD_RESULTS)
+            steps, until_retuning = _TUNING_STEPS, max(2, results * RETUNED_EVERY // HELD_RESULTS)
+        posterior = posterior.retuned(results, [expert.prior for expert in self.experts], steps)
+        return replace(state, posterior=posterior, outlook=None, until_retuning=until_retuning)
+
+    def _experts_of(self, posterior: Posterior) -> tuple[Expert, ...]:
+        return self.experts[: len(posterior.kernels)]
+
+    def _prior_means(self, posterior: Posterior, features: Features) -> Floats:
+        """[the posterior's experts, rows]."""
+        return np.array([expert.prior_mean(features) for expert in self._experts_of(posterior)])
+
+    def _in_training(self, times: Ints) -> Bools:
         start, end = self.trained or (LONG_AGO, LONG_AGO)
-        times = features.times.astype(float)
-        from_training = np.maximum(np.maximum(times - end, start - times), 0)
-        return self.intervals.drift(np.minimum(from_training, np.abs(times - state.last_sampled)))
+        return (start <= times) & (times <= end)
 
-    def _prepared(self, state: FilterState, observation: Observation, maintenance: Ints) -> FilterState:
-        """The state with posteriors. The training observations join the first result that follows them."""
+    def _drift_variance(self, times: Ints, last_sampled: Ints | int) -> Floats:
+        """`Intervals.drift`, by the time from the last result or from training, whichever is less."""
+        start, end = self.trained or (LONG_AGO, LONG_AGO)
+        now = times.astype(float)
+        from_training = np.maximum(np.maximum(now - end, start - now), 0)
+        return self.intervals.drift(np.minimum(from_training, np.abs(now - last_sampled)))
+
+    def _with_posterior(
+        self, state: FilterState, observation: Observation, maintenance: Ints
+    ) -> tuple[FilterState, Posterior]:
+        """The state, and its posterior. The training observations join the first result that follows them."""
         after_training = not self.trained or observation.features.times[0] > self.trained[1]
+        kernels = [expert.kernel for expert in self.experts]
         if self.training and after_training and not state.has_training:
             # Rows that were only numbered have no place in time beside those of training.
             end = self.trained[1] if self.trained else observation.sampled - _FAR_APART
             features = replace(self.training.features, times=self.training.features.times + end)
-            held = features.points(maintenance)
-            posteriors = tuple(
-                Posterior.of(expert.kernel, held, self.training.values - expert.prior_mean(features), noise)
-                for expert, noise in zip(self.experts, self.training.extra_noise, strict=True)
+            residuals = self.training.values - [expert.prior_mean(features) for expert in self.experts]
+            posterior = Posterior.of(
+                kernels, features.points(maintenance), residuals, self.training.extra_noise
             )
-            state = replace(state, has_training=True)
-        elif not state.posteriors:
-            held = observation.features.points(maintenance)[:0]
-            posteriors = (Posterior.of(self.experts[0].kernel, held, np.zeros(0), np.zeros(0)),)
+            state = replace(state, has_training=True, until_retuning=0)
+        elif state.posterior is None:
+            nothing = np.zeros((1, 0))
+            posterior = Posterior.of(
+                kernels[:1], observation.features.points(maintenance)[:0], nothing, nothing
+            )
         else:
-            return state
-        return replace(state, held=held, posteriors=posteriors, weights=self._prior_weights(len(posteriors)))
+            return state, state.posterior
+        weights = self._prior_weights(len(posterior.kernels))
+        standing = replace(state.standing, weights=weights, prior_weights=weights)
+        return replace(state, posterior=posterior, outlook=None, standing=standing), posterior
 
-    def _candidates(
-        self, features: Features, projections: list[Projection], known: int | None = None
-    ) -> list[Forecast]:
-        """The blend's forecast and then each expert's, from all the results or from the first `known`."""
-        forecasts = []
-        for expert, projection in zip(self.experts, projections, strict=False):
-            residual = projection.forecast(known)
-            forecasts.append(Forecast(expert.prior_mean(features) + residual.mean, residual.variance))
-        return [Forecast(features.uncorrected, forecasts[0].variance), *forecasts]
+    def _outlook(self, posterior: Posterior, coming: Sequence[Observation], maintenance: Ints) -> Outlook:
+        """The outlook on the coming results, until any maintenance."""
+        features = Features.joined(*(observation.features for observation in coming))
+        epochs = maintenance.searchsorted(features.times, "right")
+        count = int(np.logical_and.accumulate(epochs == epochs[0]).sum())
+        coming = tuple(coming[:count])
+        features = features[:count]
 
-    def _scored(self, new: Innovation, shift_probability: float) -> FilterState:
-        """The state with new stacking weights and intervals.
+        # The blend has seen the results of its training span, which flatter it. So only biases learn.
+        points = features.points(maintenance)
+        is_new = ~self._in_training(features.times)[:, None]
+        points = replace(points, lags=points.lags * is_new, terms=points.terms * is_new)
+        values = self.scale.apply(np.array([observation.value for observation in coming]))
+        return Outlook.of(posterior, coming, points, values, self._prior_means(posterior, features))
 
-        The candidates are scored as a user meets them: without the results that were still in the lab at the
-        sampling time, by its median delay.
+    def _scored(self, new: Innovation, shift_probability: float) -> Standing:
+        """The candidates' standing, once they are scored as a user meets them.
+
+        That is without the results that were still in the lab at the sampling time, by its median delay.
         """
         state = new.state
-        assert state.held is not None
         features = new.observation.features
         delay = int(median(state.delays)) if len(state.delays) >= _FEWEST_DELAYS else 0
-        known = int(state.held.times.searchsorted(features.times[0] - delay, "right"))
-        candidates = self._candidates(features, new.projections, known)
-        shown = mixture(state.weights, candidates)
-        deviation = np.sqrt(shown.variance.item())
-        score = min(abs(new.value - shown.mean.item()) / deviation, WILD_SCORE * state.inflation)
-        scores = np.append(state.scores, score)[-RECENT_SCORES:]
-
-        errors = np.array([new.value - candidate.mean.item() for candidate in candidates])
-        # If even the best candidate erred wildly, all errors shrink in proportion.
-        wild = WILD_SCORE * max(state.inflation * deviation, self.usual_error)
-        errors *= wild / max(wild, np.abs(errors).min())
-        # Nothing could have foretold a shift, so it says nothing about which candidate is better.
-        errors *= 1 - shift_probability
-        count = len(errors)
-        products = _FORGETTING * state.error_products
-        products[:count, :count] += np.outer(errors, errors)
-        error_count = _FORGETTING * state.error_count + 1
-        weights = candidate_weights(products[:count, :count], error_count, self._prior_weights(count - 1))
-        # Only an expert can follow a shift, so the first takes over the blend's weight.
-        handed_over = shift_probability * weights[0]
-        weights[0] -= handed_over
-        weights[1] += handed_over
-        interval_factor, factor_90 = self.intervals.factors(scores)
-        return replace(
-            state,
-            error_products=products,
-            error_count=error_count,
-            weights=weights,
-            scores=scores,
-            interval_factor=interval_factor,
-            factor_90=factor_90,
+        known = int(new.posterior.held.times.searchsorted(features.times[0] - delay, "right"))
+        candidates = with_blend(features.uncorrected, new.outlook.forecast(new.place, known))
+        return state.standing.updated(
+            candidates, new.value, shift_probability, self.intervals, self.usual_error
         )
 
     def _prior_weights(self, experts: int) -> Floats:
@@ -371,9 +336,3 @@ class Learner:
         weights = [expert.weight for expert in self.experts]
         weights = [max(0, 1 - sum(weights)), *weights[:experts]]
         return np.array(weights) / sum(weights)
-
-
-def candidate_weights(error_products: Floats, error_count: float, prior: Floats) -> Floats:
-    """The stacking weights with the least squared error, shrunk toward the `prior` ones."""
-    best_variance = error_products.diagonal().min() / error_count + 1e-12
-    return stacking_weights(error_products / best_variance, prior, _PRIOR_RESULTS)

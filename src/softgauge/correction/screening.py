@@ -9,7 +9,7 @@ mixture. Errors are measured in the target's own spread, so its unit does not ma
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -18,9 +18,10 @@ import numpy as np
 from softgauge.core.arrays import Floats, Ints
 from softgauge.core.storage import stored_as
 from softgauge.core.times import HOUR
+from softgauge.correction.candidates import WILD_SCORE
 from softgauge.correction.features import Observation
 from softgauge.correction.lab_habit import Repeats
-from softgauge.correction.learner import HELD_RESULTS, WILD_SCORE, FilterState, Innovation, Learner
+from softgauge.correction.learner import HELD_RESULTS, FilterState, Innovation, Learner
 
 _MOVE_PROBABILITY = 0.03
 """The prior probability that the plant has moved, by about the target's spread, since the last result."""
@@ -161,8 +162,9 @@ class Screening:
         rejecting = self.rejecting and replace(self.rejecting, state=change(self.rejecting.state))
         return replace(self, accepting=accepting, rejecting=rejecting)
 
-    def updated(self, learner: Learner, observation: Observation, maintenance: Ints) -> "Screening":
-        """The screening after one more result, which was sampled no earlier than the others."""
+    def updated(self, learner: Learner, coming: Sequence[Observation], maintenance: Ints) -> "Screening":
+        """The screening after the first coming result, which was sampled no earlier than the others."""
+        observation = coming[0]
         repeats = self._repeats_after(learner, observation)
         after = replace(self, repeats=repeats, last=observation, ignored_because="")
         if not repeats.count:
@@ -171,7 +173,7 @@ class Screening:
         elif repeats.stuck and not self.repeats.stuck and self.before_repeats:
             # What the equal results have taught is taken back.
             earlier = self.before_repeats
-            restored = Hypothesis(0.0, earlier.state.from_checkpoint(), earlier.rejected)
+            restored = Hypothesis(0.0, earlier.state, earlier.rejected)
             after = replace(after, accepting=restored, rejecting=None)
         elif self.before_repeats:
             after = replace(after, before_repeats=self.before_repeats.without(observation))
@@ -182,7 +184,7 @@ class Screening:
         if repeats.stuck or (repeats.count and self.governing is self.rejecting):
             return after._ignoring(observation, "it is the very number of the result before it")
         before = self.after_start(observation.features.run.item())
-        accepting, rejecting = _forward_step(before, learner, observation, maintenance)
+        accepting, rejecting = _forward_step(before, learner, coming, maintenance)
         return replace(after, accepting=accepting, rejecting=rejecting)
 
     def _repeats_after(self, learner: Learner, observation: Observation) -> Repeats:
@@ -248,17 +250,16 @@ class _Branch:
 
 
 def _forward_step(
-    before: Screening, learner: Learner, observation: Observation, maintenance: Ints
+    before: Screening, learner: Learner, coming: Sequence[Observation], maintenance: Ints
 ) -> tuple[Hypothesis, Hypothesis | None]:
-    """The accepting and the rejecting hypothesis after a result, by the forward algorithm.
+    """The accepting and the rejecting hypothesis after the first coming result, by the forward algorithm.
 
     Each keeps only its likeliest past. A confirmation is of this result alone, and reopens no earlier one.
     """
+    observation = coming[0]
     parents = [before.governing] if observation.confirmed else [before.accepting, before.rejecting]
     branches = [
-        _branch(
-            before, parent, learner.innovation(parent.state, observation, maintenance), learner.usual_error
-        )
+        _branch(before, parent, learner.innovation(parent.state, coming, maintenance), learner.usual_error)
         for parent in parents
         if parent
     ]

@@ -1,10 +1,11 @@
 """How far beyond training lab results have borne the estimate out, so that it can be `good` there again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from softgauge.core.arrays import Bools, Floats
+from softgauge.core.arrays import Bools, Floats, Ints
 from softgauge.correction.features import Features
 
 _AGREES = 2.0
@@ -34,6 +35,12 @@ class ValidatedRange:
     def empty(cls, inputs: int) -> "ValidatedRange":
         return cls(np.zeros((2, inputs + 1)), np.zeros(inputs, bool))
 
+    @classmethod
+    def by_row(cls, ranges: Sequence["ValidatedRange"], which: Ints) -> "ValidatedRange":
+        """Each row's range, by its number `which` [rows], as one whose arrays have a first axis of rows."""
+        departure = np.array([each.departure for each in ranges])
+        return cls(departure[which], np.array([each.lost for each in ranges])[which])
+
     def updated(self, features: Features, score: float) -> "ValidatedRange":
         """The range after a result that the estimate missed by `score` standard deviations."""
         side = np.sign(features.lags[0, : len(self.lost)])
@@ -52,12 +59,12 @@ class ValidatedRange:
 
     def allowance(self, features: Features) -> Floats:
         """How much of each input's departure [rows, inputs] has been shown not to matter."""
-        below, above = _MARGIN * self.departure[:, :-1]
-        if_read = np.where(features.lags[:, : len(self.lost)] > 0, above, below)
+        is_above = features.lags[:, : self.lost.shape[-1]] > 0
+        if_read = _MARGIN * np.where(is_above, self.departure[..., 1, :-1], self.departure[..., 0, :-1])
         if_lost = np.where(self.lost, np.inf, 0)
         return np.where(np.isnan(features.departure), if_lost, if_read)
 
     def covers(self, features: Features) -> Bools:
         """Whether results have borne out an uncorrected estimate as low or as high as each row's."""
-        below, above = _MARGIN * self.departure[:, -1]
+        below, above = _MARGIN * self.departure[..., -1].T
         return (-below <= features.uncorrected) & (features.uncorrected <= above)

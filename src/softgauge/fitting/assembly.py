@@ -12,10 +12,11 @@ from softgauge.core.samples import fold_tag, sample_interval
 from softgauge.core.times import parse_duration
 from softgauge.core.verdict import Verdict
 from softgauge.correction.calibration import HeldOut, calibrate_errors
-from softgauge.correction.correction import RESULTS_FOR_A_MODE, Correction
+from softgauge.correction.correction import Correction
 from softgauge.correction.features import FeatureExtractor, Features
 from softgauge.correction.lab_habit import learn_habit
 from softgauge.correction.learner import Learner
+from softgauge.correction.rows import RESULTS_FOR_A_MODE
 from softgauge.fitting import PLENTY, thin
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.inputs import state_tags

@@ -15,8 +15,8 @@ import numpy as np
 
 from softgauge.core.samples import Block
 from softgauge.core.times import LONG_AGO, NEVER
-from softgauge.correction.correction import Outcome
 from softgauge.correction.features import Observation
+from softgauge.correction.outcomes import Outcome
 from softgauge.history.reading import History
 from softgauge.history.schema import (
     EstimateRow,

@@ -6,7 +6,7 @@ difference). The plant's own moves cancel, so only what lab results have taught 
 """
 
 import datetime as dt
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -193,11 +193,14 @@ def _gain_trends(history: History, sensor: Sensor, start: int, end: int, good_ti
     times = np.linspace(start, end, _GAIN_TIMES + 1).astype(np.int64)[1:]
     learned = []  # [times, tags]: (c(x + h) - c(x - h)) / 2h, where c is the lab correction.
     state = sensor.correction.start(history.maintenance(sensor))
-    for time in times:
-        while observations and observations[0].sampled <= time:
-            state = sensor.correction.relearn(state, observations.popleft())
+    for since, time in pairwise([LONG_AGO, *times]):
+        state = sensor.correction.relearn(
+            state, [each for each in observations if since < each.sampled <= time]
+        )
         then = np.full(len(features), time)
-        estimates = sensor.correction.corrected(state, replace(features, times=then, run=then)).estimate
+        estimates = sensor.correction.of_rows.corrected(
+            [state.journal.screening], 0 * then, replace(features, times=then, run=then), state.events
+        ).estimate
         corrections = in_units(estimates) - in_units(features.uncorrected)
         raised, lowered = corrections.reshape(2, -1)
         learned.append((raised - lowered) / (2 * steps))
@@ -218,8 +221,8 @@ def _features_after(sensor: Sensor, probe: Block, tag: str, change: float) -> Fe
     return rows.features(sensor.correction.extractor, rows.inputs[:0], last).mean()
 
 
-def _observations(history: History, start: int, end: int) -> deque[Observation]:
+def _observations(history: History, start: int, end: int) -> list[Observation]:
     """Those of the span's results, and of the earlier ones that an expert held at its start, in order."""
     labs = history.labs(last=start)[-HELD_RESULTS:] + history.labs(start + 1, end)
     chosen = set(thin(np.array([lab.id for lab in labs]), _GAIN_RESULTS))
-    return deque(history.observations(history.fact("active"), chosen).values())
+    return list(history.observations(history.fact("active"), chosen).values())

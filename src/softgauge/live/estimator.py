@@ -12,9 +12,9 @@ import numpy as np
 from softgauge.core.samples import Block, LabResults, find_tag, match_tag
 from softgauge.core.storage import stored_as
 from softgauge.core.times import LONG_AGO, NEVER
-from softgauge.correction.correction import Outcome
 from softgauge.correction.features import Observation
 from softgauge.correction.learner import HELD_RESULTS
+from softgauge.correction.outcomes import Outcome
 from softgauge.history.reading import History
 from softgauge.history.schema import Event
 from softgauge.live.config import Setup
@@ -143,7 +143,7 @@ class Estimator:
         sensor = self.sensor
         observations = history.observations(self.id)
         state = reduce(sensor.maintain, history.maintenance(sensor), sensor.start())
-        relearned = reduce(sensor.correction.relearn, observations.values(), state.correction)
+        relearned = sensor.correction.relearn(state.correction, list(observations.values()))
         state = replace(state, correction=relearned)
 
         labs = history.labs()

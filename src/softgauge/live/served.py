@@ -15,7 +15,7 @@ from softgauge.core.errors import UserError
 from softgauge.core.samples import Block
 from softgauge.core.times import LONG_AGO, MINUTE, NEVER
 from softgauge.core.words import about
-from softgauge.correction.correction import Outcome
+from softgauge.correction.outcomes import Outcome
 from softgauge.history.reading import History
 from softgauge.history.recorder import Recorder
 from softgauge.history.redating import Misdated

@@ -114,7 +114,7 @@ def precision_of(covariance: Floats) -> Floats:
     return whitener.T @ whitener
 
 
-def huber_noise(error: Floats, variance: Floats, threshold: float = HUBER_THRESHOLD) -> Floats:
+def huber_noise(error: Floats, variance: Floats, threshold: Floats | float = HUBER_THRESHOLD) -> Floats:
     """The extra noise variance that makes each error at most `threshold` standard deviations."""
     return np.maximum(0, (error / threshold) ** 2 - variance)
 
@@ -132,8 +132,9 @@ def tune(
 ) -> tuple[Kernel, Floats]:
     """The kernel after some Newton steps, and each value's extra noise. `prior` holds the priors' medians."""
     prior_precision = _prior_spreads(kernel) ** -2
+    pairs = PointPairs(kernel, points, points)
     for step in range(steps if len(values) else 0):
-        pairs = PointPairs(kernel, points, points)
+        pairs = pairs.under(kernel)
         precision = precision_of(with_noise(kernel, pairs.covariance(), extra_noise))
         gradient, working_variates = derivatives(pairs, precision, values)
         # The gradient stands in for the curvature that taking logarithms adds.

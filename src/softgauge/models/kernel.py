@@ -8,7 +8,7 @@ A lab result is taken to be a sum of independent parts and noise, so the covaria
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -104,10 +104,10 @@ class Kernel:
         """The parts whose variances are learned from results."""
         return [part for part in self.variances if part not in _UNTUNED_PARTS]
 
-    @property
-    def shift_factor(self) -> float:
-        """A point's variance grows by this much for each unit of its `shift_variance`."""
-        return self.variances.get("level_shifts", 0) + self.variances.get("mode_shifts", 0)
+    def shift_covariance(self, points: Points) -> Floats:
+        """What each unit of `shift_variance` adds to the covariances [points, points] within one epoch."""
+        same_mode = np.equal.outer(points.mode, points.mode)
+        return self.variances.get("level_shifts", 0) + self.variances.get("mode_shifts", 0) * same_mode
 
     @property
     def hyperparameters(self) -> Floats:
@@ -138,6 +138,12 @@ class Kernel:
         return _Diagonal(self, points).covariance()
 
 
+def covariances(kernels: Sequence[Kernel], one: Points, other: Points) -> Floats:
+    """`Kernel.between` for each kernel [kernels, one, other]. They share the factors that none sets."""
+    pairs = PointPairs(kernels[0], one, other)
+    return np.array([(pairs := pairs.under(kernel)).covariance() for kernel in kernels])
+
+
 Factor = Callable[["PointPairs"], Any]
 """A function of each pair of points [one, other]."""
 
@@ -151,6 +157,14 @@ class PointPairs:
         self.other = other
         self.shape: tuple[int, ...] = (len(one), len(other))
         self._values: dict[Factor, Any] = {}
+
+    def under(self, kernel: Kernel) -> "PointPairs":
+        """The same pairs under another kernel."""
+        pairs = PointPairs(kernel, self.one, self.other)
+        pairs._values = {
+            factor: value for factor, value in self._values.items() if factor in _OF_POINTS_ALONE
+        }
+        return pairs
 
     def value(self, factor: Factor) -> Any:
         """The factor on these pairs."""
@@ -201,7 +215,7 @@ class PointPairs:
         by_square = np.zeros(self.shape)
         if "smooth" in self.kernel.variances:
             slope = -1.5 * self.kernel.variances["smooth"] / self.kernel.lengths["smooth"] ** 2
-            by_square = slope * np.exp(-self.value(_SMOOTH.distance))
+            by_square = slope * np.exp(-_SMOOTH.distance(self))
         by_product = sum(self.part(name, _linear) for name in self.parts() if _linear in PARTS[name])
         return by_product - 2 * by_square, by_square
 
@@ -233,15 +247,15 @@ class Decay:
 
     def distance(self, pairs: PointPairs) -> Floats:
         """d."""
-        return np.minimum(pairs.value(self.separation) / pairs.kernel.lengths[self.length], _FARTHEST)
+        return (pairs.value(self.separation) * (1 / pairs.kernel.lengths[self.length])).clip(0, _FARTHEST)
 
     def __call__(self, pairs: PointPairs) -> Floats:
-        distance = pairs.value(self.distance)
+        distance = self.distance(pairs)
         return matern(distance) if self.is_matern else np.exp(-distance)
 
     def log_slope(self, pairs: PointPairs) -> Floats:
         """d log(correlation) / d log(length)."""
-        distance = pairs.value(self.distance)
+        distance = self.distance(pairs)
         return distance**2 / (1 + distance) if self.is_matern else distance
 
 
@@ -254,13 +268,14 @@ def _inputs_apart(pairs: PointPairs) -> Floats:
     """sqrt(3 * the sum over the lags x of relevance * (x(a) - x(b))^2)."""
     sizes = [np.square(side.lags, dtype=float) @ pairs.kernel.relevance for side in (pairs.one, pairs.other)]
     squares = pairs.outer(np.add, *sizes) - 2 * pairs.value(_linear)
-    return np.sqrt(3 * np.maximum(squares, 0))
+    return np.sqrt(3 * np.abs(squares))  # Rounding can make a zero negative.
 
 
 def _time_apart(pairs: PointPairs) -> Floats:
     """|t(a) - t(b)|. It is infinite across a maintenance event, at which all that wanders starts afresh."""
-    apart = np.abs(pairs.outer(np.subtract, pairs.one.times, pairs.other.times))
-    return np.where(pairs.value(_same_epoch), apart, np.inf)
+    apart = np.abs(pairs.outer(np.subtract, pairs.one.times.astype(float), pairs.other.times.astype(float)))
+    apart[~pairs.value(_same_epoch)] = np.inf
+    return apart
 
 
 def _daily(pairs: PointPairs) -> Floats:
@@ -327,5 +342,7 @@ PARTS: Mapping[str, tuple[Factor, ...]] = {
 """Each part's factors, by the name under which a sensor stores its variance."""
 _UNTUNED_PARTS = {"offset", "level_shifts", "mode_shifts", "maintenance_bias", "maintenance_gains"}
 """Each of these is drawn only once or twice, which is no evidence about its variance."""
+_OF_POINTS_ALONE = {_time_apart, _daily, _input_errors, _level_shifts, _same_run, _same_mode, _same_epoch}
+"""These factors have no hyperparameters."""
 _ZERO_WITHOUT = {_input_errors: "input_error", _level_shifts: "shift_variance", _same_maintenance: "epoch"}
 """These factors are zero where that column of the points is, as it usually is."""

@@ -26,14 +26,16 @@ _LARGEST_ERROR = 3.0
 def sample_advice(sensor: Sensor, state: State) -> str | None:
     """Why a lab sample would teach more now than at most times, if it would."""
     recent = state.correction
-    latest = recent.buffer and sensor.correction.features_between(recent.buffer, recent.now, recent.now + 1)
-    if not latest or sensor.is_metered:
+    if not recent.buffer or sensor.is_metered:
         return None
-    now, _ = latest
+    latest = sensor.correction.sampled_rows(recent.buffer, np.array([recent.now]), np.array([recent.now + 1]))
+    now = latest.features(sensor.correction.extractor).get(0)
+    if now is None:
+        return None
     if recent.journal.screening.doubt:
         return "it would show whether the last result was true"
     learned = recent.journal.screening.governing.state
-    if sensor.correction.in_new_mode(learned, now).item():
+    if sensor.correction.of_rows.in_new_mode(learned, now.mode).item():
         return "the sensor has had few results in this mode"
     trained = sensor.learner.trained
     training = sensor.learner.training
@@ -48,7 +50,9 @@ def sample_advice(sensor: Sensor, state: State) -> str | None:
     # The earlier points are moved to this moment, so that only the operating point differs.
     points = Features.joined(now, *earlier)
     points = replace(points, times=now.times.repeat(len(points)), run=now.run.repeat(len(points)))
-    deviations = np.sqrt(sensor.learner.forecast(learned, points, recent.events).variance)
+    deviations = np.sqrt(
+        sensor.learner.forecast([learned], np.zeros(len(points), np.int64), points, recent.events).variance
+    )
     if deviations[0] > _WIDER * np.median(deviations[1:]):
         return "the plant is running where the sensor has had few results"
     return None

@@ -9,7 +9,7 @@ import numpy as np
 from softgauge.core.arrays import Floats, Ints, Texts, rows_since_start
 from softgauge.core.samples import Quality
 from softgauge.core.times import time_column
-from softgauge.correction.correction import Outcome
+from softgauge.correction.outcomes import Outcome
 from softgauge.limits import Distribution
 from softgauge.sensor.quality import STOPPED
 

@@ -17,7 +17,8 @@ from softgauge.core.arrays import Bools, Floats, Floats32, Texts, run_length
 from softgauge.core.samples import Quality
 from softgauge.core.text import listed
 from softgauge.core.times import HOUR
-from softgauge.correction.correction import Corrected, Outcome
+from softgauge.correction.outcomes import Outcome
+from softgauge.correction.rows import Corrected
 
 STOPPED = "the plant is stopped"
 OK = "ok"

@@ -24,9 +24,10 @@ from softgauge.core.samples import NO_RESULTS, Block, LabResults, Samples
 from softgauge.core.text import counted
 from softgauge.core.times import DAY, LONG_AGO, format_duration
 from softgauge.core.verdict import TagGain, Verdict
-from softgauge.correction.correction import Corrected, Correction, CorrectionState
+from softgauge.correction.correction import Correction, CorrectionState
 from softgauge.correction.features import BufferedRows, Observation, run_starts
 from softgauge.correction.learner import Learner
+from softgauge.correction.rows import Corrected
 from softgauge.historian.options import ReadOptions
 from softgauge.models.ahead.forecaster import Forecaster, ForecastState
 from softgauge.models.ahead.free_response import free_response
@@ -222,12 +223,12 @@ class Sensor:
         on_rows: Callable[[int], object] = lambda _: None,
         confirmed: Iterable[int] = (),
         with_flags: bool = True,
-        earlier: Iterable[Observation] = (),
+        earlier: Sequence[Observation] = (),
     ) -> Estimates:
         """Estimates for a whole export, after any `earlier` results. `confirmed` has sampling times."""
         sensor = self.suited_to(samples)
         state = reduce(sensor.confirm, confirmed, sensor.receive(sensor.start(), results))
-        state = replace(state, correction=reduce(sensor.correction.relearn, earlier, state.correction))
+        state = replace(state, correction=sensor.correction.relearn(state.correction, earlier))
         with threadpool_limits(1):  # The products are small, and more threads only wait for each other.
             return sensor.run_together([state], samples, slice(None), on_rows, with_flags)[0][1]
 
