@@ -61,7 +61,7 @@ def test_trailing_means_are_those_of_one_span():
     np.testing.assert_array_equal(trailing_means(history, 5)[4:], expected)
 
 
-@pytest.mark.parametrize(("rounds", "leaves"), [(3, 4), (30, 15)])
+@pytest.mark.parametrize(("rounds", "leaves"), [(3, 4), (3, 8), (30, 15)])
 def test_trees_branch_as_lightgbm_does_at_their_thresholds_too(rounds, leaves):
     features, spans = history_of(3)[:600], Spans((0,), (1,))
     targets = np.sin(features.prod(axis=1, dtype=float))
@@ -72,6 +72,12 @@ def test_trees_branch_as_lightgbm_does_at_their_thresholds_too(rounds, leaves):
     rows = rows[np.abs(rows).min(axis=1) > 1e-30]  # LightGBM takes the least numbers for zero.
     expected = lightgbm.train(options | {"max_bin": 63}, lightgbm.Dataset(features, targets)).predict(rows)
     np.testing.assert_allclose(trees.from_features(rows), expected, atol=1e-9)
+
+
+def test_a_tree_that_found_no_split_gives_the_mean():
+    features = history_of(3)[:60]
+    trees = next(grow_trees(Spans((0,), (1,)), features, np.full(60, 2.0), None, [(np.arange(60), {})]))
+    np.testing.assert_allclose(trees.from_features(features), 2)
 
 
 def test_trees_on_part_of_the_examples_learn_from_that_part_alone():

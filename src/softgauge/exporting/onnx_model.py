@@ -219,11 +219,8 @@ class _MemberTracer:
     def _trees(self, trees: Trees) -> Tensor:
         """The walk of `Trees` in core operators, which more runtimes have than ONNX's tree ensembles."""
         features = self._features(trees.spans)
-        # Rounded down to single precision, a threshold splits the features exactly as it did before.
-        nearest = trees.threshold.astype(np.float32)
-        rounded_down = np.where(nearest > trees.threshold, np.nextafter(nearest, -np.inf), nearest)
         constant = features.graph.tensor
-        thresholds = constant(rounded_down)
+        thresholds = constant(trees.single_threshold)
         split_features = constant(trees.feature, np.int64)
         children = constant(trees.children.ravel(), np.int64)
         one_per_window = features.take([0], axis=1).op("Shape")

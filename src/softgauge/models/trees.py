@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from softgauge.core.arrays import Floats, Floats32, Ints
 from softgauge.models.windows import Spans, WindowModel, Windows, in_parts
@@ -30,6 +31,7 @@ class Trees(WindowModel):
     """All trees' nodes in one list. A row goes to `children[node, 1]` if its feature is above the threshold.
 
     A leaf is its own child, so `depth` moves from the roots end on leaves, whose values add up.
+    A tree has at most 64 leaves.
     """
 
     spans: Spans
@@ -54,35 +56,49 @@ class Trees(WindowModel):
         return in_parts(self._sum_of_leaves, features, 1 + _CACHED_CELLS // len(self.value))
 
     def _sum_of_leaves(self, features: Floats32) -> Floats:
-        """Finds the leaf that each row would end on from every node [nodes, rows], from the leaves up.
+        """By QuickScorer (Lucchese et al., 2015), which makes all tests at once and follows no path.
 
-        Comparing whole columns costs NumPy less than following each row's own path.
+        A test that goes right rules out the leaves on its left. A row ends on the first leaf that remains.
         """
-        columns = np.ascontiguousarray(features.T)
-        ends_on = np.empty((len(self.value), len(features)), np.min_scalar_type(len(self.value)))
-        leaves, levels = self._levels
-        ends_on[leaves] = leaves.astype(ends_on.dtype)[:, None]
-        for nodes, feature, threshold, left, right in levels:
-            below = ends_on.take(left, axis=0)
-            above = ends_on.take(right, axis=0)
-            ends_on[nodes] = below + (above - below) * (columns.take(feature, axis=0) > threshold)
-        return self.value.take(ends_on.take(self.roots, axis=0)).sum(axis=0)
+        feature, threshold, left_leaves, values = self._tables
+        goes_right = np.ascontiguousarray(features.T).take(feature, axis=0) > threshold
+        ruled_out = np.bitwise_or.reduce(goes_right * left_leaves, axis=1)
+        leaves = np.bitwise_count(ruled_out & ~(ruled_out + 1))  # The number of set bits at the low end.
+        tree_starts = np.arange(0, values.size, values.shape[1])[:, None]
+        return values.take(tree_starts + leaves).sum(axis=0)
 
     @cached_property
-    def _levels(self) -> tuple[Ints, list[tuple[Any, ...]]]:
-        """The leaves, and the other nodes by their height above them, each with its test and its children."""
-        # Rounded down, a threshold divides single-precision features as it did.
-        threshold = np.clip(self.threshold, -_LARGEST, _LARGEST).astype(np.float32)
-        threshold = np.where(threshold > self.threshold, np.nextafter(threshold, -_LARGEST), threshold)
-        done = self.children[:, 0] == np.arange(len(self.value))
-        leaves = np.flatnonzero(done)
-        levels = []
-        for _ in range(self.depth):
-            nodes = np.flatnonzero(done[self.children].all(axis=1) & ~done)
-            left, right = self.children[nodes].T.copy()
-            levels.append((nodes, self.feature[nodes], threshold[nodes, None], left, right))
-            done[nodes] = True
-        return leaves, levels
+    def _tables(self) -> tuple[Ints, Floats32, NDArray[Any], Floats]:
+        """Each test's feature [trees, tests]; its threshold, and a bit for each leaf on its left
+        [trees, tests, 1]; and the leaves' values [trees, leaves]. A spare test rules out nothing.
+        """
+        trees = [self._tests_and_leaves(root) for root in self.roots.tolist()]
+        most = max(len(leaves) for _, leaves in trees)
+        nodes = np.zeros((len(trees), most - 1), np.int64)
+        left_leaves = np.zeros(nodes.shape, np.min_scalar_type(2**most - 1))
+        values = np.zeros((len(trees), most))
+        for tree, (tests, leaves) in enumerate(trees):
+            nodes[tree, : len(tests)] = list(tests)
+            left_leaves[tree, : len(tests)] = list(tests.values())
+            values[tree, : len(leaves)] = self.value[leaves]
+        return self.feature[nodes], self.single_threshold[nodes, None], left_leaves[..., None], values
+
+    def _tests_and_leaves(self, node: int) -> tuple[dict[int, int], list[int]]:
+        """A subtree's inner nodes, each with the bits of the leaves on its left; and its leaves in order."""
+        left, right = self.children[node].tolist()
+        if left == node:
+            return {}, [node]
+        tests, leaves = self._tests_and_leaves(left)
+        right_tests, right_leaves = self._tests_and_leaves(right)
+        tests[node] = 2 ** len(leaves) - 1
+        tests |= {inner: bits << len(leaves) for inner, bits in right_tests.items()}
+        return tests, leaves + right_leaves
+
+    @property
+    def single_threshold(self) -> Floats32:
+        """`threshold` rounded down, so that it divides single-precision features as it did."""
+        nearest = np.clip(self.threshold, -_LARGEST, _LARGEST).astype(np.float32)
+        return np.where(nearest > self.threshold, np.nextafter(nearest, -_LARGEST), nearest)
 
 
 def grow_trees(
