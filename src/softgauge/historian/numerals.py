@@ -42,6 +42,7 @@ _DIGITS = {
 """By decimal mark: digits that are ungrouped, in thousands, or in lakhs as in 12,34,567."""
 _AMBIGUOUS = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}($|[^0-9.,eE][^.,]*$)"
 """A number such as 1,240, whose mark may be a decimal or a thousands mark."""
+_MANY_DECIMALS = re.compile(r"(?<=[.,])\d{4,}")
 _MULTIPLIERS = {"k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6, "Bil": 1e9}
 _COLDEST_K = 70
 """Nothing in a plant is colder than liquid nitrogen."""
@@ -182,7 +183,8 @@ def proved_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks that some cell cannot be read without."""
     # Only a cell's form counts, and a column has few. 0 starts no group, and 2 and 3 occur in units.
     alike_digits = str.maketrans("456789", "111111")
-    numerals = map(parse_numeral, {cell.translate(alike_digits) for cell in cells})
+    forms = {_MANY_DECIMALS.sub("1111", cell).translate(alike_digits) for cell in cells}
+    numerals = map(parse_numeral, forms)
     return {mark for numeral in numerals if numeral and len(numeral.by_mark) == 1 for mark in numeral.by_mark}
 
 

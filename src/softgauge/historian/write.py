@@ -120,7 +120,7 @@ def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
 
     columns = [_csv_column(series) for _, series in frame.items()]
     # Arrow quotes all text or none, so times and plain words stay bare only if no word needs quotes.
-    words = [column.unique() for column in columns if pa.types.is_large_string(column.type)]
+    words = [column.dictionary for column in columns if pa.types.is_dictionary(column.type)]
     quote = any(pc.any(pc.match_substring_regex(text, '[,"\r\n]')).as_py() for text in words)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quote else "none")
     for batch in pa.table(columns, names).to_batches(1_000_000 // len(names)):
@@ -130,15 +130,16 @@ def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
 
 
 def _csv_column(series: pd.Series) -> pa.Array:
-    """A column as Arrow is to write it. Words are `large_string`, and times are `string`."""
+    """A column as Arrow is to write it. Words, unlike times, are a dictionary of the distinct ones."""
     if is_datetime64_any_dtype(series):
         return _time_text(pd.DatetimeIndex(series))
     if _has_bad_readings(series):
         series = series.mask(is_bad_nan(series.to_numpy()), _BAD_PLACEHOLDER)
     if is_numeric_dtype(series):
         return pa.array(series, from_pandas=True)
-    text = pa.array(series.astype("str"), type=pa.large_string(), from_pandas=True)
-    return pc.replace_substring_regex(text, FORMULA, r"'\0", max_replacements=1)
+    codes, distinct = pd.factorize(series.astype("str"))
+    words = pc.replace_substring_regex(pa.array(distinct, pa.string()), FORMULA, r"'\0", max_replacements=1)
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32), words, mask=codes < 0)
 
 
 def _time_text(times: pd.DatetimeIndex) -> pa.Array:

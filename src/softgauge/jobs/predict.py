@@ -67,14 +67,16 @@ def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     if tonnage:
         output = dry_tonnage(tonnage)
         rows = calculate_export(output, {output.leader: sensor}, samples, {output.leader: ran.estimates})
-        ran.frame["dry_tph"] = rows.estimate
+        ran.extras["dry_tph"] = rows.estimate
         clock = Clock.of(samples, sensor.period)
         periods = shifts_and_days(output, rows, clock)
         totalled = [Totals("Estimated dry tonnes", "t", tonnage.basis, sensor.verdict.grade, clock, periods)]
         totals = totalled[0].frame.rename(columns=_AS_TONNES)[_TOTAL_COLUMNS]
-    del sources, samples  # A large export's memory then serves the writing.
+    utc, zone = samples.utc, samples.zone
+    del sources, samples  # A large export's memory then serves the table and its writing.
 
-    prediction = Prediction(ran.frame, totals, (*notes, *ran.notes), totalled)
+    frame = ran.estimates.frame(utc, zone).assign(**ran.extras)
+    prediction = Prediction(frame, totals, (*notes, *ran.notes), totalled)
     name = sensor.target if isinstance(request.sensor, Sensor) else sensor_name(Path(request.sensor))
     prediction.write(request, name, memory)
     return prediction

@@ -87,8 +87,8 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
     columns: dict[str, Any] = {"time": time_column(times, samples.utc, samples.zone)}
     for name, ran in runs.items():
         period = plant.sensors[name].period
-        others = ran.frame.drop(columns=["time", *COLUMNS])
-        others = others.reindex(standing_rows(ran.estimates.times, period, times)).reset_index(drop=True)
+        rows_standing = standing_rows(ran.estimates.times, period, times)
+        others = pd.DataFrame(ran.extras).reindex(rows_standing).reset_index(drop=True)
         columns |= _columns(name, OutputRows.of(ran.estimates).held(times, period), dict(others))
     totalled = []
     estimates = {name: ran.estimates for name, ran in runs.items()}

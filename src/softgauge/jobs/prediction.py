@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from softgauge.core.progress import Progress
 from softgauge.core.samples import NO_RESULTS, LabResults, Quality, Samples
 from softgauge.core.storage import refuse_to_replace
 from softgauge.core.text import counted
+from softgauge.core.times import time_column
 from softgauge.core.words import Clock
 from softgauge.historian.read import Sources
 from softgauge.historian.write import check_table_name, write_table, written_columns
@@ -20,7 +22,7 @@ from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import limits_in, risk_columns, risks_of, warning_notes
 from softgauge.plant.outputs import CalculatedOutput, OutputRows
 from softgauge.report.totals import Totals
-from softgauge.sensor.estimates import Estimates
+from softgauge.sensor.estimates import FORECAST_FOR, Estimates
 from softgauge.sensor.sensor import Sensor
 from softgauge.tonnage import Total, tally, totals
 
@@ -60,8 +62,8 @@ class SensorRun:
     """One sensor's estimates for an export."""
 
     estimates: Estimates
-    frame: pd.DataFrame
-    """The same as users get them."""
+    extras: dict[str, Any]
+    """The columns that users get beside those of `Estimates.frame`: a forecast's time, and limits' risks."""
     notes: list[str]
     """All but the reader's notes on the export."""
 
@@ -98,8 +100,10 @@ def run_sensor(
         notes.append(_memory_note(sensor, recalled))
     notes += estimates.lab_notes(len(lab), samples.utc, samples.zone)
     risks = risks_of(estimates.distribution, limits)
-    frame = estimates.frame(samples.utc, samples.zone, sensor.horizon).assign(**risk_columns(risks))
-    return SensorRun(estimates, frame, notes + warning_notes(risks, limits))
+    extras: dict[str, Any] = {}
+    if sensor.horizon:
+        extras[FORECAST_FOR] = time_column(estimates.times + sensor.horizon, samples.utc, samples.zone)
+    return SensorRun(estimates, extras | risk_columns(risks), notes + warning_notes(risks, limits))
 
 
 def _memory_note(sensor: Sensor, recalled: int) -> str:

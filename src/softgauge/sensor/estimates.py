@@ -101,13 +101,11 @@ class Estimates:
             notes.append(f"The result {outcome.value:g} of {when} was rejected: {outcome.rejection}.")
         return notes
 
-    def frame(self, utc: bool, zone: str | None = None, horizon: int = 0) -> "pd.DataFrame":
-        """The table that users get: time, estimate, lower, upper, quality, reason and any forecast_for."""
+    def frame(self, utc: bool, zone: str | None = None) -> "pd.DataFrame":
+        """The table that users get: time, estimate, lower, upper, quality and reason."""
         import pandas as pd  # Slow to import, and a sensor can be loaded and stepped without it.
 
         columns = {name: getattr(self, name) for name in ("estimate", "lower", "upper", "quality", "reason")}
-        if horizon:
-            columns[FORECAST_FOR] = time_column(self.times + horizon, utc, zone)
         frame = pd.DataFrame({"time": time_column(self.times, utc, zone), **columns})
         return frame.astype({"quality": "str", "reason": "str"})
 
