@@ -16,7 +16,7 @@ The cleaner only says what it found. `sensor/quality.py` decides what that means
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntFlag, auto
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -145,7 +145,7 @@ class Checks:
         for piece in pieces(filled.first, filled.values.shape[1]):
             state, rows = self._check_piece(state, filled[piece])
             parts.append(rows)
-        return state, Rows.joined(*parts)
+        return state, Rows.joined(*parts) if len(parts) > 1 else parts[0]
 
     def training_rows(self, filled: Filled) -> TrainingRows:
         """The same inputs as `check` gives from a fresh start, in half the time."""
@@ -189,9 +189,7 @@ class Checks:
         marks[Flag.OUT_OF_RANGE] = findings.outside
         marks[Flag.UNUSUAL] = findings.unusual
         marks[Flag.JUMP] = (jump + shift > 0) & ~findings.outside & known
-        flags = np.zeros_like(values, np.uint8)
-        for flag, marked in marks.items():
-            flags |= marked * np.uint8(flag)
+        flags = reduce(np.bitwise_or, [marked * np.uint8(flag.value) for flag, marked in marks.items()])
 
         inputs = self.scaled(findings.values)
         deviation = self.envelope.scale.span

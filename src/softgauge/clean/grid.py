@@ -98,7 +98,8 @@ class Grid:
                 block = Block.joined(Block(np.array([state.last_sample]), state.open_row[None]), block)
 
         numbers, values = _last_entries(self.row_number(block.times), block.values)
-        steps = np.diff(numbers, prepend=LONG_AGO if state.last_row is None else state.last_row)
+        previous = LONG_AGO if state.last_row is None else state.last_row
+        steps = numbers - np.concatenate([[previous], numbers[:-1]])
         first = steps > self.max_gap + 1
         steps[first] = 1
         if steps.max() > 1:
@@ -108,7 +109,7 @@ class Grid:
         complete = times.searchsorted(block.times[-1], "right")
         last_row = int(numbers[complete - 1]) if complete else state.last_row
         state = GridState(int(block.times[-1]), last_row, values[-1].copy())
-        return state, Block(times, values)[:complete], first[:complete]
+        return state, Block(times[:complete], values[:complete]), first[:complete]
 
     def closed(self, block: Block) -> Block:
         """The block with an empty sample that completes its last row, for use at the end of a file."""

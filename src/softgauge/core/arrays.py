@@ -28,7 +28,7 @@ class Columns:
         return len(getattr(self, first))
 
     def __getitem__(self, rows: slice | Ints | Bools) -> Self:
-        return type(self)(*(column[rows] for column in self._columns()))
+        return type(self)(*[column[rows] for column in self._columns()])
 
     @classmethod
     def joined(cls, *tables: Self) -> Self:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from softgauge.clean.cleaner import Flag, Rows
-from softgauge.core.arrays import Bools, Floats, Floats32, Texts, run_length
+from softgauge.core.arrays import Bools, Floats, Floats32, Ints, Texts, run_length
 from softgauge.core.samples import Quality
 from softgauge.core.text import listed
 from softgauge.core.times import HOUR
@@ -23,12 +23,13 @@ from softgauge.correction.rows import Corrected
 STOPPED = "the plant is stopped"
 OK = "ok"
 _FAULT_WORDS = {
-    Flag.LOST: "missing",
-    Flag.FROZEN: "frozen",
-    Flag.OUT_OF_RANGE: "out of range",
-    Flag.UNUSUAL: "out of step with the other tags",
-    Flag.JUMP: "jumped",
+    Flag.LOST.value: "missing",
+    Flag.FROZEN.value: "frozen",
+    Flag.OUT_OF_RANGE.value: "out of range",
+    Flag.UNUSUAL.value: "out of step with the other tags",
+    Flag.JUMP.value: "jumped",
 }
+_ANY_FAULT = sum(_FAULT_WORDS)
 _NAMED_TAGS = 3
 """A reason names this many tags for each fault, the most important first, so that it fits on a line."""
 SERIOUS_ERROR = 1.5
@@ -69,6 +70,11 @@ class Influence:
         """Each input's effect, as shares that add up to one."""
         total = self.effect.sum()
         return self.effect / total if total > 0 else np.full(len(self.effect), 1 / len(self.effect))
+
+    @cached_property
+    def ranking(self) -> Ints:
+        """The inputs' places, the most important first."""
+        return np.argsort(-self.importance, kind="stable")
 
     @cached_property
     def overshoot(self) -> float:
@@ -123,8 +129,7 @@ def input_faults(
     serious |= influence.movement(rows.jump) * influence.overshoot > limit
     serious |= bad & ~rows.stopped
     reasons = np.full(len(rows), "", object)
-    order = np.argsort(-influence.importance, kind="stable")
-    reasons[serious] = _fault_reasons(rows.flags[serious][:, order], [names[place] for place in order])
+    reasons[serious] = _fault_reasons(rows.flags[serious], names, influence.ranking)
 
     impulses = serious * influence.movement(np.minimum(errors, _WHOLE_RANGE))
     moved = _convolved(past.coming, impulses, rows.first, influence.response)
@@ -139,25 +144,26 @@ def _convolved(coming: Floats, impulses: Floats, first: Bools, response: Floats)
     """The response [rows + ages] to impulses [rows], added to what was `coming`. A gap clears the window."""
     moved = np.zeros(len(impulses) + len(response))
     moved[: len(coming)] = coming
-    for start, stop in pairwise(sorted({0, *np.flatnonzero(first).tolist(), len(impulses)})):
+    for start, stop in pairwise(sorted({0, *first.nonzero()[0].tolist(), len(impulses)})):
         if first[start]:
             moved[start:] = 0
         moved[start : stop + len(response) - 1] += np.convolve(impulses[start:stop], response)
     return moved
 
 
-def _fault_reasons(flags: NDArray[np.uint8], names: list[str]) -> list[str]:
+def _fault_reasons(flags: NDArray[np.uint8], names: tuple[str, ...], ranking: Ints) -> list[str]:
     """A reason, such as "missing: flow; frozen: level", for each row of flags [rows, inputs]."""
-    distinct = {row.tobytes(): row for row in flags}
+    rows = [row.tobytes() for row in flags.take(ranking, axis=1) & _ANY_FAULT]
     reasons = {}
-    for key, row in distinct.items():
+    for row in set(rows):
+        flagged = [(names[place], bits) for place, bits in zip(ranking.tolist(), row, strict=True) if bits]
         phrases = []
         for flag, words in _FAULT_WORDS.items():
-            faulty = [names[place] for place in np.flatnonzero(row & int(flag))]
+            faulty = [name for name, bits in flagged if bits & flag]
             if faulty:
                 phrases.append(f"{words}: {listed(faulty, _NAMED_TAGS)}")
-        reasons[key] = "; ".join(phrases)
-    return [reasons[row.tobytes()] for row in flags]
+        reasons[row] = "; ".join(phrases)
+    return [reasons[row] for row in rows]
 
 
 def reason_where(rows: Bools, phrase: str) -> Texts:
