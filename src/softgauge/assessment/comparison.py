@@ -22,10 +22,9 @@ from softgauge.core.words import Clock
 from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.survey import survey_tags
 from softgauge.fitting.learning import Past
-from softgauge.fitting.method import Resources
 from softgauge.fitting.recipes import Recipe, Split, named_recipe, recipe_for
 from softgauge.fitting.settings import Settings
-from softgauge.parallel import Workers, one_thread
+from softgauge.parallel import one_thread
 from softgauge.search.runner import SearchResult
 from softgauge.sensor.origin import learn_profile
 
@@ -153,7 +152,7 @@ def baseline_runs(dataset: Dataset, recipe: Recipe, settings: Settings) -> list[
     with one_thread():
         wiring = survey_tags(past, False, settings).wiring
         cleaner, training = past.training_set(wiring, recipe.cleaning, recipe.split.valid_share)
-        estimates, seconds = run_baselines(dataset, cleaner, training, Resources(settings, Workers(None)))
+        estimates, seconds = run_baselines(dataset, cleaner, training)
     return [RecipeRun(name, None, estimates[name].tolist(), seconds[name]) for name in estimates]
 
 

@@ -5,7 +5,7 @@ Nothing is searched: the test's search has seen these periods, and a new one for
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -39,11 +39,16 @@ _MOST_READINGS_IN_PARALLEL = 20_000_000
 
 
 def earlier_periods(
-    dataset: Dataset, recipe: Recipe, resources: Resources, leaks: Mapping[str, str]
+    dataset: Dataset,
+    recipe: Recipe,
+    resources: Resources,
+    leaks: Mapping[str, str],
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[Scoreboard | str]:
     """Each period's scores in time order, or else the reason why it could not be tested.
 
     `leaks` are the tags that the survey found to be made from the target.
+    `meanwhile` is as for `Resources.map`.
     """
     times = dataset.grid.result_time(dataset.measured.sampled)
     first_tested = int(times.searchsorted(dataset.test_from))
@@ -67,7 +72,8 @@ def earlier_periods(
 
     in_parallel = dataset.samples.block.values.size <= _MOST_READINGS_IN_PARALLEL
     workers = resources.workers.if_running() if in_parallel else one_worker.workers
-    return replace(resources, workers=workers).map("Testing on earlier periods", test_period, dataset, starts)
+    resources = replace(resources, workers=workers)
+    return resources.map("Testing on earlier periods", test_period, dataset, starts, meanwhile)
 
 
 def _period_dataset(dataset: Dataset, start: int, stop: int) -> Dataset:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -33,13 +34,13 @@ from softgauge.fitting.recipes import RECIPES, Recipe, recipe_for
 from softgauge.fitting.settings import Pump, Scoring, Settings
 from softgauge.fitting.training_set import TrainingSet
 from softgauge.historian.read import Sources
-from softgauge.models.trees import Trees
-from softgauge.models.windows import Linear, padded
+from softgauge.models.windows import padded
 from softgauge.parallel import Workers, one_thread, open_workers
 from softgauge.sensor.sensor import Sensor
 
 BASELINES = ("ridge", "pls", "lightgbm")
 """The usual methods on lagged inputs, which every test is set beside."""
+_BASELINES_STAGE = "Fitting the baselines"
 _WARM_UP_ROWS = 20_000
 """Enough rows before the test to fill any baseline's window, and to settle the cleaner's checks."""
 _CLEARLY_BETTER = 0.9
@@ -108,7 +109,7 @@ def fit_dataset(
         learning_s = time.monotonic() - started
         sensor = assemble(dataset, settings, cleaner, training, learned)
         survey = survey.keeping(sensor.inputs, "no term of its own")
-        baselines = {} if dataset.horizon else run_baselines(dataset, *surveyed, resources)[0]
+        baselines = {} if dataset.horizon else run_baselines(dataset, *surveyed, progress)[0]
         warnings = disagreements(surveyed[1], resources) + survey.warnings
         notes = [*dataset.notes, *_left_out_notes(training, dataset.target), *survey.notes]
         notes += idle_rules(sensor, training.rules)
@@ -126,12 +127,15 @@ def fit_dataset(
             del training
         workers.make_room()
 
-        # Test.
-        earlier = [] if test_only else earlier_periods(dataset, recipe, resources, survey.leaks)
-        tested = assess(
-            sensor, dataset.sources, dataset.measured, dataset.test_from, settings, progress, baselines
-        )
-        tested = with_earlier(_with_reservations(tested, survey), earlier)
+        # Test. If workers take the earlier periods, this process runs the sensor meanwhile.
+        @cache
+        def run_test() -> Assessment:
+            return assess(
+                sensor, dataset.sources, dataset.measured, dataset.test_from, settings, progress, baselines
+            )
+
+        earlier = [] if test_only else earlier_periods(dataset, recipe, resources, survey.leaks, run_test)
+        tested = with_earlier(_with_reservations(run_test(), survey), earlier)
         saved, tested = _falling_back(saved, tested)
         rival = None
         if not test_only:
@@ -226,12 +230,9 @@ def _baseline_warnings(tested: Assessment) -> list[str]:
 
 
 def run_baselines(
-    dataset: Dataset, cleaner: Cleaner, training: TrainingSet, resources: Resources
+    dataset: Dataset, cleaner: Cleaner, training: TrainingSet, progress: Progress = silent
 ) -> tuple[dict[str, Floats], dict[str, float]]:
     """By each baseline's name, its estimates of the test's results, and the seconds that it took to learn."""
-    resources = replace(resources, workers=resources.workers.if_running())
-    fitted = resources.map("Fitting the baselines", _timed_baseline, training, list(BASELINES))
-
     times = dataset.rows.times
     since = times[max(0, int(times.searchsorted(dataset.test_from)) - _WARM_UP_ROWS)]
     filled = Past(dataset, NEVER).filled(cleaner.wiring, since)
@@ -244,17 +245,16 @@ def run_baselines(
 
     estimates = {}
     seconds = {}
-    for name, (model, learning_s) in zip(BASELINES, fitted, strict=True):
+    progress(_BASELINES_STAGE, 0, len(BASELINES))
+    for name in BASELINES:
+        started = time.monotonic()
+        model = fit_baseline(training, name)
+        seconds[name] = time.monotonic() - started
         history, ends = padded(rows.inputs, rows.first, model.window)
         by_row = training.scale.invert(model.estimate(history, ends[needed]))
         estimates[name] = results.means_of(rows.times[needed], by_row)
-        seconds[name] = learning_s
+        progress(_BASELINES_STAGE, len(estimates), len(BASELINES))
     return estimates, seconds
-
-
-def _timed_baseline(training: TrainingSet, name: str) -> tuple[Linear | Trees, float]:
-    started = time.monotonic()
-    return fit_baseline(training, name), time.monotonic() - started
 
 
 def first_fit(dataset: Dataset, settings: Settings, recipe: Recipe) -> Sensor:

@@ -31,9 +31,17 @@ class Resources:
     progress: Progress = silent
 
     def map(
-        self, stage: str, function: Callable[[Any, Any], Any], shared: Any, items: list[Any]
+        self,
+        stage: str,
+        function: Callable[[Any, Any], Any],
+        shared: Any,
+        items: list[Any],
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> list[Any]:
-        """`function(shared, item)` for each item, run on the workers and reported as a stage of progress."""
+        """`function(shared, item)` for each item, run on the workers and reported as a stage of progress.
+
+        `meanwhile()` is called whenever this process waits for others.
+        """
         done: list[int] = []
 
         def report() -> None:
@@ -43,8 +51,12 @@ class Resources:
             done.append(index)
             report()
 
+        def while_waiting() -> None:
+            meanwhile()
+            report()
+
         report()
-        return self.workers.map(function, shared, items, on_done, report)
+        return self.workers.map(function, shared, items, on_done, while_waiting)
 
     def search(
         self, stage: str, objective: Objective, space: Space, plan: Plan, ends_at: float
