@@ -4,6 +4,7 @@ The kernel's parts in time take up the drift, so that no tag which drifted too i
 lag's relevance is set by the marginal likelihood, which finds the few tags that matter among many.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -43,15 +44,11 @@ def members(training: TrainingSet, _resources: Resources, earlier: Fits, _chosen
     formula_fit = earlier.get("formula")
     formulas = formula_fit.by_fold if isinstance(formula_fit, FormulaFit) else [None] * len(folds)
     spans = lag_spans(training.reach, training.inputs)
+    observed = _observed(training, spans, [train for train, _ in folds], formulas)
     # Among many results one kernel serves all folds. Among few, having seen a block would flatter it.
-    shared_kernel = None
-    if len(training) > _MOST_EXAMPLES:
-        shared_kernel = _tuned_kernel(
-            training, spans, *_observed(training, spans, folds[-1][0], formulas[-1])
-        )
+    shared_kernel = _tuned_kernel(training, spans, *observed[-1]) if len(training) > _MOST_EXAMPLES else None
     models = []
-    for (train, _), formula in zip(folds, formulas, strict=True):
-        points, residuals = _observed(training, spans, train, formula)
+    for (points, residuals), formula in zip(observed, formulas, strict=True):
         kernel = shared_kernel or _tuned_kernel(training, spans, points, residuals)
         models.append(_posterior(kernel, points, residuals, spans, training.mode, formula))
     means = spans.means(training.history, thin(training.running_rows, _MOST_EXAMPLES))
@@ -74,10 +71,14 @@ def _on_few_axes(model: Process, means: Floats32, variance: float) -> Process:
 
 
 def _observed(
-    training: TrainingSet, spans: Spans, train: Ints, formula: Formula | None
-) -> tuple[Points, Floats]:
-    """Evenly spread examples of `train` as points, and their scaled targets less the formula's estimates."""
-    examples = train[np.unique(np.linspace(0, len(train) - 1, _MOST_EXAMPLES).round().astype(int))]
+    training: TrainingSet, spans: Spans, trains: Sequence[Ints], formulas: Sequence[Formula | None]
+) -> list[tuple[Points, Floats]]:
+    """Evenly spread examples of each fold as points, and their targets less its formula's estimates."""
+    by_fold = [
+        train[np.unique(np.linspace(0, len(train) - 1, _MOST_EXAMPLES).round().astype(int))]
+        for train in trains
+    ]
+    examples = np.unique(np.concatenate(by_fold))  # One pass over the history then serves all folds.
     lags = training.averaged(lambda rows: softened(spans.means(training.history, rows)), examples)
     points = Points.plain(
         lags.astype(np.float32),
@@ -85,7 +86,11 @@ def _observed(
         training.modes[examples],
         training.run_starts[examples],
     )
-    return points, training.targets[examples] - (training.estimates(formula, examples) if formula else 0)
+    observed = []
+    for own, formula in zip(by_fold, formulas, strict=True):
+        residuals = training.targets[own] - (training.estimates(formula, own) if formula else 0)
+        observed.append((points[examples.searchsorted(own)], residuals))
+    return observed
 
 
 def _tuned_kernel(training: TrainingSet, spans: Spans, points: Points, residuals: Floats) -> Kernel:
