@@ -140,6 +140,11 @@ def test_jobs_that_fit_nothing_load_no_training_code_and_no_link():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
+def test_reading_a_file_loads_no_sensor():
+    script = "import sys, softgauge.jobs.read; print('softgauge.models.blend' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
 def test_an_export_loads_no_tables():
     modules = "softgauge.jobs.export, softgauge.exporting.block_export, softgauge.report.terminal"
     script = f"import sys, {modules}; print({{'pandas', 'pyarrow'}} & set(sys.modules))"

@@ -28,7 +28,6 @@ from softgauge.core.times import LONG_AGO, format_duration, parse_duration
 from softgauge.core.verdict import Verdict
 from softgauge.core.words import Clock
 from softgauge.correction.features import commonest
-from softgauge.fitting.data.dataset import span_of
 from softgauge.fitting.data.results import (
     first_row,
     one_per_row,
@@ -37,6 +36,7 @@ from softgauge.fitting.data.results import (
     with_derived_target,
 )
 from softgauge.fitting.data.stops import valid_results
+from softgauge.fitting.data.time_spans import span_of
 from softgauge.fitting.settings import Scoring, make_settings
 from softgauge.historian.read import Sources
 from softgauge.parallel import one_thread

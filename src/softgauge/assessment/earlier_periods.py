@@ -15,9 +15,10 @@ from softgauge.assessment.scores import WARM_UP_RESULTS, Scoreboard
 from softgauge.assessment.verdict import MOST_PERIODS, Judgement
 from softgauge.core.errors import UserError
 from softgauge.fitting.assembly import assemble
-from softgauge.fitting.data.dataset import Dataset, keep_rows
+from softgauge.fitting.data.dataset import Dataset
 from softgauge.fitting.data.results import first_row
 from softgauge.fitting.data.survey import choose_inputs
+from softgauge.fitting.data.time_spans import keep_rows
 from softgauge.fitting.learning import Past, build_training_set, learn
 from softgauge.fitting.method import Resources
 from softgauge.fitting.recipes import Recipe

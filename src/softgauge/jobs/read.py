@@ -10,7 +10,7 @@ from softgauge.core.errors import UserError, nearest_names
 from softgauge.core.progress import Progress, silent
 from softgauge.core.samples import fold_tag, match_tag, require_times
 from softgauge.core.times import DAY
-from softgauge.fitting.data.dataset import keep_rows, span_of, within
+from softgauge.fitting.data.time_spans import keep_rows, span_of, within
 from softgauge.historian.lab import read_lab
 from softgauge.historian.opening import is_file, list_sources, names_server
 from softgauge.historian.options import (

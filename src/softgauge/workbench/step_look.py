@@ -16,8 +16,9 @@ from softgauge.core.errors import UserError
 from softgauge.core.samples import find_tag, match_tag
 from softgauge.core.times import LONG_AGO, NEVER, SECOND, time_column
 from softgauge.core.words import with_unit
-from softgauge.fitting.data.dataset import span_of, span_times, strays
+from softgauge.fitting.data.dataset import strays
 from softgauge.fitting.data.stops import quoted
+from softgauge.fitting.data.time_spans import span_of, span_times
 from softgauge.report.charts import Kind, Lane, TimeAxis, spans_of
 from softgauge.report.inspection import relevance_table
 from softgauge.workbench.controls import CONTROLS, put, read_number

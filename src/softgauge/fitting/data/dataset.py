@@ -1,6 +1,5 @@
 """The rows and results that a fit may use, with the test period set apart."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,9 +24,9 @@ from softgauge.fitting.data.results import (
     with_derived_target,
 )
 from softgauge.fitting.data.stops import find_running, find_valid, valid_results
+from softgauge.fitting.data.time_spans import ReadTime, keep_rows, span_of, span_times, within
 from softgauge.fitting.rules import ruled_tags
 from softgauge.fitting.settings import Settings, mistakes_in
-from softgauge.historian.options import TimeSpan
 from softgauge.historian.read import Sources
 
 _FEWEST_TESTED = 5
@@ -38,9 +37,6 @@ _GRID_ROWS = 200_000
 """The samples from which the period is learned, which bounds the time that it takes."""
 _MOST_STRAYS = 5
 """More timestamps than this, far off at one end, are a period of data and not slips of a clock."""
-
-ReadTime = Callable[[str, bool], int]
-"""Reads a typed time, as a start or (with True) as an end."""
 
 
 @dataclass(frozen=True)
@@ -293,43 +289,12 @@ def _chosen_samples(sources: Sources, settings: Settings, wiring: Wiring, notes:
     return samples if chosen.all() else keep_rows(samples, chosen, wiring.tags)
 
 
-def within(times: Ints, span: TimeSpan, read: ReadTime) -> Bools:
-    """Whether each time lies from the span's start to its end."""
-    chosen = np.ones(len(times), bool)
-    if span.start:
-        with mistakes_in("start"):
-            chosen &= times >= read(span.start, False)
-    if span.end:
-        with mistakes_in("end"):
-            chosen &= times < read(span.end, True)
-    return chosen
-
-
 def _chosen_times(times: Ints, settings: Settings, read: ReadTime) -> Bools:
     chosen = within(times, settings, read)
     for span in settings.skip:
         start, end = span_times(span, read)
         chosen &= (times < start) | (times >= end)
     return chosen
-
-
-def span_times(span: str, read: ReadTime) -> tuple[int, int]:
-    """The start and the end of a typed span. Its dates may have slashes too, so the middle one divides."""
-    parts = span.split("/")
-    middle = len(parts) // 2
-    with mistakes_in("skip"):
-        if len(parts) % 2 == 0:
-            start = read("/".join(parts[:middle]), False)
-            end = read("/".join(parts[middle:]), True)
-            if start < end:
-                return start, end
-        raise UserError(f"{span!r} is not a span.", "Write it like 2024-03-14T08:00/2024-03-15T20:00.")
-
-
-def span_of(samples: Samples) -> str:
-    """The words "from ... to ..." for the time that the samples cover."""
-    first, last = time_column(samples.block.times[[0, -1]], samples.utc, samples.zone)
-    return f"from {first} to {last}"
 
 
 def strays(times: Ints) -> Bools:
@@ -339,15 +304,3 @@ def strays(times: Ints) -> Bools:
     first, last = times[[_MOST_STRAYS, -1 - _MOST_STRAYS]]
     margin = max(float(last - first), 30 * DAY)
     return (times < first - margin) | (times > last + margin)
-
-
-def keep_rows(samples: Samples, kept: Bools, carried: tuple[str, ...]) -> Samples:
-    """Only the `kept` rows. A `carried` tag that changed in a dropped span starts the next at that value."""
-    block = samples.block[kept]
-    kept_rows = np.flatnonzero(kept)
-    dropped_from = np.r_[0, kept_rows[:-1] + 1]
-    for row in np.flatnonzero(dropped_from < kept_rows):
-        for column in map(samples.tags.index, carried):
-            values = samples.block.values[dropped_from[row] : kept_rows[row] + 1, column]
-            block.values[row, column] = np.r_[np.nan, values[~np.isnan(values)]][-1]
-    return replace(samples, block=block)
