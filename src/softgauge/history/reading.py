@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -114,14 +115,23 @@ class History:
         return None if None in means else means
 
     def reasons(self, after: int, period: int) -> list[tuple[str, str, int]]:
-        """Each quality and reason with its total time, longest first. A row stands for at most `period`."""
-        query = "SELECT time, quality, reason FROM estimates WHERE time > ? ORDER BY time"
-        durations: Counter[tuple[str, str]] = Counter()
-        before = after
-        for time, quality, reason in self.database.execute(query, [after]):
-            durations[quality, reason] += min(time - before, period)
-            before = time
-        return [(quality, reason, duration) for (quality, reason), duration in durations.most_common()]
+        """Each quality and reason with its total time, longest first. A row stands for at most `period`.
+
+        Good rows count as one, with no reason. They are most rows, so only their times are read.
+        """
+        stored = self.database.execute("SELECT time FROM estimates WHERE time > ? ORDER BY time", [after])
+        times = np.fromiter(chain.from_iterable(stored), np.int64)
+        lengths = np.minimum(np.diff(times, prepend=after), period)
+        others = self._all(
+            "SELECT time, quality, reason FROM estimates WHERE time > ? AND quality != 'good'", after
+        )
+        of_others = lengths[times.searchsorted([time for time, _, _ in others])].tolist()
+        durations = Counter({("good", ""): int(lengths.sum()) - sum(of_others)})
+        for (_, quality, reason), length in zip(others, of_others, strict=True):
+            durations[quality, reason] += length
+        return [
+            (quality, reason, duration) for (quality, reason), duration in durations.most_common() if duration
+        ]
 
     def trend(self, after: int, step: int) -> list[tuple[Any, ...]]:
         """A point for each `step` of time that has rows.
