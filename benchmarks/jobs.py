@@ -1,10 +1,11 @@
 """CPU seconds of every job, as a command and from Python, on a small and a large simulated pump station.
 
-    python benchmarks/jobs.py [--rows 5000 100000] [--beside SRC] [--only predict review]
+    python benchmarks/jobs.py [--rows 5000 100000] [--results 5000] [--beside SRC] [--only predict review]
 
 A command's time includes its start. From Python the data are frames, and the job has been run once before on
 the first size, so its imports are left out. The sensor is fitted on so many rows, and the other jobs get as
-many later ones. `--beside` also measures the version whose `src` folder that is.
+many later ones. Those have a lab result about every 130 rows, or so many `--results` in all. `--beside` also
+measures the version whose `src` folder that is.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pandas as pd
 import psutil
 from scale import environment_for, measure
@@ -60,12 +62,17 @@ print(time.process_time() - started)
 """
 
 
-def write_inputs(rows: int) -> None:
+def write_inputs(rows: int, results: int | None) -> None:
     station = simulate_station(2 * rows / ROWS_PER_DAY, seed=7)
     for table, suffix in (station.tags, ".csv"), (station.lab, "-lab.csv"):
         is_old = table.iloc[:, 0] < station.tags["time"][rows]
         write_table(table[is_old], "old" + suffix)
         write_table(table[~is_old], "new" + suffix)
+    if results:
+        truth = station.truth[rows:][["time", "feed_density"]].dropna()
+        lab = truth.iloc[np.linspace(0, len(truth) - 1, min(results, len(truth))).astype(int)]
+        noise = np.random.default_rng(0).normal(size=len(lab))
+        write_table(lab.assign(feed_density=(lab["feed_density"] + noise).round(1)), "new-lab.csv")
 
 
 def posted(source: Path | None) -> float:
@@ -108,6 +115,7 @@ def timed(job: str, rows: int, warm_up: Path, source: Path | None) -> list[float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, nargs="+", default=[5000, 100_000])
+    parser.add_argument("--results", type=int)
     parser.add_argument("--beside", type=Path)
     parser.add_argument("--only", nargs="+", choices=JOBS, default=JOBS)
     arguments = parser.parse_args()
@@ -120,7 +128,7 @@ def main() -> None:
             for version, source in versions.items():
                 (folder := Path(scratch, f"{version}-{rows}")).mkdir()
                 with chdir(folder):
-                    write_inputs(rows)
+                    write_inputs(rows, arguments.results)
                     for job in wanted:
                         cpu_s = timed(job, rows, Path(scratch, f"{version}-{arguments.rows[0]}"), source)
                         figures = " | ".join("" if each is None else f"{each:.2f}" for each in cpu_s)

@@ -20,7 +20,7 @@ from softgauge.correction.features import Features
 from softgauge.models.evidence import inverse_cholesky, tune, with_noise
 from softgauge.models.kernel import Kernel, Points, covariances
 
-_CACHED_POINTS = 64
+_CACHED_POINTS = 96
 """Few enough points for their covariances with the results to stay in the CPU's cache."""
 
 
