@@ -42,7 +42,10 @@ JOBS = {
         "predict sensor new.csv --lab new-lab.csv --out out.csv",
         'load("sensor").predict(new, lab=new_lab)',
     ),
-    "evaluate": ("evaluate sensor new.csv --lab new-lab.csv", 'evaluate("sensor", new, lab=new_lab)'),
+    "evaluate": (
+        "evaluate sensor new.csv --lab new-lab.csv --lab-every 1min",
+        'evaluate("sensor", new, lab=new_lab, lab_every="1min")',
+    ),
     "export": ("export sensor --onnx sensor.onnx", 'export("sensor", onnx="sensor.onnx")'),
     "post over HTTP": (None, None),
     "review": ("review sensor", 'review("sensor")'),

@@ -104,9 +104,9 @@ class Posterior:
         """Each kernel's [experts]."""
         return np.array([kernel.noise for kernel in self.kernels])
 
-    def links(self, points: Points) -> Floats:
-        """v [experts, points, results]."""
-        return covariances(self.kernels, points, self.held) @ self.whitener.mT
+    def links(self, points: Points, known: int | None = None) -> Floats:
+        """v [experts, points, results], for all the results or for the first `known`."""
+        return covariances(self.kernels, points, self.held[:known]) @ self.whitener[:, :known, :known].mT
 
     def following(self, points: Points, known: Ints | int) -> Points:
         """Points that come after the first `known` results, and share the level shifts of their epoch."""
@@ -122,9 +122,12 @@ class Posterior:
         forecast = Forecast(np.empty_like(prior_variance), np.empty_like(prior_variance))
         for start in range(0, len(points), _CACHED_POINTS):
             part = slice(start, start + _CACHED_POINTS)
-            links = self.links(points[part])
-            links[..., known[start] :] *= np.arange(known[start], len(self)) < known[part, None]
-            of_part = predictive(links, self.whitened[:, None], prior_variance[:, part], self.noise[:, None])
+            fewest, most = known[part][[0, -1]]
+            links = self.links(points[part], most)
+            links[..., fewest:] *= np.arange(fewest, most) < known[part, None]
+            of_part = predictive(
+                links, self.whitened[:, None, :most], prior_variance[:, part], self.noise[:, None]
+            )
             forecast.mean[:, part] = of_part.mean
             forecast.variance[:, part] = of_part.variance
         return forecast

@@ -32,7 +32,7 @@ RETUNED_EVERY = 32
 _TUNING_STEPS = 2
 """Each retuning goes on from the last, on nearly the same results, so few steps are enough."""
 LONGEST_WITHOUT_RETUNING = 2 * RETUNED_EVERY
-"""Once results in service have replaced all of training's, one step after so many is enough."""
+"""Once results in service have replaced all of training's, a step at every second retuning is enough."""
 _FEWEST_DELAYS = 8
 """With fewer results, one late one could pass for the lab's usual delay, so that is taken to be zero."""
 _UNPROVEN_RESULTS = 3
@@ -251,7 +251,8 @@ class Learner:
         if in_training:
             results, steps, until_retuning = RETUNED_EVERY, 0, RETUNED_EVERY
         elif state.count > HELD_RESULTS:
-            results, steps, until_retuning = HELD_RESULTS, 1, LONGEST_WITHOUT_RETUNING
+            steps = state.count // LONGEST_WITHOUT_RETUNING % 2
+            results, until_retuning = HELD_RESULTS, LONGEST_WITHOUT_RETUNING
         else:
             results = min(len(posterior), HELD_RESULTS)
             steps, until_retuning = _TUNING_STEPS, max(2, results * RETUNED_EVERY // HELD_RESULTS)

@@ -44,8 +44,8 @@ class ValidatedRange:
     def updated(self, features: Features, score: float) -> "ValidatedRange":
         """The range after a result that the estimate missed by `score` standard deviations."""
         side = np.sign(features.lags[0, : len(self.lost)])
-        signed = np.append(side * np.nan_to_num(features.departure[0]), features.uncorrected)
-        now = np.maximum([-signed, signed], 0)
+        signed = np.concatenate([side * features.departure[0], features.uncorrected])
+        now = np.fmax([-signed, signed], 0)  # Zero for a lost input.
         now_lost = np.isnan(features.departure[0])
 
         departure = _FORGETTING * self.departure
