@@ -30,7 +30,6 @@ from softgauge.correction.learner import LONGEST_WITHOUT_RETUNING, Learner
 from softgauge.correction.outcomes import Ledger, Outcome
 from softgauge.correction.pairing import SampledRows
 from softgauge.correction.rows import Corrected, CorrectedBlock, RowCorrection
-from softgauge.models.windows import padded_after
 
 _BUFFER_TIME = 7 * DAY
 _BUFFER_ROWS = (500, 50_000)
@@ -114,7 +113,7 @@ class Correction:
             state = replace(state, journal=self._take(state, block, results[batch], rows, ledger).completed())
             start = rows[-1]
         block.correct([state.journal.screening], np.array([start]), np.array([len(new)]))
-        state = self._remembering(replace(state, rejected=ledger.rejected), block.rows, results[~is_due])
+        state = self._remembering(replace(state, rejected=ledger.rejected), block, results[~is_due])
         return state, block.corrected, ledger.outcomes
 
     def withdraw(self, state: CorrectionState, sampled: int) -> CorrectionState:
@@ -231,17 +230,19 @@ class Correction:
         before = np.where(is_grab, self.lab_window // 2, np.maximum(results.spans - self.period, 0))
         return starts - before, starts + self.period + is_grab * (self.lab_window // 2)
 
-    def _remembering(self, state: CorrectionState, new: BufferedRows, waiting: LabResults) -> CorrectionState:
+    def _remembering(
+        self, state: CorrectionState, block: CorrectedBlock, waiting: LabResults
+    ) -> CorrectionState:
         """The state with the new rows, and without those that no result can still be compared with."""
         window = self.extractor.spans.window
-        history, _ = padded_after(state.window, new.inputs, new.first, window)
+        new = block.rows
         fewest, most = _BUFFER_ROWS
         length = self.period * min(max(_BUFFER_TIME // self.period, fewest), most)
         oldest_needed = int((waiting.sampled - waiting.spans).min(initial=new.times.item(-1) - length))
         forgotten = max(state.forgotten, oldest_needed - self.lab_window - 2 * self.period)
         return replace(
             state,
-            window=history[-window:].copy(),
+            window=block.history[-window:].copy(),
             buffer=appended(state.buffer, new, forgotten - window * self.period),
             forgotten=forgotten,
             waiting=waiting,

@@ -13,10 +13,12 @@ from softgauge.core.times import LONG_AGO, MINUTE
 from softgauge.models.blend import zeroing
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import Points, softened
-from softgauge.models.windows import Spans, padded_after
+from softgauge.models.windows import Spans, batches, padded_after
 
 _BRIEF_GAP = 30 * MINUTE
 """A shorter gap in the data, as when a service restarts, is too short for the plant to have stopped."""
+_CACHED_LAGS = 40_000
+"""So many are worked out at once, which stay in the CPU's cache."""
 _BLOCK_ROWS = 512
 """The buffer is a tuple of blocks, of which only the last grows. So a scan copies at most this many rows."""
 
@@ -149,12 +151,10 @@ class FeatureExtractor:
     def extract(self, history: Floats32, ends: Ints) -> Features:
         """The features that the inputs alone give: `lags`, `formula` and `mode`. The others are zero."""
         count = len(ends)
-        means = self.spans.means(zeroing(history, self.ruled), ends)
-        offset, span = self._standard_of_lags
         return Features(
             times=np.zeros(count, np.int64),
             run=np.zeros(count, np.int64),
-            lags=softened((means - offset) / span),
+            lags=self._lags(zeroing(history, self.ruled), ends),
             departure=np.zeros((count, history.shape[1]), np.float32),
             blend=np.zeros((count, 1)),
             formula=self._formula(history, ends),
@@ -165,6 +165,16 @@ class FeatureExtractor:
     def with_blend(self, features: Features, blend: Floats) -> Features:
         """The features with these of the blend. Under rules, the blend's equation serves as the formula."""
         return replace(features, blend=blend, formula=blend[:, -1:] if self.ruled else features.formula)
+
+    def _lags(self, history: Floats32, ends: Ints) -> Floats32:
+        offset, span = self._standard_of_lags
+        lags = np.empty((len(ends), len(offset)), np.float32)
+        at_once = 1 + _CACHED_LAGS // len(offset)
+        for group, windows in batches(history, ends, self.spans.window):
+            for start in range(0, len(windows.ends), at_once):
+                part = slice(start, start + at_once)
+                lags[group][part] = softened((windows.means(self.spans, windows.ends[part]) - offset) / span)
+        return lags
 
     @cached_property
     def _standard_of_lags(self) -> Floats32:
@@ -203,9 +213,12 @@ class BufferedRows(Columns):
         """Whether each row has an estimate."""
         return ~np.isnan(self.blend[:, 0])
 
-    def features(self, extractor: FeatureExtractor, earlier: Floats32, rows: Ints) -> Features:
-        """The features of these rising rows. `earlier` is the window of inputs before the first of all."""
-        history, ends = padded_after(earlier, self.inputs, self.first, extractor.spans.window)
+    def history(self, window: int, earlier: Floats32 | None = None) -> tuple[Floats32, Ints]:
+        """Their inputs as from `padded_after`, which follow an `earlier` window if there is one."""
+        return padded_after(self.inputs[:0] if earlier is None else earlier, self.inputs, self.first, window)
+
+    def features(self, extractor: FeatureExtractor, history: Floats32, ends: Ints, rows: Ints) -> Features:
+        """The features of some of the rows, which never fall, from the `history` of all."""
         features = replace(
             extractor.extract(history, ends[rows]),
             times=self.times[rows],

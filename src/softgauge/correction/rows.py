@@ -11,7 +11,7 @@ from softgauge.correction.features import BufferedRows, FeatureExtractor, Featur
 from softgauge.correction.learner import FilterState, Learner
 from softgauge.correction.pairing import ranges
 from softgauge.correction.screening import Screening
-from softgauge.correction.validated_range import ValidatedRange
+from softgauge.correction.validated_range import allowance, covers
 
 RESULTS_FOR_A_MODE = 3
 """With fewer, a mode's own bias cannot be told from a slip, and its rows are uncertain."""
@@ -31,9 +31,9 @@ class Corrected(Columns):
     reason: Texts
     """Why the lab results make a row uncertain. Otherwise empty."""
     allowance: Floats
-    """`ValidatedRange.allowance` [rows, inputs]."""
+    """`validated_range.allowance` [rows, inputs]."""
     validated: Bools
-    """`ValidatedRange.covers`."""
+    """`validated_range.covers`."""
     extremes: Floats
     """`FilterState.extremes` [rows, 2]."""
 
@@ -98,7 +98,7 @@ class RowCorrection:
         if self.extractor.mode is not None:
             is_new = map(self.in_new_mode, states, np.split(features.mode, firsts[1:]))
             reason[np.concatenate(list(is_new))] = "this mode has had too few lab results"
-        validated = ValidatedRange.by_row([state.validated for state in states], spell)
+        validated = [state.validated for state in states]
         standings = [state.standing for state in states]
         return Corrected(
             estimate=estimate,
@@ -108,8 +108,8 @@ class RowCorrection:
                 spell
             ],
             reason=reason,
-            allowance=validated.allowance(features),
-            validated=validated.covers(features),
+            allowance=allowance(validated, spell, features),
+            validated=covers(validated, spell, features),
             extremes=np.array([state.extremes for state in states])[spell],
         )
 
@@ -186,14 +186,16 @@ class CorrectedBlock:
         self._correction = correction
         self._events = events
         self._usable = np.flatnonzero(rows.usable)
-        self._features = rows.features(correction.extractor, earlier, self._usable)
+        self.history, self._ends = rows.history(correction.extractor.spans.window, earlier)
 
     def correct(self, screenings: Sequence[Screening], starts: Ints, stops: Ints) -> Floats:
         """Corrects each range of rows by its screening, in turn, and gives the last estimate of each."""
         places, which = ranges(*self._usable.searchsorted([starts, stops]))
         last_estimates = np.full(len(starts), np.nan)
         if len(places):
-            part = self._correction.corrected(screenings, which, self._features[places], self._events)
-            self.corrected.fill(self._usable[places], part)
+            rows = self._usable[places]
+            features = self.rows.features(self._correction.extractor, self.history, self._ends, rows)
+            part = self._correction.corrected(screenings, which, features, self._events)
+            self.corrected.fill(rows, part)
             last_estimates[which] = part.estimate
         return last_estimates

@@ -35,12 +35,6 @@ class ValidatedRange:
     def empty(cls, inputs: int) -> "ValidatedRange":
         return cls(np.zeros((2, inputs + 1)), np.zeros(inputs, bool))
 
-    @classmethod
-    def by_row(cls, ranges: Sequence["ValidatedRange"], which: Ints) -> "ValidatedRange":
-        """Each row's range, by its number `which` [rows], as one whose arrays have a first axis of rows."""
-        departure = np.array([each.departure for each in ranges])
-        return cls(departure[which], np.array([each.lost for each in ranges])[which])
-
     def updated(self, features: Features, score: float) -> "ValidatedRange":
         """The range after a result that the estimate missed by `score` standard deviations."""
         side = np.sign(features.lags[0, : len(self.lost)])
@@ -57,14 +51,22 @@ class ValidatedRange:
             lost |= now_lost & np.isnan(self.previous.departure[0])
         return ValidatedRange(departure, lost, features if score <= _AGREES else None)
 
-    def allowance(self, features: Features) -> Floats:
-        """How much of each input's departure [rows, inputs] has been shown not to matter."""
-        is_above = features.lags[:, : self.lost.shape[-1]] > 0
-        if_read = _MARGIN * np.where(is_above, self.departure[..., 1, :-1], self.departure[..., 0, :-1])
-        if_lost = np.where(self.lost, np.inf, 0)
-        return np.where(np.isnan(features.departure), if_lost, if_read)
 
-    def covers(self, features: Features) -> Bools:
-        """Whether results have borne out an uncorrected estimate as low or as high as each row's."""
-        below, above = _MARGIN * self.departure[..., -1].T
-        return (-below <= features.uncorrected) & (features.uncorrected <= above)
+def allowance(ranges: Sequence[ValidatedRange], which: Ints, features: Features) -> Floats:
+    """How much of each input's departure [rows, inputs] has been shown not to matter.
+
+    `which` [rows] has the number of each row's range.
+    """
+    rows, inputs = np.nonzero(features.departure != 0)
+    side = (features.lags[rows, inputs] > 0).astype(int)
+    if_read = _MARGIN * np.array([each.departure for each in ranges])[which[rows], side, inputs]
+    if_lost = np.where(np.array([each.lost for each in ranges])[which[rows], inputs], np.inf, 0)
+    allowed = np.zeros(features.departure.shape)
+    allowed[rows, inputs] = np.where(np.isnan(features.departure[rows, inputs]), if_lost, if_read)
+    return allowed
+
+
+def covers(ranges: Sequence[ValidatedRange], which: Ints, features: Features) -> Bools:
+    """Whether results have borne out an uncorrected estimate as low or as high as each row's."""
+    below, above = _MARGIN * np.array([each.departure[:, -1] for each in ranges])[which].T
+    return (-below <= features.uncorrected) & (features.uncorrected <= above)

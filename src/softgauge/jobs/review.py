@@ -218,7 +218,8 @@ def _features_after(sensor: Sensor, probe: Block, tag: str, change: float) -> Fe
     state = sensor.run(sensor.start(), Block(probe.times, probe.values + change * is_moved))[0].correction
     rows = rows_between(state.buffer, LONG_AGO, NEVER)
     last = np.arange(len(rows))[-_AVERAGED_ROWS:]
-    return rows.features(sensor.correction.extractor, rows.inputs[:0], last).mean()
+    extractor = sensor.correction.extractor
+    return rows.features(extractor, *rows.history(extractor.spans.window), last).mean()
 
 
 def _observations(history: History, start: int, end: int) -> list[Observation]:

@@ -176,9 +176,9 @@ class PointPairs:
         """The operation on each pair of numbers."""
         return operation.outer(one, other)
 
-    def dot(self, one: Floats, other: Floats) -> Floats:
-        """The dot product of each pair of rows."""
-        return one @ other.T
+    def dot(self, one: Floats | Floats32, other: Floats | Floats32, weights: Floats) -> Floats:
+        """The sum over the columns of weight * a * b, for each pair of rows."""
+        return (one * weights) @ other.astype(float).T
 
     def parts(self) -> list[str]:
         """The kernel's parts, less those that are zero on all these pairs."""
@@ -231,8 +231,8 @@ class _Diagonal(PointPairs):
     def outer(self, operation: np.ufunc, one: Floats | Ints, other: Floats | Ints) -> Any:
         return operation(one, other)
 
-    def dot(self, one: Floats, other: Floats) -> Floats:
-        return np.vecdot(one, other)
+    def dot(self, one: Floats | Floats32, other: Floats | Floats32, weights: Floats) -> Floats:
+        return np.einsum("pc,pc,c->p", one, other, weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,7 +261,7 @@ class Decay:
 
 def _linear(pairs: PointPairs) -> Floats:
     """The sum over the lags x of relevance * x(a) x(b)."""
-    return pairs.dot(pairs.one.lags * pairs.kernel.relevance, pairs.other.lags.astype(float))
+    return pairs.dot(pairs.one.lags, pairs.other.lags, pairs.kernel.relevance)
 
 
 def _inputs_apart(pairs: PointPairs) -> Floats:
@@ -279,11 +279,11 @@ def _time_apart(pairs: PointPairs) -> Floats:
 
 
 def _daily(pairs: PointPairs) -> Floats:
-    return pairs.dot(pairs.one.time_of_day, pairs.other.time_of_day)
+    return pairs.one.time_of_day @ pairs.other.time_of_day.T
 
 
 def _terms(pairs: PointPairs) -> Floats:
-    return pairs.dot(pairs.one.terms * pairs.kernel.term_scales**2, pairs.other.terms)
+    return pairs.dot(pairs.one.terms, pairs.other.terms, pairs.kernel.term_scales**2)
 
 
 def _input_errors(pairs: PointPairs) -> Floats:
