@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from softgauge.core.arrays import Bools, Floats, Floats32, Ints
 
 _BATCH_ROWS = 4096
 """How many rows of a history are worked on at once, which bounds the memory."""
-_CACHED_FEATURES, _FEWEST_ENDS = 200_000, 256
-"""A model gets this many means at once, which stay in the CPU's cache, but those of at least so many ends."""
+_CACHED_FEATURES, _FEWEST_ENDS = 100_000, 256
+"""This many means are built at once, but those of at least so many ends."""
 
 
 def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]:
@@ -37,7 +37,7 @@ def padded_after(earlier: Floats32, inputs: Floats32, first: Bools, window: int)
     return np.concatenate([earlier, history]), ends + len(earlier)
 
 
-def in_parts(estimate: Callable[[Any], Floats], rows: Floats32 | Ints, at_once: int) -> Floats:
+def in_parts(estimate: Callable[[Floats32], Floats], rows: Floats32, at_once: int) -> Floats:
     """`estimate(rows)` [rows], worked out for so many rows at once."""
     estimates = np.empty(len(rows))
     for start in range(0, len(rows), at_once):
@@ -75,7 +75,8 @@ class Spans:
         """Each input's mean over each span [ends, spans * inputs]."""
         means = np.empty((len(ends), len(self) * history.shape[1]), np.float32)
         for group, windows in batches(history, ends, self.window):
-            means[group] = windows.means(self, windows.ends)
+            for part in windows.parts(self):
+                means[group][part] = windows.means(self, windows.ends[part])
         return means
 
 
@@ -104,8 +105,12 @@ class Windows:
 
     def apply(self, spans: Spans, model: Callable[[Floats32], Floats]) -> Floats:
         """A model's estimates [ends] from these means, which are never all built at once."""
+        return np.concatenate([model(self.means(spans, self.ends[part])) for part in self.parts(spans)])
+
+    def parts(self, spans: Spans) -> list[slice]:
+        """Groups of its ends whose means fit in the CPU's cache."""
         at_once = max(_FEWEST_ENDS, _CACHED_FEATURES // (len(spans) * self.history.shape[1]))
-        return in_parts(lambda ends: model(self.means(spans, ends)), self.ends, at_once)
+        return [slice(start, start + at_once) for start in range(0, len(self.ends), at_once)]
 
 
 def batches(history: Floats32, ends: Ints, window: int) -> Iterator[tuple[slice, Windows]]:
