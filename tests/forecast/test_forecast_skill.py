@@ -59,6 +59,15 @@ def test_a_forecast_is_uncertain_for_a_horizon_after_its_meter_comes_back(metere
     assert (rows["quality"][170:] == "good").mean() > 0.8
 
 
+@pytest.mark.parametrize("features", [1, 48, 110])
+def test_a_regression_solves_its_normal_equations(features):
+    random = np.random.default_rng(0)
+    examples, targets = random.normal(size=(60, features)), random.normal(size=60)
+    regression = Regression.blank(features, 2, np.inf).updated(examples, targets, np.ones(60))
+    expected = np.linalg.solve(examples.T @ examples + 2 * np.eye(features), examples.T @ targets)
+    np.testing.assert_allclose(regression.coefficients, expected, atol=1e-10)
+
+
 def test_a_leach_tank_with_four_hours_of_dead_time_is_told_four_hours_early():
     random = np.random.default_rng(0)
     acid = plants.wander(random, 6024, memory=0.95)

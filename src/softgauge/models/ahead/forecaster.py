@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from softgauge.core.arrays import Floats, Ints
+from softgauge.core.arrays import Floats, Ints, quantiles
 from softgauge.models.ahead.autoregression import ORDER, sum_of_next, with_steps
 from softgauge.models.ahead.regression import Hinges, Regression
 from softgauge.models.ahead.trends import Course, Motion, Trends, TrendState
@@ -171,7 +171,7 @@ class Forecaster:
         scores = np.append(memory.scores, scores)[-_RECENT_EPISODES * self.trends.episode :]
         # As in split conformal prediction, the error to come takes a share of the ranks.
         levels = np.minimum(np.array([self.level, 0.9]) * (1 + 1 / len(scores)), 1)
-        return replace(memory, scores=scores, factors=np.quantile(scores, levels))
+        return replace(memory, scores=scores, factors=quantiles(scores, levels))
 
     def _by_regressions(self, memory: Memory, motion: Motion) -> list[Floats]:
         """The change [rows] that each of the three expects."""
