@@ -182,15 +182,18 @@ class Linear(WindowModel):
 
     def from_windows(self, windows: Windows) -> Floats:
         # Weighting the running sums first spares building the means, which takes several times as long.
-        weighted = self._weights_on_sums @ windows.sums.T
-        span_starts = np.arange(0, weighted.size, weighted.shape[1])  # In the flattened array.
-        after, before = weighted.take((span_starts + 1 - self.spans.ages)[..., None] + windows.ends)
-        return (after - before).sum(axis=0) + self.bias
+        edges, weights = self._on_edges
+        weighted = weights @ windows.sums.T
+        edge_starts = np.arange(0, weighted.size, weighted.shape[1])  # In the flattened array.
+        return weighted.take((edge_starts + 1 - edges)[:, None] + windows.ends).sum(axis=0) + self.bias
 
     @cached_property
-    def _weights_on_sums(self) -> Floats:
-        """[spans, inputs]."""
-        return self.weights.reshape(len(self.spans), -1) / self.spans.lengths
+    def _on_edges(self) -> tuple[Ints, Floats]:
+        """The ages at which spans begin or end, and the weights [edges, inputs] of the running sums there."""
+        edges = np.unique(self.spans.ages)
+        is_newest, is_oldest = self.spans.ages[:, None] == edges[:, None]
+        on_totals = self.weights.reshape(len(self.spans), -1) / self.spans.lengths
+        return edges, is_newest @ on_totals - is_oldest @ on_totals
 
     def from_features(self, features: Floats32) -> Floats:
         return features @ self.weights + self.bias
