@@ -1,5 +1,6 @@
 """What a plant can estimate from lab results and no tags. It uses only the results that have arrived."""
 
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -18,6 +19,8 @@ _FREEDOM = 12
 """The degrees of freedom of the Student's t that the noise follows. It discounts errors beyond about 3 sd."""
 _FORGETTING = 0.99
 """The share of the evidence that is kept at each result, so that the latest hundred or so decide."""
+_TIMES_AT_ONCE = 1024
+"""This bounds the memory, since a logged target has a time for every row."""
 
 
 def hold_last_result(results: LabResults, times: Ints, mean: float) -> Floats:
@@ -38,37 +41,80 @@ def filter_results(results: LabResults, times: Ints, mean: float) -> Floats:
     """
     results = results[np.argsort(results.available, kind="stable")]
     gaps = np.diff(np.unique(results.middles)).astype(float)
-    stationary, time_constants, coupling = _filter_bank(np.median(gaps) if len(gaps) else DAY)
-    states, filters = time_constants.shape
-    identity = np.eye(states)[..., None]
-    state = np.zeros((states, filters))
-    covariance = stationary
-    log_likelihood = np.zeros(filters)
-    sum_of_squares = np.zeros(filters)
-    count = 0.0
+    bank = _FilterBank.of(np.median(gaps) if len(gaps) else DAY)
+    states = _weighted_states(bank, results.middles, results.values - mean)
 
-    # The times [indexes] that follow each result's arrival and precede the next one's.
-    arrived = results.available.searchsorted(times, side="right")
-    order = np.argsort(arrived, kind="stable")
-    _, *times_after = np.split(order, arrived[order].searchsorted(np.arange(len(results)), side="right"))
-    waits = np.abs(np.diff(results.middles, prepend=results.middles[:1]))
-
+    # The forecast is h F x, from the last result that had arrived.
+    last = results.available.searchsorted(times, side="right") - 1
     estimates = np.full(len(times), mean)
-    for time, wait, value, wanted in zip(results.middles, waits, results.values, times_after, strict=True):
-        # Predict, with F = exp(-dt / T) (I + C dt / T) and the noise that keeps the covariance stationary.
-        elapsed = wait / time_constants[:, None]
-        transition = np.exp(-elapsed) * (identity + elapsed * coupling)
-        state = np.einsum("ijf,jf->if", transition, state)
-        left_product = np.einsum("ijf,jkf->ikf", transition, covariance - stationary)
-        covariance = stationary + np.einsum("ikf,jkf->ijf", left_product, transition)
+    for start in range(0, len(times), _TIMES_AT_ONCE):
+        part = start + np.flatnonzero(last[start : start + _TIMES_AT_ONCE] >= 0)
+        ahead = bank.transitions(np.abs(times[part] - results.middles[last[part]]))
+        estimates[part] += np.einsum("ti,tdij,tdj->t", _observations(times[part]), ahead, states[last[part]])
+    return estimates
+
+
+@dataclass(frozen=True)
+class _FilterBank:
+    """A filter for each pair of *dynamics*, a speed and a smoothness, and *sizes*, which are variances.
+
+    The five states are the fast bias and its slope, the slow bias, and the daily cycle's a and b.
+    """
+
+    time_constants: Floats
+    """T [dynamics, 5]."""
+    coupling: Floats
+    """C [dynamics, 5, 5].
+
+    It is zero for a rough (Ornstein-Uhlenbeck) fast bias, and ties a smooth (Matérn 3/2) one to its slope.
+    """
+    stationary: Floats
+    """The stationary covariances [5, 5, sizes]. NumPy is quickest along the last axis."""
+
+    @classmethod
+    def of(cls, spacing: float) -> "_FilterBank":
+        """The bank for results that are usually so far apart."""
+        fast_time, is_smooth = np.array(list(product(_FAST, [0, 1]))).T
+        time_constants = np.column_stack(np.broadcast_arrays(fast_time, fast_time, _SLOW, np.inf, np.inf))
+        coupling = np.zeros((len(is_smooth), 5, 5))
+        coupling[:, :2, :2] = np.multiply.outer(is_smooth, [[1, 1], [-1, -1]])
+        fast, slow, cycle = np.array(list(product(_VARIANCES, _VARIANCES[::2], [0, np.median(_VARIANCES)]))).T
+        stationary = np.array([fast, fast, slow, cycle, cycle]) * np.eye(5)[..., None]
+        return cls(spacing * time_constants, coupling, stationary)
+
+    def transitions(self, waits: Ints) -> Floats:
+        """F = exp(-dt / T) (I + C dt / T), for each wait dt [waits, dynamics, 5, 5]."""
+        elapsed = (waits[:, None, None] / self.time_constants)[..., None]
+        return np.exp(-elapsed) * (np.eye(5) + elapsed * self.coupling)
+
+
+def _weighted_states(bank: _FilterBank, times: Ints, values: Floats) -> Floats:
+    """After each result, the weighted states, summed over the sizes [results, dynamics, 5]."""
+    dynamics = len(bank.coupling)
+    sizes = bank.stationary.shape[-1]
+    state = np.zeros((dynamics, 5, sizes))
+    covariance = np.array([bank.stationary] * dynamics)
+    log_likelihood = np.zeros((dynamics, sizes))
+    sum_of_squares = np.zeros((dynamics, sizes))
+    count = 0.0
+    waits = np.abs(np.diff(times, prepend=times[:1]))
+
+    weighted = np.empty((len(times), dynamics, 5))
+    for result, (wait, observation, value) in enumerate(
+        zip(waits, _observations(times), values, strict=True)
+    ):
+        # Predict, with the noise that keeps the covariance stationary.
+        (transition,) = bank.transitions(wait[None])
+        state = transition @ state
+        left_product = transition @ (covariance - bank.stationary).reshape(dynamics, 5, -1)
+        covariance = bank.stationary + transition[:, None] @ left_product.reshape(covariance.shape)
 
         # Weigh each filter by the Student's t density of its residual, whose variance is S = h P h' + 1.
-        observation = _observation(time)
         cross_covariance = observation @ covariance
         variance = observation @ cross_covariance + 1
-        residual = value - mean - observation @ state
+        residual = value - observation @ state
         square = residual**2 / variance
-        noise = ((sum_of_squares + square) / (count + 1)).clip(TINY)
+        noise = np.maximum((sum_of_squares + square) / (count + 1), TINY)
         log_likelihood *= _FORGETTING
         log_likelihood -= (
             np.log(noise * variance) + (_FREEDOM + 1) * np.log1p(square / noise / _FREEDOM)
@@ -76,40 +122,17 @@ def filter_results(results: LabResults, times: Ints, mean: float) -> Floats:
         weights = np.exp(log_likelihood - log_likelihood.max())
 
         # Update. An outlier has a robust weight w below 1, and counts as if its noise were 1 / w.
-        robust_weight = ((_FREEDOM + 1) / (_FREEDOM + square / noise)).clip(max=1)
+        robust_weight = np.minimum((_FREEDOM + 1) / (_FREEDOM + square / noise), 1)
         sum_of_squares = _FORGETTING * sum_of_squares + robust_weight * square
         count = _FORGETTING * count + 1
-        kalman_gain = cross_covariance / (variance - 1 + 1 / robust_weight)
-        state = state + kalman_gain * residual
-        covariance = covariance - kalman_gain[:, None] * cross_covariance
-
-        # Forecast h F x. A logged target has hundreds of times for each result, so F itself is not formed.
-        weighted = state * (weights / weights.sum())
-        coupled = np.einsum("ijf,jf->if", coupling, weighted)
-        for index, later in zip(wanted.tolist(), times[wanted].tolist(), strict=True):
-            ahead = abs(later - time) / time_constants
-            forecast = (np.exp(-ahead) * (weighted + ahead * coupled)).sum(axis=1)
-            estimates[index] += _observation(later) @ forecast
-    return estimates
+        kalman_gain = cross_covariance / (variance - 1 + 1 / robust_weight)[:, None]
+        state += kalman_gain * residual[:, None]
+        covariance -= kalman_gain[:, :, None] * cross_covariance[:, None]
+        weighted[result] = np.vecdot(state, weights[:, None]) / weights.sum()
+    return weighted
 
 
-def _filter_bank(spacing: float) -> tuple[Floats, Floats, Floats]:
-    """The stationary covariances [5, 5, filters], the time constants T [5, filters], and C [5, 5, filters].
-
-    The states are the fast bias and its slope, the slow bias, and the daily cycle's a and b. C is zero for a
-    rough (Ornstein-Uhlenbeck) fast bias, and couples it to its slope for a smooth (Matérn 3/2) one.
-    The filters come last, since NumPy is quickest along the last axis.
-    """
-    choices = product(_FAST, [0, 1], _VARIANCES, _VARIANCES[::2], [0, np.median(_VARIANCES)])
-    fast_time, is_smooth, fast, slow, cycle = np.array(list(choices)).T
-    stationary = np.array([fast, fast, slow, cycle, cycle]) * np.eye(5)[..., None]
-    time_constants = np.array(np.broadcast_arrays(fast_time, fast_time, _SLOW, np.inf, np.inf))
-    coupling = np.zeros(stationary.shape)
-    coupling[:2, :2] = np.multiply.outer([[1, 1], [-1, -1]], is_smooth)
-    return stationary, spacing * time_constants, coupling
-
-
-def _observation(time: int) -> Floats:
-    """h [5]: how much of each state a result at that time holds."""
-    angle = 2 * np.pi * (time % DAY) / DAY
-    return np.array([1, 0, 1, np.cos(angle), np.sin(angle)])
+def _observations(times: Ints) -> Floats:
+    """h [times, 5]: how much of each state a result at each time holds."""
+    angle = 2 * np.pi * (times % DAY) / DAY
+    return np.column_stack(np.broadcast_arrays(1, 0, 1, np.cos(angle), np.sin(angle)))
