@@ -13,12 +13,10 @@ from softgauge.core.times import LONG_AGO, MINUTE
 from softgauge.models.blend import zeroing
 from softgauge.models.formula import Formula
 from softgauge.models.kernel import Points, softened
-from softgauge.models.windows import Spans, batches, padded_after
+from softgauge.models.windows import Spans, padded_after
 
 _BRIEF_GAP = 30 * MINUTE
 """A shorter gap in the data, as when a service restarts, is too short for the plant to have stopped."""
-_CACHED_LAGS = 40_000
-"""So many are worked out at once, which stay in the CPU's cache."""
 _BLOCK_ROWS = 512
 """The buffer is a tuple of blocks, of which only the last grows. So a scan copies at most this many rows."""
 
@@ -154,7 +152,7 @@ class FeatureExtractor:
         return Features(
             times=np.zeros(count, np.int64),
             run=np.zeros(count, np.int64),
-            lags=self._lags(zeroing(history, self.ruled), ends),
+            lags=self.spans.means(zeroing(history, self.ruled), ends, self._as_lags),
             departure=np.zeros((count, history.shape[1]), np.float32),
             blend=np.zeros((count, 1)),
             formula=self._formula(history, ends),
@@ -166,15 +164,9 @@ class FeatureExtractor:
         """The features with these of the blend. Under rules, the blend's equation serves as the formula."""
         return replace(features, blend=blend, formula=blend[:, -1:] if self.ruled else features.formula)
 
-    def _lags(self, history: Floats32, ends: Ints) -> Floats32:
+    def _as_lags(self, means: Floats32) -> Floats32:
         offset, span = self._standard_of_lags
-        lags = np.empty((len(ends), len(offset)), np.float32)
-        at_once = 1 + _CACHED_LAGS // len(offset)
-        for group, windows in batches(history, ends, self.spans.window):
-            for start in range(0, len(windows.ends), at_once):
-                part = slice(start, start + at_once)
-                lags[group][part] = softened((windows.means(self.spans, windows.ends[part]) - offset) / span)
-        return lags
+        return softened((means - offset) / span)
 
     @cached_property
     def _standard_of_lags(self) -> Floats32:

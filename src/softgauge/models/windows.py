@@ -71,12 +71,14 @@ class Spans:
         """`newest` and `oldest` [2, spans]."""
         return np.array([self.newest, self.oldest])
 
-    def means(self, history: Floats32, ends: Ints) -> Floats32:
-        """Each input's mean over each span [ends, spans * inputs]."""
+    def means(
+        self, history: Floats32, ends: Ints, then: Callable[[Floats32], Floats32] = np.asarray
+    ) -> Floats32:
+        """Each input's mean over each span [ends, spans * inputs], or what `then` makes of it."""
         means = np.empty((len(ends), len(self) * history.shape[1]), np.float32)
         for group, windows in batches(history, ends, self.window):
             for part in windows.parts(self):
-                means[group][part] = windows.means(self, windows.ends[part])
+                means[group][part] = then(windows.means(self, windows.ends[part]))
         return means
 
 
