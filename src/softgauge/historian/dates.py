@@ -137,6 +137,16 @@ class Stamps:
     lengths: Ints | None = None
     """If the cells are ranges of times, their lengths in ns. The times are then their starts."""
 
+    def at(self, rows: Ints) -> "Stamps":
+        """The times in these rows."""
+        return Stamps(
+            self.days[rows],
+            self.clock_ns[rows],
+            np.broadcast_to(self.offset_s, self.days.shape)[rows],
+            self.orders and DayOrders._make(part[rows] for part in self.orders),
+            None if self.lengths is None else self.lengths[rows],
+        )
+
     def nanoseconds(self) -> Ints:
         """The times since 1970 on the clock as written, with `NO_TIME` for a row without a date."""
         known = (self.days >= _FIRST_DAY) & (self.days <= _LAST_DAY)
@@ -258,7 +268,10 @@ def read_stamps(column: Column) -> Stamps:
     if re.fullmatch(r"\d{4}-\d\d-\d\d[T ][\d:.]+", "".join(column.sample(1))):
         with contextlib.suppress(pa.ArrowInvalid):  # Arrow reads plain ISO times several times as fast.
             return stamps_of_timestamps(column.cells.cast(pa.timestamp("ns")).to_pandas())
-    return _stamps_of_ranges(column) or _stamps_of_text(column)
+    # A long table repeats each time for every tag, so each different cell is read once.
+    encoded = column.cells.dictionary_encode(null_encoding="encode").combine_chunks()
+    distinct = Column(pa.chunked_array([encoded.dictionary]))
+    return (_stamps_of_ranges(distinct) or _stamps_of_text(distinct)).at(encoded.indices.to_numpy())
 
 
 def stamps_of_timestamps(times: pd.Series) -> Stamps:
