@@ -59,7 +59,7 @@ def test_a_forecast_is_uncertain_for_a_horizon_after_its_meter_comes_back(metere
     assert (rows["quality"][170:] == "good").mean() > 0.8
 
 
-@pytest.mark.parametrize("features", [1, 48, 110])
+@pytest.mark.parametrize("features", [1, 110])
 def test_a_regression_solves_its_normal_equations(features):
     random = np.random.default_rng(0)
     examples, targets = random.normal(size=(60, features)), random.normal(size=60)

@@ -14,7 +14,6 @@ _HINGE_SPREAD = 0.5
 """The standard deviation of the hinges' places, in that of the examples along the same direction."""
 _LEAST_SPREAD = 0.1
 """Features that stood still in training must not be magnified."""
-_BLOCK = 48
 
 
 @dataclass(frozen=True)
@@ -33,26 +32,15 @@ class Regression:
 
     def updated(self, features: Floats | Floats32, targets: Floats, weights: Floats) -> "Regression":
         """The regression after these examples, of which the latest is last."""
+        from scipy.linalg import cho_factor, cho_solve  # Slow to import, and only a forecast needs it.
+
         ages = np.arange(len(targets))[::-1]
         table = np.column_stack([features, targets]) * np.sqrt(weights * np.exp(-ages / self.memory))[:, None]
         moments = np.exp(-len(targets) / self.memory) * self.moments + table.T @ table
-        return replace(self, moments=moments, coefficients=_ridge_coefficients(moments, self.penalty))
-
-
-def _ridge_coefficients(moments: Floats, penalty: float) -> Floats:
-    """The b in (X'X + penalty I) b = X'y, from the `moments` of [X y], in half the time of an LU solve.
-
-    Their Cholesky factor is [[L, 0], [z', s]], and L' b = z. NumPy has no triangular solve, so that is a
-    back substitution by blocks.
-    """
-    factor = np.linalg.cholesky(moments + penalty * np.eye(len(moments)))
-    upper = factor[:-1, :-1].T
-    coefficients = factor[-1, :-1].astype(np.float64)
-    for start in reversed(range(0, len(upper), _BLOCK)):
-        block = slice(start, start + _BLOCK)
-        coefficients[block] = np.linalg.solve(upper[block, block], coefficients[block])
-        coefficients[:start] -= upper[:start, block] @ coefficients[block]
-    return coefficients
+        matrix = moments[:-1, :-1] + self.penalty * np.eye(len(self.coefficients))
+        factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+        coefficients = cho_solve(factor, moments[:-1, -1], check_finite=False)
+        return replace(self, moments=moments, coefficients=coefficients)
 
 
 @dataclass(frozen=True)
