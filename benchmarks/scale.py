@@ -1,10 +1,12 @@
-"""Time and memory of `fit` and `predict` as the rows grow, on the simulated circuit's 58 tags.
+"""Time and memory of `fit` and `predict` as the rows grow, on the simulated circuit's 58 tags; and of `inspect`
+and `fit` as the tags grow, on 500 rows of random walks.
 
-    python benchmarks/scale.py [--rows 200000 2000000] [--budget quick] [--workers 2]
+    python benchmarks/scale.py [--rows 200000 2000000] [--tags 2000] [--budget quick] [--workers 2]
                                [--format csv] [--beside SRC]
 
 Memory is the peak of the command and its workers together, with shared pages counted once.
 `--beside` also measures the version whose `src` folder that is, on the same file.
+`--rows` or `--tags` with no number leaves that part out.
 """
 
 import argparse
@@ -16,7 +18,11 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import psutil
+
+WIDE_ROWS = 500
 
 
 def held_bytes(process: psutil.Process) -> int:
@@ -49,9 +55,19 @@ def measure(*arguments: object, source: Path | None = None) -> tuple[float, floa
     return time.monotonic() - started, max(sum(cpu_s.values()), ended_s), peak / 1e9
 
 
+def random_walks(tags: int) -> pd.DataFrame:
+    """The column `target` is the sum of the first three, with noise."""
+    random = np.random.default_rng(0)
+    walks = random.normal(size=(WIDE_ROWS, tags)).cumsum(axis=0)
+    times = pd.date_range("2025-01-01", periods=WIDE_ROWS, freq="min", name="time")
+    frame = pd.DataFrame(walks, times).add_prefix("tag_")
+    return frame.assign(target=walks[:, :3].sum(axis=1) + random.normal(size=WIDE_ROWS)).reset_index()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, nargs="+", default=[200_000, 2_000_000])
+    parser.add_argument("--rows", type=int, nargs="*", default=[200_000, 2_000_000])
+    parser.add_argument("--tags", type=int, nargs="*", default=[2000])
     parser.add_argument("--budget", default="quick")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
@@ -59,18 +75,31 @@ def main() -> None:
     arguments = parser.parse_args()
     versions = {"this": None} | ({"beside": arguments.beside} if arguments.beside else {})
     effort = "--budget", arguments.budget, "--workers", arguments.workers
-    print("| Version | Command | Rows | Wall, s | CPU, s | Peak, GB |\n|---|---|--:|--:|--:|--:|")
+    print("| Version | Command | Size | Wall, s | CPU, s | Peak, GB |\n|---|---|--:|--:|--:|--:|")
+
+    def report(version: str, size: str, *command: object) -> None:
+        wall_s, cpu_s, peak_gb = measure(*command, source=versions[version])
+        figures = f"{wall_s:.1f} | {cpu_s:.1f} | {peak_gb:.2f}"
+        print(f"| {version} | `{command[0]}` | {size} | {figures} |", flush=True)
+
     for rows in arguments.rows:
         with tempfile.TemporaryDirectory() as scratch:
             data, out = (Path(scratch, f"{name}.{arguments.format}") for name in ("circuit", "out"))
             measure("simulate", "circuit", "--rows", rows, "--out", data)
-            for version, source in versions.items():
+            for version in versions:
                 sensor = Path(scratch, version)
-                fit = "fit", data, "--target", "feed_rate", *effort, "--out", sensor
-                for command in fit, ("predict", sensor, data, "--out", out):
-                    wall_s, cpu_s, peak_gb = measure(*command, source=source)
-                    figures = f"{rows:,} | {wall_s:.1f} | {cpu_s:.1f} | {peak_gb:.2f}"
-                    print(f"| {version} | `{command[0]}` | {figures} |", flush=True)
+                size = f"{rows:,} rows"
+                report(version, size, "fit", data, "--target", "feed_rate", *effort, "--out", sensor)
+                report(version, size, "predict", sensor, data, "--out", out)
+    for tags in arguments.tags:
+        with tempfile.TemporaryDirectory() as scratch:
+            data = Path(scratch, f"walks.{arguments.format}")
+            getattr(random_walks(tags), f"to_{arguments.format}")(data, index=False)
+            for version in versions:
+                sensor = Path(scratch, version)
+                size = f"{tags:,} tags"
+                report(version, size, "inspect", data, "--target", "target")
+                report(version, size, "fit", data, "--target", "target", *effort, "--out", sensor)
 
 
 if __name__ == "__main__":
