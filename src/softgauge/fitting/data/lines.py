@@ -127,14 +127,15 @@ def compressed_tags(samples: Samples, tags: Collection[str]) -> tuple[str, ...]:
     judged = 0
     compressed = []
     for tag, column in zip(samples.tags, samples.block.values.T, strict=True):
-        entered = np.isfinite(column)
-        if tag not in tags or tag in samples.states or entered.sum() < _FEWEST_ENTRIES:
+        entries = np.flatnonzero(np.isfinite(column))
+        if tag not in tags or tag in samples.states or len(entries) < _FEWEST_ENTRIES:
             continue
-        if entered.all():
+        latest = entries[-CHECKED_ROWS:]
+        if len(entries) == len(column):
             judged += 1
-        elif len(np.unique(column[entered])) > MOST_STATES:
+        elif len(np.unique(column[latest])) > MOST_STATES:
             judged += 1
-            if _are_corners(samples.block.times[entered], column[entered]):
+            if _are_corners(samples.block.times[latest], column[latest]):
                 compressed.append(tag)
     return tuple(compressed) if len(compressed) > judged / 2 else ()
 
