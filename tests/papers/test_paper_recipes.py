@@ -172,14 +172,16 @@ def test_a_search_that_trains_its_generations_together_has_the_same_trials(monke
     assert fit(recipe="hga-lstm", test_only=True, time_limit="0s").learned.search.timed_out
 
 
-def test_a_member_of_auto_that_trained_on_its_steps_alone_reads_the_history_alike():
-    sparse = problem_of(plants.plant()).thinned(25)
-    trainer = NetworkTrainer(sparse, cross_fit_linear(sparse), 4096)
-    setting = first_settings(sparse)[1] | {"window": 40, "epochs": 2}
-    (network,), (estimates,) = trainer.fit(setting, [(0, 0)])
-    assert len(trainer.series(setting).rows) < len(sparse.history)
-    from_history = sparse.estimates(Recurrent((network,)), sparse.folds()[0][1])
-    np.testing.assert_allclose(from_history, estimates, atol=1e-4)
+@pytest.mark.parametrize("examples", [25, 1000])
+def test_a_member_of_auto_that_trained_on_its_steps_alone_reads_the_history_alike(examples):
+    training = problem_of(plants.plant()).thinned(examples)
+    trainer = NetworkTrainer(training, cross_fit_linear(training), 4096)
+    for window in 40, 8, 72:
+        setting = first_settings(training)[1] | {"window": window, "epochs": 2}
+        (network,), (estimates,) = trainer.fit(setting, [(0, 0)])
+        assert len(trainer.series(setting).steps) < len(training.history)
+        from_history = training.estimates(Recurrent((network,)), training.folds()[0][1])
+        np.testing.assert_allclose(from_history, estimates, atol=1e-4)
 
 
 def test_the_time_limit_ends_the_search_the_sweep_and_a_fixed_network():

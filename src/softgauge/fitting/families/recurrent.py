@@ -3,7 +3,7 @@
 They train for a set number of epochs with averaged weights, so no block that scores them has stopped them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -115,11 +115,18 @@ def first_settings(training_set: TrainingSet) -> list[Setting]:
 
 
 class _Series(NamedTuple):
-    """The rows that a network trains on, where each example ends in them, and its shape for those rows."""
+    """The time steps that networks train on [steps, inputs], and the one at which each example ends."""
 
-    rows: Floats32
+    steps: Floats32
     ends: Ints
-    architecture: Architecture
+
+
+def _series(training_set: TrainingSet, shape: Architecture) -> _Series:
+    """Each step that some example reads, once, in an order that makes every example's steps consecutive."""
+    rows = np.unique(training_set.ends[:, None] - shape.stride * np.arange(shape.window))
+    steps = step_spans(1, shape.stride).means(training_set.history, rows)
+    order = np.argsort(rows % shape.stride, kind="stable")
+    return _Series(steps[order], np.argsort(order)[rows.searchsorted(training_set.ends)])
 
 
 @dataclass(frozen=True)
@@ -129,6 +136,8 @@ class NetworkTrainer:
     training_set: TrainingSet
     linear: LinearFit
     windows_per_epoch: int
+    _latest_series: dict[int, _Series] = field(default_factory=dict, init=False)
+    """By its window. The next fold, and often the next setting, needs the same one."""
 
     def canonical(self, params: dict[str, Any]) -> Setting:
         shape = _architecture(params)
@@ -150,7 +159,7 @@ class NetworkTrainer:
     def fit(self, setting: Setting, runs: list[tuple[int, int]]) -> tuple[list[Network], list[Floats]]:
         """For each fold of `folds_and_whole` and seed: a network, and its estimates for that fold's block."""
         series = self.series(setting)
-        trainer = train([self._task(setting, fold, seed, series) for fold, seed in runs], series.rows)
+        trainer = train([self._task(setting, fold, seed, series) for fold, seed in runs], series.steps)
         networks = []
         estimates = []
         for index, (fold, _) in enumerate(runs):
@@ -167,7 +176,7 @@ class NetworkTrainer:
         _, block = training_set.folds()[fold]
         series = self.series(setting)
         targets = (training_set.targets - self._linear_estimates(setting, fold))[block]
-        trainer = Trainer([self._task(setting, fold, seed, series)], series.rows)
+        trainer = Trainer([self._task(setting, fold, seed, series)], series.steps)
         span = training_set.scale.span.item()
         training_rmse = []
         validation_rmse = []
@@ -178,14 +187,12 @@ class NetworkTrainer:
         return Curve(tuple(training_rmse), tuple(validation_rmse), setting["epochs"])
 
     def series(self, setting: Setting) -> _Series:
-        """Each worker makes its own, so where examples lie far apart it holds their steps alone."""
-        training_set = self.training_set
-        shape = _architecture(setting)
-        if shape.stride == 1 or len(training_set) * shape.window > len(training_set.history):
-            return _Series(training_set.history, training_set.ends, shape)
-        steps = step_spans(shape.window, shape.stride).means(training_set.history, training_set.ends)
-        ends = shape.window * np.arange(1, len(training_set) + 1) - 1
-        return _Series(steps.reshape(-1, training_set.inputs), ends, replace(shape, stride=1))
+        """The steps for this setting's window."""
+        window = setting["window"]
+        if window not in self._latest_series:
+            self._latest_series.clear()
+            self._latest_series[window] = _series(self.training_set, _architecture(setting))
+        return self._latest_series[window]
 
     def _linear_estimates(self, setting: Setting, fold: int) -> Floats:
         """What the network adds to [examples]."""
@@ -206,7 +213,7 @@ class NetworkTrainer:
             input_noise=setting["input_noise"],
         )
         examples = Examples(series.ends[train_on], residuals[train_on], training_set.recency()[train_on])
-        return Task(series.architecture, schedule, examples, seed)
+        return Task(replace(_architecture(setting), stride=1), schedule, examples, seed)
 
 
 def _architecture(setting: Setting) -> Architecture:
