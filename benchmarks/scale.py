@@ -1,5 +1,4 @@
-"""Time and memory of `fit` and `predict` as the rows grow, on the simulated circuit's 58 tags; and of `inspect`
-and `fit` as the tags grow, on 500 rows of random walks.
+"""Time and memory as the data grows: in rows of the simulated circuit's 58 tags, and in tags of random walks.
 
     python benchmarks/scale.py [--rows 200000 2000000] [--tags 2000] [--budget quick] [--workers 2]
                                [--format csv] [--beside SRC]

@@ -107,6 +107,7 @@ def noise_numbers(channels: int) -> Floats32:
     return np.random.default_rng(0).standard_normal(NOISE_ROWS - 1 + channels, np.float32)
 
 
+@lru_cache(maxsize=1)
 def noise_table(channels: int) -> Floats32:
     """[NOISE_ROWS, channels]. Row k is the stretch of `noise_numbers` that starts at k."""
     return sliding_window_view(noise_numbers(channels), channels)
