@@ -87,6 +87,15 @@ class FilterState:
             return self
         return replace(self, posterior=self.posterior.completed(), outlook=None)
 
+    def with_whitener_of(self, later: "FilterState") -> "FilterState":
+        """The checkpoint with what it can take over from a later state, which spares working that out."""
+        if not (self.posterior and later.posterior and later.grew_from(self)):
+            return self
+        count = len(self.posterior)
+        return replace(
+            self, posterior=replace(self.posterior, whitener=later.posterior.whitener[:, :count, :count])
+        )
+
     def grew_from(self, earlier: "FilterState") -> bool:
         """As `Posterior.grew_from`. Any two states without results count too."""
         if self.posterior is None or earlier.posterior is None:

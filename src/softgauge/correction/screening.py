@@ -105,7 +105,7 @@ class Screening:
     ignored_because: Annotated[str, stored_as("ignored")] = ""
     """Why the last result was wrong under any hypothesis, if it was."""
     before_repeats: Hypothesis | None = None
-    """A checkpoint from before the last value came, which rejects it, in case the lab is stuck."""
+    """The hypothesis from before the last value came, which rejects it, in case the lab is stuck."""
 
     @classmethod
     def start(cls, learner: Learner) -> "Screening":
@@ -157,26 +157,25 @@ class Screening:
         return replace(self, accepting=accepting, rejecting=replace(self.rejecting, log_probability=0.0))
 
     def with_states(self, change: Callable[[FilterState], FilterState]) -> "Screening":
-        """The screening with that change to each hypothesis's state."""
+        """The screening with that change to each hypothesis's state, and `before_repeats` as a checkpoint."""
         accepting = replace(self.accepting, state=change(self.accepting.state))
         rejecting = self.rejecting and replace(self.rejecting, state=change(self.rejecting.state))
-        return replace(self, accepting=accepting, rejecting=rejecting)
+        earlier = self.before_repeats
+        earlier = earlier and replace(earlier, state=earlier.state.as_checkpoint())
+        return replace(self, accepting=accepting, rejecting=rejecting, before_repeats=earlier)
 
     def updated(self, learner: Learner, coming: Sequence[Observation], maintenance: Ints) -> "Screening":
         """The screening after the first coming result, which was sampled no earlier than the others."""
         observation = coming[0]
         repeats = self._repeats_after(learner, observation)
-        after = replace(self, repeats=repeats, last=observation, ignored_because="")
-        if not repeats.count:
-            checkpoint = replace(self.governing, state=self.governing.state.as_checkpoint())
-            after = replace(after, before_repeats=checkpoint.without(observation))
-        elif repeats.stuck and not self.repeats.stuck and self.before_repeats:
+        earlier = self.before_repeats if repeats.count else self.governing
+        after = Screening(
+            self.accepting, self.rejecting, repeats, observation, "", earlier and earlier.without(observation)
+        )
+        if repeats.stuck and not self.repeats.stuck and earlier:
             # What the equal results have taught is taken back.
-            earlier = self.before_repeats
             restored = Hypothesis(0.0, earlier.state, earlier.rejected)
-            after = replace(after, accepting=restored, rejecting=None)
-        elif self.before_repeats:
-            after = replace(after, before_repeats=self.before_repeats.without(observation))
+            after = replace(after, accepting=restored, rejecting=None, before_repeats=earlier)
 
         if learner.habit.is_wrong_unit(observation.value) and not observation.confirmed:
             return after._ignoring(observation, "it looks mistyped, as SG or zero for percent solids")
