@@ -19,7 +19,7 @@ from softgauge.core.verdict import Verdict
 from softgauge.core.words import signed
 from softgauge.jobs.read import read_sources
 from softgauge.jobs.requests import WhatIfRequest
-from softgauge.sensor.estimates import Estimates, joined
+from softgauge.sensor.estimates import Estimates
 from softgauge.sensor.sensor import Sensor
 
 _OUTSIDE = {Flag.OUT_OF_RANGE: "out of range", Flag.UNUSUAL: "out of step with the other tags"}
@@ -198,9 +198,11 @@ def _before_and_after(
 
 
 def _settled(sensor: Sensor, points: Floats) -> Estimates:
-    """A row for each point. A fresh start fills the window with its first row, as if it had stayed there."""
-    blocks = (Block(np.array([ORIGIN]), point[None]) for point in points)
-    return joined([sensor.replay(Samples(block, sensor.tags)) for block in blocks])
+    """A row for each point. Each follows a gap, which fills the window with it as if it had stayed there."""
+    cleaner = sensor.cleaner
+    gap_rows = 2 + max(cleaner.grid.max_gap, cleaner.fill.max_age.max() // sensor.period)
+    times = ORIGIN + gap_rows * sensor.period * np.arange(len(points))
+    return sensor.replay(Samples(Block(times, points), sensor.tags))
 
 
 def _outside_training(sensor: Sensor, rows: Estimates) -> Iterator[str]:
