@@ -85,7 +85,8 @@ class ServedSensor(Stream):
         snapshot = self.history.snapshot(estimator.snapshot_key, EstimatorState)
         state, _ = self._replay(estimator, snapshot)
         self.put_in(estimator, state)
-        self._until_snapshot = 0
+        is_saved = snapshot is not None and snapshot.last_sample == state.last_sample
+        self._until_snapshot = random.randint(*_SNAPSHOT_SAMPLES) if is_saved else 0
         self._test_drift()
 
     def put_in(self, estimator: Estimator, state: EstimatorState) -> None:
