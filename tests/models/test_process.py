@@ -126,6 +126,13 @@ def test_a_forecast_from_the_first_results_owes_nothing_to_the_later_ones(kernel
         np.testing.assert_allclose(astuple(whole[:, row]), astuple(alone[:, 0]))
 
 
+def test_a_result_from_before_maintenance_does_not_hide_the_shifts_since(kernel, points):
+    held = replace(points[:3], epoch=np.array([0, 1, 0]), shift_variance=np.array([0.5, 2, 0.75]))
+    posterior = Posterior.of([kernel], held, *np.zeros((2, 1, 3)))
+    later = posterior.following(replace(points[3:7], epoch=np.array([1, 0, 1, 2])), np.array([1, 3, 3, 3]))
+    assert later.shift_variance.tolist() == [0, 0.75, 2, 0]
+
+
 def test_the_evidence_finds_one_tag_among_many_despite_a_drift_and_a_slip(random):
     lags, times = random.normal(size=(60, 50)).astype(np.float32), np.arange(60)
     values = lags[:, 7] + np.sin(times / 15) + 0.1 * random.normal(size=60) + 8 * (times == 30)

@@ -109,11 +109,15 @@ class Posterior:
         return covariances(self.kernels, points, self.held[:known]) @ self.whitener[:, :known, :known].mT
 
     def following(self, points: Points, known: Ints | int) -> Points:
-        """Points that come after the first `known` results, and share the level shifts of their epoch."""
-        if not len(self):
-            return points
-        same_epoch = points.epoch == self.held.epoch[known - 1]
-        return replace(points, shift_variance=self.held.shift_variance[known - 1] * same_epoch)
+        """Points that come after the first `known` results, and share the level shifts of their epoch.
+
+        The results' epochs may alternate, since a composite lies before a grab sample from late in its span.
+        """
+        shift_variance = np.zeros(len(points))
+        for epoch in set(points.epoch.tolist()):
+            of_epoch = np.concatenate([[0], self.held.shift_variance * (self.held.epoch == epoch)])
+            shift_variance += (points.epoch == epoch) * np.maximum.accumulate(of_epoch)[known]
+        return replace(points, shift_variance=shift_variance)
 
     def forecast(self, points: Points, known: Ints) -> Forecast:
         """The residuals [experts, points], each from only so many of the results. `known` never falls."""
