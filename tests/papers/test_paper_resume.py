@@ -49,8 +49,12 @@ def outcome(folder):
 
 
 @pytest.fixture
-def unbroken(run):
-    run(*FIT, "--out", "unbroken", "--workers", "1")
+def unbroken(run, tmp_path_factory):
+    """The outcome of a plain fit, which is made once and copied into the folder "unbroken"."""
+    kept = tmp_path_factory.getbasetemp() / "unbroken-fit"
+    if not kept.exists():
+        run(*FIT, "--out", str(kept), "--workers", "1")
+    shutil.copytree(kept, "unbroken")
     return outcome("unbroken")
 
 

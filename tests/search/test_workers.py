@@ -17,7 +17,8 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="signals a proce
 
 # A user's script: no __main__ guard, and a function of its own.
 BUSY_SCRIPT = """
-import os, tempfile, time
+import os, signal, tempfile, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell hands it down ignored.
 tempfile.tempdir = os.path.dirname(__file__)
 from softgauge.search import open_workers
 def work(shared, item):

@@ -122,6 +122,7 @@ def adapt_to_the_simulator():
 
     import numba
     from numba import cuda
+    from numba.cuda.simulator.kernel import BlockThread
     from numba.cuda.simulator.kernelapi import FakeCUDAModule, FakeCUDAShared
 
     shared_array = FakeCUDAShared.array
@@ -129,6 +130,10 @@ def adapt_to_the_simulator():
     FakeCUDAShared.array = lambda self, shape, dtype, alignment: shared_array(self, shape, np.dtype(dtype))
     warps = [threading.Barrier(32) for _ in range(2)]
     FakeCUDAModule.syncwarp = lambda self: warps[self.threadIdx.x // 32].wait()
+    # Its own barrier is a loop that polls the threads without a pause, and so takes most of their time.
+    block = threading.Barrier(64)
+    FakeCUDAModule.syncthreads = lambda self: block.wait()
+    BlockThread.is_alive = lambda self: self.join(0.01) or threading.Thread.is_alive(self)
     source = Path(gpu.__file__).with_name("product.py").read_text(encoding="utf-8")
     product = sys.modules[f"{gpu.__name__}.product"] = types.ModuleType("product")
     exec(source.replace("WARPS = 8", "WARPS = 2"), vars(product))
