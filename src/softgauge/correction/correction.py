@@ -191,7 +191,7 @@ class Correction:
             if not isinstance(each, Observation):
                 ledger.refuse(now, results.sampled.item(place), results.values.item(place), each)
                 continue
-            estimate = estimates.item(place) if each.estimate is None else each.estimate
+            estimate = estimates.item(place) if sampled_rows.counts[place] else each.estimate
             if journals[place].is_too_old(each.sampled):
                 ledger.refuse(
                     now, each.sampled, each.value, "it came behind too many later results", estimate
@@ -203,7 +203,7 @@ class Correction:
     def _observed(
         self, state: CorrectionState, results: LabResults, sampled_rows: SampledRows
     ) -> list[Observation | str]:
-        """Each result with the features of its rows, or else why it has none."""
+        """Each result with the features of its rows but no estimate yet, or else why it has none."""
         features = sampled_rows.features(self.extractor)
         withdrawn = {(old.sampled, old.span): old for old in reversed(state.withdrawn)}
         has_enough_data = 2 * sampled_rows.counts_with_data * self.period >= results.spans
@@ -214,7 +214,7 @@ class Correction:
         ):
             confirmed = sampled in state.confirmed
             if place in features and has_enough_data[place]:
-                observed.append(Observation(sampled, delay, value, None, features[place], confirmed, span))
+                observed.append(Observation(sampled, delay, value, np.nan, features[place], confirmed, span))
             elif place in features:
                 observed.append("most of its span has no data")
             elif replaced := withdrawn.get((sampled, span)):

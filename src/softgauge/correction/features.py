@@ -116,11 +116,8 @@ class Observation:
     delay: int
     """The time from sampling until the result was available."""
     value: float
-    estimate: float | None
-    """The corrected estimate that stood at the sampling time, once its rows have been corrected.
-
-    It and `value` are in the target's unit.
-    """
+    estimate: float
+    """The corrected estimate that stood at the sampling time. It and `value` are in the target's unit."""
     features: Annotated[Features, stored_as("clues")]
     """One row: the mean of those that the result was sampled from."""
     confirmed: bool = False

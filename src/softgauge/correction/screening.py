@@ -93,6 +93,15 @@ class Hypothesis:
 
 
 @dataclass(frozen=True)
+class LastResult:
+    """What the next result is compared with, as in its `Observation`."""
+
+    sampled: int
+    value: float
+    run: int
+
+
+@dataclass(frozen=True)
 class Screening:
     """The surviving hypotheses, after all the results so far."""
 
@@ -101,7 +110,7 @@ class Screening:
     rejecting: Hypothesis | None
     """The likeliest in which it was a gross error, if that is worth keeping."""
     repeats: Repeats
-    last: Observation | None = None
+    last: LastResult | None = None
     ignored_because: Annotated[str, stored_as("ignored")] = ""
     """Why the last result was wrong under any hypothesis, if it was."""
     before_repeats: Hypothesis | None = None
@@ -151,7 +160,7 @@ class Screening:
 
         A stop that follows suspect results marks them as a flush's, until a result renews what they said.
         """
-        if not (self.rejecting and self.last) or started <= self.last.features.run[0]:
+        if not (self.rejecting and self.last) or started <= self.last.run:
             return self
         accepting = replace(self.accepting, log_probability=math.log(_PLAUSIBLE))
         return replace(self, accepting=accepting, rejecting=replace(self.rejecting, log_probability=0.0))
@@ -168,9 +177,10 @@ class Screening:
         """The screening after the first coming result, which was sampled no earlier than the others."""
         observation = coming[0]
         repeats = self._repeats_after(learner, observation)
+        last = LastResult(observation.sampled, observation.value, observation.features.run.item())
         earlier = self.before_repeats if repeats.count else self.governing
         after = Screening(
-            self.accepting, self.rejecting, repeats, observation, "", earlier and earlier.without(observation)
+            self.accepting, self.rejecting, repeats, last, "", earlier and earlier.without(observation)
         )
         if repeats.stuck and not self.repeats.stuck and earlier:
             # What the equal results have taught is taken back.
@@ -182,7 +192,7 @@ class Screening:
         # A gross error that comes again to the last digit is the same mistake, and no new evidence.
         if repeats.stuck or (repeats.count and self.governing is self.rejecting):
             return after._ignoring(observation, "it is the very number of the result before it")
-        before = self.after_start(observation.features.run.item())
+        before = self.after_start(last.run)
         accepting, rejecting = _forward_step(before, learner, coming, maintenance)
         return replace(after, accepting=accepting, rejecting=rejecting)
 
@@ -299,7 +309,7 @@ def _branch(before: Screening, parent: Hypothesis, new: Innovation, usual_error:
 
     last = before.last
     goes_on = 0.0  # The probability that the run of gross errors goes on. A stop of the plant ends it.
-    if run and last and new.observation.features.run[0] == last.features.run[0]:
+    if run and last and new.observation.features.run[0] == last.run:
         goes_on = _RUN_GOES_ON**run.count * math.exp((last.sampled - new.observation.sampled) / _RUN_TIME)
     afresh = parent.log_probability + math.log1p(-goes_on)
     gross += afresh
