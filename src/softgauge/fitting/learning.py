@@ -292,7 +292,8 @@ def _likeliest_warp(training: TrainingSet) -> Warp | None:
         return None
     plain_errors = values - _forecast(training, values)
     best = None
-    best_likelihood = -np.log(plain_errors.std()) + _WARP_GAIN
+    highest = -np.log(plain_errors.std())
+    needed = highest + _WARP_GAIN
     for gap in (tail_end - median) * _WARP_GAPS:
         limit = float(tail_end + gap)
         width = abs(gap) / 3  # Three widths from its limit, the warp is nearly a logarithm.
@@ -300,10 +301,12 @@ def _likeliest_warp(training: TrainingSet) -> Warp | None:
         warped = warp.apply(values)
         forecast = _forecast(training, warped).clip(warped.min(), warped.max())
         likelihood = -np.log((warped - forecast).std()) + np.log(warp.slope(values)).mean()
+        if likelihood < highest:  # Each warp is stronger than the last, so the peak has been passed.
+            break
+        highest = likelihood
         errors = values - warp.invert(forecast)
-        if likelihood > best_likelihood and errors @ errors <= plain_errors @ plain_errors:
+        if likelihood > needed and errors @ errors <= plain_errors @ plain_errors:
             best = warp
-            best_likelihood = likelihood
     return best
 
 
