@@ -87,17 +87,16 @@ def run_sensor(
     lab_delay = request.timing.delay if request.timing.lab_delay else sensor.lab_delay
     lab = (sources.lab or NO_RESULTS).with_arrival_times(lab_delay)
     confirmed = [time for time in map(sources.time, request.confirm) if time in lab.sampled]
-    estimates, recalled = memory.replay(
-        sensor,
-        samples,
-        lab,
-        lambda done: progress("Estimating", done, len(samples.block)),
-        confirmed,
-        with_flags,
-    )
     notes = [*sensor.origin.differences(samples, sources.lab, sensor.target), *lab.notes]
+
+    def on_rows(done: int) -> None:
+        progress("Estimating", done, len(samples.block))
+
     if request.memory:
+        estimates, recalled = memory.replay(sensor, samples, lab, on_rows, confirmed, with_flags)
         notes.append(_memory_note(sensor, recalled))
+    else:
+        estimates = sensor.replay(samples, lab, on_rows, confirmed, with_flags)
     notes += estimates.lab_notes(len(lab), samples.utc, samples.zone)
     risks = risks_of(estimates.distribution, limits)
     extras: dict[str, Any] = {}
