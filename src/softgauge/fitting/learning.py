@@ -155,6 +155,7 @@ def _winsorised(filled: Filled) -> tuple[Scale, TrainingRows]:
     running = filled.running == 1
     offsets, spans = np.empty((2, filled.values.shape[1]))
     inputs = np.empty_like(filled.values, np.float32)
+    lost = np.zeros(len(filled))
     latest_running = np.maximum(running.cumsum() - 1, 0)
     for column, values in enumerate(filled.values.T):
         ordered = plausible(values[running])
@@ -166,7 +167,8 @@ def _winsorised(filled: Filled) -> tuple[Scale, TrainingRows]:
         spans[column] = ordered.std() or 1
         scores = (values[running].clip(ordered[0], ordered[-1]) - offsets[column]) / spans[column]
         inputs[:, column] = np.where(np.isnan(scores), 0, scores)[latest_running]
-    blind = np.isnan(filled.values).mean(axis=1)
+        lost += np.isnan(values)
+    blind = lost / len(offsets)
     return Scale(offsets, spans), TrainingRows(filled.times, filled.first, filled.running, inputs, blind)
 
 
