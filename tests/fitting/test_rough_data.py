@@ -122,8 +122,9 @@ def test_a_model_learns_from_the_rows_that_it_gets_in_service():
     frame.loc[[300, 340, 380], "current"], frame.loc[130:135, "pump"] = 900, 0
     past = Past(own := dataset(frame.drop(range(500, 530)), running="pump"), NEVER)
     cleaner = past.training_set(own.wiring, Cleaning("learned", "z-score"), 0.2)[0]
-    learned = cleaner.training_rows(past.filled(own.wiring))
-    served = cleaner.check(cleaner.start_checks(), past.filled(own.wiring))[1]
+    filled = past.filled(own.wiring)
+    learned = cleaner.training_rows(filled, [filled[:120], filled[120:341], filled[341:]])
+    served = cleaner.check(cleaner.start_checks(), filled)[1]
     assert all(served.flagged(flag).any() for flag in (Flag.LOST, Flag.FROZEN, Flag.SPIKE))
     np.testing.assert_array_equal(learned.inputs, served.inputs)
     np.testing.assert_array_equal(learned.blind, served.blind.mean(axis=1))

@@ -236,7 +236,8 @@ def run_baselines(
     times = dataset.rows.times
     since = times[max(0, int(times.searchsorted(dataset.test_from)) - _WARM_UP_ROWS)]
     filled = Past(dataset, NEVER).filled(cleaner.wiring, since)
-    rows = cleaner.training_rows(replace(filled, first=filled.first | (filled.times == since)))
+    filled = replace(filled, first=filled.first | (filled.times == since))
+    rows = cleaner.training_rows(filled, [filled])
     results = dataset.tested()
     if results.spans.any():
         needed = (rows.times >= (results.sampled - results.spans).min()) & (rows.running == 1)

@@ -13,7 +13,7 @@
 The cleaner only says what it found. `sensor/quality.py` decides what that means for the estimate.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntFlag, auto
 from functools import cached_property, reduce
@@ -147,16 +147,19 @@ class Checks:
             parts.append(rows)
         return state, Rows.joined(*parts) if len(parts) > 1 else parts[0]
 
-    def training_rows(self, filled: Filled) -> TrainingRows:
-        """The same inputs as `check` gives from a fresh start, in half the time."""
+    def training_rows(self, rows: GridRows, parts: Iterable[Filled]) -> TrainingRows:
+        """The same inputs as `check` gives from a fresh start, in half the time. `parts` make up `rows`."""
         state = self.start_checks()
-        inputs = np.empty(filled.values.shape, np.float32)
-        blind = np.empty(len(filled))
-        for piece in pieces(filled.first, filled.values.shape[1]):
-            state, values, marks = self._repair(state, filled[piece])
-            inputs[piece] = self.scaled(self.envelope.repaired(values))
-            blind[piece] = (marks[Flag.LOST] | marks[Flag.FROZEN]).mean(axis=1)
-        return TrainingRows(filled.times, filled.first, filled.running, inputs, blind * ~filled.stopped)
+        inputs = np.empty((len(rows), len(self.scale.span)), np.float32)
+        blind = np.empty(len(rows))
+        place = slice(0, 0)
+        for part in parts:
+            for piece in pieces(part.first, part.values.shape[1]):
+                state, values, marks = self._repair(state, part[piece])
+                place = slice(place.stop, place.stop + len(values))
+                inputs[place] = self.scaled(self.envelope.repaired(values))
+                blind[place] = (marks[Flag.LOST] | marks[Flag.FROZEN]).mean(axis=1)
+        return TrainingRows(rows.times, rows.first, rows.running, inputs, blind * ~rows.stopped)
 
     def scaled(self, values: Floats) -> Floats:
         """Values [rows, inputs] on the model's scale."""

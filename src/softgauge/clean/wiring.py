@@ -1,7 +1,7 @@
 """From plant tags to a model's inputs, in their own units: held values, derived inputs and the stops."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -107,8 +107,20 @@ def fill_span(
 ) -> Filled:
     """The inputs in consecutive rows of an export, at these `times`, in little more memory than they take."""
     span = Filled.empty(times, first, len(wiring.inputs))
+    for part in fill_parts(wiring, grid, fill, samples, times, first):
+        place = slice(*times.searchsorted([part.times[0], part.times[-1] + 1]))
+        span.running[place] = part.running
+        span.values[place] = part.values
+        span.held[place] = part.held
+    return span
+
+
+def fill_parts(
+    wiring: Wiring, grid: Grid, fill: ForwardFill, samples: Samples, times: Ints, first: Bools
+) -> Iterator[Filled]:
+    """The rows of `fill_span`, a chunk at a time."""
     if not len(times):
-        return span
+        return
     grid_state = grid.start(len(wiring.tags))
     fill_state = fill.start()
     # Read from the oldest sample that can still be held, to the one that completes the last row.
@@ -119,8 +131,4 @@ def fill_span(
         fill_state, filled = fill_inputs(wiring, fill, fill_state, rows, chunk_first)
         wanted = filled[slice(*rows.times.searchsorted([times[0], times[-1] + 1]))]
         if len(wanted):
-            place = slice(*times.searchsorted([wanted.times[0], wanted.times[-1] + 1]))
-            span.running[place] = wanted.running
-            span.values[place] = wanted.values
-            span.held[place] = wanted.held
-    return span
+            yield replace(wanted, first=first[times.searchsorted(wanted.times)])

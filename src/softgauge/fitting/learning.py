@@ -12,7 +12,7 @@ from softgauge.clean.cleaner import Cleaner, Cleaning, TrainingRows, learn_clean
 from softgauge.clean.flatline import meter_off
 from softgauge.clean.grid import ForwardFill
 from softgauge.clean.scale import UNUSUAL, Scale, Scaling, TargetScale, Warp, learn_target_scale, plausible
-from softgauge.clean.wiring import Filled, Wiring, fill_span
+from softgauge.clean.wiring import Filled, Wiring, fill_parts, fill_span
 from softgauge.core.arrays import Bools, Floats, Floats32, Ints, true_runs
 from softgauge.core.errors import UserError
 from softgauge.core.samples import LabResults, Samples
@@ -91,10 +91,15 @@ class Past:
 
         The set reaches back at least `window` rows, and its last `valid_share` is the validation block.
         """
-        cleaner = learn_cleaner(self._lined(wiring), wiring, self.dataset.grid, self._fill(wiring), cleaning)
-        rows = cleaner.training_rows(self._lined(wiring))
-        training = _pair(self, wiring, cleaner.scale, rows, valid_share, window)
-        del rows  # The set has its own copy.
+        dataset = self.dataset
+        fill = self._fill(wiring)
+        cleaner = learn_cleaner(self._lined(wiring), wiring, dataset.grid, fill, cleaning)
+        rows = dataset.rows[: dataset.rows.times.searchsorted(self.before)]
+        # Chunks spare the memory, but a compressed tag's line may reach across any of them.
+        chunks = fill_parts(wiring, dataset.grid, fill, dataset.samples, rows.times, rows.first)
+        cleaned = cleaner.training_rows(rows, [self._lined(wiring)] if self.compressed else chunks)
+        training = _pair(self, wiring, cleaner.scale, cleaned, valid_share, window)
+        del cleaned  # The set has its own copy.
         return cleaner, _with_scaled_target(training, cleaning.scaling, may_warp)
 
     def rough_set(self, wiring: Wiring) -> TrainingSet:
