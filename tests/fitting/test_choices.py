@@ -71,18 +71,20 @@ def test_dead_duplicate_and_useless_tags_are_dropped_and_doubtful_ones_flagged()
     frame = plants.plant(600)
     random = np.random.default_rng(1)
     smooth = np.interp(np.arange(600), np.arange(0, 600, 10), frame["level"][::10])
-    noises = {f"noise {number}": random.standard_normal(600) for number in range(8)}
-    frame = frame.assign(stuck=4.0, twin=2 * frame["flow"], level=smooth, **noises)
-    meter = frame["density"] + 0.05 * random.standard_normal(600)
-    quick = {"recipe": "ridge", "test_only": True}
+    frame = frame.assign(stuck=4.0, twin=2 * frame["flow"], noise=random.standard_normal(600), level=smooth)
+    meter, quick = (
+        frame["density"] + 0.05 * random.standard_normal(600),
+        {"recipe": "ridge", "test_only": True},
+    )
     fit = plants.fit(frame.assign(meter=meter), **quick)
     dropped = {each.tag: each.dropped for each in fit.survey.relevance}
-    assert (dropped["stuck"], dropped["twin"]) == ("constant", "duplicates flow")
-    # In doubt a tag is kept, so on so few rows only about half of the noises go.
-    useless = [tag for tag in noises if dropped[tag] == "no use beside the other tags"]
-    assert len(useless) >= 2
+    assert (dropped["stuck"], dropped["twin"], dropped["noise"][:6]) == (
+        "constant",
+        "duplicates flow",
+        "no use",
+    )
     assert "meter looks like a copy of the target" in fit.assessment.warnings[0]
-    assert len(fit.sensor.predict(frame.assign(meter=30).drop(columns=["stuck", "twin", *useless]))) == 600
+    assert len(fit.sensor.predict(frame.assign(meter=30).drop(columns=["stuck", "twin", "noise"]))) == 600
     verdict = plants.fit(frame[:240], inputs="level", **quick).sensor.verdict.text
     assert "Interpolated inputs contain the future" in verdict
 

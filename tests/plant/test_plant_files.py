@@ -76,8 +76,7 @@ def test_a_flow_tag_is_checked_and_tonnage_settings_are_one_such_output(folder, 
 def test_a_flow_that_the_sensor_has_seen_at_rest_counts_as_none(frame):
     training = thickener(900)
     training.loc[300:420, "flow"] = frame.loc[150:250, "flow"] = 0
-    inputs = ["current", "speed", "flow"]  # Unless it is named, such a flow is of no use beside the speed.
-    sensor = softgauge.fit(training, "density", inputs=inputs, running="always", recipe="ridge", workers=1)
+    sensor = softgauge.fit(training, "density", running="always", recipe="ridge", workers=1)
     slurry = {"flow_unit": "m3/h", "density_unit": "percent_solids", "solids_sg": 2.7}
     assert (softgauge.predict(sensor, frame, flow="flow", **slurry).estimates.dry_tph[150:250] == 0).all()
 

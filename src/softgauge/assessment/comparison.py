@@ -150,7 +150,7 @@ def baseline_runs(dataset: Dataset, recipe: Recipe, settings: Settings) -> list[
     """The baselines' runs, with the recipe's cleaning and split, on every tag that moves."""
     past = Past(dataset, dataset.test_from)
     with one_thread():
-        wiring = survey_tags(past, False, settings).wiring
+        wiring = survey_tags(past, recipe.cleaning, False, settings).wiring
         cleaner, training = past.training_set(wiring, recipe.cleaning, recipe.split.valid_share)
         estimates, seconds = run_baselines(dataset, cleaner, training)
     return [RecipeRun(name, None, estimates[name].tolist(), seconds[name]) for name in estimates]

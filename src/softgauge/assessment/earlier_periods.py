@@ -97,7 +97,7 @@ def _fit_and_score(
     settings = resources.settings
     method = recipe.method.unsearched
     most_examples = int(np.clip(_MOST_CELLS // len(dataset.wiring.inputs), *_EXAMPLES))
-    wiring, _ = choose_inputs(past, recipe.selects_tags, settings, leaks, most_examples)
+    wiring, _ = choose_inputs(past, recipe.cleaning, recipe.selects_tags, settings, leaks, most_examples)
     cleaner, training = build_training_set(past, wiring, recipe, settings, method.window)
     thinned = cleaner, training.thinned(most_examples)
     sensor = assemble(dataset, settings, *learn(past, thinned, recipe, method, resources))

@@ -99,7 +99,7 @@ def fit_dataset(
     with one_thread(), open_workers(settings.workers, settings.scheduler) as workers:
         resources = Resources(settings, workers, journal, progress)
         progress("Looking at the tags", 0, 1)
-        survey = survey_tags(past, recipe.selects_tags, settings)
+        survey = survey_tags(past, recipe.cleaning, recipe.selects_tags, settings)
         progress("Looking at the tags", 1, 1)
 
         # Learn. `surveyed` has every input that the survey kept, and `training` those that the method used.
@@ -194,7 +194,7 @@ def _beside_recipe(tested: Assessment, name: str, past: Past, resources: Resourc
     settings = resources.settings.model_copy(update={"recipe": name})
     recipe = for_meter(recipe_for(settings), dataset.wiring)
     resources = replace(resources, settings=settings)
-    survey = survey_tags(past, recipe.selects_tags, settings)
+    survey = survey_tags(past, recipe.cleaning, recipe.selects_tags, settings)
     surveyed = build_training_set(past, survey.wiring, recipe, settings, recipe.method.window)
     sensor = assemble(dataset, settings, *learn(past, surveyed, recipe, recipe.method, resources))
     rival = assess(sensor, dataset.sources, dataset.measured, dataset.test_from, settings, resources.progress)

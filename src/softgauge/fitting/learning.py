@@ -11,7 +11,7 @@ import numpy as np
 from softgauge.clean.cleaner import Cleaner, Cleaning, TrainingRows, learn_cleaner
 from softgauge.clean.flatline import meter_off
 from softgauge.clean.grid import ForwardFill
-from softgauge.clean.scale import UNUSUAL, Scale, Scaling, TargetScale, Warp, learn_target_scale, plausible
+from softgauge.clean.scale import Scaling, TargetScale, Warp, learn_target_scale
 from softgauge.clean.wiring import Filled, Wiring, fill_parts, fill_span
 from softgauge.core.arrays import Bools, Floats, Floats32, Ints, true_runs
 from softgauge.core.errors import UserError
@@ -93,19 +93,28 @@ class Past:
         """
         dataset = self.dataset
         fill = self._fill(wiring)
-        cleaner = learn_cleaner(self._lined(wiring), wiring, dataset.grid, fill, cleaning)
+        key = wiring.inputs, cleaning
+        if key not in self._cleaners:
+            self._cleaners[key] = learn_cleaner(self._lined(wiring), wiring, dataset.grid, fill, cleaning)
+        cleaner = self._cleaners[key]
         rows = dataset.rows[: dataset.rows.times.searchsorted(self.before)]
         # Chunks spare the memory, but a compressed tag's line may reach across any of them.
         chunks = fill_parts(wiring, dataset.grid, fill, dataset.samples, rows.times, rows.first)
         cleaned = cleaner.training_rows(rows, [self._lined(wiring)] if self.compressed else chunks)
-        training = _pair(self, wiring, cleaner.scale, cleaned, valid_share, window)
+        training = _pair(cleaner, cleaned, self.results(), valid_share, window)
         del cleaned  # The set has its own copy.
+        if len(training) < FEWEST_TO_LEARN and dataset.test_from != NEVER:
+            raise UserError(
+                f"Only {len(training)} target values before the test period have their inputs, too few to "
+                "train on.",
+                "Exclude the tags that are mostly missing, or give more data.",
+            )
         return cleaner, _with_scaled_target(training, cleaning.scaling, may_warp)
 
-    def rough_set(self, wiring: Wiring) -> TrainingSet:
-        """A training set to choose inputs by. It needs no cleaner, which would be learned for nothing."""
-        training = _pair(self, wiring, *_winsorised(self._lined(wiring)), valid_share=0, window=1)
-        return _with_scaled_target(training, "z-score", may_warp=False)
+    @cached_property
+    def _cleaners(self) -> dict[tuple[tuple[str, ...], Cleaning], Cleaner]:
+        """Those that were learned, by their inputs. The survey's serves again if it has dropped none."""
+        return {}
 
     def _lined(self, wiring: Wiring) -> Filled:
         """The `filled` rows, with compressed tags on the lines between their entries."""
@@ -155,52 +164,23 @@ def learn(
     return cleaner, narrower, learned.refit.learn(narrower, resources)
 
 
-def _winsorised(filled: Filled) -> tuple[Scale, TrainingRows]:
-    """Each input's z-scores, clipped well beyond its usual range. They hold in a stop, and are 0 if lost."""
-    running = filled.running == 1
-    offsets, spans = np.empty((2, filled.values.shape[1]))
-    inputs = np.empty_like(filled.values, np.float32)
-    lost = np.zeros(len(filled))
-    latest_running = np.maximum(running.cumsum() - 1, 0)
-    for column, values in enumerate(filled.values.T):
-        ordered = plausible(values[running])
-        tail = int(UNUSUAL * len(ordered))
-        low, high = ordered[[tail, -1 - tail]]
-        margin = high - low or np.inf  # A tag that seldom moves has no usual range.
-        ordered = ordered.clip(low - margin, high + margin)
-        offsets[column] = ordered.mean()
-        spans[column] = ordered.std() or 1
-        scores = (values[running].clip(ordered[0], ordered[-1]) - offsets[column]) / spans[column]
-        inputs[:, column] = np.where(np.isnan(scores), 0, scores)[latest_running]
-        lost += np.isnan(values)
-    blind = lost / len(offsets)
-    return Scale(offsets, spans), TrainingRows(filled.times, filled.first, filled.running, inputs, blind)
-
-
 def _pair(
-    past: Past, wiring: Wiring, scale: Scale, rows: TrainingRows, valid_share: float, window: int
+    cleaner: Cleaner, rows: TrainingRows, results: LabResults, valid_share: float, window: int
 ) -> TrainingSet:
     """An example for each result at which the plant ran with half its inputs. Targets are not yet scaled."""
-    period = past.dataset.grid.period
-    results = past.results()
+    period = cleaner.grid.period
     last_rows, usable = results.last_rows(rows.times, rows.running == 1, period)
     usable &= rows.blind[last_rows] <= 0.5
     results = results[usable]
     last_rows = last_rows[usable]
-    if len(results) < FEWEST_TO_LEARN and past.dataset.test_from != NEVER:
-        raise UserError(
-            f"Only {len(results)} target values before the test period have their inputs, too few to "
-            "train on.",
-            "Exclude the tags that are mostly missing, or give more data.",
-        )
 
     reach = max(window, _usual_reach(rows, period))
     history, history_rows = padded(rows.inputs, rows.first, reach)
     running = np.flatnonzero(rows.running == 1)
-    _check_mode(wiring, rows.inputs, running)
+    _check_mode(cleaner.wiring, rows.inputs, running)
     return TrainingSet(
-        tags=wiring.inputs,
-        input_scale=scale,
+        tags=cleaner.wiring.inputs,
+        input_scale=cleaner.scale,
         history=history,
         reach=reach,
         ends=history_rows[last_rows],
@@ -214,7 +194,7 @@ def _pair(
         running_rows=history_rows[thin(running, _RUNNING_ROWS)],
         valid_from=max(0, len(results) - max(1, round(valid_share * len(results)))),
         period=period,
-        mode=wiring.mode_column,
+        mode=cleaner.wiring.mode_column,
     )
 
 

@@ -92,7 +92,7 @@ def inspect_target(sources: Sources, settings: Settings) -> TargetInspection:
     survey = Survey(dataset.wiring, (), (), {}, None)  # A start from a formula has too few results for one.
     if dataset.test_from != NEVER:
         with one_thread():
-            survey = survey_tags(past, recipe.selects_tags, settings)
+            survey = survey_tags(past, recipe.cleaning, recipe.selects_tags, settings)
     counts = len(past.results()), len(dataset.tested())
     notes = (*dataset.notes, *survey.notes)
     return TargetInspection(dataset.target, settings.recipe, *counts, dataset.test_from, survey, notes)

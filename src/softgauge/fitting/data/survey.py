@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from softgauge.clean.cleaner import Cleaning
 from softgauge.clean.wiring import Wiring
 from softgauge.core.arrays import Floats
 from softgauge.core.errors import UserError
@@ -19,6 +20,7 @@ from softgauge.fitting.data.lines import looks_interpolated
 from softgauge.fitting.data.relevance import Relevance, measure_relevance, select_tags, shortlist
 from softgauge.fitting.learning import Past
 from softgauge.fitting.settings import Settings
+from softgauge.fitting.training_set import TrainingSet
 
 _SAME_ROWS = 0.95
 """A tag that equals a derived one in this share of the rows has been all but its only source."""
@@ -27,7 +29,7 @@ _AS_A_CLOCK = 0.99
 _LONGEST_CYCLE = 6 * HOUR
 """A counter is reset once a shift at most. What starts over more often is a batch's cycle, as of a filter."""
 _MOST_TOGETHER = 400
-"""Cleaning and models cost the square of their inputs, so of more tags only a shortlist is tried."""
+"""Cleaning and models cost the square of their inputs, so more tags are first looked at in groups."""
 _FEWEST_SHORTLISTED = 30
 _RESULTS_PER_SHORTLISTED = 4
 """Among very many tags a good share look related by chance, and few results cannot sort them out."""
@@ -103,7 +105,7 @@ class Survey:
         return warnings
 
 
-def survey_tags(past: Past, select: bool, settings: Settings) -> Survey:
+def survey_tags(past: Past, cleaning: Cleaning, select: bool, settings: Settings) -> Survey:
     """Drop dead tags and leaks and, with `select`, duplicate and useless ones. Then check what is kept."""
     candidates = past.dataset.wiring
     # Where the target's meter is an input, nothing that is made from it leaks, and there is no lab's clock.
@@ -114,7 +116,7 @@ def survey_tags(past: Past, select: bool, settings: Settings) -> Survey:
         for tag in expression.tags:
             if tag in leaks and name in candidates.inputs:
                 leaks.setdefault(name, f"made from the target, through {tag}")
-    wiring, relevance = choose_inputs(past, select, settings, leaks)
+    wiring, relevance = choose_inputs(past, cleaning, select, settings, leaks)
     honest = [entry.tag for entry in relevance if entry.tag not in leaks]
     clock = None if metered else find_clock_shift(past, honest)
     recent = replace(past.samples, block=past.samples.block[-CHECKED_ROWS:]).select(wiring.tags)
@@ -125,6 +127,7 @@ def survey_tags(past: Past, select: bool, settings: Settings) -> Survey:
 
 def choose_inputs(
     past: Past,
+    cleaning: Cleaning,
     select: bool,
     settings: Settings,
     leaks: Mapping[str, str],
@@ -142,8 +145,14 @@ def choose_inputs(
         raise UserError(
             f"No input moves in the training period: {reasons}.", "Export other tags or another span."
         )
-    training = past.rough_set(candidates.keeping(tags))
-    relevance = measure_relevance(training)
+
+    def training_set(tags: list[str]) -> TrainingSet:
+        return past.training_set(candidates.keeping(tags), cleaning, valid_share=0)[1]
+
+    relevance: list[Relevance] = []
+    for start in range(0, len(tags), _MOST_TOGETHER):
+        training = training_set(tags[start : start + _MOST_TOGETHER])
+        relevance += measure_relevance(training)
     weak: list[Relevance] = []
     if select:
         if len(tags) > _MOST_TOGETHER:
@@ -151,7 +160,7 @@ def choose_inputs(
                 np.clip(len(training) // _RESULTS_PER_SHORTLISTED, _FEWEST_SHORTLISTED, _MOST_TOGETHER)
             )
             relevance, weak = shortlist(relevance, named, most)
-            training = past.rough_set(candidates.keeping([entry.tag for entry in relevance]))
+            training = training_set([entry.tag for entry in relevance])
         relevance = select_tags(training.thinned(most_examples or len(training)), relevance, named)
     wiring = candidates.keeping([entry.tag for entry in relevance if not entry.dropped])
     ranked = sorted(relevance + weak, key=lambda entry: -abs(entry.correlation))
