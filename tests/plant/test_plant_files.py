@@ -8,6 +8,7 @@ import pytest
 
 import softgauge
 from softgauge import slurry
+from softgauge.jobs.memory import Memory
 from softgauge.plant.description import load_plant
 from softgauge.plant.outputs import OutputRows
 from tests.plant.conftest import thickener
@@ -37,6 +38,22 @@ def test_sensors_give_what_they_give_alone_and_outputs_follow_from_them(folder, 
 def test_notes_speak_of_a_memory_only_where_one_is_given(folder, frame, tmp_path):
     assert "memory" not in " ".join(softgauge.predict(folder, frame).notes)
     assert "memory" in " ".join(softgauge.predict(folder, frame, memory=tmp_path / "plant.memory").notes)
+
+
+def test_workers_give_the_rows_the_memory_and_the_errors_of_one_process(folder, frame, tmp_path, monkeypatch):
+    def run(memory):
+        lab = frame[["time", "density"]][::20]
+        prediction = softgauge.predict(folder, frame, lab=lab, memory=tmp_path / memory)
+        with pytest.raises(softgauge.UserError) as refused:
+            softgauge.predict(folder, frame.drop(columns="current"))
+        return prediction.estimates, prediction.notes, (tmp_path / memory).read_bytes(), str(refused.value)
+
+    rows, *alone = run("alone")
+    monkeypatch.setattr("softgauge.jobs.predict_plant._ROWS_PER_WORKER", 1)
+    rows_of_workers, *of_workers = run("workers")
+    pd.testing.assert_frame_equal(rows_of_workers, rows)
+    assert of_workers == alone
+    assert any(kept.results for kept in Memory.read(tmp_path / "workers").sensors.values())
 
 
 @pytest.mark.parametrize("end", [50, 51, 52, 125, 291])

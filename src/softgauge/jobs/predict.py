@@ -10,7 +10,6 @@ from softgauge.historian.write import written_columns
 from softgauge.history.reading import sensor_name
 from softgauge.jobs.destination import check_data_suits, check_destination
 from softgauge.jobs.memory import Memory
-from softgauge.jobs.predict_plant import predict_plant
 from softgauge.jobs.prediction import (
     Prediction,
     check_confirmed,
@@ -46,6 +45,8 @@ _AS_TONNES = {
 def run(request: PredictRequest, progress: Progress = silent) -> Prediction:
     """Estimate every period. A lab result corrects the estimates from the time at which it was reported."""
     if folder := plant_folder(request.sensor):
+        from softgauge.jobs.predict_plant import predict_plant  # It loads the workers' machinery.
+
         return predict_plant(request, load_plant(folder), progress)
     tonnage = request.tonnage
     if request.totals and not tonnage:

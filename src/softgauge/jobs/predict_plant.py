@@ -1,18 +1,18 @@
 """Run a plant over an export, which is read once: every sensor, and then the outputs and their totals."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from loky import cpu_count
 
 from softgauge.core.errors import UserError
 from softgauge.core.progress import Progress, silent
 from softgauge.core.samples import NO_RESULTS, LabResults
 from softgauge.core.text import listed
-from softgauge.core.threads import map_in_threads
 from softgauge.core.times import time_column
 from softgauge.core.words import Clock
 from softgauge.historian.lab import results_named
@@ -21,7 +21,7 @@ from softgauge.historian.options import LAB_OPTIONS, ReadOptions
 from softgauge.historian.read import Sources
 from softgauge.historian.write import written_columns
 from softgauge.jobs.destination import check_data_suits, check_destination
-from softgauge.jobs.memory import Memory
+from softgauge.jobs.memory import Memory, SensorMemory
 from softgauge.jobs.prediction import (
     Prediction,
     SensorRun,
@@ -34,16 +34,32 @@ from softgauge.jobs.prediction import (
 from softgauge.jobs.read import naming_files, read_exports, reading_of, with_lab
 from softgauge.jobs.requests import PredictRequest
 from softgauge.limits import RISK_COLUMNS, risk_columns, risks_of
+from softgauge.parallel import open_workers
 from softgauge.plant.calculator import calculate_export
 from softgauge.plant.description import COLUMNS, Plant
 from softgauge.plant.outputs import OutputRows, standing_rows
 from softgauge.report.totals import Totals
 from softgauge.sensor.estimates import FORECAST_FOR
+from softgauge.sensor.sensor import Sensor
 
+_ROWS_PER_WORKER = 250_000
+"""Of all the sensors together. Fewer take less time than a worker needs to start."""
+_MOST_WORKERS = 4
+"""Each takes its own working memory."""
 _TOTAL_COLUMNS = [
     *("output", "kind", "start", "end", "total", "lower", "upper", "good_total", "uncertain_total"),
     *("good_h", "uncertain_h", "unknown_h", "unit", "basis", "grade"),
 ]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One sensor's part of the work."""
+
+    name: str
+    sensor: Sensor
+    lab: LabResults
+    with_flags: bool
 
 
 def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = silent) -> Prediction:
@@ -65,22 +81,9 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
     notes = [*samples.notes, *(shift_notes(samples) if plant.has_totals else ())]
     check_confirmed(request, exports, list(labs.values()))
 
-    def run_one(name: str, own_progress: Progress) -> SensorRun:
-        sensor = plant.sensors[name]
-        with_flags = any(output.flows and output.leader == name for output in outputs)
-        try:
-            prepared = sensor.origin.prepared(samples, sensor.tags)
-            sources = Sources(prepared, exports.reading, labs[name] or None)
-            ran = run_sensor(request, sensor, sources, memory, own_progress, with_flags)
-        except UserError as error:
-            raise UserError(error.finding, *error.remedies, place=name) from None
-        own_notes = [*prepared.notes[len(samples.notes) :], *ran.notes]
-        if request.lab and not (labs[name] or sensor.is_metered):
-            own_notes.append(f"no lab sheet has a column {sensor.target!r}, so it has no results.")
-        return replace(ran, notes=own_notes)
-
-    names = list(plant.sensors)
-    runs = dict(zip(names, map_in_threads(run_one, names, "Estimating", progress), strict=True))
+    with_flags = {output.leader for output in outputs if output.flows}
+    parts = [_Part(name, sensor, labs[name], name in with_flags) for name, sensor in plant.sensors.items()]
+    runs = _run_side_by_side(request, parts, exports, memory, progress)
     notes += [f"{name}: {note}" for name, ran in runs.items() for note in ran.notes]
 
     times = runs[plant.fastest].estimates.times
@@ -108,6 +111,47 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
     prediction = Prediction(pd.DataFrame(columns, copy=False), totals, tuple(notes), totalled, plant.names)
     prediction.write(request, plant.name, memory)
     return prediction
+
+
+def _run_side_by_side(
+    request: PredictRequest, parts: list[_Part], exports: Sources, memory: Memory, progress: Progress
+) -> dict[str, SensorRun]:
+    """Each sensor's run, by its name. What they learn goes into `memory`."""
+    has_sheets = bool(request.lab)
+    request = request.model_copy(update={"data": (), "lab": ()})  # Tables in memory need not be sent again.
+
+    def run_one(shared: tuple[Sources, Memory], part: _Part) -> tuple[SensorRun, dict[str, SensorMemory]]:
+        exports, before = shared
+        sensor = part.sensor
+        own = Memory(dict(before.sensors))
+        try:
+            prepared = sensor.origin.prepared(exports.samples, sensor.tags)
+            sources = Sources(prepared, exports.reading, part.lab or None)
+            ran = run_sensor(request, sensor, sources, own, silent, part.with_flags)
+        except UserError as error:
+            raise UserError(error.finding, *error.remedies, place=part.name) from None
+        notes = [*prepared.notes[len(exports.samples.notes) :], *ran.notes]
+        if has_sheets and not (part.lab or sensor.is_metered):
+            notes.append(f"no lab sheet has a column {sensor.target!r}, so it has no results.")
+        learned = {key: kept for key, kept in own.sensors.items() if kept is not before.sensors.get(key)}
+        return replace(ran, notes=notes), learned
+
+    done: list[int] = []
+
+    def report() -> None:
+        progress("Estimating", len(done), len(parts))
+
+    def on_done(index: int, _result: object) -> None:
+        done.append(index)
+        report()
+
+    worth_starting = max(1, len(exports.samples.block) * len(parts) // _ROWS_PER_WORKER)
+    report()
+    with open_workers(min(worth_starting, len(parts), _MOST_WORKERS, cpu_count())) as workers:
+        finished = workers.map(run_one, (exports, memory), parts, on_done, report)
+    for _, learned in finished:
+        memory.sensors.update(learned)
+    return {part.name: ran for part, (ran, _) in zip(parts, finished, strict=True)}
 
 
 def _check_request(request: PredictRequest, plant: Plant) -> None:
