@@ -188,15 +188,17 @@ class ServedSensor(Stream):
             self._test_drift()
         return rows
 
-    def save(self, *, durable: bool = True) -> None:
-        """Commit what waits, if the disk takes it. Now and then, add a snapshot and expire old rows."""
+    def save(self, *, durable: bool = True, expire: bool = False) -> None:
+        """Commit what waits, if the disk takes it. Now and then, add a snapshot and `expire` old rows."""
         with suppress(NotStored):
             if self._until_snapshot <= 0 or self.recorder.dropped:
                 snapshot = self.estimator.snapshot_key, self.state
                 self.recorder.commit(durable=durable, snapshot=snapshot, keep=self._to_keep(self.last_sample))
                 self._until_snapshot = random.randint(*_SNAPSHOT_SAMPLES)
             else:
-                self.recorder.commit(durable=durable)
+                self.recorder.commit(
+                    durable=durable, keep=self._to_keep(self.last_sample) if expire else None
+                )
             if self.recorder.reserve_problem:
                 self.recorder.fill_reserve()
 

@@ -92,7 +92,7 @@ def _resume(setup: Setup, recorder: Recorder, current: Promotion) -> ServedSenso
         shifts=tonnage and [start.isoformat() for start in tonnage.shifts],
     )
     served = ServedSensor(setup, recorder, clock, estimator)
-    served.save()
+    served.save(expire=True)  # The retention may have been shortened.
     if active != current.id:
         served.record(_swap_event(served, current, active), active=current.id, previous=active)
     return served
