@@ -1,5 +1,6 @@
 """What the correction knows of rows and of lab results, and the buffer of recent rows that it comes from."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
@@ -227,7 +228,8 @@ def appended(buffer: RowBuffer, new: BufferedRows, keep_from: int) -> RowBuffer:
     if buffer and len(buffer[-1]) < _BLOCK_ROWS:
         new = BufferedRows.joined(buffer[-1], new)
         buffer = buffer[:-1]
-    return tuple(block for block in (*buffer, new) if block.times[-1] >= keep_from)
+    blocks = (*buffer, new)
+    return blocks[bisect_left(blocks, keep_from, key=lambda block: block.times[-1]) :]
 
 
 def rows_between(buffer: RowBuffer, start: int, stop: int) -> BufferedRows:
