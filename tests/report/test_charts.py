@@ -109,6 +109,12 @@ def test_one_wild_value_spoils_none_after_it():
     np.testing.assert_allclose(read[11:], values[11:], atol=1e-4)
 
 
+def test_a_line_that_is_level_but_for_rounding_is_drawn_at_its_level():
+    values = 4.78 + 1e-15 * np.arange(10)
+    chart = Chart("", [Lane("", [Series("line", "", "blue", np.arange(10), values)])])
+    np.testing.assert_allclose(named(*charts_in(draw(chart, "")), "")["y"], values)
+
+
 def test_a_slip_among_few_results_costs_the_others_no_figures():
     values = np.array([31.25, 999_999, 30.5, 32.75, 29.0])
     chart = Chart("", [Lane("", [Series("dots", "", "ink", np.arange(5), values)])])

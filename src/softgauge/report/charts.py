@@ -113,7 +113,8 @@ def _packed(values: NDArray[Any]) -> object:
         # Both ends are taken inwards, so that among few values a wild one does not set the precision.
         low = np.quantile(values[known], 0.05, method="higher")
         high = np.quantile(values[known], 0.95, method="lower")
-        spread = abs(high - low) or abs(high) or np.abs(values[known]).max() or 1
+        is_level = np.isclose(low, high, rtol=1e-9, atol=0)  # A spread of mere rounding is none.
+        spread = (abs(high) if is_level else abs(high - low)) or np.abs(values[known]).max() or 1
         decimals = int(np.clip(_FIGURES - 1 - np.floor(np.log10(spread)), -20, 20))
     steps = np.full(len(values), np.nan)
     # Doubles add whole numbers exactly only below 2^53. A wilder value would spoil all those after it.
