@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.util import find_spec
@@ -32,6 +32,7 @@ from loky.process_executor import TerminatedWorkerError
 from threadpoolctl import threadpool_limits
 
 from softgauge.core.errors import UserError, import_extra
+from softgauge.core.progress import Progress
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -97,6 +98,32 @@ class Workers:
     def count(self) -> int:
         """How many items can run at once."""
         return 1 if self._pool is None else len(self._pool.workers())
+
+    def map_with_progress(
+        self,
+        function: Callable[[Shared, Item], Result],
+        shared: Shared,
+        items: Sequence[Item],
+        stage: str,
+        progress: Progress,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> list[Result]:
+        """`map`, reported as a stage of progress. `meanwhile()` is called while other processes work."""
+        done: list[int] = []
+
+        def report() -> None:
+            progress(stage, len(done), len(items))
+
+        def on_done(index: int, _result: object) -> None:
+            done.append(index)
+            report()
+
+        def while_waiting() -> None:
+            meanwhile()
+            report()
+
+        report()
+        return self.map(function, shared, items, on_done, while_waiting)
 
     def map(
         self,

@@ -38,25 +38,8 @@ class Resources:
         items: list[Any],
         meanwhile: Callable[[], object] = lambda: None,
     ) -> list[Any]:
-        """`function(shared, item)` for each item, run on the workers and reported as a stage of progress.
-
-        `meanwhile()` is called whenever this process waits for others.
-        """
-        done: list[int] = []
-
-        def report() -> None:
-            self.progress(stage, len(done), len(items))
-
-        def on_done(index: int, _result: object) -> None:
-            done.append(index)
-            report()
-
-        def while_waiting() -> None:
-            meanwhile()
-            report()
-
-        report()
-        return self.workers.map(function, shared, items, on_done, while_waiting)
+        """`Workers.map_with_progress`, on these workers."""
+        return self.workers.map_with_progress(function, shared, items, stage, self.progress, meanwhile)
 
     def search(
         self, stage: str, objective: Objective, space: Space, plan: Plan, ends_at: float

@@ -53,8 +53,8 @@ _TOTAL_COLUMNS = [
 
 
 @dataclass(frozen=True)
-class _Part:
-    """One sensor's part of the work."""
+class _SensorTask:
+    """All that a worker needs, beside the export, to run one sensor."""
 
     name: str
     sensor: Sensor
@@ -82,7 +82,9 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
     check_confirmed(request, exports, list(labs.values()))
 
     with_flags = {output.leader for output in outputs if output.flows}
-    parts = [_Part(name, sensor, labs[name], name in with_flags) for name, sensor in plant.sensors.items()]
+    parts = [
+        _SensorTask(name, sensor, labs[name], name in with_flags) for name, sensor in plant.sensors.items()
+    ]
     runs = _run_side_by_side(request, parts, exports, memory, progress)
     notes += [f"{name}: {note}" for name, ran in runs.items() for note in ran.notes]
 
@@ -114,13 +116,15 @@ def predict_plant(request: PredictRequest, plant: Plant, progress: Progress = si
 
 
 def _run_side_by_side(
-    request: PredictRequest, parts: list[_Part], exports: Sources, memory: Memory, progress: Progress
+    request: PredictRequest, parts: list[_SensorTask], exports: Sources, memory: Memory, progress: Progress
 ) -> dict[str, SensorRun]:
     """Each sensor's run, by its name. What they learn goes into `memory`."""
     has_sheets = bool(request.lab)
     request = request.model_copy(update={"data": (), "lab": ()})  # Tables in memory need not be sent again.
 
-    def run_one(shared: tuple[Sources, Memory], part: _Part) -> tuple[SensorRun, dict[str, SensorMemory]]:
+    def run_one(
+        shared: tuple[Sources, Memory], part: _SensorTask
+    ) -> tuple[SensorRun, dict[str, SensorMemory]]:
         exports, before = shared
         sensor = part.sensor
         own = Memory(dict(before.sensors))
@@ -136,19 +140,9 @@ def _run_side_by_side(
         learned = {key: kept for key, kept in own.sensors.items() if kept is not before.sensors.get(key)}
         return replace(ran, notes=notes), learned
 
-    done: list[int] = []
-
-    def report() -> None:
-        progress("Estimating", len(done), len(parts))
-
-    def on_done(index: int, _result: object) -> None:
-        done.append(index)
-        report()
-
     worth_starting = max(1, len(exports.samples.block) * len(parts) // _ROWS_PER_WORKER)
-    report()
     with open_workers(min(worth_starting, len(parts), _MOST_WORKERS, cpu_count())) as workers:
-        finished = workers.map(run_one, (exports, memory), parts, on_done, report)
+        finished = workers.map_with_progress(run_one, (exports, memory), parts, "Estimating", progress)
     for _, learned in finished:
         memory.sensors.update(learned)
     return {part.name: ran for part, (ran, _) in zip(parts, finished, strict=True)}
