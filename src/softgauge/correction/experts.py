@@ -173,9 +173,7 @@ class Posterior:
 
     def as_checkpoint(self) -> "Posterior":
         """The posterior without its large matrices, which `completed` works out again."""
-        return Posterior(
-            self.kernels, self.held, self.residuals, self.extra_noise, np.zeros((len(self.kernels), 0, 0))
-        )
+        return replace(self, whitener=np.zeros((len(self.kernels), 0, 0)))
 
     def retuned(self, results: int, priors: Sequence[Kernel], steps: int) -> "Posterior":
         """The posterior given only so many of the latest results, with the kernels tuned on them."""

@@ -49,9 +49,8 @@ class SampledRows:
         if not len(self.places):
             return {}
         distinct, repeats = np.unique(self.places, return_inverse=True)
-        features = self.near.features(extractor, *self.near.history(extractor.spans.window), distinct)[
-            repeats
-        ]
+        history, ends = self.near.history(extractor.spans.window)
+        features = self.near.features(extractor, history, ends, distinct)[repeats]
         results = np.flatnonzero(self.counts)
         means = features.means(self.counts[results])
         return {result: means[row : row + 1] for row, result in enumerate(results.tolist())}

@@ -95,12 +95,16 @@ class Past:
         fill = self._fill(wiring)
         key = wiring.inputs, cleaning
         if key not in self._cleaners:
-            self._cleaners[key] = learn_cleaner(self._lined(wiring), wiring, dataset.grid, fill, cleaning)
+            self._cleaners[key] = learn_cleaner(
+                self._filled_along_lines(wiring), wiring, dataset.grid, fill, cleaning
+            )
         cleaner = self._cleaners[key]
         rows = dataset.rows[: dataset.rows.times.searchsorted(self.before)]
         # Chunks spare the memory, but a compressed tag's line may reach across any of them.
         chunks = fill_parts(wiring, dataset.grid, fill, dataset.samples, rows.times, rows.first)
-        cleaned = cleaner.training_rows(rows, [self._lined(wiring)] if self.compressed else chunks)
+        cleaned = cleaner.training_rows(
+            rows, [self._filled_along_lines(wiring)] if self.compressed else chunks
+        )
         training = _pair(cleaner, cleaned, self.results(), valid_share, window)
         del cleaned  # The set has its own copy.
         if len(training) < FEWEST_TO_LEARN and dataset.test_from != NEVER:
@@ -116,7 +120,7 @@ class Past:
         """Those that were learned, by their inputs. The survey's serves again if it has dropped none."""
         return {}
 
-    def _lined(self, wiring: Wiring) -> Filled:
+    def _filled_along_lines(self, wiring: Wiring) -> Filled:
         """The `filled` rows, with compressed tags on the lines between their entries."""
         held = self.filled(wiring)
         if not self.compressed:

@@ -139,9 +139,13 @@ class Kernel:
 
 
 def covariances(kernels: Sequence[Kernel], one: Points, other: Points) -> Floats:
-    """`Kernel.between` for each kernel [kernels, one, other]. They share the factors that none sets."""
+    """`Kernel.between` for each kernel [kernels, one, other]. Factors of the points alone are shared."""
     pairs = PointPairs(kernels[0], one, other)
-    return np.array([(pairs := pairs.under(kernel)).covariance() for kernel in kernels])
+    by_kernel = []
+    for kernel in kernels:
+        pairs = pairs.under(kernel)
+        by_kernel.append(pairs.covariance())
+    return np.array(by_kernel)
 
 
 Factor = Callable[["PointPairs"], Any]

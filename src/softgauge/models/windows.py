@@ -16,8 +16,10 @@ from softgauge.core.arrays import Bools, Floats, Floats32, Ints
 
 _BATCH_ROWS = 4096
 """How many rows of a history are worked on at once, which bounds the memory."""
-_CACHED_FEATURES, _FEWEST_ENDS = 100_000, 256
-"""This many means are built at once, but those of at least so many ends."""
+_CACHED_FEATURES = 100_000
+"""So many means are built at once, which stay in the CPU's cache."""
+_FEWEST_ENDS = 256
+"""However many inputs there are, a model gets the means of at least so many ends at once."""
 
 
 def padded(inputs: Floats32, first: Bools, window: int) -> tuple[Floats32, Ints]:
